@@ -1,0 +1,1 @@
+"""The statistics: likelihoods, moments, fusion, criteria, priors and samplers."""

@@ -1,0 +1,17 @@
+"""The error that a user can put right."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class BFSRError(ValueError):
+    """Bad input. The message names the cause and the way out, and holds no row's value."""
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known word, or else lists them."""
+    choices = list(known)
+    if nearest := get_close_matches(word, choices, n=1):
+        return f"Did you mean {nearest[0]!r}?"
+    more = ", ..." if len(choices) > 20 else ""
+    return f"Choose from: {', '.join(choices[:20])}{more}."

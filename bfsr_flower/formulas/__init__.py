@@ -1,0 +1,1 @@
+"""Formulas as immutable trees: their canonical form, values, ranges, parsing and printing."""

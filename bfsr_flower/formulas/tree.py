@@ -1,0 +1,147 @@
+"""Immutable formula trees.
+
+A leaf is an `input` (a column, by position), a `number` (fixed) or a `constant` (free, to be
+fitted). Constants are either all anonymous, and then each leaf is a parameter of its own, or all
+labelled, and then leaves with one label are one parameter.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+Path = tuple[int, ...]
+ANONYMOUS = -1
+
+
+class Node(NamedTuple):
+    """A tree. Build one with the functions below, which keep the derived fields right."""
+
+    shape: str  # the structure without the constants' values; first, so that trees sort by it
+    op: str
+    args: tuple[Node, ...]
+    value: float
+    label: int  # an input's column, or a constant's label
+    size: int
+    free: int  # the number of constant leaves
+
+
+def input_(column: int) -> Node:
+    return Node(f"x{column}", "input", (), 0.0, column, 1, 0)
+
+
+def number(value: float) -> Node:
+    value = float(value) + 0.0  # one spelling of zero
+    return Node(f"#{value!r}", "number", (), value, ANONYMOUS, 1, 0)
+
+
+def constant(value: float, label: int = ANONYMOUS) -> Node:
+    shape = "$" if label == ANONYMOUS else f"${label}"
+    return Node(shape, "constant", (), float(value), label, 1, 1)
+
+
+def branch(op: str, *args: Node) -> Node:
+    size, free = 1, 0
+    for arg in args:
+        size += arg.size
+        free += arg.free
+    shape = f"{op}({','.join([arg.shape for arg in args])})"
+    return Node(shape, op, args, 0.0, ANONYMOUS, size, free)
+
+
+ZERO, ONE, MINUS_ONE = number(0), number(1), number(-1)
+
+
+def is_scalar(tree: Node) -> bool:
+    return tree.op == "number" or tree.op == "constant"
+
+
+def operands(tree: Node, op: str) -> tuple[Node, ...]:
+    """The addends (`add`) or factors (`mul`) of any tree."""
+    return tree.args if tree.op == op else (tree,)
+
+
+def join(op: str, args: Iterable[Node]) -> Node:
+    """A flat sum or product of any number of trees, with nothing simplified."""
+    flat = [part for arg in args for part in operands(arg, op)]
+    if not flat:
+        return ZERO if op == "add" else ONE
+    return flat[0] if len(flat) == 1 else branch(op, *flat)
+
+
+def walk(tree: Node, path: Path = ()) -> Iterator[tuple[Path, Node]]:
+    """Every subtree with its path, parents first."""
+    yield path, tree
+    for position, arg in enumerate(tree.args):
+        yield from walk(arg, (*path, position))
+
+
+def inputs(tree: Node) -> set[int]:
+    if tree.op == "input":
+        return {tree.label}
+    return set().union(*map(inputs, tree.args))
+
+
+def replace(tree: Node, path: Path, new: Node, build: Callable[..., Node] = branch) -> Node:
+    """The tree with `new` at `path`. `build` makes each node above it."""
+    if not path:
+        return new
+    args = list(tree.args)
+    args[path[0]] = replace(args[path[0]], path[1:], new, build)
+    return build(tree.op, *args)
+
+
+def map_leaves(tree: Node, change: Callable[[Node], Node]) -> Node:
+    if not tree.args:
+        return change(tree)
+    return branch(tree.op, *[map_leaves(arg, change) for arg in tree.args])
+
+
+def constant_leaves(tree: Node) -> list[Node]:
+    """Every occurrence of a constant, left to right."""
+    if tree.op == "constant":
+        return [tree]
+    return [leaf for arg in tree.args if arg.free for leaf in constant_leaves(arg)]
+
+
+def parameters(tree: Node) -> list[Node]:
+    """The distinct constants: anonymous ones left to right, labelled ones by label."""
+    leaves = constant_leaves(tree)
+    if not leaves or leaves[0].label == ANONYMOUS:
+        return leaves
+    return sorted({leaf.label: leaf for leaf in leaves}.values(), key=lambda leaf: leaf.label)
+
+
+def constants(tree: Node) -> list[float]:
+    return [leaf.value for leaf in parameters(tree)]
+
+
+def with_leaves(tree: Node, leaves: Iterator[Node], build: Callable[..., Node] = branch) -> Node:
+    """The tree with its constant leaves, left to right, replaced by the next of `leaves`."""
+    if not tree.free:
+        return tree
+    if not tree.args:
+        return next(leaves)
+    return build(tree.op, *[with_leaves(arg, leaves, build) for arg in tree.args])
+
+
+def with_constants(tree: Node, values: Iterable[float]) -> Node:
+    """The tree with new values for its parameters, in the order of `parameters`."""
+    old = parameters(tree)
+    new = [constant(value, leaf.label) for leaf, value in zip(old, values, strict=True)]
+    if old and old[0].label != ANONYMOUS:
+        by_label = {leaf.label: leaf for leaf in new}
+        new = [by_label[leaf.label] for leaf in constant_leaves(tree)]
+    return with_leaves(tree, iter(new))
+
+
+def labelled(tree: Node) -> Node:
+    """The tree with anonymous constants labelled 0, 1, ... from left to right."""
+    leaves = constant_leaves(tree)
+    if leaves and leaves[0].label != ANONYMOUS:
+        return tree
+    return with_leaves(tree, (constant(leaf.value, i) for i, leaf in enumerate(leaves)))
+
+
+def anonymous(tree: Node) -> Node:
+    return with_leaves(tree, (constant(leaf.value) for leaf in constant_leaves(tree)))

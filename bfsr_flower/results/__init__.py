@@ -1,0 +1,1 @@
+"""What a study leaves behind: the fitted model and its files."""

@@ -1,0 +1,1 @@
+"""A site: the only holder of training rows."""

@@ -1,0 +1,1 @@
+"""The coordinator: handshake, search and posterior, as one dialogue with the sites."""

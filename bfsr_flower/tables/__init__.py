@@ -1,0 +1,1 @@
+"""Tables: reading files, the schema that sites share, datasets and partitions."""
