@@ -1,0 +1,25 @@
+"""Bayesian federated symbolic regression: one short formula from sites that share no rows."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from .errors import BFSRError
+
+if TYPE_CHECKING:
+    from .api import fit
+    from .results.model import Model, load_model
+
+__all__ = ["BFSRError", "Model", "fit", "load_model"]
+
+# Imported on first use, so that `bfsr --help` and a site's process start quickly.
+_HOMES = {"fit": ".api", "Model": ".results.model", "load_model": ".results.model"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name], __name__), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -87,7 +87,9 @@ class Program:
             self._inputs.append((self._allocate(), tree.label))
             return self._inputs[-1][0]
         if not args:
-            return self._emit(tree.value) if op == "number" else self._allocate(np.float64(tree.value))
+            return (
+                self._emit(tree.value) if op == "number" else self._allocate(np.float64(tree.value))
+            )
         if len(args) == 1:
             return self._emit(op, self.value(args[0]))
         if op == "pow" and args[1].op == "number" and args[1].value in _FAST_POWERS:

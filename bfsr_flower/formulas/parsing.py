@@ -1,9 +1,9 @@
 """Reads a formula's text into a tree. The text is never evaluated as code.
 
-    sum     = product (("+" | "-") product)*
-    product = signed (("*" | "/") signed)*
-    signed  = ("+" | "-") signed | atom (("**" | "^") signed)?
-    atom    = number | cN | column | `column` | function "(" sum ")" | "(" sum ")"
+sum     = product (("+" | "-") product)*
+product = signed (("*" | "/") signed)*
+signed  = ("+" | "-") signed | atom (("**" | "^") signed)?
+atom    = number | cN | column | `column` | function "(" sum ")" | "(" sum ")"
 """
 
 import math

@@ -28,11 +28,14 @@ _FUNCTIONS = {
 _LATEX_ESCAPES = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
 
 
+def is_fraction(value: float) -> bool:
+    """Whether a fixed number prints as an integer or a fraction."""
+    fraction = Fraction(value).limit_denominator(4)
+    return float(fraction) == value and abs(value) < (1e9 if fraction.denominator == 1 else 10)
+
+
 def _number(value: float) -> Any:
-    fraction = Fraction(value).limit_denominator(12)
-    if float(fraction) == value and abs(value) < 1e9 and fraction.denominator not in (5, 10):
-        return sympy.Rational(fraction.numerator, fraction.denominator)
-    return sympy.Float(value)
+    return sympy.Rational(value).limit_denominator(4) if is_fraction(value) else sympy.Float(value)
 
 
 def _convert(tree: Node, inputs: Sequence[Any], constants: dict[int, Any] | None) -> Any:

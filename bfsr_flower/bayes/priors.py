@@ -1,0 +1,97 @@
+"""Priors and hand-offs over points (coordinates of the constants, log sigma).
+
+A prior is `mean + root @ z`. Samplers work on z, whose entries are independent and of unit scale
+whatever the units of the data.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..formulas.evaluation import Array
+
+_UNIDENTIFIED = 1e-11  # an eigenvalue of the information's correlation matrix
+
+
+@dataclass(frozen=True)
+class Prior:
+    mean: Array
+    root: Array  # lower triangular
+    inverse_gamma: bool = False  # exp(z[-1]) is InverseGamma(2, 1); otherwise z[-1] is normal too
+
+    def points(self, z: Array) -> Array:
+        return self.mean + z @ self.root.T
+
+    def standardise(self, points: Array) -> Array:
+        scale = np.abs(self.root).max(axis=1)
+        return np.linalg.solve(self.root / scale[:, None], ((points - self.mean) / scale).T).T
+
+    def draw(self, count: int, rng: np.random.Generator) -> Array:
+        """Draws of z."""
+        z = rng.standard_normal((count, len(self.mean)))
+        if self.inverse_gamma:
+            z[:, -1] = -np.log(rng.gamma(2.0, size=count))
+        return z
+
+    def log_density(self, z: Array) -> Array:
+        return _log_normal(z[:, :-1]).sum(axis=1) + self.log_noise_density(z[:, -1])
+
+    def log_noise_density(self, last: Array) -> Array:
+        with np.errstate(over="ignore"):
+            return -2 * last - np.exp(-last) if self.inverse_gamma else _log_normal(last)
+
+
+def _log_normal(z: Array) -> Array:
+    return -(z * z + math.log(math.tau)) / 2
+
+
+def paper_prior(estimate: Array, ranges: Array, units: Array, spread: float) -> Prior:
+    """The paper's prior on a standardised scale.
+
+    Each constant is normal around its estimate, with the variance max(range over sites, 1) in
+    its `units`. Sigma, as a share of the outcome's `spread`, is InverseGamma(2, 1).
+    """
+    deviations = units * np.sqrt(np.maximum(ranges / units, 1))
+    return Prior(np.append(estimate, math.log(spread)), np.diag(np.append(deviations, 1.0)), True)
+
+
+def _spectrum(information: Array) -> tuple[Array, Array, Array]:
+    scale = np.sqrt(np.where(information.diagonal() > 0, information.diagonal(), 1))
+    values, vectors = np.linalg.eigh(information / np.outer(scale, scale))
+    return scale, values, vectors
+
+
+def unidentified(information: Array) -> list[int]:
+    """The constants that the data cannot tell apart from some change in the others."""
+    _, values, vectors = _spectrum(information)
+    share = (vectors[:, values < _UNIDENTIFIED] ** 2).sum(axis=1)
+    return np.flatnonzero(share > 1e-3).tolist()
+
+
+def covariance_root(information: Array) -> Array:
+    """The lower root of the inverse. A direction without information gets that of a typical one."""
+    scale, values, vectors = _spectrum(information)
+    root = vectors / np.sqrt(np.where(values < _UNIDENTIFIED, 1, values))
+    return np.linalg.qr(root.T, mode="r").T / scale[:, None]
+
+
+def unit_information_prior(estimate: Array, information: Array, sigma: float, rows: int) -> Prior:
+    """A normal around the estimate that holds as much information as one average row.
+
+    `information` is J'J over all rows. One row's information on log sigma is 2.
+    """
+    root = np.zeros((len(estimate) + 1,) * 2)
+    root[:-1, :-1] = sigma * math.sqrt(rows) * covariance_root(information)
+    root[-1, -1] = math.sqrt(0.5)
+    return Prior(np.append(estimate, math.log(sigma)), root)
+
+
+def fit_normal(points: Array, weights: Array | None = None) -> Prior:
+    """The normal with the points' mean and covariance: what one site hands to the next."""
+    weights = np.full(len(points), 1 / len(points)) if weights is None else weights
+    mean = points[0] + weights @ (points - points[0])
+    deviations = (points - mean) * np.sqrt(weights)[:, None]
+    # The jitter keeps the root invertible when the points lie in a subspace.
+    jitter = 1e-7 * np.linalg.norm(deviations, axis=0) + np.spacing(np.abs(mean) + 1e-100)
+    return Prior(mean, np.linalg.qr(np.vstack([deviations, np.diag(jitter)]), mode="r").T)

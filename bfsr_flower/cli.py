@@ -1,0 +1,131 @@
+"""The `bfsr` command. Each subcommand imports what it needs, so that `--help` is instant."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from .errors import BFSRError
+
+app = typer.Typer(
+    help="One short formula with honest uncertainty, from sites that share no rows.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,  # they would print local variables, and so rows
+    rich_markup_mode=None,
+)
+
+_DEMO_SITES = 3
+Seed = Annotated[int | None, typer.Option(help="One seed gives one result.  [default: 0]")]
+Force = Annotated[bool, typer.Option("--force", help="Replace a result that --out holds.")]
+
+
+@contextmanager
+def _plain_errors() -> Iterator[None]:
+    try:
+        yield
+    except BFSRError as error:
+        typer.echo(f"Error: {error}", err=True)
+        raise typer.Exit(2) from None
+
+
+@app.command()
+@_plain_errors()
+def demo(
+    out: Annotated[
+        Path | None, typer.Option(help="Folder for the results.  [default: results/demo]")
+    ] = None,
+    seed: Seed = None,
+    force: Force = False,
+) -> None:
+    """Fit the diabetes data over three simulated sites, and test on held-out patients."""
+    from .api import run_study
+    from .config import make_config
+    from .results.files import check_folder, fresh_folder
+    from .results.validation import held_out_figures
+    from .study.plan import Plan
+    from .tables.datasets import DEMO, TARGET, simulate_sites
+    from .tables.reading import Table
+    from .terminal import ProgressBar, show
+
+    config, out = make_config(seed=seed), out or fresh_folder("demo")
+    check_folder(out, force)
+    with ProgressBar() as bar:
+        split = simulate_sites(DEMO, _DEMO_SITES, config.seed)
+        tables = {name: Table.of(frame, DEMO) for name, frame in split.sites.items()}
+        model = run_study(Plan(TARGET, config), tables, bar)
+    model.save(out, force)
+    figures = held_out_figures(model.predict(split.test), split.test[TARGET])
+    remark = (
+        f"Held-out R² is {figures['r2']:.2f} on {len(split.test)} patients. Coverage of the 95% "
+        f"intervals is {figures['w95']:.0%}, and of the 50% intervals {figures['w50']:.0%}."
+    )
+    show(model, out, (remark,))
+
+
+@app.command()
+@_plain_errors()
+def fit(
+    files: Annotated[
+        list[Path],
+        typer.Argument(metavar="SITE_FILE...", help="One CSV or TSV file for each site."),
+    ],
+    target: Annotated[str, typer.Option(metavar="COL", help="The outcome's column.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Folder for the results.")],
+    site_column: Annotated[
+        str | None, typer.Option(metavar="COL", help="A column that names each row's site.")
+    ] = None,
+    features: Annotated[
+        str | None, typer.Option(metavar="A,B", help="The inputs.  [default: all other columns]")
+    ] = None,
+    exclude: Annotated[str, typer.Option(metavar="A,B", help="Columns to leave out.")] = "",
+    method: Annotated[str | None, typer.Option(help="exact or paper.  [default: exact]")] = None,
+    formula: Annotated[
+        str | None, typer.Option(help="Fit this, without a search: 'c0 + c1*log(age)'.")
+    ] = None,
+    seed: Seed = None,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--set", metavar="KEY=VALUE", help="A setting, such as search.generations=30."
+        ),
+    ] = None,
+    force: Force = False,
+) -> None:
+    """Find one formula for the sites' files. Ctrl-C ends the search and keeps the best so far."""
+    from .api import run_study
+    from .config import column_names, make_config, parse_assignments
+    from .results.files import check_folder
+    from .study.plan import Plan
+    from .tables.reading import read_sites
+    from .terminal import ProgressBar, show
+
+    config = make_config(parse_assignments(settings or ()), method=method, seed=seed)
+    inputs = None if features is None else column_names(features)
+    plan = Plan(target, config, inputs, column_names(exclude), formula)
+    check_folder(out, force)
+    with ProgressBar() as bar:
+        model = run_study(plan, read_sites(files, site_column), bar)
+    model.save(out, force)
+    show(model, out)
+
+
+@app.command()
+@_plain_errors()
+def predict(
+    model: Annotated[Path, typer.Argument(help="A model.json, or the folder that holds it.")],
+    file: Annotated[Path, typer.Argument(help="A CSV or TSV file with the formula's columns.")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The CSV file to write.")],
+) -> None:
+    """Predict each row of a file, with 50% and 95% intervals."""
+    from .results.files import write_predictions
+    from .results.model import load_model
+
+    predictions = load_model(model).predict(file)
+    write_predictions(out, predictions)
+    typer.echo(f"Wrote {len(predictions)} rows to {out.absolute()}")
+    if noted := int((predictions["note"] != "").sum()):
+        empty = int(predictions["prediction"].isna().sum())
+        typer.echo(f"{noted} of them have a note, and {empty} have no prediction.")

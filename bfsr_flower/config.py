@@ -1,0 +1,164 @@
+"""The one configuration schema. `--set`, Python and Flower's run config all fill it."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
+
+from .errors import BFSRError, suggest
+from .formulas.operators import BY_SPELLING, DEFAULT_SPELLINGS
+
+
+def _split(text: str, separator: str = ",") -> tuple[str, ...]:
+    """The items of a list such as `a, b`. A separator inside backticks is part of its item."""
+    items = re.findall(rf"(?:`[^`]*`|[^{separator}])+", text)
+    return tuple(item.strip() for item in items if item.strip())
+
+
+def column_names(text: str) -> tuple[str, ...]:
+    """A list of columns, each of which may be in backticks."""
+    return tuple(
+        name[1:-1].replace("``", "`") if re.fullmatch("`.+`", name) else name
+        for name in _split(text)
+    )
+
+
+def _from_text(read: Callable[[str], Any]) -> BeforeValidator:
+    """Accept a list as text too, with or without square brackets."""
+
+    def convert(value: Any) -> Any:
+        return read(re.sub(r"^\[(.*)\]$", r"\1", value)) if isinstance(value, str) else value
+
+    return BeforeValidator(convert)
+
+
+Names = Annotated[tuple[str, ...], _from_text(column_names)]
+Formulas = Annotated[tuple[str, ...], _from_text(lambda text: _split(text, ";"))]
+Values = Annotated[dict[str, float], _from_text(lambda text: parse_assignments(_split(text)))]
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class SearchConfig(_Section):
+    """Fields without a default here take the method's, from `METHOD_DEFAULTS`."""
+
+    population: int = Field(ge=2, le=10_000)
+    offspring: int = Field(ge=1, le=20_000)
+    generations: int = Field(ge=0, le=100_000)
+    max_size: int = Field(ge=3, le=200)
+    size_penalty: float = Field(ge=0)
+    fusion: Literal["exact", "laplace", "fedavg"]
+    operators: Names = Field(DEFAULT_SPELLINGS, min_length=1)
+    required: Names = ()
+    guesses: Formulas = ()
+    initial_values: Values = Field(default_factory=dict)
+    time_limit: float | None = Field(None, gt=0)
+
+    @field_validator("operators")
+    @classmethod
+    def _known(cls, spellings: tuple[str, ...]) -> tuple[str, ...]:
+        for spelling in spellings:
+            if spelling not in BY_SPELLING:
+                raise ValueError(
+                    f"{spelling!r} is no operator; choose from {' '.join(BY_SPELLING)}"
+                )
+        return spellings
+
+    @property
+    def ops(self) -> tuple[str, ...]:
+        """The operators by their names in trees, in one order however they were listed."""
+        return tuple(sorted({BY_SPELLING[spelling] for spelling in self.operators}))
+
+
+class PosteriorConfig(_Section):
+    sampler: Literal["smc", "laplace"] = "smc"
+    draws: int = Field(1000, ge=100, le=100_000)
+    max_models: int = Field(5, ge=1, le=100)
+
+
+class DataConfig(_Section):
+    missing: Literal["drop"] = "drop"
+
+
+class Config(_Section):
+    method: str
+    seed: int = Field(0, ge=0)
+    search: SearchConfig
+    posterior: PosteriorConfig
+    data: DataConfig
+
+
+DEFAULT_METHOD = "paper"
+METHOD_DEFAULTS: dict[str, dict[str, Any]] = {
+    "exact": {
+        "population": 16,
+        "offspring": 600,
+        "generations": 16,
+        "max_size": 40,
+        "size_penalty": 2.0,
+        "fusion": "exact",
+    },
+    "paper": {
+        "population": 100,
+        "offspring": 100,
+        "generations": 100,
+        "max_size": 40,
+        "size_penalty": 0.0,
+        "fusion": "fedavg",
+    },
+}
+_SECTIONS: dict[str, type[_Section]] = {
+    "search": SearchConfig,
+    "posterior": PosteriorConfig,
+    "data": DataConfig,
+}
+KEYS = (
+    "method",
+    "seed",
+    *(f"{name}.{key}" for name, section in _SECTIONS.items() for key in section.model_fields),
+)
+
+
+def parse_assignments(assignments: Iterable[str]) -> dict[str, str]:
+    """Texts of the form KEY=VALUE as a mapping."""
+    settings = {}
+    for assignment in assignments:
+        key, sign, value = assignment.partition("=")
+        if not sign:
+            raise BFSRError(f"The setting {assignment!r} has no value. Write it as KEY=VALUE.")
+        settings[key.strip()] = value.strip()
+    return settings
+
+
+def make_config(settings: Mapping[str, Any] | None = None, **given: Any) -> Config:
+    """The defaults, overridden by dotted keys, and those by each keyword that is not None."""
+    flat = dict(settings or {}) | {key: value for key, value in given.items() if value is not None}
+    for key in flat:
+        if key not in KEYS:
+            raise BFSRError(f"There is no setting {key!r}. {suggest(str(key), KEYS)}")
+    method = str(flat.pop("method", DEFAULT_METHOD))
+    if method not in METHOD_DEFAULTS:
+        raise BFSRError(f"There is no method {method!r}. {suggest(method, METHOD_DEFAULTS)}")
+    nested: dict[str, Any] = {name: {} for name in _SECTIONS}
+    nested["search"] |= METHOD_DEFAULTS[method]
+    for key, value in flat.items():
+        section, _, name = key.rpartition(".")
+        (nested[section] if section else nested)[name] = value
+    try:
+        config = Config(method=method, **nested)
+    except ValidationError as error:
+        first = error.errors()[0]
+        key, cause = (
+            ".".join(map(str, first["loc"][:2])),
+            first["msg"].removeprefix("Value error, "),
+        )
+        raise BFSRError(f"The setting {key} cannot be {first['input']!r}: {cause}.") from None
+    if (config.search.fusion == "exact") != (method == "exact"):
+        raise BFSRError(
+            f"search.fusion={config.search.fusion} does not go with the method {method!r}. The "
+            "method 'exact' uses the fusion 'exact', and 'paper' uses 'fedavg' or 'laplace'."
+        )
+    return config

@@ -1,0 +1,47 @@
+"""A site as a Flower client."""
+
+import logging
+from functools import lru_cache
+
+from flwr.client import NumPyClient
+from flwr.common import NDArrays, Scalar
+
+from ..errors import BFSRError
+from ..protocol.messages import Answer, Refusal, Reply
+from ..protocol.packing import pack, unpack
+from ..site.answers import Site
+from .wire import REPLY_KEY, from_arrays, one_thread, to_arrays
+
+_log = logging.getLogger(__name__)
+# Sites in one process get the same question, and need decode and compile it only once.
+_read_request = lru_cache(maxsize=1)(unpack)
+
+
+class BFSRClient(NumPyClient):
+    """Both phases carry one packed question and return one packed reply."""
+
+    def __init__(self, site: Site, expected_sites: int = 0) -> None:
+        self._site, self._expected_sites = site, expected_sites
+
+    def fit(
+        self, parameters: NDArrays, config: dict[str, Scalar]
+    ) -> tuple[NDArrays, int, dict[str, Scalar]]:
+        return to_arrays(self._reply(parameters)), 0, {}
+
+    def evaluate(
+        self, parameters: NDArrays, config: dict[str, Scalar]
+    ) -> tuple[float, int, dict[str, Scalar]]:
+        return 0.0, 0, {REPLY_KEY: self._reply(parameters)}
+
+    def _reply(self, parameters: NDArrays) -> bytes:
+        answer: Answer | Refusal
+        try:
+            with one_thread():
+                answer = self._site.answer(_read_request(from_arrays(parameters)))
+        except BFSRError as error:
+            answer = Refusal(str(error), is_input_error=True)
+        except Exception as error:
+            # The text of an unforeseen error could hold a row's value, so it stays here.
+            _log.exception("Site %r failed", self._site.name)
+            answer = Refusal(type(error).__name__, is_input_error=False)
+        return pack(Reply(self._site.name, answer, self._expected_sites))

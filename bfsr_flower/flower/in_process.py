@@ -1,0 +1,63 @@
+"""Runs the strategy and its clients in this process, with no Ray and no socket."""
+
+from collections.abc import Iterable
+
+from flwr.common import (
+    DisconnectRes,
+    EvaluateIns,
+    EvaluateRes,
+    FitIns,
+    FitRes,
+    GetParametersIns,
+    GetParametersRes,
+    GetPropertiesIns,
+    GetPropertiesRes,
+    ReconnectIns,
+)
+from flwr.server.client_proxy import ClientProxy
+
+from ..results.model import Model
+from ..site.answers import Site
+from ..study.coordinator import Study
+from .client import BFSRClient
+from .server import BFSRServer
+from .strategy import BFSRStrategy
+
+
+class InProcessProxy(ClientProxy):
+    def __init__(self, site: Site) -> None:
+        super().__init__(site.name)
+        self._client = BFSRClient(site).to_client()
+
+    def fit(self, ins: FitIns, timeout: float | None, group_id: int | None) -> FitRes:
+        return self._client.fit(ins)
+
+    def evaluate(
+        self, ins: EvaluateIns, timeout: float | None, group_id: int | None
+    ) -> EvaluateRes:
+        return self._client.evaluate(ins)
+
+    def get_properties(
+        self, ins: GetPropertiesIns, timeout: float | None, group_id: int | None
+    ) -> GetPropertiesRes:
+        return self._client.get_properties(ins)
+
+    def get_parameters(
+        self, ins: GetParametersIns, timeout: float | None, group_id: int | None
+    ) -> GetParametersRes:
+        return self._client.get_parameters(ins)
+
+    def reconnect(
+        self, ins: ReconnectIns, timeout: float | None, group_id: int | None
+    ) -> DisconnectRes:
+        return DisconnectRes(reason="")
+
+
+def run_in_process(study: Study, sites: Iterable[Site]) -> Model:
+    models: list[Model] = []
+    server = BFSRServer(BFSRStrategy(study), models.append)
+    server.set_max_workers(1)  # a site's work is many short NumPy calls, which threads slow down
+    for site in sites:
+        server.client_manager().register(InProcessProxy(site))
+    server.fit(num_rounds=0, timeout=None)
+    return models[0]

@@ -1,0 +1,154 @@
+"""Every question that the coordinator can ask, and every answer that a site can give."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..bayes.likelihood import Gaussian
+from ..bayes.moments import Layout, Moments
+from ..bayes.priors import Prior
+from ..formulas.evaluation import Array, Program
+from ..formulas.tree import Node, parameters
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The columns in use. It goes with every question, since sites keep no state."""
+
+    target: str
+    inputs: tuple[str, ...] | None = None  # None: all but the target and the excluded ones
+    exclude: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Describe:
+    """The handshake."""
+
+
+@dataclass(frozen=True)
+class Description:
+    columns: tuple[str, ...]  # the inputs, then the target; the arrays follow this order
+    excluded: tuple[str, ...]  # those of `Selection.exclude` that the site has
+    rows: int
+    rows_dropped: int
+    means: Array
+    spreads: Array
+    lows: Array  # rounded outward
+    highs: Array
+
+
+@dataclass(frozen=True)
+class FitLocally:
+    """Fit each formula to your rows, starting from its constants."""
+
+    formulas: tuple[Node, ...]
+    evaluations: int
+    with_precision: bool
+
+
+@dataclass(frozen=True)
+class LocalFits:
+    """Each array joins the formulas' parts end to end."""
+
+    rows: int
+    defined: NDArray[np.bool_]
+    constants: Array
+    precisions: Array
+
+
+@dataclass(frozen=True)
+class Score:
+    """How well does each formula fit your rows, at its constants?"""
+
+    formulas: tuple[Node, ...]
+
+
+@dataclass(frozen=True)
+class Scores:
+    defined: NDArray[np.bool_]
+    rss: Array
+
+
+@dataclass(frozen=True)
+class Measure:
+    """Give the moments of these terms and of their derivatives. `Layout` says which."""
+
+    terms: tuple[Node, ...]
+    base: tuple[int, ...] = ()
+    groups: tuple[tuple[int, ...], ...] = ()
+
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout([len(parameters(term)) for term in self.terms], self.base, self.groups)
+
+    @cached_property
+    def code(self) -> tuple[Program, list[int]]:
+        """A program for all columns but the outcome, and their registers."""
+        program = Program()
+        registers = [program.value(term) for term in self.terms]
+        return program, registers + [r for term in self.terms for r in program.derivatives(term)]
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Update each formula's prior with your rows, by sequential Monte Carlo."""
+
+    formulas: tuple[Node, ...]
+    priors: tuple[Prior, ...]
+    anchors: Array
+    likelihood: Gaussian
+    chains: int
+    draws: int  # in each chain
+    seed: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Chains:
+    points: Array  # chain, draw, coordinate
+    log_evidence: Array  # of this site's rows, for each chain
+
+
+@dataclass(frozen=True)
+class Samples:
+    chains: tuple[Chains | None, ...]  # None where sampling failed
+
+
+@dataclass(frozen=True)
+class Weigh:
+    """Give the log likelihood of your rows at each draw (constants, log sigma) of each formula."""
+
+    formulas: tuple[Node, ...]
+    draws: tuple[Array, ...]
+    likelihood: Gaussian
+
+
+@dataclass(frozen=True)
+class LogLikelihoods:
+    values: tuple[Array, ...]
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """The site cannot answer. The reason holds no row's value."""
+
+    reason: str
+    is_input_error: bool
+
+
+Question = Describe | FitLocally | Score | Measure | Sample | Weigh
+Answer = Description | LocalFits | Scores | Moments | Samples | LogLikelihoods
+
+
+@dataclass(frozen=True)
+class Request:
+    selection: Selection
+    question: Question
+
+
+@dataclass(frozen=True)
+class Reply:
+    site: str
+    answer: Answer | Refusal
+    expected_sites: int  # how many sites the runtime was started with, or 0 if unknown

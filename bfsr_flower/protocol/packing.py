@@ -1,0 +1,102 @@
+"""Messages as bytes: a JSON header, then the arrays' contents. Nothing is pickled.
+
+One message is one array on the wire, since Flower's cost grows with the number of arrays. Trees
+go into one table of nodes, so a subtree that many formulas share is sent once.
+"""
+
+import dataclasses
+import json
+import math
+from typing import Any, get_args
+
+import numpy as np
+
+from ..bayes.likelihood import Gaussian
+from ..bayes.priors import Prior
+from ..errors import BFSRError
+from ..formulas.tree import Node, branch, constant, input_, number
+from .messages import Answer, Chains, Question, Refusal, Reply, Request, Selection
+
+VERSION = 1
+_PARTS = (Request, Reply, Refusal, Selection, Chains, Gaussian, Prior)
+_TYPES = {kind.__name__: kind for kind in (*get_args(Question), *get_args(Answer), *_PARTS)}
+_LEAVES = {"input": input_, "number": number, "constant": constant}
+_WORD = 8
+
+
+class _Packer:
+    def __init__(self) -> None:
+        self.nodes: list[list[Any]] = []
+        self.chunks: list[bytes] = []
+        self._numbers: dict[Node, int] = {}
+        self._length = 0
+
+    def _node(self, tree: Node) -> int:
+        found = self._numbers.get(tree)
+        if found is None:
+            fields: list[Any]
+            if tree.args:
+                fields = [self._node(arg) for arg in tree.args]
+            elif tree.op == "constant":
+                fields = [tree.value, tree.label]
+            else:
+                fields = [tree.label if tree.op == "input" else tree.value]
+            found = self._numbers[tree] = len(self.nodes)
+            self.nodes.append([tree.op, *fields])
+        return found
+
+    def encode(self, value: Any) -> Any:
+        if isinstance(value, Node):
+            return {"node": self._node(value)}
+        if isinstance(value, tuple):
+            return [self.encode(item) for item in value]
+        if isinstance(value, np.ndarray):
+            start = self._length
+            self.chunks.append(value.astype("<f8", copy=False).tobytes())
+            self._length += value.size
+            return {"array": start, "shape": value.shape, "flags": value.dtype.kind == "b"}
+        if dataclasses.is_dataclass(value):
+            fields = [
+                self.encode(getattr(value, field.name)) for field in dataclasses.fields(value)
+            ]
+            return {"type": type(value).__name__, "fields": fields}
+        return value
+
+
+def pack(message: Request | Reply) -> bytes:
+    packer = _Packer()
+    body = packer.encode(message)
+    content = {"version": VERSION, "nodes": packer.nodes, "body": body}
+    header = json.dumps(content, separators=(",", ":")).encode()
+    header += b" " * (-len(header) % _WORD)
+    return b"".join([len(header).to_bytes(_WORD, "little"), header, *packer.chunks])
+
+
+def unpack(data: bytes) -> Any:
+    end = _WORD + int.from_bytes(data[:_WORD], "little")
+    content = json.loads(data[_WORD:end])
+    if content["version"] != VERSION:
+        raise BFSRError(
+            f"A message has protocol version {content['version']}, and this installation speaks "
+            f"{VERSION}. Install the same version of bfsr-flower everywhere."
+        )
+    numbers = np.frombuffer(data, "<f8", offset=end)
+    nodes: list[Node] = []
+    for op, *fields in content["nodes"]:
+        leaf: Any = _LEAVES.get(op)
+        nodes.append(leaf(*fields) if leaf else branch(op, *[nodes[i] for i in fields]))
+
+    def decode(value: Any) -> Any:
+        if isinstance(value, list):
+            return tuple([decode(item) for item in value])
+        if not isinstance(value, dict):
+            return value
+        if "node" in value:
+            return nodes[value["node"]]
+        if "array" in value:
+            start, shape = value["array"], value["shape"]
+            array = numbers[start : start + math.prod(shape)].reshape(shape)
+            return array != 0 if value["flags"] else array
+        return _TYPES[value["type"]](*decode(value["fields"]))
+
+    return decode(content["body"])

@@ -1,0 +1,101 @@
+"""Writes results so that none is half written, and none is overwritten by accident."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..errors import BFSRError
+from .records import FormulaRecord, PosteriorRecord
+
+MODEL, SUMMARY, FRONT, POSTERIOR = "model.json", "summary.json", "front.csv", "posterior.nc"
+RESULT_FILES = (MODEL, SUMMARY, FRONT, POSTERIOR)
+
+
+def check_folder(folder: Path, force: bool) -> None:
+    """Refuse, before any work is done, a folder that holds a result or cannot be written."""
+    try:
+        nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+        held = [name for name in RESULT_FILES if (folder / name).exists()]
+    except OSError as error:
+        raise BFSRError(f"Cannot write to {folder}: {error.strerror}.") from None
+    if folder.suffix == ".json":
+        raise BFSRError(f"{folder} is the name of a file. Name a folder for the results.")
+    if not nearest.is_dir():
+        raise BFSRError(f"{nearest} is a file. Name a folder for the results.")
+    if not os.access(nearest, os.W_OK | os.X_OK):
+        raise BFSRError(f"There is no permission to write to {nearest}. Name another folder.")
+    if held and not force:
+        raise BFSRError(
+            f"{folder} already holds a result ({held[0]}). Name another folder, or pass --force "
+            "(force=True in Python) to replace it."
+        )
+
+
+def fresh_folder(stem: str) -> Path:
+    """The first of results/STEM, results/STEM-2, ... that does not exist."""
+    names = (stem if i == 1 else f"{stem}-{i}" for i in count(1))
+    return next(path for name in names if not (path := Path("results", name)).exists())
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A temporary path, which becomes `path` once the block has ended without an error."""
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield partial
+            with partial.open("rb+") as file:
+                os.fsync(file.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise BFSRError(f"Cannot write {path}: {error.strerror or error}.") from None
+
+
+def write_summary(path: Path, summary: dict[str, Any]) -> None:
+    text = json.dumps(summary, indent=2, ensure_ascii=False, allow_nan=False)
+    path.write_text(text + "\n", encoding="utf-8")
+
+
+def front_table(front: list[FormulaRecord]) -> pd.DataFrame:
+    rows = []
+    for row in front:
+        values = ",".join(f"{name}={v!r}" for name, v in row.values.items() if name != "sigma")
+        figures = row.complexity, row.bic, row.score, row.values["sigma"]
+        rows.append([*figures, row.formula, row.template, values])
+    columns = ["complexity", "bic", "score", "rmse", "formula", "template", "initial_values"]
+    return pd.DataFrame(rows, columns=columns)
+
+
+def write_posterior(path: Path, record: PosteriorRecord) -> None:
+    import xarray  # slow to import, and prediction does not need it
+
+    draws = {name: np.reshape(d, (record.chains, -1)) for name, d in record.draws.items()}
+    dataset = xarray.Dataset(
+        {name: (("chain", "draw"), values) for name, values in draws.items()},
+        coords={"chain": np.arange(record.chains), "draw": np.arange(draws["sigma"].shape[1])},
+        attrs={"template": record.template, "inference_library": "bfsr-flower"},
+    )
+    dataset.to_netcdf(path, group="posterior", engine="h5netcdf")
+
+
+def write_predictions(path: Path, predictions: pd.DataFrame) -> None:
+    """Replaces earlier predictions, which can be made again, but no other file."""
+    header = ",".join(predictions.columns).encode()
+    with replacing(path) as partial:
+        if path.exists():
+            with path.open("rb") as file:
+                if file.readline(len(header) + 2).rstrip(b"\r\n") not in (header, b""):
+                    raise BFSRError(
+                        f"{path} exists and does not hold predictions. Name another file."
+                    )
+        predictions.to_csv(partial, index=False)

@@ -1,0 +1,17 @@
+"""How predictions compare with observed outcomes."""
+
+import numpy as np
+import pandas as pd
+
+
+def held_out_figures(predictions: pd.DataFrame, outcome: pd.Series) -> dict[str, float]:
+    """R², and the shares of outcomes within the 50% and 95% intervals.
+
+    A row without a prediction is outside its intervals, and makes R² NaN.
+    """
+    y = outcome.to_numpy(float)
+    figures = {"r2": float(1 - np.mean((predictions["prediction"].to_numpy() - y) ** 2) / y.var())}
+    for level in (50, 95):
+        inside = (predictions[f"lower_{level}"] <= y) & (y <= predictions[f"upper_{level}"])
+        figures[f"w{level}"] = float(inside.mean())
+    return figures

@@ -1,0 +1,44 @@
+"""The paper's Algorithm 2: local fits, fusion, the likelihood at the fused constants, and BIC."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..bayes.fusion import fedavg, precision_weighted
+from ..formulas.tree import Node, labelled, parameters, with_constants
+from ..protocol.dialogue import Dialogue
+from ..protocol.messages import FitLocally, Score
+from .problem import Candidate, Problem
+
+
+def fit_and_fuse(
+    problem: Problem, trees: Sequence[Node], evaluations: int
+) -> Dialogue[list[Candidate | None]]:
+    """A candidate for each tree, or None if it is undefined on some site's rows."""
+    weighted = problem.config.fusion == "laplace"
+    question = FitLocally(tuple(trees), evaluations, weighted)
+    answers = yield from problem.federation.ask(question, "fit")
+    rows = np.array([answer.rows for answer in answers])
+    counts = [len(parameters(tree)) for tree in trees]
+    fits = np.split(np.array([a.constants for a in answers]), np.cumsum(counts), axis=1)
+    precisions = np.split(
+        np.array([a.precisions for a in answers]), np.cumsum(np.square(counts)), axis=1
+    )
+    fused = {}
+    for i in np.flatnonzero(np.all([answer.defined for answer in answers], axis=0)).tolist():
+        if weighted:
+            matrices = precisions[i].reshape(len(rows), counts[i], counts[i])
+            fused[i] = with_constants(trees[i], precision_weighted(fits[i], rows, matrices))
+        else:
+            fused[i] = with_constants(trees[i], fedavg(fits[i], rows))
+
+    candidates: list[Candidate | None] = [None] * len(trees)
+    if fused:
+        scores = yield from problem.federation.ask(Score(tuple(fused.values())), "evaluate")
+        defined = np.all([answer.defined for answer in scores], axis=0)
+        totals = np.sum([answer.rss for answer in scores], axis=0).tolist()
+        for (i, tree), valid, rss in zip(fused.items(), defined, totals, strict=True):
+            if valid:
+                bic = float(problem.likelihood.bic(rss, problem.schema.rows, counts[i]))
+                candidates[i] = Candidate(labelled(tree), rss, bic, local_fits=fits[i])
+    return candidates

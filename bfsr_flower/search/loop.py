@@ -1,0 +1,38 @@
+"""The evolutionary loop. Methods differ in how they propose, score and select."""
+
+from collections.abc import Callable
+from typing import Protocol, TypeVar
+
+from ..protocol.dialogue import Dialogue
+from .problem import Candidate, Findings
+
+Batch = TypeVar("Batch")
+Scored = TypeVar("Scored")
+
+
+class Method(Protocol[Batch, Scored]):
+    def propose(self, generation: int) -> Batch:
+        """The first population in generation 0, and offspring after that."""
+
+    def score(self, batch: Batch) -> Dialogue[Scored]:
+        """One round: at most a fit phase and an evaluate phase."""
+
+    def select(self, scored: Scored) -> None: ...
+
+    def best(self) -> Candidate | None: ...
+
+    def finish(self, max_models: int) -> Dialogue[Findings]: ...
+
+
+def evolve(
+    method: Method[Batch, Scored],
+    generations: int,
+    max_models: int,
+    go_on: Callable[[int, Candidate | None], bool],
+) -> Dialogue[Findings]:
+    """Run until the generations are spent, or `go_on(generation, best)` says to stop."""
+    for generation in range(generations + 1):
+        method.select((yield from method.score(method.propose(generation))))
+        if not go_on(generation, method.best()):
+            break
+    return (yield from method.finish(max_models))

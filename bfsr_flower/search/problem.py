@@ -1,0 +1,66 @@
+"""What every method is given, and what it hands to the posterior stage."""
+
+from dataclasses import dataclass, field
+
+from ..bayes.likelihood import Gaussian
+from ..config import SearchConfig
+from ..formulas.evaluation import Array
+from ..formulas.tree import Node
+from ..protocol.dialogue import Federation
+from ..tables.schema import Schema
+
+# A formula further than this behind the best has strong evidence against it (Kass and Raftery).
+SUPPORT = 6.0
+
+
+@dataclass(frozen=True)
+class Problem:
+    federation: Federation
+    schema: Schema
+    config: SearchConfig
+    seed: int
+    required: frozenset[int] = frozenset()
+    guesses: tuple[Node, ...] = ()
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def likelihood(self) -> Gaussian:
+        return Gaussian(self.schema.target_spread)
+
+    @property
+    def varying(self) -> list[int]:
+        """The inputs that are not constant."""
+        return [i for i, spread in enumerate(self.schema.spreads) if spread > 0]
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A fitted formula of the user's inputs and outcome, with labelled constants."""
+
+    tree: Node
+    rss: float
+    bic: float
+    penalty: float = 0.0  # for its size; minus twice the log prior of its structure
+    local_fits: Array | None = None  # one row for each site, where sites fit on their own
+    standardised: bool = False  # the tree scales its inputs and outcome with fixed numbers
+
+    @property
+    def score(self) -> float:
+        return self.bic + self.penalty
+
+
+@dataclass(frozen=True)
+class Findings:
+    supported: list[Candidate]  # best first
+    front: list[Candidate]  # the best at each size
+
+
+def supported(candidates: list[Candidate], limit: int) -> list[Candidate]:
+    """The best candidates within `SUPPORT`. Two that fit identically are one formula."""
+    kept: list[Candidate] = []
+    for candidate in sorted(candidates, key=lambda c: (round(c.score, 6), c.tree.size)):
+        if kept and (len(kept) == limit or candidate.score > kept[0].score + SUPPORT):
+            break
+        if all(abs(candidate.bic - other.bic) > 1e-3 for other in kept):
+            kept.append(candidate)
+    return kept

@@ -1,0 +1,125 @@
+"""Answers the coordinator's questions from a site's rows."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+
+import numpy as np
+
+from ..bayes.coordinates import Coordinates
+from ..bayes.fusion import fit_locally, local_precision
+from ..bayes.likelihood import DrawLikelihood
+from ..bayes.moments import Moments, measure, pool
+from ..formulas.evaluation import Array, Evaluator, evaluate, gather
+from ..formulas.tree import Node, constants
+from ..protocol.messages import (
+    Answer,
+    Chains,
+    Describe,
+    FitLocally,
+    LocalFits,
+    LogLikelihoods,
+    Measure,
+    Request,
+    Sample,
+    Samples,
+    Score,
+    Scores,
+    Selection,
+    Weigh,
+)
+from ..tables.reading import Table
+from .rows import Rows, select_rows
+
+_BLOCK_ROWS = 512  # bounds the memory of a batch of terms, however long the table
+_BLOCK_CELLS = 2**21
+
+
+class Site:
+    """The table is loaded on the first question, so that a bad file is an answer like any other."""
+
+    def __init__(self, name: str, load: Callable[[], Table]) -> None:
+        self.name, self._load = name, load
+        self._selected: tuple[Selection, Rows] | None = None
+
+    @cached_property
+    def _table(self) -> Table:
+        return self._load()
+
+    def answer(self, request: Request) -> Answer:
+        if self._selected is None or self._selected[0] != request.selection:
+            self._selected = None  # frees the old rows first
+            self._selected = request.selection, select_rows(self._table, request.selection)
+        rows = self._selected[1]
+        match question := request.question:
+            case Describe():
+                return rows.describe()
+            case FitLocally():
+                return _fit(question, rows)
+            case Score():
+                return _score(question, rows)
+            case Measure():
+                return pool(_measure_blocks(question, rows), question.layout)
+            case Sample():
+                return _sample(question, rows)
+            case Weigh():
+                return _weigh(question, rows)
+
+
+def _fit(question: FitLocally, rows: Rows) -> LocalFits:
+    defined, fits, precisions = [], [np.empty(0)], [np.empty(0)]
+    for tree in question.formulas:
+        formula, start = Evaluator(tree, rows.x), np.array(constants(tree))
+        fitted = fit_locally(formula, rows.y, start, question.evaluations)
+        defined.append(fitted is not None)
+        fits.append(start if fitted is None else fitted)
+        if question.with_precision:
+            precisions.append(local_precision(formula, fits[-1]).ravel())
+    return LocalFits(
+        len(rows.y), np.array(defined, bool), np.concatenate(fits), np.concatenate(precisions)
+    )
+
+
+def _score(question: Score, rows: Rows) -> Scores:
+    with np.errstate(all="ignore"):
+        rss = np.array([np.sum((evaluate(f, rows.x) - rows.y) ** 2) for f in question.formulas])
+    defined = rss < 1e250
+    return Scores(defined, np.where(defined, rss, 0.0))
+
+
+def _measure_blocks(question: Measure, rows: Rows) -> Iterator[Moments]:
+    program, registers = question.code
+    step = max(_BLOCK_ROWS, _BLOCK_CELLS // (len(program.registers) + len(registers)))
+    for start in range(0, len(rows.y), step):
+        block = rows.values[:, start : start + step]
+        columns = gather([*program.run(block), block[-1]], [*registers, -1], block.shape[1])
+        yield measure(columns, question.layout)
+
+
+def _posterior_target(question: Sample, tree: Node, rows: Rows) -> Callable[[Array], Array]:
+    coordinates = Coordinates(tree, question.anchors)
+    likelihood = DrawLikelihood(question.likelihood, tree, rows.x, rows.y)
+    return lambda points: likelihood(coordinates.constants(points[:, :-1]), points[:, -1])
+
+
+def _sample(question: Sample, rows: Rows) -> Samples:
+    from ..bayes.smc import BatchedKernel, SamplingError  # imports PyMC, which takes seconds
+
+    kernel, results = BatchedKernel(question.draws), list[Chains | None]()
+    for i, (tree, prior) in enumerate(zip(question.formulas, question.priors, strict=True)):
+        target = _posterior_target(question, tree, rows)
+        streams = np.random.default_rng([*question.seed, i]).spawn(question.chains)
+        try:
+            points, evidences = zip(*[kernel.run(prior, target, r) for r in streams], strict=True)
+            results.append(Chains(np.array(points), np.array(evidences)))
+        except SamplingError:
+            results.append(None)
+    return Samples(tuple(results))
+
+
+def _weigh(question: Weigh, rows: Rows) -> LogLikelihoods:
+    return LogLikelihoods(
+        tuple(
+            DrawLikelihood(question.likelihood, tree, rows.x, rows.y)(draws[:, :-1], draws[:, -1])
+            for tree, draws in zip(question.formulas, question.draws, strict=True)
+        )
+    )

@@ -1,0 +1,138 @@
+"""A whole study as one dialogue: handshake, search, posterior."""
+
+import time
+from dataclasses import replace
+from typing import Any
+
+from ..errors import BFSRError, suggest
+from ..formulas.parsing import parse
+from ..formulas.tree import parameters
+from ..protocol.dialogue import Dialogue
+from ..results.model import Model
+from ..results.records import ColumnRecord, ModelRecord, PosteriorRecord, RunRecord
+from ..search.given import fit_given
+from ..search.loop import Method, evolve
+from ..search.paper import PaperMethod
+from ..search.problem import Candidate, Findings, Problem
+from .handshake import handshake
+from .plan import Monitor, Plan
+from .posterior import Inference, infer
+from .presentation import describe, describe_posterior, front
+
+_WORST_R_HAT = 1.05
+_FEWEST_EFFECTIVE_DRAWS = 100
+
+
+class Study:
+    def __init__(self, plan: Plan, monitor: Monitor | None = None) -> None:
+        self._plan, self._config = plan, plan.config
+        self._selection = plan.selection()
+        self._monitor = monitor or Monitor()
+        self._warnings: list[str] = []
+        self.round_trips = 0
+
+    def run(self) -> Dialogue[Model]:
+        dialogue, answers = self._stages(), None
+        while True:
+            try:
+                ask = next(dialogue) if answers is None else dialogue.send(answers)
+            except StopIteration as stop:
+                return stop.value
+            answers = yield ask
+            self.round_trips += 1
+
+    def method(self, problem: Problem) -> Method[Any, Any]:
+        return PaperMethod(problem)
+
+    def _stages(self) -> Dialogue[Model]:
+        config, given, started = self._config, self._plan.formula is not None, time.perf_counter()
+        federation, schema, sites = yield from handshake(self._selection, self._warnings)
+        problem = Problem(federation, schema, config.search, config.seed, warnings=self._warnings)
+        searching = time.perf_counter()
+        findings = yield from self._search(problem)
+        sampling = time.perf_counter()
+        inferences = yield from infer(problem, findings.supported, config.posterior, self._monitor)
+        inferences.sort(key=lambda i: i.candidate.penalty / 2 - i.log_evidence)
+        formulas = [describe_posterior(inference, problem, given) for inference in inferences]
+        self._check(inferences[0], formulas[0])
+        sampled = time.perf_counter()
+        columns = zip(
+            schema.inputs, schema.means, schema.spreads, schema.lows, schema.highs, strict=True
+        )
+        record = ModelRecord(
+            target=schema.target,
+            target_mean=schema.target_mean,
+            target_spread=schema.target_spread,
+            inputs=[
+                ColumnRecord(name=n, mean=m, spread=s, low=a, high=b) for n, m, s, a, b in columns
+            ],
+            sites=sites,
+            settings=config.model_dump(mode="json"),
+            warnings=self._warnings,
+            formulas=formulas,
+        )
+        best_by_size = front([*formulas, *(describe(c, problem, given) for c in findings.front)])
+        seconds = {
+            "search": sampling - searching,
+            "posterior": sampled - sampling,
+            "total": time.perf_counter() - started,
+        }
+        return Model(record, RunRecord(self.round_trips, seconds, best_by_size))
+
+    def _search(self, problem: Problem) -> Dialogue[Findings]:
+        search, column = problem.config, problem.schema.column
+        texts = search.guesses if self._plan.formula is None else (self._plan.formula,)
+        trees = tuple(parse(text, column) for text in texts)
+        names = sorted({f"c{leaf.label}" for tree in trees for leaf in parameters(tree)})
+        for name in search.initial_values:
+            if name not in names:
+                hint = suggest(name, names) if names else "Give a formula or search.guesses."
+                raise BFSRError(f"search.initial_values names no constant: {name!r}. {hint}")
+        if self._plan.formula is not None:
+            self._monitor.report("Fitting", 0, 1)
+            return (yield from fit_given(problem, trees[0]))
+        if not problem.varying:
+            raise BFSRError("No input varies, so there is nothing to build a formula from.")
+        problem = replace(problem, required=frozenset(map(column, search.required)), guesses=trees)
+        for position in sorted(problem.required.difference(problem.varying)):
+            raise BFSRError(f"The required input {problem.schema.inputs[position]!r} never varies.")
+        deadline = time.monotonic() + (search.time_limit or float("inf"))
+        shown: tuple[Candidate | None, str] = None, ""
+
+        def go_on(generation: int, best: Candidate | None) -> bool:
+            nonlocal shown
+            if (
+                best
+                and self._monitor.shows_formulas
+                and not (shown[0] and shown[0].tree == best.tree)
+            ):
+                shown = best, describe(best, problem).formula
+            self._monitor.report("Search", generation, search.generations, shown[1])
+            stopped, late = self._monitor.stop_requested, time.monotonic() > deadline
+            if (stopped or late) and generation < search.generations:
+                self._warnings.append(
+                    f"The search {'was interrupted' if stopped else 'reached its time limit'} after "
+                    f"{generation} of {search.generations} generations; this is the best so far."
+                )
+            return not (stopped or late)
+
+        max_models = self._config.posterior.max_models
+        return (yield from evolve(self.method(problem), search.generations, max_models, go_on))
+
+    def _check(self, inference: Inference, record: PosteriorRecord) -> None:
+        figures = record.diagnostics
+        effective = min(
+            figures.get("ess_bulk", float("inf")), figures.get("ess_tail", float("inf"))
+        )
+        if figures.get("r_hat", 1) > _WORST_R_HAT or effective < _FEWEST_EFFECTIVE_DRAWS:
+            self._warnings.append(
+                f"The posterior is poorly sampled (R-hat {figures.get('r_hat', 1):.2f}, "
+                f"{effective:.0f} effective draws), so its intervals are rough. Raise "
+                "posterior.draws."
+            )
+        if not inference.candidate.standardised and (positions := inference.unidentified()):
+            names = ", ".join(list(record.values)[i] for i in positions)
+            self._warnings.append(
+                f"The data cannot tell these constants apart, or say nothing about them: {names}. "
+                "Predictions hold, but their own values and intervals mean nothing."
+            )

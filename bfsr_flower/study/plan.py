@@ -1,0 +1,41 @@
+"""What the user asked for, and how a study reports its progress."""
+
+from dataclasses import dataclass
+
+from ..config import Config
+from ..errors import BFSRError
+from ..formulas.parsing import columns_of
+from ..protocol.messages import Selection
+from ..tables.schema import column_key
+
+
+@dataclass(frozen=True)
+class Plan:
+    target: str
+    config: Config
+    features: tuple[str, ...] | None = None
+    exclude: tuple[str, ...] = ()
+    formula: str | None = None
+
+    def selection(self) -> Selection:
+        """The columns to ask about. A given formula needs only those that it names."""
+        inputs = self.features
+        if inputs is None and self.formula is not None:
+            inputs = tuple(columns_of(self.formula))
+        if inputs is not None:
+            if column_key(self.target) in map(column_key, inputs):
+                raise BFSRError(f"The target {self.target!r} cannot also be an input.")
+            inputs = tuple({column_key(name): name for name in inputs}.values())
+        if column_key(self.target) in map(column_key, self.exclude):
+            raise BFSRError(f"The target {self.target!r} cannot be excluded.")
+        return Selection(self.target, inputs, self.exclude)
+
+
+class Monitor:
+    """Hears how a study is going, and can cut its search short. This one does neither."""
+
+    shows_formulas = False  # printing the best formula takes time, so it is done on request
+    stop_requested = False
+
+    def report(self, stage: str, done: int, total: int, best: str = "") -> None:
+        pass

@@ -1,0 +1,72 @@
+"""What the sites agree on: the columns, and their pooled scales and ranges."""
+
+import math
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import NormalDist
+
+import numpy as np
+
+from ..errors import BFSRError, suggest
+from ..formulas.evaluation import Array
+
+MAX_INPUTS = 500
+_ANCHORS = 32
+
+
+def column_key(name: str) -> str:
+    """Names with one key are one column."""
+    return unicodedata.normalize("NFC", name).strip().casefold()
+
+
+def find_column(name: str, names: Sequence[str]) -> int:
+    for position, known in enumerate(names):
+        if column_key(known) == column_key(name):
+            return position
+    raise BFSRError(f"The study has no input {name!r}. {suggest(name, names)}")
+
+
+def round_up(value: float, spread: float) -> float:
+    """A round number beyond an extreme value, which itself must not leave its site.
+
+    The step is a power of ten, small against both the spread and the value, so the result keeps
+    the value's sign and a column with a large offset keeps a tight range. Zero stays zero.
+    """
+    if value == 0:
+        return 0.0
+    digits = -math.floor(math.log10(min(abs(value), spread or math.inf) / 2))
+    step = 10.0**-digits
+    return max(round((math.floor(value / step + 1e-9) + 1) * step, digits), value)
+
+
+@dataclass(frozen=True)
+class Schema:
+    inputs: tuple[str, ...]
+    target: str
+    rows: int
+    means: Array  # of the inputs, as are the next three
+    spreads: Array
+    lows: Array
+    highs: Array
+    target_mean: float
+    target_spread: float
+
+    def column(self, name: str) -> int:
+        return find_column(name, self.inputs)
+
+    @cached_property
+    def anchors(self) -> Array:
+        """A few typical rows, made up from the pooled scales, with one row for each input."""
+        rng = np.random.default_rng(0)
+        levels = np.array([NormalDist().inv_cdf(p) for p in np.linspace(0.05, 0.95, _ANCHORS)])
+        rows = np.empty((len(self.inputs), _ANCHORS))
+        for i, (mean, spread) in enumerate(zip(self.means, self.spreads, strict=True)):
+            z = rng.permutation(levels)
+            if mean and (self.lows[i] >= 0 or self.highs[i] <= 0):  # log-normal keeps the sign
+                variance = math.log1p((spread / mean) ** 2)
+                rows[i] = mean * np.exp(math.sqrt(variance) * z - variance / 2)
+            else:
+                rows[i] = mean + spread * z
+        return np.clip(rows, self.lows[:, None], self.highs[:, None])

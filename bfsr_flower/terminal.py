@@ -1,0 +1,107 @@
+"""What the command line shows. Names are printed as text, never as markup."""
+
+import math
+from pathlib import Path
+from types import TracebackType
+from typing import Self
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.table import Column, Table
+from rich.text import Text
+
+from .results.files import RESULT_FILES
+from .results.model import Model
+from .study.plan import Monitor
+
+_FRONT_ROWS = 12
+
+
+class ProgressBar(Monitor):
+    """Shows the stage and the best formula so far, on standard error if that is a terminal."""
+
+    def __init__(self) -> None:
+        console = Console(stderr=True)
+        self.shows_formulas = console.is_terminal
+        self._bar = Progress(
+            TextColumn("{task.description}"),
+            BarColumn(bar_width=16),
+            MofNCompleteColumn(),
+            TimeElapsedColumn(),
+            TextColumn(
+                "{task.fields[best]}", markup=False, table_column=Column(ratio=1, no_wrap=True)
+            ),
+            console=console,
+            transient=True,
+            expand=True,
+            disable=not console.is_terminal,
+        )
+        self._task = self._bar.add_task("Starting", total=None, best="")
+
+    def __enter__(self) -> Self:
+        if self.shows_formulas:
+            self._bar.start()
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        trace: TracebackType | None,
+    ) -> None:
+        if self.shows_formulas:
+            self._bar.stop()
+
+    def report(self, stage: str, done: int, total: int, best: str = "") -> None:
+        if self.stop_requested:
+            stage += " (Ctrl-C again aborts)"
+        self._bar.update(self._task, description=stage, completed=done, total=total)
+        if best:
+            self._bar.update(self._task, best=best)
+
+
+def _table(*headers: str) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for header in headers:
+        left = header in ("constant", "formula")
+        table.add_column(header, justify="left" if left else "right", overflow="fold")
+    return table
+
+
+def _figure(value: float, sd: float) -> str:
+    """With enough digits to show the uncertainty."""
+    digits = math.ceil(math.log10(abs(value) / sd)) + 2 if value and sd else 4
+    return f"{value:.{min(max(digits, 4), 15)}g}"
+
+
+def show(model: Model, folder: Path, remarks: tuple[str, ...] = ()) -> None:
+    console, summary = Console(markup=False, highlight=False, emoji=False), model.summary()
+    front = model.front()
+    if len(front) > 1:
+        table = _table("size", "BIC", "RMSE", "formula")
+        chosen = front["formula"] == model.formula
+        gains = (-front["bic"].diff()).fillna(math.inf).mask(chosen, math.inf)
+        for row in front.loc[gains.nlargest(_FRONT_ROWS).index.sort_values()].itertuples():
+            cells = str(row.complexity), f"{row.bic:.1f}", f"{row.rmse:.4g}", row.formula
+            table.add_row(*map(Text, cells), style="bold" if chosen[row.Index] else None)
+        console.print("The best formula at each size", table, "", sep="\n")
+
+    console.print(f"{summary['target']} = {model.formula}", style="bold", soft_wrap=True)
+    console.print(f"{' ' * len(summary['target'])} = {summary['template']}\n", soft_wrap=True)
+    table = _table("constant", "value", "95% interval")
+    for name, figures in summary["parameters"].items():
+        value, low, high = (
+            _figure(figures[k], figures["sd"]) for k in ("value", "lower_95", "upper_95")
+        )
+        table.add_row(name, value, f"{low} to {high}")
+    console.print(table, "")
+
+    sites = ", ".join(f"{site['name']} ({site['rows']} rows)" for site in summary["sites"])
+    console.print(f"Sites: {sites}", soft_wrap=True)
+    console.print(f"{summary['round_trips']} round trips in {summary['seconds']['total']:.0f} s")
+    for remark in remarks:
+        console.print(remark, soft_wrap=True)
+    for warning in summary["warnings"]:
+        console.print(f"Warning: {warning}", style="yellow", soft_wrap=True)
+    console.print(f"Results are in {folder.absolute()}: {', '.join(RESULT_FILES)}", soft_wrap=True)
