@@ -91,11 +91,11 @@ class Config(_Section):
     data: DataConfig
 
 
-DEFAULT_METHOD = "paper"
+DEFAULT_METHOD = "exact"
 METHOD_DEFAULTS: dict[str, dict[str, Any]] = {
     "exact": {
         "population": 16,
-        "offspring": 600,
+        "offspring": 400,
         "generations": 16,
         "max_size": 40,
         "size_penalty": 2.0,

@@ -20,6 +20,11 @@ class Prior:
     root: Array  # lower triangular
     inverse_gamma: bool = False  # exp(z[-1]) is InverseGamma(2, 1); otherwise z[-1] is normal too
 
+    @property
+    def log_volume(self) -> float:
+        """A point's log density is that of its z, less this."""
+        return float(np.log(np.abs(self.root.diagonal())).sum())
+
     def points(self, z: Array) -> Array:
         return self.mean + z @ self.root.T
 

@@ -25,6 +25,6 @@ class StudentT:
             math.lgamma(half)
             - math.lgamma(_DEGREES / 2)
             - size / 2 * math.log(_DEGREES * math.pi)
-            - np.log(np.abs(self.normal.root.diagonal())).sum()
+            - self.normal.log_volume
         )
         return constant - half * np.log1p((z * z).sum(axis=1) / _DEGREES)

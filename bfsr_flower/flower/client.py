@@ -10,7 +10,7 @@ from ..errors import BFSRError
 from ..protocol.messages import Answer, Refusal, Reply
 from ..protocol.packing import pack, unpack
 from ..site.answers import Site
-from .wire import REPLY_KEY, from_arrays, one_thread, to_arrays
+from .wire import REPLY_KEY, computing, from_arrays, to_arrays
 
 _log = logging.getLogger(__name__)
 # Sites in one process get the same question, and need decode and compile it only once.
@@ -36,7 +36,7 @@ class BFSRClient(NumPyClient):
     def _reply(self, parameters: NDArrays) -> bytes:
         answer: Answer | Refusal
         try:
-            with one_thread():
+            with computing():
                 answer = self._site.answer(_read_request(from_arrays(parameters)))
         except BFSRError as error:
             answer = Refusal(str(error), is_input_error=True)

@@ -7,7 +7,7 @@ from flwr.app import Context
 from flwr.server import ServerAppComponents
 from flwr.serverapp import ServerApp
 
-from ..config import make_config, parse_assignments, column_names
+from ..config import column_names, make_config, parse_assignments
 from ..errors import BFSRError
 from ..results.files import check_folder, fresh_folder
 from ..results.model import Model

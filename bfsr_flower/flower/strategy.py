@@ -24,7 +24,7 @@ from ..protocol.messages import Refusal, Reply
 from ..protocol.packing import pack, unpack
 from ..results.model import Model
 from ..study.coordinator import Study
-from .wire import REPLY_KEY, from_arrays, one_thread, to_arrays
+from .wire import REPLY_KEY, computing, from_arrays, to_arrays
 
 _PATIENCE = 300.0  # seconds to wait for nodes to connect
 
@@ -128,7 +128,7 @@ class BFSRStrategy(Strategy):
                 return  # some nodes were still starting, so the handshake is asked again
             self._sites = {reply.site: client for client, reply in replies}
         try:
-            with one_thread():
+            with computing():
                 self._pending = self._dialogue.send(answers)
         except StopIteration as stop:
             self._pending, self.model = None, stop.value

@@ -1,8 +1,9 @@
 """Where a packed message sits in Flower's types, and the arithmetic that both ends share."""
 
-from contextlib import AbstractContextManager
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
-from typing import Any
 
 import numpy as np
 from flwr.common import NDArrays
@@ -24,6 +25,18 @@ def _thread_pools() -> ThreadpoolController:
     return ThreadpoolController()
 
 
-def one_thread() -> AbstractContextManager[Any]:
-    """BLAS rounds differently on more threads, and one seed must give one result everywhere."""
-    return _thread_pools().limit(limits=1, user_api="blas")
+@contextmanager
+def computing() -> Iterator[None]:
+    """One BLAS thread, and no cycle collection.
+
+    BLAS rounds differently on more threads, and one seed must give one result everywhere. Trees
+    hold no cycles, yet making them in numbers sets off collections that take a fifth of the time.
+    """
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        with _thread_pools().limit(limits=1, user_api="blas"):
+            yield
+    finally:
+        if collecting:
+            gc.enable()

@@ -78,6 +78,10 @@ def coefficient(tree: Node) -> tuple[Node, Node]:
     return (tree, ONE) if is_scalar(tree) else (ONE, tree)
 
 
+def _has_free_coefficient(tree: Node) -> bool:
+    return (tree.args[0] if tree.op == "mul" else tree).op == "constant"
+
+
 def _times(scale: Node, rest: Node) -> Node:
     """The inverse of `coefficient`."""
     if rest == ONE:
@@ -107,6 +111,8 @@ def _offset(addend: Node) -> tuple[float, Node] | None:
     """The addend as a free offset plus a rest, if it hides one, as log(c*x) does."""
     if addend.op == "constant":
         return addend.value, ZERO
+    if "log" not in addend.shape:
+        return None
     scale, rest = coefficient(addend)
     if rest.op == "log" and (found := _positive_scale(rest.args[0])):
         return scale.value * math.log(found[0]), multiply((scale, _function("log", found[1])))
@@ -156,7 +162,7 @@ def multiply(args: Iterable[Node]) -> Node:
 
 def _distributes(total: Node, free: bool) -> bool:
     """Whether a scalar can move inside a sum without adding a parameter."""
-    return not free or sum(not coefficient(addend)[0].free for addend in total.args) <= 1
+    return not free or sum(map(_has_free_coefficient, total.args)) >= len(total.args) - 1
 
 
 def _merge_factors(factors: list[Node]) -> list[Node] | None:
@@ -188,8 +194,10 @@ def _scale(tree: Node) -> tuple[float, Node] | None:
             if found := _scale(factor):
                 return found[0], multiply((*tree.args[:i], found[1], *tree.args[i + 1 :]))
     elif tree.op == "add":
+        if not all(map(_has_free_coefficient, tree.args)):
+            return None
         parts = [coefficient(addend) for addend in tree.args]
-        if all(scale.free for scale, _ in parts) and (pivot := parts[-1][0].value):
+        if pivot := parts[-1][0].value:
             rescaled = [_times(_scalar(s.value / pivot, True), rest) for s, rest in parts[:-1]]
             return pivot, add((*rescaled, parts[-1][1]))
     elif tree.op == "pow" and is_scalar(exponent := tree.args[1]):
@@ -259,8 +267,12 @@ def bare_terms(tree: Node) -> list[Node]:
     """A canonical tree's addends, without the scalars that weights and an intercept supply."""
     terms = []
     for addend in operands(tree, "add"):
-        weighted = multiply((constant(1.0), coefficient(addend)[1]))
-        for part in operands(add((constant(0.0), weighted)), "add"):
+        weighted = coefficient(addend)[1]
+        if weighted.free:
+            weighted = multiply((constant(1.0), weighted))
+        if coefficient(weighted)[1].op in ("add", "log"):
+            weighted = add((constant(0.0), weighted))
+        for part in operands(weighted, "add"):
             term = coefficient(part)[1]
             if term.op == "add":
                 terms += bare_terms(term)

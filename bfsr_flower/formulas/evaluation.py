@@ -16,7 +16,15 @@ from .tree import ANONYMOUS, Node, constants, labelled, parameters
 
 Array = NDArray[np.float64]
 _Step = tuple[Callable[..., Any], int, int, int]  # function, result, operand, operand or -1
-_FAST_POWERS = {-1.0: "reciprocal", 0.5: "sqrt", 2.0: "square"}
+_FAST_POWERS = {
+    -2.0: ("square", "reciprocal"),
+    -1.0: ("reciprocal",),
+    -0.5: ("sqrt", "reciprocal"),
+    0.5: ("sqrt",),
+    1.0: (),
+    2.0: ("square",),
+    4.0: ("square", "square"),
+}
 
 
 class Program:
@@ -92,9 +100,16 @@ class Program:
             )
         if len(args) == 1:
             return self._emit(op, self.value(args[0]))
-        if op == "pow" and args[1].op == "number" and args[1].value in _FAST_POWERS:
-            return self._emit(_FAST_POWERS[args[1].value], self.value(args[0]))
+        if op == "pow" and args[1].op == "number":
+            return self._fixed_power(self.value(args[0]), args[1].value)
         return self._chain(op, args)
+
+    def _fixed_power(self, base: int, exponent: float) -> int:
+        if exponent not in _FAST_POWERS:
+            return self._emit("pow", base, self._emit(exponent))
+        for name in _FAST_POWERS[exponent]:
+            base = self._emit(name, base)
+        return base
 
     def _propagate(self, tree: Node, adjoint: int, found: list[tuple[int, int]]) -> None:
         if not tree.args:
@@ -106,6 +121,9 @@ class Program:
                 partial = self._one
             elif tree.op == "mul":
                 partial = self._chain("mul", tree.args[:i] + tree.args[i + 1 :])
+            elif tree.op == "pow" and (exponent := tree.args[1]).op == "number":
+                lowered = self._fixed_power(self.value(arg), exponent.value - 1)
+                partial = self._emit("mul", self.value(exponent), lowered)
             else:
                 rule = OPERATORS[tree.op].partials[i]
                 partial = rule(self._emit, self.value(tree), *map(self.value, tree.args))

@@ -25,7 +25,7 @@ class Operator:
 
 def _power(base: Any, exponent: Any) -> Any:
     result = np.power(base, exponent)
-    if np.ndim(exponent) and np.shape(exponent)[-1] > 1:
+    if exponent.ndim and exponent.shape[-1] > 1:
         # IEEE 754 has nan**0 == 1**nan == 1, which would hide an undefined operand.
         result[np.isnan(base) | np.isnan(exponent)] = np.nan
     return result

@@ -8,6 +8,7 @@ from .tree import Node
 Interval = tuple[float, float]
 _LARGEST = 1e60  # fourth powers of a term must still fit in a float
 _MOST_PERIODS = 6  # a sine that turns more often over the box is likely fitting noise
+_STEEPEST = 12  # for a fixed exponent; half as much for one that is fitted
 
 
 class _UnsafeError(ArithmeticError):
@@ -35,6 +36,8 @@ class Box:
             return self._ranges[tree.label] if tree.op == "input" else (tree.value, tree.value)
         known = self._known.get(tree)
         if known is None:
+            if tree.op == "pow" and abs(tree.args[1].value) * (1 + tree.args[1].free) > _STEEPEST:
+                raise _UnsafeError
             known = _apply(tree.op, [self._range(arg) for arg in tree.args])
             if not -_LARGEST < known[0] <= known[1] < _LARGEST:
                 raise _UnsafeError

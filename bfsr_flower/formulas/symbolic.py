@@ -5,14 +5,13 @@ Names only ever become `Symbol`s, so none is parsed as mathematics.
 
 import re
 from collections.abc import Sequence
-from fractions import Fraction
 from typing import Any
 
 import sympy
 from sympy.printing.str import StrPrinter
 
 from .parsing import parse, quote
-from .tree import Node, constant, labelled, map_leaves, parameters
+from .tree import Node, constant, is_fraction, labelled, map_leaves, parameters
 
 _FUNCTIONS = {
     "add": sympy.Add,
@@ -26,12 +25,6 @@ _FUNCTIONS = {
     "abs": sympy.Abs,
 }
 _LATEX_ESCAPES = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-
-
-def is_fraction(value: float) -> bool:
-    """Whether a fixed number prints as an integer or a fraction."""
-    fraction = Fraction(value).limit_denominator(4)
-    return float(fraction) == value and abs(value) < (1e9 if fraction.denominator == 1 else 10)
 
 
 def _number(value: float) -> Any:

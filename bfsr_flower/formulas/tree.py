@@ -8,6 +8,7 @@ labelled, and then leaves with one label are one parameter.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
+from fractions import Fraction
 from typing import NamedTuple
 
 Path = tuple[int, ...]
@@ -54,6 +55,12 @@ ZERO, ONE, MINUS_ONE = number(0), number(1), number(-1)
 
 def is_scalar(tree: Node) -> bool:
     return tree.op == "number" or tree.op == "constant"
+
+
+def is_fraction(value: float) -> bool:
+    """Whether a fixed number is simple enough to print as an integer or a fraction."""
+    fraction = Fraction(value).limit_denominator(4)
+    return float(fraction) == value and abs(value) < (1e9 if fraction.denominator == 1 else 10)
 
 
 def operands(tree: Node, op: str) -> tuple[Node, ...]:

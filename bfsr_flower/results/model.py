@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from ..errors import BFSRError
 from ..formulas.evaluation import Array, evaluate
 from ..formulas.parsing import parse
-from ..formulas.tree import inputs, parameters
+from ..formulas.tree import inputs, parameters, with_constants
 from ..tables.reading import Table, read_table
 from ..tables.schema import find_column
 from . import files
@@ -43,6 +43,9 @@ class Model:
         self._constants = [f"c{leaf.label}" for leaf in parameters(self._template)]
         if self._printed.free or {*self._constants, "sigma"} != self._chosen.draws.keys():
             raise BFSRError("The formula, its template and its draws do not agree.")
+        self._fitted = with_constants(
+            self._template, map(self._chosen.values.__getitem__, self._constants)
+        )
 
     def __repr__(self) -> str:
         return f"<bfsr_flower.Model {self._record.target} = {self.formula}>"
@@ -56,13 +59,13 @@ class Model:
         """The formula as a SymPy expression, with a symbol for each column."""
         from ..formulas.symbolic import to_sympy  # slow to import
 
-        return to_sympy(self._printed, self._names)
+        return to_sympy(self._fitted, self._names)
 
     def latex(self) -> str:
         """The formula as LaTeX, for maths mode."""
         from ..formulas.symbolic import latex
 
-        return latex(self._printed, self._names)
+        return latex(self._fitted, self._names)
 
     def summary(self) -> dict[str, Any]:
         """The contents of `summary.json`. A loaded model lacks the figures of its run."""

@@ -1,30 +1,87 @@
 """Fits a formula that the user gave, from many starting values at once."""
 
+import numpy as np
+
 from ..errors import BFSRError
-from ..formulas.tree import Node, parameters
+from ..formulas.linear import linear_parts
+from ..formulas.tree import Node, constants, parameters, with_constants
 from ..protocol.dialogue import Dialogue
 from ..protocol.messages import Score
+from .additive import Additive
 from .fused import fit_and_fuse
 from .problem import Candidate, Findings, Problem
+from .scoring import Member, Scorer
 from .starts import starts
 
 _LOCAL_STARTS = 24
 _EVALUATIONS = 200
+_STARTS = 200
+_MOST_TRIPS = 36
 _TIE = 1e-4  # in BIC; of equally good optima the first is taken, whatever rounding error says
+_CONVERGED = 1e-11  # the gain in BIC that a further step predicts
 
 
 def fit_given(problem: Problem, tree: Node) -> Dialogue[Findings]:
     count, rows = len(parameters(tree)), problem.schema.rows
     if count >= rows:
         raise BFSRError(f"The formula has {count} constants, so it needs more than {rows} rows.")
-    trees = starts(tree, problem.schema, problem.config.initial_values, _LOCAL_STARTS)
-    fitted = yield from fit_and_fuse(problem, trees, _EVALUATIONS)
-    candidates: list[Candidate] = [candidate for candidate in fitted if candidate]
+    exact = problem.config.fusion == "exact"
+    given = problem.config.initial_values
+    trees = starts(tree, problem.schema, given, _STARTS if exact else _LOCAL_STARTS)
+    fitted = yield from (
+        _fit_pooled(problem, trees) if exact else fit_and_fuse(problem, trees, _EVALUATIONS)
+    )
+    candidates = [candidate for candidate in fitted if candidate]
     if not candidates:
         raise (yield from _undefined(problem, trees[0]))
     least = min(candidate.bic for candidate in candidates)
     best = next(candidate for candidate in candidates if candidate.bic <= least + _TIE)
     return Findings([best], [best])
+
+
+def _fit_pooled(problem: Problem, trees: list[Node]) -> Dialogue[list[Candidate | None]]:
+    """Gauss-Newton on pooled moments, one step a trip, with fewer starts in the race each time."""
+    scorer = Scorer(problem, penalty=0.0)
+    formulas = [
+        Additive(parts.terms, parts.intercept is not None, parts.offset)
+        for parts in map(linear_parts, trees)
+    ]
+    measured = yield from scorer.measure(formulas, "fit")
+    members = [member for member in scorer.solve(formulas, measured) if member]
+    if not members:
+        return []
+    for trip in range(_MOST_TRIPS):
+        ranked = sorted(members, key=lambda m: round((m.score + m.outlook) / 2 / _TIE))
+        least = min(member.score for member in members)
+        best = next(member for member in members if member.score <= least + _TIE)
+        members = [m for m in members if m is best or m in ranked[: max(4, 32 >> trip // 3)]]
+        moving = [
+            m for m in members if m.score - m.outlook > (_CONVERGED if m is best else 10 * _TIE)
+        ]
+        if not moving:
+            break
+        formulas = [member.stepped() for member in moving]
+        measured = yield from scorer.measure(formulas, "fit")
+        for member, trial in zip(moving, scorer.solve(formulas, measured), strict=True):
+            # Near the optimum a step's gain is below the score's rounding error: trust the step.
+            if scorer.follow(member, trial, slack=_TIE / 100) and trial:
+                members[members.index(member)] = trial
+    best = min(members, key=lambda member: member.score)
+    if best.score - best.outlook > 0.01:
+        problem.warnings.append(
+            f"The constants were still moving after {_MOST_TRIPS} steps. Start them nearer with "
+            "search.initial_values, and check that the data can determine them all."
+        )
+    return [Candidate(_fitted(trees[0], m), m.solution.rss, m.bic) for m in members]
+
+
+def _fitted(tree: Node, member: Member) -> Node:
+    """The user's tree with a member's constants."""
+    parts, values = linear_parts(tree), np.array(constants(tree))
+    linear = [*parts.weights, *([] if parts.intercept is None else [parts.intercept])]
+    values[linear] = [*member.solution.weights, member.solution.intercept][: len(linear)]
+    values[sorted(set(range(len(values))).difference(linear))] = member.formula.inner()[0]
+    return with_constants(tree, values)
 
 
 def _undefined(problem: Problem, tree: Node) -> Dialogue[BFSRError]:

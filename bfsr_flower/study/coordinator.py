@@ -1,6 +1,7 @@
 """A whole study as one dialogue: handshake, search, posterior."""
 
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -9,18 +10,22 @@ from ..formulas.parsing import parse
 from ..formulas.tree import parameters
 from ..protocol.dialogue import Dialogue
 from ..results.model import Model
-from ..results.records import ColumnRecord, ModelRecord, PosteriorRecord, RunRecord
+from ..results.records import ColumnRecord, ModelRecord, RunRecord
+from ..search.exact import ExactMethod
 from ..search.given import fit_given
 from ..search.loop import Method, evolve
 from ..search.paper import PaperMethod
 from ..search.problem import Candidate, Findings, Problem
+from .checks import posterior_warnings
 from .handshake import handshake
 from .plan import Monitor, Plan
-from .posterior import Inference, infer
+from .posterior import infer
 from .presentation import describe, describe_posterior, front
 
-_WORST_R_HAT = 1.05
-_FEWEST_EFFECTIVE_DRAWS = 100
+METHODS: dict[str, Callable[[Problem], Method[Any, Any]]] = {
+    "exact": ExactMethod,
+    "paper": PaperMethod,
+}
 
 
 class Study:
@@ -42,7 +47,7 @@ class Study:
             self.round_trips += 1
 
     def method(self, problem: Problem) -> Method[Any, Any]:
-        return PaperMethod(problem)
+        return METHODS[self._config.method](problem)
 
     def _stages(self) -> Dialogue[Model]:
         config, given, started = self._config, self._plan.formula is not None, time.perf_counter()
@@ -54,7 +59,7 @@ class Study:
         inferences = yield from infer(problem, findings.supported, config.posterior, self._monitor)
         inferences.sort(key=lambda i: i.candidate.penalty / 2 - i.log_evidence)
         formulas = [describe_posterior(inference, problem, given) for inference in inferences]
-        self._check(inferences[0], formulas[0])
+        self._warnings += posterior_warnings(inferences[0], list(formulas[0].values))
         sampled = time.perf_counter()
         columns = zip(
             schema.inputs, schema.means, schema.spreads, schema.lows, schema.highs, strict=True
@@ -118,21 +123,3 @@ class Study:
 
         max_models = self._config.posterior.max_models
         return (yield from evolve(self.method(problem), search.generations, max_models, go_on))
-
-    def _check(self, inference: Inference, record: PosteriorRecord) -> None:
-        figures = record.diagnostics
-        effective = min(
-            figures.get("ess_bulk", float("inf")), figures.get("ess_tail", float("inf"))
-        )
-        if figures.get("r_hat", 1) > _WORST_R_HAT or effective < _FEWEST_EFFECTIVE_DRAWS:
-            self._warnings.append(
-                f"The posterior is poorly sampled (R-hat {figures.get('r_hat', 1):.2f}, "
-                f"{effective:.0f} effective draws), so its intervals are rough. Raise "
-                "posterior.draws."
-            )
-        if not inference.candidate.standardised and (positions := inference.unidentified()):
-            names = ", ".join(list(record.values)[i] for i in positions)
-            self._warnings.append(
-                f"The data cannot tell these constants apart, or say nothing about them: {names}. "
-                "Predictions hold, but their own values and intervals mean nothing."
-            )

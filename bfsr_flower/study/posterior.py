@@ -1,45 +1,25 @@
 """Stage two: a posterior and an evidence for each supported formula."""
 
 import math
-from dataclasses import dataclass, field
 
 import numpy as np
 
 from ..bayes.coordinates import Coordinates
 from ..bayes.diagnostics import chain_diagnostics
-from ..bayes.laplace import Curvature, laplace_posterior
-from ..bayes.priors import Prior, fit_normal, paper_prior, unidentified, unit_information_prior
+from ..bayes.laplace import Curvature
+from ..bayes.priors import Prior, fit_normal, paper_prior, unit_information_prior
 from ..config import PosteriorConfig
 from ..errors import BFSRError
 from ..formulas.evaluation import Array
 from ..protocol.dialogue import Dialogue
 from ..protocol.messages import Measure, Sample
 from ..search.problem import Candidate, Problem
+from .closing import close
+from .inference import Inference
 from .plan import Monitor
 
 CHAINS = 2
 _STREAM = 1  # keeps this stage's random numbers apart from the search's
-
-
-@dataclass
-class Inference:
-    """One formula's way from prior to posterior. A point is (coordinates, log sigma)."""
-
-    candidate: Candidate
-    coordinates: Coordinates
-    curvature: Curvature | None
-    prior: Prior
-    points: Array = field(default_factory=lambda: np.empty(0))
-    log_evidence: float = 0.0
-    chains: int = 1
-    diagnostics: dict[str, float] = field(default_factory=dict)
-
-    def draws(self, points: Array) -> Array:
-        """Points as (constants, log sigma)."""
-        return np.column_stack([self.coordinates.constants(points[:, :-1]), points[:, -1]])
-
-    def unidentified(self) -> list[int]:
-        return unidentified(self.curvature.information) if self.curvature else []
 
 
 def infer(
@@ -62,14 +42,16 @@ def infer(
         Inference(*parts, _prior(problem, *parts))
         for parts in zip(candidates, coordinates, curvatures, strict=True)
     ]
-    if config.sampler == "smc":
-        return (yield from _visit_sites(problem, inferences, anchors, config.draws, monitor))
     rng = np.random.default_rng([problem.seed, _STREAM])
-    for inference in inferences:
-        assert inference.curvature is not None
-        inference.points, inference.log_evidence = laplace_posterior(
-            inference.prior, inference.curvature, problem.likelihood, config.draws, rng
-        )
+    if config.sampler == "laplace":
+        for inference in inferences:
+            inference.points, inference.log_evidence = inference.laplace(
+                problem.likelihood, config.draws, rng
+            )
+        return inferences
+    inferences = yield from _visit_sites(problem, inferences, anchors, config.draws, monitor)
+    if problem.config.fusion == "exact":
+        yield from close(problem, inferences, config.draws, rng)
     return inferences
 
 
@@ -106,7 +88,7 @@ def _visit_sites(
             likelihood=problem.likelihood,
             chains=CHAINS,
             draws=math.ceil(draws / CHAINS),
-            seed=(problem.seed, _STREAM, turn),
+            seed=(problem.seed, _STREAM, 1 + turn),
         )
         answer = yield from problem.federation.ask_one(site, question)
         sampled = []

@@ -11,6 +11,7 @@ from ..formulas.tree import (
     Node,
     anonymous,
     constants,
+    is_fraction,
     labelled,
     map_leaves,
     number,
@@ -20,7 +21,7 @@ from ..formulas.tree import (
 )
 from ..results.records import FormulaRecord, PosteriorRecord
 from ..search.problem import Candidate, Problem
-from .posterior import Inference
+from .inference import Inference
 
 _DIGITS = 4
 _GIVEN_DIGITS = 12  # a given formula's constants get compared with other software's
@@ -59,7 +60,7 @@ def _rounded(tree: Node, problem: Problem, sigma: float, given: bool) -> Node:
         scalars += sorted({node for _, node in walk(tree) if node.op == "number"})
     tolerance = 0.1 * sigma / math.sqrt(problem.schema.rows * max(len(scalars), 1))
     for leaf in scalars:
-        if leaf.op == "number" and symbolic.is_fraction(leaf.value):
+        if leaf.op == "number" and is_fraction(leaf.value):
             continue
         before = evaluate(tree, anchors)
         for digits in range(_GIVEN_DIGITS if given else _DIGITS, 17):

@@ -1,0 +1,124 @@
+"""The default method's formula: an intercept plus weighted terms, whose weights are solved for."""
+
+import math
+from collections.abc import Iterable, Sequence
+from fractions import Fraction
+from functools import lru_cache
+from typing import NamedTuple, Self
+
+from ..formulas.canonical import coefficient
+from ..formulas.tree import (
+    ANONYMOUS,
+    ONE,
+    Node,
+    constant,
+    constant_leaves,
+    join,
+    operands,
+    parameters,
+    with_leaves,
+)
+
+
+def weighted_size(term: Node) -> int:
+    """The nodes of weight * term."""
+    return term.size + (1 if term.op == "mul" else 2)
+
+
+def extra_nodes(tree: Node, depth: int = 0) -> float:
+    """What the size penalty counts beyond a tree's nodes, which understate two things.
+
+    A fixed number p/q counts log2(|p| q): BIC charges nothing for it, so a search would otherwise
+    fit exponents such as 5/2 for free. A function counts one for each function around it, since
+    nesting is flexible and hard to read.
+    """
+    if not tree.args:
+        return _bits(tree.value) if tree.op == "number" else 0.0
+    bends = len(tree.args) == 1 or (tree.op == "pow" and tree.args[1].op != "number")
+    total = NEST * depth * bends
+    for arg in tree.args:
+        if arg.args or arg.op == "number":
+            total += extra_nodes(arg, depth + bends)
+    return total
+
+
+NEST = 1.0
+
+
+@lru_cache(maxsize=1024)
+def _bits(value: float) -> float:
+    fraction = Fraction(value).limit_denominator(100)
+    return math.log2(max(abs(fraction.numerator), 1) * fraction.denominator)
+
+
+def load(term: Node) -> tuple[int, int, float]:
+    """What a weighted term adds to a formula: nodes, constants, and extra nodes."""
+    return weighted_size(term), term.free + 1, extra_nodes(term)
+
+
+class Additive(NamedTuple):
+    terms: tuple[Node, ...]
+    intercept: bool = True
+    offset: Node | None = None  # a part whose weight is fixed at 1
+
+    @classmethod
+    def of_terms(cls, terms: Iterable[Node], intercept: bool = True) -> Self:
+        return cls(tuple(sorted(set(terms))), intercept)
+
+    @classmethod
+    def of_tree(cls, tree: Node) -> Self:
+        """From a canonical tree with anonymous constants."""
+        parts = [(addend, *coefficient(addend)) for addend in operands(tree, "add")]
+        weighted = {rest for _, scale, rest in parts if scale.free}
+        fixed = [addend for addend, scale, _ in parts if not scale.free]
+        offset = join("add", fixed) if fixed else None
+        return cls(tuple(sorted(weighted - {ONE})), ONE in weighted, offset)
+
+    @property
+    def parts(self) -> tuple[Node, ...]:
+        return self.terms if self.offset is None else (*self.terms, self.offset)
+
+    @property
+    def shape(self) -> str:
+        offset = "" if self.offset is None else self.offset.shape
+        return f"{self.intercept:d} {' '.join([term.shape for term in self.terms])};{offset}"
+
+    @property
+    def size(self) -> int:
+        """The nodes of the whole formula."""
+        addends, nodes = self.intercept + len(self.terms), sum(map(weighted_size, self.terms))
+        if self.offset is not None:
+            addends += len(operands(self.offset, "add"))
+            nodes += self.offset.size - (self.offset.op == "add")
+        return max(1, nodes + self.intercept + (addends > 1))
+
+    @property
+    def extra_nodes(self) -> float:
+        return sum(map(extra_nodes, self.parts))
+
+    @property
+    def constants(self) -> int:
+        return self.intercept + len(self.terms) + len(self.inner()[0])
+
+    def inner(self) -> tuple[list[float], list[int]]:
+        """The inner constants, and for each parameter of each part its place among them."""
+        leaves = [leaf for part in self.parts if part.free for leaf in parameters(part)]
+        if not leaves or leaves[0].label == ANONYMOUS:
+            return [leaf.value for leaf in leaves], list(range(len(leaves)))
+        values = dict(sorted((leaf.label, leaf.value) for leaf in leaves))
+        return list(values.values()), [list(values).index(leaf.label) for leaf in leaves]
+
+    def with_inner(self, values: Sequence[float]) -> "Additive":
+        old = [leaf.label for part in self.parts if part.free for leaf in constant_leaves(part)]
+        if old and old[0] != ANONYMOUS:
+            by_label = dict(zip(sorted(set(old)), values, strict=True))
+            values = [by_label[label] for label in old]
+        leaves = map(constant, values, old)
+        terms = tuple([with_leaves(term, leaves) for term in self.terms])
+        return Additive(terms, self.intercept, self.offset and with_leaves(self.offset, leaves))
+
+    def tree(self, intercept: float, weights: Sequence[float]) -> Node:
+        """The whole formula, for anonymous constants: the intercept, then each weight and term."""
+        addends = [constant(intercept)] if self.intercept else []
+        addends += [join("mul", (constant(w), t)) for w, t in zip(weights, self.terms, strict=True)]
+        return join("add", addends if self.offset is None else [*addends, self.offset])

@@ -1,0 +1,73 @@
+"""Chooses, among all pairings of a parent and a candidate term, the children worth solving."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..bayes.screening import screen
+from ..formulas.tree import Node, inputs
+from .additive import Additive, load
+from .niches import NICHES
+from .problem import Problem
+from .scoring import Measured, Scorer
+
+
+def best_children(
+    parents: Sequence[Additive],
+    measured: Measured,
+    usable: NDArray[np.bool_],
+    count: int,
+    scorer: Scorer,
+    problem: Problem,
+) -> tuple[list[Additive], list[Additive]]:
+    """Children that add or replace one term; and a few that add several, which need a new trip."""
+    families = list(dict.fromkeys([*(parent.terms for parent in parents), ()]))
+    stems: list[tuple[Node, ...]] = []
+    for terms in families:
+        stems += [terms, *(terms[:i] + terms[i + 1 :] for i in range(len(terms)))]
+    with np.errstate(all="ignore"):
+        positions = [[measured.position[term] for term in terms] for terms in families]
+        outcomes = screen(positions, measured.moments, measured.layout)
+
+    term_loads = np.array([load(term) for term in measured.terms])
+    stem_loads = np.array(
+        [term_loads[[measured.position[t] for t in stem]].sum(axis=0) for stem in stems]
+    )
+    stem_loads[:, :2] += 2, 1  # the sum and its intercept
+    sizes, constants, numbers = (stem_loads[:, i, None] + term_loads[:, i] for i in range(3))
+    allowed = usable & (constants <= scorer.max_constants)
+    for row, stem in enumerate(stems):
+        allowed[row, [measured.position[term] for term in stem]] = False
+    for column in problem.required:
+        in_stem = np.array([any(column in inputs(term) for term in stem) for stem in stems])
+        allowed &= in_stem[:, None] | [column in inputs(term) for term in measured.terms]
+    prices = np.where(allowed, scorer.penalty * (sizes + numbers), np.inf)
+    lengths, rows = np.array([len(stem) for stem in stems]), problem.schema.rows
+
+    pairs: dict[tuple[int, int], None] = {}
+    for rss in outcomes:
+        scores = np.nan_to_num(
+            problem.likelihood.bic(rss, rows, constants) + prices, nan=np.inf, posinf=np.inf
+        )
+        for niche in NICHES:
+            inside = np.flatnonzero(lengths < niche.terms)
+            within = np.where(
+                sizes[inside] <= niche.size * problem.config.max_size + 1, scores[inside], np.inf
+            )
+            best, stem_of = within.min(axis=0), inside[within.argmin(axis=0)]
+            for term in np.argsort(best, kind="stable")[
+                : math.ceil(niche.share * count / 2)
+            ].tolist():
+                if best[term] < np.inf:
+                    pairs[int(stem_of[term]), term] = None
+    children = [Additive.of_terms((*stems[stem], measured.terms[term])) for stem, term in pairs]
+
+    additions = [
+        measured.terms[i] for i in np.argsort(scores[0], kind="stable")[:12] if allowed[0, i]
+    ]
+    crowded = [
+        Additive.of_terms((*stems[0], *additions[i::4])) for i in range(4) if additions[i + 4 :]
+    ]
+    return list(dict.fromkeys(children)), crowded

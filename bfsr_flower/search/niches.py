@@ -1,0 +1,43 @@
+"""Selection in niches, so that small formulas evolve beside the best ones.
+
+A sum of many terms can imitate a law long before the law's one term is found, and would crowd it
+out. So each choice is shared among niches that limit the number of terms or the size.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from .scoring import Member
+
+
+class Niche(NamedTuple):
+    terms: float  # at most
+    size: float  # at most, as a share of the size limit
+    share: float
+
+
+NICHES = (
+    Niche(math.inf, 1.0, 0.3),
+    Niche(math.inf, 0.65, 0.1),
+    Niche(math.inf, 0.4, 0.1),
+    Niche(2, 0.7, 0.1),
+    Niche(1, 0.8, 0.15),
+    Niche(1, 0.45, 0.15),
+    Niche(1, 0.3, 0.1),
+)
+
+
+def choose(
+    members: Sequence[Member], key: Callable[[Member], float], count: int, max_size: int
+) -> list[Member]:
+    """About `count` members: each niche's share of those lowest by `key`, best niche first."""
+    ranked, chosen = sorted(members, key=key), dict[Member, None]()
+    for niche in NICHES:
+        wanted = len(chosen) + math.ceil(niche.share * count)
+        for member in ranked:
+            if len(chosen) >= wanted:
+                break
+            if len(member.formula.parts) <= niche.terms and member.size <= niche.size * max_size:
+                chosen[member] = None
+    return list(chosen)

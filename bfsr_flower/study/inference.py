@@ -1,0 +1,39 @@
+"""One formula's state during the posterior stage."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ..bayes.coordinates import Coordinates
+from ..bayes.laplace import Curvature, laplace_posterior
+from ..bayes.likelihood import Gaussian
+from ..bayes.priors import Prior, unidentified
+from ..formulas.evaluation import Array
+from ..search.problem import Candidate
+
+
+@dataclass
+class Inference:
+    """A point is (coordinates, log sigma)."""
+
+    candidate: Candidate
+    coordinates: Coordinates
+    curvature: Curvature | None
+    prior: Prior
+    points: Array = field(default_factory=lambda: np.empty(0))
+    log_evidence: float = 0.0
+    chains: int = 1
+    diagnostics: dict[str, float] = field(default_factory=dict)
+
+    def draws(self, points: Array) -> Array:
+        """Points as (constants, log sigma)."""
+        return np.column_stack([self.coordinates.constants(points[:, :-1]), points[:, -1]])
+
+    def unidentified(self) -> list[int]:
+        return unidentified(self.curvature.information) if self.curvature else []
+
+    def laplace(
+        self, likelihood: Gaussian, draws: int, rng: np.random.Generator
+    ) -> tuple[Array, float]:
+        assert self.curvature is not None
+        return laplace_posterior(self.prior, self.curvature, likelihood, draws, rng)

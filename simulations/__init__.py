@@ -1,0 +1,1 @@
+"""Experiments and benchmarks. They are run from a checkout and are not installed."""

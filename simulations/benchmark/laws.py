@@ -1,0 +1,86 @@
+"""Known laws with 1% noise, an irrelevant input, and sites that see different input ranges."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from bfsr_flower.formulas.evaluation import evaluate
+from bfsr_flower.formulas.parsing import parse
+from bfsr_flower.formulas.tree import Node
+
+NOISE = 0.01  # of the outcome's standard deviation
+SITE_ROWS = (300, 200, 100)
+IRRELEVANT = "unrelated"
+
+
+@dataclass(frozen=True)
+class Law:
+    text: str
+    ranges: dict[str, tuple[float, float]]
+
+    @property
+    def tree(self) -> Node:
+        return parse(self.text, list(self.ranges).index)
+
+    def rows(
+        self, count: int, rng: np.random.Generator, starts: list[float] | None = None
+    ) -> pd.DataFrame:
+        """Exact rows over the whole ranges, or over 60% of each from its share in `starts`."""
+        low, high = np.array(list(self.ranges.values()), float).T
+        share = rng.random((count, len(low)))
+        x = low + (high - low) * (share if starts is None else 0.6 * share + starts)
+        table = pd.DataFrame(x, columns=list(self.ranges))
+        table[IRRELEVANT] = rng.uniform(1, 10, count)
+        return table.assign(target=evaluate(self.tree, x.T))
+
+    def sites(self, seed: int) -> dict[str, pd.DataFrame]:
+        rng = np.random.default_rng(seed)
+        starts = np.array([rng.permutation([0.0, 0.2, 0.4]) for _ in self.ranges]).T
+        tables = [self.rows(n, rng, list(s)) for n, s in zip(SITE_ROWS, starts, strict=True)]
+        noise = NOISE * pd.concat(tables)["target"].std()
+        for table in tables:
+            table["target"] += rng.normal(0, noise, len(table))
+        return {f"site-{i + 1}": table for i, table in enumerate(tables)}
+
+
+def _law(text: str, **ranges: tuple[float, float]) -> Law:
+    return Law(text, ranges)
+
+
+# The method's defaults were chosen with these in view.
+DEVELOPMENT = {
+    "gravitation": _law("6.674e-11*m1*m2/r**2", m1=(1e3, 1e4), m2=(10, 100), r=(2, 10)),
+    "kinetic energy": _law("m*v**2/2", m=(1, 10), v=(-20, 20)),
+    "pendulum": _law("6.2832*sqrt(l/g)", l=(0.2, 3), g=(1.6, 25)),
+    "Kepler's third law": _law("sqrt(a**3/M)", a=(0.4, 30), M=(0.5, 3)),
+    "Stefan-Boltzmann": _law("5.67e-8*A*T**4", A=(0.5, 3), T=(250, 1200)),
+    "thin lens": _law("u*v/(u + v)", u=(5, 60), v=(5, 60)),
+    "projectile range": _law("v**2*sin(2*angle)/9.81", v=(5, 40), angle=(0.1, 1.4)),
+    "free fall": _law("h + v*t - 4.905*t**2", h=(10, 100), v=(-10, 20), t=(0, 4)),
+    "impedance": _law("sqrt(R**2 + X**2)", R=(10, 100), X=(-80, 80)),
+    "time dilation": _law("t/sqrt(1 - beta**2)", t=(1, 5), beta=(0, 0.85)),
+    "capacitor charging": _law("V*(1 - exp(-t/tau))", V=(3, 12), t=(0.1, 5), tau=(0.5, 3)),
+    "Doppler shift": _law("f*343/(343 - v)", f=(200, 900), v=(-100, 150)),
+    "ideal gas": _law("8.314*n*T/V", n=(0.5, 5), T=(250, 450), V=(0.01, 0.1)),
+    "Arrhenius": _law("2e7*exp(-6000/T)", T=(290, 400)),
+    "Michaelis-Menten": _law("12*E*S/(2.5 + S)", E=(0.5, 3), S=(0.1, 20)),
+    "Nernst": _law(
+        "0.08617*T*log(outside/inside)", T=(275, 320), outside=(2, 150), inside=(5, 140)
+    ),
+    "Henderson-Hasselbalch": _law("7.623 + 0.4343*log(HCO3/pCO2)", HCO3=(10, 40), pCO2=(20, 80)),
+    "Gibbs energy": _law("H - T*S", H=(-100, 100), T=(250, 600), S=(-0.2, 0.2)),
+    "van der Waals": _law("0.08314*T/(V - 0.043) - 3.64/V**2", T=(310, 500), V=(0.15, 1)),
+    "body mass index": _law("weight/height**2", weight=(45, 130), height=(1.45, 2.0)),
+    "Du Bois surface area": _law("0.007184*w**0.425*h**0.725", w=(10, 130), h=(80, 200)),
+    "Cockcroft-Gault": _law(
+        "(140 - age)*w/(72*creatinine)", age=(20, 90), w=(45, 120), creatinine=(0.6, 3)
+    ),
+    "Bazett": _law("QT/sqrt(RR)", QT=(320, 480), RR=(0.5, 1.4)),
+    "Friedewald": _law("TC - HDL - TG/5", TC=(130, 300), HDL=(30, 90), TG=(50, 380)),
+    "Hill": _law("100*p**2.7/(7178 + p**2.7)", p=(5, 100)),
+    "drug elimination": _law("dose/V*exp(-0.17*t)", dose=(100, 600), V=(20, 60), t=(0, 18)),
+    "Poiseuille": _law("0.3927*P*r**4/(eta*L)", P=(10, 100), r=(1, 3), eta=(2, 5), L=(10, 40)),
+    "logistic growth": _law("K/(1 + 40*exp(-0.6*t))", K=(50, 200), t=(0, 14)),
+}
+LAWS = DEVELOPMENT
