@@ -98,7 +98,7 @@ METHOD_DEFAULTS: dict[str, dict[str, Any]] = {
         "offspring": 400,
         "generations": 16,
         "max_size": 40,
-        "size_penalty": 2.0,
+        "size_penalty": 1.0,
         "fusion": "exact",
     },
     "paper": {

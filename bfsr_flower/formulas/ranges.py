@@ -9,6 +9,9 @@ Interval = tuple[float, float]
 _LARGEST = 1e60  # fourth powers of a term must still fit in a float
 _MOST_PERIODS = 6  # a sine that turns more often over the box is likely fitting noise
 _STEEPEST = 12  # for a fixed exponent; half as much for one that is fitted
+# Past these two a constant is running away to imitate a step or a logarithm.
+_FLATTEST = 0.01
+_DEEPEST_DECAY = -200
 
 
 class _UnsafeError(ArithmeticError):
@@ -36,13 +39,19 @@ class Box:
             return self._ranges[tree.label] if tree.op == "input" else (tree.value, tree.value)
         known = self._known.get(tree)
         if known is None:
-            if tree.op == "pow" and abs(tree.args[1].value) * (1 + tree.args[1].free) > _STEEPEST:
+            if tree.op == "pow" and not _moderate(tree.args[1]):
                 raise _UnsafeError
             known = _apply(tree.op, [self._range(arg) for arg in tree.args])
             if not -_LARGEST < known[0] <= known[1] < _LARGEST:
                 raise _UnsafeError
             self._known[tree] = known
         return known
+
+
+def _moderate(exponent: Node) -> bool:
+    if exponent.op == "constant":
+        return _FLATTEST <= abs(exponent.value) <= _STEEPEST / 2
+    return abs(exponent.value) <= _STEEPEST
 
 
 def _apply(op: str, args: list[Interval]) -> Interval:
@@ -57,6 +66,8 @@ def _apply(op: str, args: list[Interval]) -> Interval:
             return low, high
         case "pow":
             return _power(low, high, *args[1])
+        case "exp" if low < _DEEPEST_DECAY:
+            raise _UnsafeError
         case "log" | "exp" | "tanh":
             increasing = getattr(math, op)
             return increasing(low), increasing(high)

@@ -43,9 +43,12 @@ class Model:
         self._constants = [f"c{leaf.label}" for leaf in parameters(self._template)]
         if self._printed.free or {*self._constants, "sigma"} != self._chosen.draws.keys():
             raise BFSRError("The formula, its template and its draws do not agree.")
-        self._fitted = with_constants(
-            self._template, map(self._chosen.values.__getitem__, self._constants)
-        )
+        values = [self._chosen.values[name] for name in self._constants]
+        self._fitted = with_constants(self._template, values)
+        typical = np.reshape([column.mean for column in record.inputs], (-1, 1))
+        ours, printed = (evaluate(tree, typical) for tree in (self._fitted, self._printed))
+        if np.abs(ours - printed) > 1e-3 * record.target_spread + 1e-6 * np.abs(ours):
+            raise BFSRError("The formula and its template's values do not agree.")
 
     def __repr__(self) -> str:
         return f"<bfsr_flower.Model {self._record.target} = {self.formula}>"

@@ -25,24 +25,35 @@ def weighted_size(term: Node) -> int:
     return term.size + (1 if term.op == "mul" else 2)
 
 
-def extra_nodes(tree: Node, depth: int = 0) -> float:
-    """What the size penalty counts beyond a tree's nodes, which understate two things.
+def extra_nodes(term: Node) -> float:
+    """What the size penalty counts beyond a term's nodes: the freedom that BIC does not see.
 
-    A fixed number p/q counts log2(|p| q): BIC charges nothing for it, so a search would otherwise
-    fit exponents such as 5/2 for free. A function counts one for each function around it, since
-    nesting is flexible and hard to read.
+    A search can fit noise without any constant: by choosing among inputs to multiply, among
+    functions to nest, among fixed exponents, or among unweighted addends. Each such choice is
+    charged, so that a plain weighted input is the cheapest way to explain anything.
     """
+    known = _EXTRA_NODES.get(term.shape)
+    if known is None:
+        if len(_EXTRA_NODES) > 50_000:
+            _EXTRA_NODES.clear()
+        known = _EXTRA_NODES[term.shape] = max(_choices(term, 0) - W[0], 0.0)
+    return known
+
+
+def _choices(tree: Node, depth: int) -> float:
+    if tree.op == "input":
+        return W[0]
     if not tree.args:
-        return _bits(tree.value) if tree.op == "number" else 0.0
+        return W[4] * _bits(tree.value) if tree.op == "number" else 0.0
     bends = len(tree.args) == 1 or (tree.op == "pow" and tree.args[1].op != "number")
-    total = NEST * depth * bends
-    for arg in tree.args:
-        if arg.args or arg.op == "number":
-            total += extra_nodes(arg, depth + bends)
-    return total
+    total = bends * (W[1] + W[2] * depth)
+    if tree.op == "add":
+        total += W[3] * max(sum(not coefficient(arg)[0].free for arg in tree.args) - 1, 0)
+    return total + sum(_choices(arg, depth + bends) for arg in tree.args)
 
 
-NEST = 1.0
+_EXTRA_NODES: dict[str, float] = {}
+W = (4, 2, 2, 5, 2)
 
 
 @lru_cache(maxsize=1024)

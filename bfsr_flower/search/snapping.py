@@ -13,15 +13,15 @@ import numpy as np
 
 from ..formulas.canonical import build, canonical
 from ..formulas.evaluation import Array
-from ..formulas.tree import Path, constant, is_fraction, number, walk, with_leaves
+from ..formulas.tree import Path, constant, number, walk, with_leaves
 from .additive import Additive
 from .scoring import Member, Scorer
 
 _DENOMINATORS = (1, 2, 3, 4)
 # Outside the score, a simple value must also be remarkable: the Bayes factor of p/q against "any
 # value" is taken as this / (q^2 sd) * exp(-z^2 / 2), so a vague estimate is never snapped.
-_ROUND_NUMBER_ODDS = 0.05
-_FAVOURED = 4  # times those odds, for exponents and for plus or minus one
+# Exponents, and factors of plus or minus one, are round more often and get better odds.
+_ROUND_NUMBER_ODDS = 0.03
 
 
 class Variant(NamedTuple):
@@ -83,8 +83,9 @@ class _Snapper:
             yield from ((v, None) for v in sorted({round(value), round(2 * value) / 2} - {0}))
         if self._thorough and (sd := math.sqrt(self._noise * self.covariance[i, i])):
             for q in _DENOMINATORS:
-                if (p := round(value * q)) and math.gcd(p, q) == 1 and is_fraction(p / q):
-                    favour = _FAVOURED if exponent or abs(p) == q else 1
+                p = round(value * q)
+                if p and math.gcd(p, q) == 1 and abs(p) < (1e6 if q == 1 else 8):
+                    favour = 4 if exponent else 2 if abs(p) == q else 1
                     yield p / q, 2 * math.log(favour * _ROUND_NUMBER_ODDS / (q * q * sd))
 
     def options(self) -> list[_Option]:

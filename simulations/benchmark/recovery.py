@@ -13,9 +13,9 @@ _IDLE = 1e-4
 
 
 def is_true_form(expression: Any, law: Law) -> bool:
-    """With its decimal constants refitted to noise-free rows the formula is exact, and all of it works.
+    """Whether the formula is exact once its decimal constants are refitted to noise-free rows.
 
-    So it names the law's inputs and no other, and none of its parts but an added constant can
+    It must name the law's inputs and no other, and none of its parts but an added constant may
     drop out in the refit.
     """
     names = list(law.ranges)
@@ -51,13 +51,12 @@ def is_true_form(expression: Any, law: Law) -> bool:
             ).x
         if not np.std(model(factors) - y) + abs(np.mean(model(factors) - y)) < _EXACT * y.std():
             return False
-        return not any(
-            np.std(
-                values(template.xreplace({node: node.func(*set(node.args) - {part})}))(factors) - y
-            )
-            < _IDLE * y.std()
-            for node in sympy.preorder_traversal(template)
-            if node.is_Add or node.is_Mul
-            for part in node.args
-            if any(symbol not in starts for symbol in part.free_symbols)
-        )
+        for node in sympy.preorder_traversal(template):
+            for part in node.args if node.is_Add or node.is_Mul else ():
+                if part.free_symbols <= starts.keys():
+                    continue
+                without = template.xreplace({node: node.func(*set(node.args) - {part})})
+                defined = not without.has(sympy.zoo, sympy.nan)
+                if defined and np.std(values(without)(factors) - y) < _IDLE * y.std():
+                    return False
+    return True

@@ -1,0 +1,36 @@
+"""Small synthetic tables, and a fit with a small budget."""
+
+import numpy as np
+import pandas as pd
+
+import bfsr_flower
+
+QUICK = {"posterior.sampler": "laplace", "search.generations": 4, "search.offspring": 150}
+
+
+def linear_table(rows=240, seed=0):
+    rng = np.random.default_rng(seed)
+    table = pd.DataFrame({"a": rng.uniform(1, 9, rows), "b": rng.normal(50, 7, rows)})
+    return table.assign(y=4.3 + 1.7 * table.a - 0.37 * table.b + rng.normal(0, 1.5, rows))
+
+
+def decay_table(rows=240, seed=0, noise=0.3):
+    rng = np.random.default_rng(seed)
+    t = rng.uniform(0.5, 10, rows)
+    return pd.DataFrame({"t": t, "y": 1.3 + 7.7 * np.exp(-0.43 * t) + rng.normal(0, noise, rows)})
+
+
+def split(table, *sizes):
+    """Consecutive sites of these sizes, and one more with the rest."""
+    edges = [0, *np.cumsum(sizes), len(table)]
+    return {f"site{i:02}": table.iloc[edges[i] : edges[i + 1]] for i in range(len(edges) - 1)}
+
+
+def fit(sites, settings=None, target="y", **options):
+    if isinstance(sites, pd.DataFrame):
+        sites = split(sites, len(sites) // 2, len(sites) // 3)
+    return bfsr_flower.fit(sites, target, settings=QUICK | (settings or {}), **options)
+
+
+def values(model, field="value"):
+    return {name: figures[field] for name, figures in model.summary()["parameters"].items()}

@@ -1,0 +1,90 @@
+"""`flwr run` with the real SuperLink and Ray."""
+
+import contextlib
+import json
+import os
+import socket
+import subprocess
+import sys
+import zipfile
+from importlib.util import find_spec
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.cases import fit, linear_table, split
+
+ROOT, BIN = Path(__file__).parents[2], Path(sys.executable).parent
+needs_ray = pytest.mark.skipif(not find_spec("ray"), reason="needs the simulation extra")
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    """Runs commands with a Flower home of their own, and ends the SuperLink that they leave."""
+    home = tmp_path_factory.mktemp("home")
+    (home / "ray_bootstrap_config.yaml").write_text("{}")  # or Ray probes cloud metadata addresses
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        port = listener.getsockname()[1]
+    environment = os.environ | {
+        "HOME": str(home),
+        "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
+        "FLWR_HOME": str(home / "flwr"),
+        "FLWR_LOCAL_SUPERLINK_HTTP_API_PORT": str(port),
+        "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1",
+    }
+
+    def command(*words):
+        done = subprocess.run(
+            words, cwd=home, env=environment, capture_output=True, text=True, timeout=600
+        )
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout + done.stderr
+
+    command.home = home
+    yield command
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error):
+            if process.environ().get("FLWR_HOME") == environment["FLWR_HOME"]:
+                process.kill()
+
+
+def flwr_run(run, nodes, **config):
+    settings = " ".join(f"{key}={json.dumps(value)}" for key, value in config.items())
+    federation = f"num-supernodes={nodes} client-resources-num-cpus=1"
+    return run(
+        "flwr", "run", ROOT, "--stream", "--federation-config", federation, "--run-config", settings
+    )
+
+
+@needs_ray
+def test_three_nodes_give_the_demos_model(run):
+    log = flwr_run(run, 3, seed=1)
+    run("bfsr", "demo", "--seed", "1")
+    assert f"Results are in {run.home / 'results/flwr'}" in log
+    simulated, direct = (
+        (run.home / "results" / name / "model.json").read_text() for name in ("flwr", "demo")
+    )
+    assert json.loads(simulated) == json.loads(direct)
+
+
+@needs_ray
+def test_folder_of_site_files_gives_the_model_of_fit(run, tmp_path):
+    sites = split(linear_table(), 150)
+    for name, table in sites.items():
+        table.to_csv(tmp_path / f"{name}.csv", index=False)
+    overrides = "posterior.sampler=laplace search.generations=4 search.offspring=150"
+    config = {"dataset": str(tmp_path), "target": "y", "method": "paper", "overrides": overrides}
+    log = flwr_run(run, 2, out=str(tmp_path / "out"), **config)
+    assert f"y = {fit(sites, method='paper').formula}" in log
+    assert "num-supernodes=2" in flwr_run(run, 1, **config)
+
+
+def test_bundle_carries_code_only(run):
+    run("flwr", "build", "--app", ROOT)
+    names = zipfile.ZipFile(next(run.home.glob("*.fab"))).namelist()
+    others = {
+        name for name in names if not (name.startswith("bfsr_flower/") and name.endswith(".py"))
+    }
+    assert "bfsr_flower/flower/client_app.py" in names
+    assert others <= {"pyproject.toml", ".info/CONTENT"}

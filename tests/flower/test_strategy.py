@@ -1,0 +1,59 @@
+import os
+import subprocess
+import sys
+
+import pytest
+from flwr.server import SimpleClientManager
+from flwr.server.server import fit_clients
+
+from bfsr_flower.config import make_config
+from bfsr_flower.flower.in_process import InProcessProxy, run_in_process
+from bfsr_flower.flower.strategy import BFSRStrategy, SiteError
+from bfsr_flower.site.answers import Site
+from bfsr_flower.study.coordinator import Study
+from bfsr_flower.study.plan import Plan
+from bfsr_flower.tables.reading import Table
+from tests.cases import QUICK, fit, linear_table
+
+
+def study():
+    return Study(Plan("y", make_config(QUICK)))
+
+
+def site(name):
+    return Site(name, lambda: Table.of(linear_table(), name))
+
+
+def test_one_seed_gives_one_model(tmp_path):
+    for name, seed in (("a", 5), ("b", 5), ("c", 6)):
+        fit(linear_table(), seed=seed).save(tmp_path / f"{name}.json")
+    a, b, c = (path.read_bytes() for path in sorted(tmp_path.iterdir()))
+    assert a == b != c
+
+
+def test_failing_site_is_named_and_its_error_text_stays_there():
+    def load():
+        raise KeyError("patient 4711")
+
+    with pytest.raises(SiteError, match="'south' failed with KeyError") as caught:
+        run_in_process(study(), [site("north"), Site("south", load)])
+    assert "4711" not in str(caught.value)
+
+
+def test_silent_site_is_named_and_never_left_out():
+    strategy, manager = BFSRStrategy(study()), SimpleClientManager()
+    for name in ("north", "south"):
+        manager.register(InProcessProxy(site(name)))
+    strategy.aggregate_fit(1, *fit_clients(strategy.configure_fit(1, None, manager), 1, None, 1))
+    results, _ = fit_clients(strategy.configure_fit(2, None, manager)[:1], 1, None, 2)
+    with pytest.raises(SiteError, match="No answer came from 'south'"):
+        strategy.aggregate_fit(2, results, [TimeoutError()])
+
+
+def test_telemetry_goes_off_even_if_flower_was_imported_first():
+    code = "from flwr.supercore import telemetry as t; import bfsr_flower.flower; print(t.FLWR_TELEMETRY_ENABLED)"
+    environment = {k: v for k, v in os.environ.items() if k != "FLWR_TELEMETRY_ENABLED"}
+    done = subprocess.run(
+        [sys.executable, "-c", code], env=environment, capture_output=True, check=True
+    )
+    assert done.stdout.strip() == b"0"

@@ -1,0 +1,37 @@
+import numpy as np
+import pytest
+
+from bfsr_flower import BFSRError
+from bfsr_flower.protocol.messages import Measure, Reply, Request, Score, Scores, Selection
+from bfsr_flower.protocol.packing import pack, unpack
+from tests.trees import random_tree
+
+SELECTION = Selection("età", ("a", '"b"'))
+
+
+def test_trees_survive_exactly():
+    rng = np.random.default_rng(0)
+    request = Request(
+        SELECTION, Measure(tuple(random_tree(rng, 4) for _ in range(50)), (1,), ((2, 3),))
+    )
+    assert unpack(pack(request)) == request
+
+
+def test_arrays_survive_exactly():
+    scores = Scores(np.array([True, False]), np.array([0.1, 1e-300]))
+    answer = unpack(pack(Reply("north", scores, 3))).answer
+    np.testing.assert_array_equal(answer.defined, scores.defined, strict=True)
+    np.testing.assert_array_equal(answer.rss, scores.rss, strict=True)
+
+
+def test_shared_subtree_is_sent_once():
+    tree = max(
+        (random_tree(np.random.default_rng(seed), 6) for seed in range(9)), key=lambda t: t.size
+    )
+    one, two = (len(pack(Request(SELECTION, Score((tree,) * count)))) for count in (1, 2))
+    assert two - one < 30 < one / 10
+
+
+def test_other_version_is_refused():
+    with pytest.raises(BFSRError, match="protocol version 9"):
+        unpack(pack(Request(SELECTION, Score(()))).replace(b'"version":1', b'"version":9'))
