@@ -1,7 +1,7 @@
 """Chooses, among all pairings of a parent and a candidate term, the children worth solving."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from ..bayes.screening import screen
 from ..formulas.tree import Node, inputs
 from .additive import Additive, load
-from .niches import NICHES
+from .niches import Niche
 from .problem import Problem
 from .scoring import Measured, Scorer
 
@@ -18,6 +18,8 @@ def best_children(
     parents: Sequence[Additive],
     measured: Measured,
     usable: NDArray[np.bool_],
+    is_news: Callable[[str, float], bool],
+    niches: Sequence[Niche],
     count: int,
     scorer: Scorer,
     problem: Problem,
@@ -46,23 +48,22 @@ def best_children(
     prices = np.where(allowed, scorer.penalty * (sizes + numbers), np.inf)
     lengths, rows = np.array([len(stem) for stem in stems]), problem.schema.rows
 
-    pairs: dict[tuple[int, int], None] = {}
+    children: dict[str, Additive] = {}
     for rss in outcomes:
-        scores = np.nan_to_num(
-            problem.likelihood.bic(rss, rows, constants) + prices, nan=np.inf, posinf=np.inf
-        )
-        for niche in NICHES:
+        bics = problem.likelihood.bic(rss, rows, constants)
+        scores = np.nan_to_num(bics + prices, nan=np.inf, posinf=np.inf)
+        for niche in niches:
             inside = np.flatnonzero(lengths < niche.terms)
-            within = np.where(
-                sizes[inside] <= niche.size * problem.config.max_size + 1, scores[inside], np.inf
-            )
-            best, stem_of = within.min(axis=0), inside[within.argmin(axis=0)]
-            for term in np.argsort(best, kind="stable")[
-                : math.ceil(niche.share * count / 2)
-            ].tolist():
-                if best[term] < np.inf:
-                    pairs[int(stem_of[term]), term] = None
-    children = [Additive.of_terms((*stems[stem], measured.terms[term])) for stem, term in pairs]
+            small = sizes[inside] <= niche.size * problem.config.max_size + 1
+            within = np.where(small, scores[inside], np.inf)
+            best, stem_of = within.min(axis=0).tolist(), inside[within.argmin(axis=0)].tolist()
+            wanted = len(children) + math.ceil(niche.share * count / 2)
+            for term in np.argsort(best, kind="stable").tolist():
+                if len(children) >= wanted or best[term] == np.inf:
+                    break
+                child = Additive.of_terms((*stems[stem_of[term]], measured.terms[term]))
+                if child.shape not in children and is_news(child.shape, best[term]):
+                    children[child.shape] = child
 
     additions = [
         measured.terms[i] for i in np.argsort(scores[0], kind="stable")[:12] if allowed[0, i]
@@ -70,4 +71,4 @@ def best_children(
     crowded = [
         Additive.of_terms((*stems[0], *additions[i::4])) for i in range(4) if additions[i + 4 :]
     ]
-    return list(dict.fromkeys(children)), crowded
+    return list(children.values()), crowded

@@ -6,6 +6,7 @@ steps of the most promising, and their simpler variants. Survivors refine in bot
 """
 
 import contextlib
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from random import Random
@@ -21,7 +22,7 @@ from ..protocol.dialogue import Dialogue, Phase
 from .additive import Additive, weighted_size
 from .children import best_children
 from .guards import Guards
-from .niches import choose
+from .niches import EVERYONE, Niche, choose, niches_for
 from .problem import SUPPORT, Candidate, Findings, Problem, supported
 from .scoring import Measured, Member, Scorer
 from .snapping import Variant, snapped
@@ -73,6 +74,8 @@ class ExactMethod:
         )
         self._archive: dict[str, Member] = {}  # the best constants yet for each shape
         self._front: dict[int, Member] = {}
+        self._tried: dict[str, float] = {}  # the best score of each shape ever solved
+        self._niches: Sequence[Niche] = EVERYONE
         self._effort = max(8, self._config.offspring // 8)  # formulas in a trip
 
     def propose(self, generation: int) -> Brood:
@@ -102,13 +105,23 @@ class ExactMethod:
             usable = measured.moments.defined[: len(measured.terms)] & self._well_carried(measured)
             parents = [parent.formula for parent in brood.parents]
             children, crowded = best_children(
-                parents, measured, usable, 2 * self._effort, self._scorer, self._problem
+                parents,
+                measured,
+                usable,
+                self._is_news,
+                self._niches,
+                2 * self._effort,
+                self._scorer,
+                self._problem,
             )
             self._admit([Trial(child) for child in children], measured)
         if trials := self._refinements(self._effort) + [Trial(child) for child in crowded]:
             yield from self._try(trials, "evaluate")
 
     def select(self, scored: None) -> None:
+        if self._use.niches and (best := self.best()):
+            schema = self._problem.schema
+            self._niches = niches_for(1 - best.rss / (schema.rows * schema.target_spread**2))
         members, room = list(self._archive.values()), 4 * max(self._effort, self._config.population)
         kept = self._choose(members, lambda m: m.outlook, room)
         kept += self._choose([m for m in members if m.lean], lambda m: m.score, room)
@@ -171,9 +184,11 @@ class ExactMethod:
     def _choose(
         self, members: list[Member], key: Callable[[Member], float], count: int
     ) -> list[Member]:
-        if self._use.niches:
-            return choose(members, key, count, self._config.max_size)
-        return sorted(members, key=key)[:count]
+        return choose(members, key, count, self._niches, self._config.max_size)
+
+    def _is_news(self, shape: str, predicted: float) -> bool:
+        """False for a shape that was already fitted about as well as is predicted now."""
+        return predicted < self._tried.get(shape, math.inf) - 1
 
     def _leaders(self, count: int, within: float) -> list[Member]:
         members = dict.fromkeys([*self._front.values(), *self._archive.values()])
@@ -243,7 +258,7 @@ class ExactMethod:
         # A formula that pruning changes is still followed while its constants have further to go.
         moving = [f for f in formulas if any(part.free for part in f.parts)]
         distinct = list(dict.fromkeys([*pruned, *moving]))
-        carried = self._well_carried(measured).tolist()
+        carried, spreads = self._well_carried(measured).tolist(), measured.spreads()
         members = {
             formula: member
             for formula, member in zip(
@@ -251,6 +266,7 @@ class ExactMethod:
             )
             if member and self._within_limits(member)
             if all(carried[measured.position[term]] for term in formula.terms)
+            if not (self._use.carrier_guard and self._guards.cancels(member, spreads))
         }
         for trial, lean in zip(trials, pruned, strict=True):
             member = members.get(trial.formula)
@@ -264,6 +280,7 @@ class ExactMethod:
                     del members[trial.formula]
         for member in members.values():
             known = self._archive.get(shape := member.formula.shape)
+            self._tried[shape] = min(member.score, self._tried.get(shape, math.inf))
             if known is None or member.score < known.score - 1e-7:
                 self._archive[shape] = member
                 holder = self._front.get(member.size)

@@ -8,10 +8,11 @@ from numpy.typing import NDArray
 from ..formulas.ranges import Box, Interval
 from ..formulas.tree import Node, is_scalar
 from ..tables.schema import Schema
-from .scoring import Measured
+from .scoring import Measured, Member
 
 _MARGIN = 0.1
 _FEWEST_CARRIERS = 8
+_WIDEST_SWING = 4  # in standard deviations of the outcome
 
 
 def widen(low: float, high: float) -> Interval:
@@ -31,6 +32,7 @@ class Guards:
         self._ops = set(ops)
         # The canonical form turns no other operator into one that it was not given.
         self._unrestricted = self._ops >= {"add", "mul", "pow", "exp", "log"}
+        self._widest_swing = _WIDEST_SWING * schema.target_spread
         self._fewest_carriers = min(_FEWEST_CARRIERS, schema.rows / 10)
 
     def in_range(self, term: Node) -> bool:
@@ -42,6 +44,16 @@ class Guards:
         carriers = measured.moments.effective_rows(measured.layout)
         plain = np.array([not term.args for term in measured.terms], bool)
         return plain | (carriers >= self._fewest_carriers)
+
+    def cancels(self, member: Member, spreads: dict[Node, float]) -> bool:
+        """Whether a term swings far more than the outcome, so that others must undo it.
+
+        Such terms can single out a row between them, and they part ways on new rows.
+        """
+        return any(
+            term.args and abs(weight) * spreads[term] > self._widest_swing
+            for weight, term in zip(member.solution.weights, member.formula.terms, strict=True)
+        )
 
     def spelt_with_operators(self, term: Node) -> bool:
         """Whether the user's operators can write a canonical term. Scaling is always allowed."""

@@ -17,23 +17,42 @@ class Niche(NamedTuple):
     share: float
 
 
-NICHES = (
-    Niche(math.inf, 1.0, 0.3),
-    Niche(math.inf, 0.65, 0.1),
+EVERYONE = (Niche(math.inf, 1.0, 1.0),)
+_FOR_NOISY_DATA = (
+    Niche(math.inf, 1.0, 0.5),
+    Niche(math.inf, 0.7, 0.2),
     Niche(math.inf, 0.4, 0.1),
-    Niche(2, 0.7, 0.1),
-    Niche(1, 0.8, 0.15),
-    Niche(1, 0.45, 0.15),
+    Niche(1, 0.6, 0.1),
     Niche(1, 0.3, 0.1),
 )
+_FOR_LAWS = (
+    Niche(math.inf, 1.0, 0.15),
+    Niche(math.inf, 0.5, 0.1),
+    Niche(2, 0.7, 0.1),
+    Niche(1, 0.8, 0.15),
+    Niche(1, 0.5, 0.15),
+    Niche(1, 0.38, 0.15),
+    Niche(1, 0.3, 0.1),
+    Niche(1, 0.22, 0.1),
+)
+_LAWLIKE = 0.95
+
+
+def niches_for(explained: float) -> Sequence[Niche]:
+    """Where a formula explains nearly all variance, a compact law is the likelier truth."""
+    return _FOR_LAWS if explained > _LAWLIKE else _FOR_NOISY_DATA
 
 
 def choose(
-    members: Sequence[Member], key: Callable[[Member], float], count: int, max_size: int
+    members: Sequence[Member],
+    key: Callable[[Member], float],
+    count: int,
+    niches: Sequence[Niche],
+    max_size: int,
 ) -> list[Member]:
     """About `count` members: each niche's share of those lowest by `key`, best niche first."""
     ranked, chosen = sorted(members, key=key), dict[Member, None]()
-    for niche in NICHES:
+    for niche in niches:
         wanted = len(chosen) + math.ceil(niche.share * count)
         for member in ranked:
             if len(chosen) >= wanted:

@@ -29,6 +29,7 @@ from ..tables.schema import Schema
 from .fused import fit_and_fuse
 from .genetic import Genetics, binary
 from .problem import Candidate, Findings, Problem, supported
+from .starts import starts
 
 TOURNAMENT = 3
 _EVALUATIONS = 25  # of one Levenberg-Marquardt fit; children inherit constants, so fits add up
@@ -119,7 +120,8 @@ class PaperMethod:
 
         if generation == 0:
             for guess in self._problem.guesses:
-                admit(self._scaling.from_user(anonymous(guess)))
+                (start,) = starts(guess, self._problem.schema, self._config.initial_values, 1)
+                admit(self._scaling.from_user(anonymous(start)))
             admit(constant(0.0))  # defined on any rows, so the population is never empty
         if self._population:
             add(self._config.offspring, lambda: self._genetics.vary(self._winner(), self._winner))

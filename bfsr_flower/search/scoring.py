@@ -59,6 +59,10 @@ class Measured:
         self.terms, self.layout, self.moments = question.terms, question.layout, moments
         self.position = {term: i for i, term in enumerate(question.terms)}
 
+    def spreads(self) -> dict[Node, float]:
+        deviations = np.sqrt(np.abs(self.moments.squares(self.layout)) / self.moments.rows)
+        return dict(zip(self.terms, deviations.tolist(), strict=True))
+
     def regressions(self, formulas: Sequence[Additive], derivatives: bool = True) -> Regressions:
         designs = []
         for formula in formulas:

@@ -7,7 +7,17 @@ import numpy as np
 
 from ..formulas.evaluation import evaluate
 from ..formulas.linear import linear_parts
-from ..formulas.tree import Node, constant, constant_leaves, join, map_leaves, parameters, walk
+from ..formulas.tree import (
+    Node,
+    constant,
+    constant_leaves,
+    constants,
+    join,
+    map_leaves,
+    parameters,
+    walk,
+    with_constants,
+)
 from ..tables.schema import Schema
 
 
@@ -31,7 +41,31 @@ def starts(tree: Node, schema: Schema, given: dict[str, float], count: int) -> l
             start = _assign(start, label, _draw(above[::-1], waiting, schema, rng))
             waiting.remove(label)
         result.append(start)
-    return result
+    return [_weighted(start, schema, linear - fixed.keys()) for start in result]
+
+
+def _weighted(tree: Node, schema: Schema, labels: set[int]) -> Node:
+    """The tree with its intercept and weights, if among `labels`, on the outcome's scale."""
+    parts, values = linear_parts(tree), np.array(constants(tree))
+    if parts.intercept is not None:
+        values[parts.intercept] = schema.target_mean
+    for weight, term in zip(parts.weights, parts.terms, strict=True):
+        mean, spread = _scales(term, schema)
+        if parts.intercept is None:
+            size = math.hypot(schema.target_mean, schema.target_spread) / math.hypot(mean, spread)
+            values[weight] = math.copysign(size, schema.target_mean * mean)
+        else:
+            values[weight] = schema.target_spread / spread
+    chosen = [leaf.label in labels for leaf in parameters(tree)]
+    return with_constants(tree, np.where(chosen, values, constants(tree)))
+
+
+def _scales(tree: Node, schema: Schema) -> tuple[float, float]:
+    """A tree's typical value, and a spread that is never zero."""
+    values = evaluate(tree, schema.anchors)
+    if not np.abs(values).max() < 1e100:
+        return 1.0, 1.0
+    return float(values.mean()), float(values.std() or np.abs(values).mean() or 1.0)
 
 
 def _assign(tree: Node, label: int, value: float) -> Node:
@@ -45,10 +79,7 @@ def _draw(chain: list[Node], waiting: set[int], schema: Schema, rng: Random) -> 
         return [arg for arg in chain[level + 1].args if arg is not chain[level]]
 
     def scales(trees: list[Node], op: str) -> tuple[float, float]:
-        values = evaluate(join(op, trees), schema.anchors)
-        if not np.abs(values).max() < 1e100:
-            return 1.0, 1.0
-        return float(values.mean()), float(values.std() or np.abs(values).mean() or 1.0)
+        return _scales(join(op, trees), schema)
 
     parent, factor = chain[1], rng.choice((-1, 1)) * math.exp(rng.gauss(0, 1))
     if parent.op == "pow" and parent.args[1] is chain[0]:

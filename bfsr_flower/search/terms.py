@@ -5,6 +5,7 @@ A term's typical values come from the schema's made-up anchor rows, so no site i
 
 import math
 from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from random import Random
 from typing import NamedTuple
 
@@ -25,6 +26,7 @@ from ..formulas.tree import (
     Path,
     constant,
     input_,
+    inputs,
     is_scalar,
     number,
     operands,
@@ -63,6 +65,7 @@ class TermMaker:
             ({"pow", "div", "sqrt"}, 2, self._shifted_power),
             ({"pow", "mul", "square"}, 1, self._parabola),
             ({"div"}, 1, self._saturation),
+            ({"pow"}, 0.7, self._hill),
             ({"log"}, 3, self._logarithm),
             ({"exp"}, 3, self._exponential),
             ({"exp"}, 0.5, self._bell),
@@ -73,6 +76,8 @@ class TermMaker:
             ({"abs"}, 2, lambda tree: build("abs", self._centred(tree))),
             ({"add", "sub"}, 0.7, self._centred),
         ]
+        for op in ("sin", "cos", "tanh", "exp", "abs"):
+            shapes.append(({op}, 0.7, partial(build, op)))
         usable = [(weight, shape) for ways, weight, shape in shapes if not ways.isdisjoint(ops)]
         self._shapes = [shape for weight, shape in usable for _ in range(round(10 * weight))]
         moves: list[tuple[int, Callable[[Node], Node]]] = [
@@ -81,6 +86,8 @@ class TermMaker:
             (4, self._at_point(self._reshape)),
             (3, self._at_point(self._plus_something)),
             (2, self._at_point(lambda _: self._factor())),
+            (5, self._refactor),
+            (3, self._times_free_power),
             (2, self._swap_input),
             (3, self._shrink),
             (2, self._retune),
@@ -171,6 +178,11 @@ class TermMaker:
     def _saturation(self, tree: Node) -> Node:
         return build("div", tree, self._shifted(tree))
 
+    def _hill(self, tree: Node) -> Node:
+        base, exponent = self._positive(tree), self._sign() * 2 * self._jitter(0.4)
+        middle = constant((self._typical(base).mean * self._jitter(0.4)) ** exponent)
+        return power(add((middle, power(base, constant(exponent)))), MINUS_ONE)
+
     def _logarithm(self, tree: Node) -> Node:
         return build(
             "log", self._positive(tree) if self._rng.random() < 0.7 else self._shifted(tree)
@@ -187,7 +199,10 @@ class TermMaker:
         elif abs(typical.mean) > 50 * typical.spread:
             tree = self._centred(tree)
         curve = build("exp", self._rate(tree, 0.6 if self._rng.random() < 0.3 else -0.6))
-        return curve if self._rng.random() < 0.75 else add((curve, MINUS_ONE))
+        if self._rng.random() < 0.65:
+            return curve
+        curve = add((curve, MINUS_ONE))
+        return curve if self._rng.random() < 0.8 else power(curve, MINUS_ONE)
 
     def _bell(self, tree: Node) -> Node:
         width = self._typical(tree).spread * self._jitter(0.5)
@@ -199,10 +214,7 @@ class TermMaker:
         return power(add((ONE, build("exp", multiply((slope, self._centred(tree)))))), MINUS_ONE)
 
     def _wave(self, op: str, tree: Node) -> Node:
-        chance = self._rng.random()
-        if chance < 0.15:
-            return build(op, tree)
-        if chance < 0.5:
+        if self._rng.random() < 0.5:
             return build(op, self._rate(tree, 1.2))
         slope = constant(1.5 * self._jitter() / self._typical(tree).spread)
         return build(op, multiply((slope, self._centred(tree))))
@@ -266,6 +278,48 @@ class TermMaker:
 
     def _times_factor(self, tree: Node) -> Node:
         return multiply((tree, self._factor()))
+
+    def _times_free_power(self, tree: Node) -> Node:
+        """A new factor that starts near 1, with every exponent free to make room for it."""
+        chance = self._rng.random()
+        if chance < 0.5:
+            base = self._combine(self._operand(), self._operand())
+        else:
+            base = self._shifted(self._operand()) if chance < 0.8 else self._factor()
+        factor = power(self._positive(base), constant(self._sign() * 0.2 * self._jitter()))
+        return multiply((factor, *map(self._loosen, operands(tree, "mul"))))
+
+    def _combine(self, a: Node, b: Node) -> Node:
+        """A product, ratio, sum or difference of two trees."""
+        chance = self._rng.random()
+        if chance < 0.5:
+            return build("div" if chance < 0.3 else "mul", a, b)
+        if chance < 0.6:
+            a, b = power(a, _TWO), power(b, _TWO)
+        ratio = self._typical(a).size / self._typical(b).size * self._jitter(0.5)
+        if 0.5 < ratio < 2 and self._rng.random() < 0.5:
+            return build(self._rng.choice(("add", "add", "sub")), a, b)
+        return add((a, multiply((constant(ratio if self._rng.random() < 0.7 else -ratio), b))))
+
+    def _refactor(self, tree: Node) -> Node:
+        """Start afresh on how the term depends on one or two of its inputs, and keep the rest."""
+        present = sorted(inputs(tree))
+        chosen = self._rng.sample(present, min(len(present), self._rng.choice((1, 1, 2))))
+        core = input_(chosen[0])
+        if len(chosen) > 1:
+            core = self._combine(core, input_(chosen[1]))
+        elif self._rng.random() < 0.15:
+            core = power(core, _TWO)
+        rest = [factor for factor in operands(tree, "mul") if inputs(factor).isdisjoint(chosen)]
+        if self._rng.random() < 0.6:
+            rest = list(map(_round_exponents, rest))
+        if self._rng.random() < 0.3:
+            rest += [
+                self._fixed_power(x) if self._rng.random() < 0.4 else x
+                for x in map(input_, chosen)
+                if self._rng.random() < 0.7
+            ]
+        return multiply((*rest, self._reshape(core)))
 
     def _plus_something(self, tree: Node) -> Node:
         chance = self._rng.random()

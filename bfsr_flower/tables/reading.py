@@ -9,6 +9,7 @@ import gzip
 import warnings
 import zlib
 from collections.abc import Iterable, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -85,23 +86,23 @@ def read_table(path: Path, text_column: str | None = None) -> Table:
     """A CSV or TSV file in UTF-8, gzipped or not. `text_column` is kept as it is written."""
     try:
         separator, header = _header(path)
-        texts = [
-            i for i, name in enumerate(header) if column_key(name) == column_key(text_column or "")
-        ]
+        read = partial(
+            pd.read_csv,
+            path,
+            sep=separator,
+            header=0,
+            names=range(len(header)),
+            index_col=False,
+            compression="gzip" if _is_gzip(path) else None,
+            skip_blank_lines=len(header) > 1,
+        )
         with warnings.catch_warnings():
             warnings.simplefilter("error", pd.errors.ParserWarning)
             warnings.simplefilter("ignore", pd.errors.DtypeWarning)
-            frame = pd.read_csv(
-                path,
-                sep=separator,
-                header=0,
-                names=range(len(header)),
-                index_col=False,
-                compression="gzip" if _is_gzip(path) else None,
-                converters=dict.fromkeys(texts, str) if text_column else None,
-                float_precision="round_trip",
-                skip_blank_lines=len(header) > 1,
-            )
+            frame = read()
+            for i, name in enumerate(header):
+                if text_column and column_key(name) == column_key(text_column):
+                    frame[i] = read(usecols=[i], dtype=str, keep_default_na=False)[i]
     except FileNotFoundError:
         raise BFSRError(f"The file {path} does not exist. Check its name and folder.") from None
     except (OSError, EOFError, zlib.error) as error:

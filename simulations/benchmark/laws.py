@@ -82,5 +82,23 @@ DEVELOPMENT = {
     "drug elimination": _law("dose/V*exp(-0.17*t)", dose=(100, 600), V=(20, 60), t=(0, 18)),
     "Poiseuille": _law("0.3927*P*r**4/(eta*L)", P=(10, 100), r=(1, 3), eta=(2, 5), L=(10, 40)),
     "logistic growth": _law("K/(1 + 40*exp(-0.6*t))", K=(50, 200), t=(0, 14)),
+    "Coulomb": _law("8.99*q1*q2/r**2", q1=(-5, 5), q2=(1, 5), r=(1, 4)),
+    "escape velocity": _law("sqrt(2*M/r)", M=(1, 20), r=(1, 8)),
+    "Snell": _law("n1*sin(angle)/n2", n1=(1, 1.6), n2=(1.2, 2.4), angle=(0, 1.5)),
+    "Bernoulli": _law(
+        "p + rho*v**2/2 + 9.81*rho*h", p=(10, 100), rho=(0.7, 1.5), v=(0, 10), h=(0, 6)
+    ),
+    "rocket equation": _law("u*log(1 + fuel/dry)", u=(2, 4.5), fuel=(5, 90), dry=(2, 12)),
+    "normal density": _law("exp(-x**2/(2*s**2))/(2.5066*s)", x=(-3, 3), s=(1, 3)),
+    "Planck occupancy": _law("1/(exp(E/T) - 1)", E=(1, 4), T=(1, 4)),
+    "Lennard-Jones": _law("4*e*(r**-12 - r**-6)", e=(1, 3), r=(0.98, 2)),
+    "Langmuir": _law("K*p/(1 + K*p)", K=(0.2, 3), p=(0.1, 5)),
+    "Antoine": _law("8.07 - 1730/(233 + T)", T=(1, 100)),
+    "competitive inhibition": _law("9*S/(S + 2 + 4*I)", S=(0.5, 20), I=(0, 4)),
+    "Debye-Hueckel": _law("-0.509*z**2*sqrt(I)/(1 + 1.5*sqrt(I))", z=(1, 3), I=(0.005, 0.5)),
+    "MDRD": _law("175*creatinine**-1.154*age**-0.203", creatinine=(0.6, 4), age=(18, 90)),
+    "alveolar gas": _law("FiO2*(P - 47) - pCO2/0.8", FiO2=(0.21, 1), P=(500, 780), pCO2=(20, 80)),
+    "Fick": _law("VO2/(Ca - Cv)", VO2=(150, 400), Ca=(180, 220), Cv=(100, 150)),
+    "Carnot": _law("Q*(1 - Tc/Th)", Q=(10, 100), Tc=(250, 320), Th=(400, 900)),
 }
 LAWS = DEVELOPMENT

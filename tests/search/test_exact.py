@@ -77,11 +77,15 @@ def test_formula_has_no_pole_between_the_rows():
     )
 
 
-def test_no_term_chases_an_outlier():
+def test_no_term_is_carried_by_a_handful_of_rows():
     table = linear_table()
-    table.loc[table.a.idxmax(), ["a", "y"]] = 11, 60
-    row = table.loc[[table.a.idxmax()]]
-    assert fit(table).predict(row)["prediction"].item() < 25
+    table.loc[table.a.idxmax(), ["a", "y"]] = 11, 60  # an outlier that a steep term could fit
+    terms = [term for term in fit(table).sympy().args if term.free_symbols]
+    assert terms
+    for term in terms:
+        z = sympy.lambdify(["a", "b"], term)(table.a, table.b)
+        z -= z.mean()
+        assert (z**2).sum() ** 2 / (z**4).sum() > 7.9
 
 
 def test_operators_and_size_limit_are_obeyed():
