@@ -62,14 +62,19 @@ class Coordinates:
     def constants(self, points: Array) -> Array:
         """The constants for each row of `points`."""
         result = points.copy()
-        for term in self._terms:
-            mean, growth = term.mean_and_growth(points)
-            if term.weight is not None:
-                result[:, term.weight] /= growth
-                mean = mean * result[:, term.weight]
-            if self._intercept is not None:
-                result[:, self._intercept] -= mean
+        with np.errstate(all="ignore"):  # a point far out overflows, and then has no likelihood
+            for term in self._terms:
+                mean, growth = term.mean_and_growth(points)
+                if term.weight is not None:
+                    result[:, term.weight] /= growth
+                    mean = mean * result[:, term.weight]
+                if self._intercept is not None:
+                    result[:, self._intercept] -= mean
         return result
+
+    def draws(self, points: Array) -> Array:
+        """Rows of (coordinates, log sigma) as rows of (constants, log sigma)."""
+        return np.column_stack([self.constants(points[:, :-1]), points[:, -1]])
 
     def jacobian(self) -> Array:
         """The derivatives of the constants (rows) by the coordinates, at the estimate."""

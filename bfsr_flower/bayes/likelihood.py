@@ -12,6 +12,7 @@ import numpy as np
 from ..formulas.evaluation import Array, Evaluator, evaluate
 from ..formulas.linear import linear_parts, positions
 from ..formulas.tree import Node
+from .priors import lower_root
 
 # Residuals below this share of the outcome's spread are rounding error. Counting that much as
 # noise keeps sigma positive on exact data, and keeps formulas from competing for the last bits.
@@ -68,7 +69,7 @@ class DrawLikelihood:
         self._means = design.mean(axis=1)
         self._design = np.vstack([design - self._means[:, None], np.ones(len(y))])
         if not self._varying and np.isfinite(design).all():
-            self._design = np.linalg.qr(self._design.T, mode="r").T
+            self._design = lower_root(self._design.T)
 
     def __call__(self, constants: Array, log_sigma: Array) -> Array:
         """One value for each row of `constants`; minus infinity where the formula is undefined."""

@@ -32,15 +32,16 @@ class Prior:
         scale = np.abs(self.root).max(axis=1)
         return np.linalg.solve(self.root / scale[:, None], ((points - self.mean) / scale).T).T
 
-    def draw(self, count: int, rng: np.random.Generator) -> Array:
-        """Draws of z."""
-        z = rng.standard_normal((count, len(self.mean)))
-        if self.inverse_gamma:
-            z[:, -1] = -np.log(rng.gamma(2.0, size=count))
-        return z
-
     def log_density(self, z: Array) -> Array:
         return _log_normal(z[:, :-1]).sum(axis=1) + self.log_noise_density(z[:, -1])
+
+    def slopes(self, z: Array) -> tuple[Array, Array]:
+        """The first derivatives of the log density at one z, and minus the second."""
+        gradient, curvature = -z, np.ones(len(z))
+        if self.inverse_gamma:
+            curvature[-1] = np.exp(-z[-1])
+            gradient[-1] = curvature[-1] - 2
+        return gradient, curvature
 
     def log_noise_density(self, last: Array) -> Array:
         with np.errstate(over="ignore"):
@@ -61,6 +62,11 @@ def paper_prior(estimate: Array, ranges: Array, units: Array, spread: float) -> 
     return Prior(np.append(estimate, math.log(spread)), np.diag(np.append(deviations, 1.0)), True)
 
 
+def lower_root(rows: Array) -> Array:
+    """The lower triangular L with L L' = rows' rows, without the rounding error of that product."""
+    return np.asarray(np.linalg.qr(rows, mode="r")).T
+
+
 def _spectrum(information: Array) -> tuple[Array, Array, Array]:
     scale = np.sqrt(np.where(information.diagonal() > 0, information.diagonal(), 1))
     values, vectors = np.linalg.eigh(information / np.outer(scale, scale))
@@ -78,7 +84,7 @@ def covariance_root(information: Array) -> Array:
     """The lower root of the inverse. A direction without information gets that of a typical one."""
     scale, values, vectors = _spectrum(information)
     root = vectors / np.sqrt(np.where(values < _UNIDENTIFIED, 1, values))
-    return np.linalg.qr(root.T, mode="r").T / scale[:, None]
+    return lower_root(root.T) / scale[:, None]
 
 
 def unit_information_prior(estimate: Array, information: Array, sigma: float, rows: int) -> Prior:
@@ -99,4 +105,4 @@ def fit_normal(points: Array, weights: Array | None = None) -> Prior:
     deviations = (points - mean) * np.sqrt(weights)[:, None]
     # The jitter keeps the root invertible when the points lie in a subspace.
     jitter = 1e-7 * np.linalg.norm(deviations, axis=0) + np.spacing(np.abs(mean) + 1e-100)
-    return Prior(mean, np.linalg.qr(np.vstack([deviations, np.diag(jitter)]), mode="r").T)
+    return Prior(mean, lower_root(np.vstack([deviations, np.diag(jitter)])))

@@ -1,22 +1,28 @@
-"""A heavy-tailed proposal fitted to points, for Metropolis moves and importance sampling."""
+"""A heavy-tailed proposal, for Metropolis moves and importance sampling."""
 
 import math
 
 import numpy as np
 
 from ..formulas.evaluation import Array
-from .priors import fit_normal
+from .priors import Prior, fit_normal
 
 _DEGREES = 10.0
 
 
 class StudentT:
-    def __init__(self, points: Array, weights: Array | None = None) -> None:
-        self.normal = fit_normal(points, weights)
+    """Centred and scaled as the given normal."""
+
+    def __init__(self, normal: Prior) -> None:
+        self.normal = normal
+
+    @classmethod
+    def fit(cls, points: Array, weights: Array | None = None) -> "StudentT":
+        return cls(fit_normal(points, weights))
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
         stretch = np.sqrt(_DEGREES / rng.chisquare(_DEGREES, size=(count, 1)))
-        return self.normal.points(self.normal.draw(count, rng) * stretch)
+        return self.normal.points(rng.standard_normal((count, len(self.normal.mean))) * stretch)
 
     def log_density(self, points: Array) -> Array:
         size, z = len(self.normal.mean), self.normal.standardise(points)

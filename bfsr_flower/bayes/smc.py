@@ -9,9 +9,9 @@ import warnings
 from collections.abc import Callable
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..formulas.evaluation import Array
-from .priors import Prior
 from .proposals import StudentT
 
 with warnings.catch_warnings():
@@ -26,7 +26,7 @@ _STUCK = 0.1  # moving stops once fewer than this share of the particles never j
 
 
 class SamplingError(ArithmeticError):
-    """The likelihood is zero nearly everywhere under the prior."""
+    """The likelihood is zero nearly everywhere that sampling starts."""
 
 
 class BatchedKernel(SMC_KERNEL):  # type: ignore[misc]
@@ -42,29 +42,34 @@ class BatchedKernel(SMC_KERNEL):  # type: ignore[misc]
             super().__init__(draws=draws, model=model, random_seed=0)
 
     def run(
-        self, prior: Prior, log_likelihood: Callable[[Array], Array], rng: np.random.Generator
+        self, start: StudentT, log_joint: Callable[[Array], Array], rng: np.random.Generator
     ) -> tuple[Array, float]:
-        """One chain: equally weighted points from the posterior, and the log evidence."""
-        self._prior, self._log_likelihood = prior, log_likelihood
+        """One chain: equally weighted points from the joint density, and its log integral.
+
+        The tempered densities run from `start` to the joint. So to PyMC the start is the prior,
+        and the joint's ratio to it is the likelihood.
+        """
+        self._start, self._log_joint = start, log_joint
         self.initialize(None, rng)
         while self.beta < 1:
             if self.iteration == _MOST_STAGES:
                 raise SamplingError
             self.update_beta_and_weights()
             self.step()
-        return prior.points(self.tempered_posterior), float(self.log_marginal_likelihood)
+        return self.tempered_posterior, float(self.log_marginal_likelihood)
 
     def set_rng(self, rng: np.random.Generator) -> None:
         self.rng = rng
 
     def _initialize_kernel(self) -> None:
-        self.tempered_posterior = self._prior.draw(self.draws, self.rng)
+        self.tempered_posterior = self._start.draw(self.draws, self.rng)
         self.prior_logp, self.likelihood_logp = self._densities(self.tempered_posterior)
         if np.isfinite(self.likelihood_logp).sum() < 2:
             raise SamplingError
 
     def _densities(self, z: Array) -> tuple[Array, Array]:
-        return self._prior.log_density(z), self._log_likelihood(self._prior.points(z))
+        start = self._start.log_density(z)
+        return start, self._log_joint(z) - start
 
     def mutate(self) -> None:
         z, rng = self.tempered_posterior, self.rng
@@ -75,10 +80,10 @@ class BatchedKernel(SMC_KERNEL):  # type: ignore[misc]
             proposed, correction = np.empty_like(z), np.empty(self.draws)
             steps = np.empty_like(z)
             for own, other in (halves, halves[::-1]):
-                proposal = StudentT(z[other])
+                proposal = StudentT.fit(z[other])
                 proposed[own] = proposal.draw(len(own), rng)
                 correction[own] = proposal.log_density(z[own]) - proposal.log_density(proposed[own])
-                steps[own] = proposal.normal.draw(len(own), rng) @ proposal.normal.root.T
+                steps[own] = rng.standard_normal(z[own].shape) @ proposal.normal.root.T
             jumped = self._accept(proposed, correction)
             stuck &= ~jumped
             if stuck.mean() < _STUCK:
@@ -86,7 +91,7 @@ class BatchedKernel(SMC_KERNEL):  # type: ignore[misc]
             if jumped.mean() < 0.2:
                 stride *= np.exp(3 * (self._accept(z + stride * steps, 0.0).mean() - 0.3))
 
-    def _accept(self, proposed: Array, correction: Array | float) -> Array:
+    def _accept(self, proposed: Array, correction: Array | float) -> NDArray[np.bool_]:
         prior, likelihood = self._densities(proposed)
         with np.errstate(invalid="ignore"):
             change = prior - self.prior_logp + self.beta * (likelihood - self.likelihood_logp)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from pydantic import ValidationError
 
 from ..errors import BFSRError
@@ -126,7 +127,7 @@ class Model:
         valid = complete & np.isfinite(columns["prediction"])
         notes = np.full(x.shape[1], "", dtype=object)
 
-        def note(rows: Array, text: str) -> None:
+        def note(rows: NDArray[np.bool_], text: str) -> None:
             notes[rows] += np.where(notes[rows] == "", text, f"; {text}").astype(object)
 
         for i in used:

@@ -19,12 +19,20 @@ from ..formulas.tree import (
     with_leaves,
 )
 
+# The price of each choice that `extra_nodes` counts, in nodes.
+_INPUT = 4
+_FUNCTION = 2
+_NESTING = 2  # for each function around a function
+_TIE = 5  # for each addend that shares another's weight
+_NUMBER_BIT = 2
+
 
 def weighted_size(term: Node) -> int:
     """The nodes of weight * term."""
     return term.size + (1 if term.op == "mul" else 2)
 
 
+@lru_cache(maxsize=2**13)
 def extra_nodes(term: Node) -> float:
     """What the size penalty counts beyond a term's nodes: the freedom that BIC does not see.
 
@@ -32,28 +40,19 @@ def extra_nodes(term: Node) -> float:
     functions to nest, among fixed exponents, or among unweighted addends. Each such choice is
     charged, so that a plain weighted input is the cheapest way to explain anything.
     """
-    known = _EXTRA_NODES.get(term.shape)
-    if known is None:
-        if len(_EXTRA_NODES) > 50_000:
-            _EXTRA_NODES.clear()
-        known = _EXTRA_NODES[term.shape] = max(_choices(term, 0) - W[0], 0.0)
-    return known
+    return max(_choices(term, 0) - _INPUT, 0.0)
 
 
 def _choices(tree: Node, depth: int) -> float:
     if tree.op == "input":
-        return W[0]
+        return _INPUT
     if not tree.args:
-        return W[4] * _bits(tree.value) if tree.op == "number" else 0.0
+        return _NUMBER_BIT * _bits(tree.value) if tree.op == "number" else 0.0
     bends = len(tree.args) == 1 or (tree.op == "pow" and tree.args[1].op != "number")
-    total = bends * (W[1] + W[2] * depth)
+    total: float = bends * (_FUNCTION + _NESTING * depth)
     if tree.op == "add":
-        total += W[3] * max(sum(not coefficient(arg)[0].free for arg in tree.args) - 1, 0)
+        total += _TIE * max(sum(not coefficient(arg)[0].free for arg in tree.args) - 1, 0)
     return total + sum(_choices(arg, depth + bends) for arg in tree.args)
-
-
-_EXTRA_NODES: dict[str, float] = {}
-W = (4, 2, 2, 5, 2)
 
 
 @lru_cache(maxsize=1024)

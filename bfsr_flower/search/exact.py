@@ -129,7 +129,7 @@ class ExactMethod:
 
     def best(self) -> Candidate | None:
         best = min(self._front.values(), key=lambda member: member.score, default=None)
-        return best and _candidate(best)
+        return _candidate(best) if best else None
 
     def finish(self, max_models: int) -> Dialogue[Findings]:
         """Converge the leading formulas, and snap their constants."""
@@ -147,8 +147,8 @@ class ExactMethod:
                 "No formula with the required inputs fits within the limits. Raise "
                 "search.max_size, or require fewer inputs."
             )
-        leaders = [_candidate(member) for member in self._leaders(len(self._archive), SUPPORT)]
-        return Findings(supported(leaders, max_models), list(map(_candidate, self._front.values())))
+        ranked = [_candidate(member) for member in self._leaders(len(self._archive), SUPPORT)]
+        return Findings(supported(ranked, max_models), list(map(_candidate, self._front.values())))
 
     def _seeds(self) -> list[Additive]:
         """The constant, the linear model, a product of powers, and the user's guesses."""
@@ -175,8 +175,8 @@ class ExactMethod:
                         variants.append(Additive.of_terms([*required, *terms]))
             if not variants:
                 self._problem.warnings.append(
-                    f"The guess {self._config.guesses[position]!r} was left out: it may be undefined "
-                    "near the inputs' ranges. It can still be fitted as a given formula."
+                    f"The guess {self._config.guesses[position]!r} was left out: it may be "
+                    "undefined near the inputs' ranges. It can be fitted as a given formula."
                 )
             seeds += variants
         return list(dict.fromkeys(seeds))

@@ -68,7 +68,8 @@ class Genetics:
         return branch("mul", constant(self._rng.uniform(-1, 1)), input_(column))
 
     def random_tree(self, depth: int = 0) -> Node:
-        """A tree for a place `depth` below the root, drawn again while it exceeds the size limit."""
+        """A tree for a place `depth` below the root, drawn again while it is too large."""
+        room = 0
 
         def grow(level: int) -> Node:
             nonlocal room

@@ -5,12 +5,12 @@ from functools import cached_property
 
 import numpy as np
 
-from ..bayes.coordinates import Coordinates
 from ..bayes.fusion import fit_locally, local_precision
 from ..bayes.likelihood import DrawLikelihood
 from ..bayes.moments import Moments, measure, pool
-from ..formulas.evaluation import Array, Evaluator, evaluate, gather
-from ..formulas.tree import Node, constants
+from ..bayes.update import Update
+from ..formulas.evaluation import Evaluator, evaluate, gather
+from ..formulas.tree import constants
 from ..protocol.messages import (
     Answer,
     Chains,
@@ -95,22 +95,19 @@ def _measure_blocks(question: Measure, rows: Rows) -> Iterator[Moments]:
         yield measure(columns, question.layout)
 
 
-def _posterior_target(question: Sample, tree: Node, rows: Rows) -> Callable[[Array], Array]:
-    coordinates = Coordinates(tree, question.anchors)
-    likelihood = DrawLikelihood(question.likelihood, tree, rows.x, rows.y)
-    return lambda points: likelihood(coordinates.constants(points[:, :-1]), points[:, -1])
-
-
 def _sample(question: Sample, rows: Rows) -> Samples:
     from ..bayes.smc import BatchedKernel, SamplingError  # imports PyMC, which takes seconds
 
     kernel, results = BatchedKernel(question.draws), list[Chains | None]()
     for i, (tree, prior) in enumerate(zip(question.formulas, question.priors, strict=True)):
-        target = _posterior_target(question, tree, rows)
+        update = Update(prior, tree, question.anchors, question.likelihood, rows.x, rows.y)
+        start = update.approximation()
         streams = np.random.default_rng([*question.seed, i]).spawn(question.chains)
         try:
-            points, evidences = zip(*[kernel.run(prior, target, r) for r in streams], strict=True)
-            results.append(Chains(np.array(points), np.array(evidences)))
+            z, evidences = zip(
+                *[kernel.run(start, update.log_joint, r) for r in streams], strict=True
+            )
+            results.append(Chains(prior.points(np.array(z)), np.array(evidences)))
         except SamplingError:
             results.append(None)
     return Samples(tuple(results))

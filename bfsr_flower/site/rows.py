@@ -68,11 +68,11 @@ def select_rows(table: Table, selection: Selection) -> Rows:
     columns, missing = (*inputs, target), np.isnan(values)
     incomplete = missing.any(axis=0)
     dropped = int(incomplete.sum())
-    if dropped > _MOST_DROPPED * len(incomplete):
+    if dropped > _MOST_DROPPED * y.size:
         counts = sorted(zip(missing.sum(axis=1).tolist(), columns, strict=True), reverse=True)
         worst = ", ".join(f"{name!r} ({count})" for count, name in counts[:8] if count)
         raise BFSRError(
-            f"{table.source} would lose {dropped} of its {len(incomplete)} rows to missing values, "
+            f"{table.source} would lose {dropped} of its {y.size} rows to missing values, "
             f"which is more than a fifth. Values are missing in {worst}. Leave such columns out "
             "with --exclude, or fill in or remove the incomplete rows."
         )

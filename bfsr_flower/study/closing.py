@@ -19,7 +19,7 @@ from ..search.problem import Problem
 from .inference import Inference
 
 WORST_PARETO_K = 0.7
-_MOST_ROUNDS = 3
+_MOST_ROUNDS = 5
 _OVERSAMPLING = 4  # proposals in a round, for each draw that is kept
 
 
@@ -35,7 +35,7 @@ class _Importance:
         self._used += [(proposal, share) for proposal in self._waiting]
         new = np.vstack([proposal.draw(share, rng) for proposal in self._waiting])
         self._points = np.vstack([self._points, new])
-        return self.inference.draws(new)
+        return self.inference.coordinates.draws(new)
 
     def weigh(self, log_likelihoods: Array) -> None:
         prior, new = self.inference.prior, self._points[-len(log_likelihoods) :]
@@ -54,7 +54,7 @@ class _Importance:
             if _effective(weights) >= min(10 * self._points.shape[1], len(weights) / 4):
                 break
             weights = weights**0.7 / (weights**0.7).sum()
-        self._waiting = [StudentT(self._points, weights)]
+        self._waiting = [StudentT.fit(self._points, weights)]
 
     def conclude(self, draws: int, rng: np.random.Generator) -> None:
         inference, levels = self.inference, (np.arange(draws) + rng.random()) / draws
@@ -76,7 +76,7 @@ def close(
     states = []
     for inference in inferences:
         laplace = inference.laplace(problem.likelihood, draws, rng)[0]
-        proposals = [StudentT(inference.points), StudentT(laplace)]
+        proposals = [StudentT.fit(inference.points), StudentT.fit(laplace)]
         states.append(_Importance(inference, proposals, _OVERSAMPLING * draws))
     unsettled = states
     for _ in range(_MOST_ROUNDS):

@@ -116,8 +116,8 @@ class Study:
             stopped, late = self._monitor.stop_requested, time.monotonic() > deadline
             if (stopped or late) and generation < search.generations:
                 self._warnings.append(
-                    f"The search {'was interrupted' if stopped else 'reached its time limit'} after "
-                    f"{generation} of {search.generations} generations; this is the best so far."
+                    f"The search {'was interrupted' if stopped else 'reached its time limit'} "
+                    f"after {generation} of {search.generations} generations; this is the best so far."
                 )
             return not (stopped or late)
 

@@ -31,7 +31,7 @@ def handshake(
         if site.rows_dropped:
             total = site.rows_dropped + site.rows
             warnings.append(
-                f"Site {name!r}: {site.rows_dropped} of {total} rows were dropped for missing values."
+                f"Site {name!r}: {site.rows_dropped} of {total} rows dropped for missing values."
             )
     for name, spread in zip(schema.inputs, schema.spreads, strict=True):
         if spread == 0:

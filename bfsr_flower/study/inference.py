@@ -25,10 +25,6 @@ class Inference:
     chains: int = 1
     diagnostics: dict[str, float] = field(default_factory=dict)
 
-    def draws(self, points: Array) -> Array:
-        """Points as (constants, log sigma)."""
-        return np.column_stack([self.coordinates.constants(points[:, :-1]), points[:, -1]])
-
     def unidentified(self) -> list[int]:
         return unidentified(self.curvature.information) if self.curvature else []
 

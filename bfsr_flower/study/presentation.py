@@ -99,7 +99,7 @@ def describe(candidate: Candidate, problem: Problem, given: bool = False) -> For
 
 
 def describe_posterior(inference: Inference, problem: Problem, given: bool) -> PosteriorRecord:
-    draws = inference.draws(inference.points)
+    draws = inference.coordinates.draws(inference.points)
     tree, values = _in_user_units(inference.candidate, draws[:, :-1])
     record = _record(tree, inference.candidate, problem, given)
     columns = [*values.T.tolist(), np.exp(draws[:, -1]).tolist()]

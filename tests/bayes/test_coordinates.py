@@ -59,4 +59,4 @@ def test_undefined_draw_has_no_likelihood():
 def test_proposal_density_matches_scipy():
     points = mixed_rows(np.random.default_rng(3)).T
     expected = stats.multivariate_t(points.mean(axis=0), np.cov(points.T, ddof=0), df=10)
-    np.testing.assert_allclose(StudentT(points).log_density(points), expected.logpdf(points))
+    np.testing.assert_allclose(StudentT.fit(points).log_density(points), expected.logpdf(points))

@@ -51,7 +51,10 @@ def test_silent_site_is_named_and_never_left_out():
 
 
 def test_telemetry_goes_off_even_if_flower_was_imported_first():
-    code = "from flwr.supercore import telemetry as t; import bfsr_flower.flower; print(t.FLWR_TELEMETRY_ENABLED)"
+    code = (
+        "from flwr.supercore import telemetry; import bfsr_flower.flower; "
+        "print(telemetry.FLWR_TELEMETRY_ENABLED)"
+    )
     environment = {k: v for k, v in os.environ.items() if k != "FLWR_TELEMETRY_ENABLED"}
     done = subprocess.run(
         [sys.executable, "-c", code], env=environment, capture_output=True, check=True

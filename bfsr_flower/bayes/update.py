@@ -1,0 +1,64 @@
+"""One site's Bayesian update of one formula: the density to sample, and where to start."""
+
+import numpy as np
+
+from ..formulas.evaluation import Array, Evaluator
+from ..formulas.tree import Node
+from .coordinates import Coordinates
+from .likelihood import DrawLikelihood, Gaussian
+from .priors import Prior, covariance_root
+from .proposals import StudentT
+
+_MOST_STEPS = 30
+_LENGTHS = 2.0 ** np.arange(1, -9, -1)  # of a Newton step, tried at once
+_NUDGE = 1e-5
+
+
+class Update:
+    """Works on the prior's standardised z."""
+
+    def __init__(
+        self, prior: Prior, tree: Node, anchors: Array, likelihood: Gaussian, x: Array, y: Array
+    ) -> None:
+        self._prior, self._coordinates = prior, Coordinates(tree, anchors)
+        self._likelihood, self._formula, self._y = likelihood, Evaluator(tree, x), y
+        self._log_likelihood = DrawLikelihood(likelihood, tree, x, y)
+
+    def log_joint(self, z: Array) -> Array:
+        """Prior times likelihood, for each row of z. Its integral is the site's evidence."""
+        draws = self._coordinates.draws(self._prior.points(z))
+        return self._prior.log_density(z) + self._log_likelihood(draws[:, :-1], draws[:, -1])
+
+    def approximation(self) -> StudentT:
+        """A Student-t at the mode. From here SMC needs a stage or two, and from the prior ten."""
+        z = np.zeros(len(self._prior.mean))
+        root, height = np.eye(len(z)), self.log_joint(z[None])[0]
+        for _ in range(_MOST_STEPS):
+            with np.errstate(all="ignore"):
+                gradient, information = self._slopes(z)
+            if not (np.isfinite(gradient).all() and np.isfinite(information).all()):
+                break
+            root = covariance_root(information)
+            trials = z + _LENGTHS[:, None] * (root @ (root.T @ gradient))
+            heights = self.log_joint(trials)
+            if not heights.max() > height + 0.01:
+                break
+            z, height = trials[heights.argmax()], heights.max()
+        return StudentT(Prior(z, root))
+
+    def _slopes(self, z: Array) -> tuple[Array, Array]:
+        """The gradient of the log joint, and its Gauss-Newton curvature."""
+        nudges = _NUDGE * np.eye(len(z))
+        (here,), above, below = (
+            self._coordinates.draws(self._prior.points(at))
+            for at in (z[None], z + nudges, z - nudges)
+        )
+        chain = (above - below) / (2 * _NUDGE)
+        residuals = self._y - self._formula.values(here[:-1])
+        jacobian = chain[:, :-1] @ self._formula.jacobian(here[:-1])
+        rows, precision, noise = len(residuals), np.exp(-2 * here[-1]), chain[:, -1]
+        misfit = precision * self._likelihood.floored(residuals @ residuals, rows)
+        gradient, curvature = self._prior.slopes(z)
+        gradient += precision * (jacobian @ residuals) + (misfit - rows) * noise
+        information = precision * (jacobian @ jacobian.T) + (misfit + rows) * np.outer(noise, noise)
+        return gradient, information + np.diag(curvature)
