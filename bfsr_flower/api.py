@@ -40,7 +40,7 @@ def fit(
         features: The columns that a formula may use. By default, all the others.
         exclude: Columns to leave out.
         formula: A formula to fit without a search, such as ``"c0 + c1*log(age)"``.
-        method: ``"exact"`` (the default) or ``"paper"``.
+        method: ``"exact"`` (the default), ``"paper"`` or ``"mean_shift"``.
         seed: One seed gives one result. The default is 0.
         settings: Any key of the configuration, such as ``{"search.generations": 30}``.
 

@@ -17,7 +17,6 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-_DEMO_SITES = 3
 Seed = Annotated[int | None, typer.Option(help="One seed gives one result.  [default: 0]")]
 Force = Annotated[bool, typer.Option("--force", help="Replace a result that --out holds.")]
 
@@ -42,24 +41,23 @@ def demo(
 ) -> None:
     """Fit the diabetes data over three simulated sites, and test on held-out patients."""
     from .api import run_study
-    from .config import make_config
+    from .config import PartitionConfig, make_config
     from .results.files import check_folder, fresh_folder
     from .results.validation import held_out_figures
     from .study.plan import Plan
     from .tables.datasets import DEMO, TARGET, simulate_sites
-    from .tables.reading import Table
     from .terminal import ProgressBar, show
 
     config, out = make_config(seed=seed), out or fresh_folder("demo")
     check_folder(out, force)
     with ProgressBar() as bar:
-        split = simulate_sites(DEMO, _DEMO_SITES, config.seed)
-        tables = {name: Table.of(frame, DEMO) for name, frame in split.sites.items()}
-        model = run_study(Plan(TARGET, config), tables, bar)
+        split = simulate_sites(DEMO, TARGET, PartitionConfig(), config.seed)
+        model = run_study(Plan(TARGET, config), split.sites, bar)
     model.save(out, force)
-    figures = held_out_figures(model.predict(split.test), split.test[TARGET])
+    test = split.test.frame
+    figures = held_out_figures(model.predict(test), test[TARGET].to_numpy())
     remark = (
-        f"Held-out R² is {figures['r2']:.2f} on {len(split.test)} patients. Coverage of the 95% "
+        f"Held-out R² is {figures['r2']:.2f} on {len(test)} patients. Coverage of the 95% "
         f"intervals is {figures['w95']:.0%}, and of the 50% intervals {figures['w50']:.0%}."
     )
     show(model, out, (remark,))
@@ -81,7 +79,9 @@ def fit(
         str | None, typer.Option(metavar="A,B", help="The inputs.  [default: all other columns]")
     ] = None,
     exclude: Annotated[str, typer.Option(metavar="A,B", help="Columns to leave out.")] = "",
-    method: Annotated[str | None, typer.Option(help="exact or paper.  [default: exact]")] = None,
+    method: Annotated[
+        str | None, typer.Option(help="exact, paper or mean_shift.  [default: exact]")
+    ] = None,
     formula: Annotated[
         str | None, typer.Option(help="Fit this, without a search: 'c0 + c1*log(age)'.")
     ] = None,

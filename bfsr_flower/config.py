@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
 
@@ -42,6 +42,9 @@ class _Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
+_S = TypeVar("_S", bound=_Section)
+
+
 class SearchConfig(_Section):
     """Fields without a default here take the method's, from `METHOD_DEFAULTS`."""
 
@@ -51,11 +54,11 @@ class SearchConfig(_Section):
     max_size: int = Field(ge=3, le=200)
     size_penalty: float = Field(ge=0)
     fusion: Literal["exact", "laplace", "fedavg"]
-    operators: Names = Field(DEFAULT_SPELLINGS, min_length=1)
+    operators: Names = Field(default=DEFAULT_SPELLINGS, min_length=1)
     required: Names = ()
     guesses: Formulas = ()
     initial_values: Values = Field(default_factory=dict)
-    time_limit: float | None = Field(None, gt=0)
+    time_limit: float | None = Field(default=None, gt=0)
 
     @field_validator("operators")
     @classmethod
@@ -75,8 +78,8 @@ class SearchConfig(_Section):
 
 class PosteriorConfig(_Section):
     sampler: Literal["smc", "laplace"] = "smc"
-    draws: int = Field(1000, ge=100, le=100_000)
-    max_models: int = Field(5, ge=1, le=100)
+    draws: int = Field(default=1000, ge=100, le=100_000)
+    max_models: int = Field(default=5, ge=1, le=100)
 
 
 class DataConfig(_Section):
@@ -85,10 +88,29 @@ class DataConfig(_Section):
 
 class Config(_Section):
     method: str
-    seed: int = Field(0, ge=0)
+    seed: int = Field(default=0, ge=0)
     search: SearchConfig
     posterior: PosteriorConfig
     data: DataConfig
+
+
+class PartitionConfig(_Section):
+    """How a simulation deals one table to sites. The default is the paper's hardest setting."""
+
+    clients: int = Field(default=3, ge=1, le=10_000)
+    size_ratio: float | None = Field(
+        default=None, gt=0, le=1
+    )  # the last site's size over the first's
+    gamma: float | None = Field(default=None, gt=0, le=1)  # a site's size over the one before
+    alpha: float = Field(default=1.0, gt=0)
+    skew: Literal["target", "inputs"] = "target"
+    rows: int | None = Field(default=None, ge=1)
+    site_column: str | None = None
+    pooled: bool = False
+
+    @property
+    def last_share(self) -> float:
+        return self.gamma ** (self.clients - 1) if self.gamma else self.size_ratio or 0.1
 
 
 DEFAULT_METHOD = "exact"
@@ -110,11 +132,13 @@ METHOD_DEFAULTS: dict[str, dict[str, Any]] = {
         "fusion": "fedavg",
     },
 }
+METHOD_DEFAULTS["mean_shift"] = METHOD_DEFAULTS["paper"]  # it fits nothing, so fuses nothing
 _SECTIONS: dict[str, type[_Section]] = {
     "search": SearchConfig,
     "posterior": PosteriorConfig,
     "data": DataConfig,
 }
+PARTITION = "partition."
 KEYS = (
     "method",
     "seed",
@@ -133,6 +157,28 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, str]:
     return settings
 
 
+def _validated(section: type[_S], values: Mapping[str, Any], prefix: str = "") -> _S:
+    try:
+        return section(**values)
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = prefix + ".".join(map(str, first["loc"][:2]))
+        cause = first["msg"].removeprefix("Value error, ")
+        raise BFSRError(f"The setting {key} cannot be {first['input']!r}: {cause}.") from None
+
+
+def make_partition(settings: Mapping[str, Any]) -> PartitionConfig:
+    """From those dotted keys that start with `partition.`."""
+    values = {k.removeprefix(PARTITION): v for k, v in settings.items() if k.startswith(PARTITION)}
+    for key in sorted(values.keys() - PartitionConfig.model_fields.keys()):
+        hint = suggest(PARTITION + key, [PARTITION + name for name in PartitionConfig.model_fields])
+        raise BFSRError(f"There is no setting {PARTITION + key!r}. {hint}")
+    config = _validated(PartitionConfig, values, PARTITION)
+    if config.gamma and config.size_ratio:
+        raise BFSRError("Give partition.size_ratio or partition.gamma, not both.")
+    return config
+
+
 def make_config(settings: Mapping[str, Any] | None = None, **given: Any) -> Config:
     """The defaults, overridden by dotted keys, and those by each keyword that is not None."""
     flat = dict(settings or {}) | {key: value for key, value in given.items() if value is not None}
@@ -147,18 +193,10 @@ def make_config(settings: Mapping[str, Any] | None = None, **given: Any) -> Conf
     for key, value in flat.items():
         section, _, name = key.rpartition(".")
         (nested[section] if section else nested)[name] = value
-    try:
-        config = Config(method=method, **nested)
-    except ValidationError as error:
-        first = error.errors()[0]
-        key, cause = (
-            ".".join(map(str, first["loc"][:2])),
-            first["msg"].removeprefix("Value error, "),
-        )
-        raise BFSRError(f"The setting {key} cannot be {first['input']!r}: {cause}.") from None
+    config = _validated(Config, {"method": method, **nested})
     if (config.search.fusion == "exact") != (method == "exact"):
         raise BFSRError(
             f"search.fusion={config.search.fusion} does not go with the method {method!r}. The "
-            "method 'exact' uses the fusion 'exact', and 'paper' uses 'fedavg' or 'laplace'."
+            "method 'exact' uses the fusion 'exact', and the others use 'fedavg' or 'laplace'."
         )
     return config

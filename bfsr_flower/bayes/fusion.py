@@ -12,7 +12,9 @@ from ..formulas.evaluation import Array, Evaluator
 _REJECTED = 1e100
 
 
-def fit_locally(formula: Evaluator, y: Array, start: Array, evaluations: int) -> Array | None:
+def fit_locally(
+    formula: Evaluator, y: Array, start: Array, evaluations: int, tolerance: float
+) -> Array | None:
     """The constants after Levenberg-Marquardt, or None if the formula is undefined at `start`."""
     from scipy.optimize import leastsq  # slow to import, and most messages do not need it
 
@@ -24,7 +26,7 @@ def fit_locally(formula: Evaluator, y: Array, start: Array, evaluations: int) ->
 
     def residuals(at: Array) -> Array:
         result = formula.values(at) - y
-        if not np.abs(result).max() < _REJECTED:
+        if not result @ result < _REJECTED**2 * len(y):
             result = np.full(len(y), 2 * _REJECTED)
         return np.pad(result, (0, padding)) if padding else result
 
@@ -38,7 +40,7 @@ def fit_locally(formula: Evaluator, y: Array, start: Array, evaluations: int) ->
             start,
             Dfun=slopes,
             col_deriv=True,
-            ftol=1e-10,
+            ftol=tolerance,
             maxfev=evaluations,
             full_output=True,
         )[0]
@@ -47,7 +49,8 @@ def fit_locally(formula: Evaluator, y: Array, start: Array, evaluations: int) ->
 
 def _finite_jacobian(formula: Evaluator, at: Array) -> Array:
     jacobian = formula.jacobian(at)
-    jacobian[~(np.abs(jacobian) < _REJECTED)] = 0
+    if not np.vdot(jacobian, jacobian) < _REJECTED**2:
+        jacobian[~(np.abs(jacobian) < _REJECTED)] = 0
     return jacobian
 
 

@@ -1,31 +1,30 @@
 """The ClientApp of `flwr run`: which rows a node holds."""
 
-from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from flwr.app import Context
 from flwr.client import Client
 from flwr.clientapp import ClientApp
 
+from ..config import make_partition
 from ..errors import BFSRError
 from ..site.answers import Site
 from ..tables.datasets import DATASETS, simulate_sites
-from ..tables.partitions import site_names
 from ..tables.reading import SUFFIXES, Table, read_table, site_name
 from .client import BFSRClient
+from .run_config import overrides
 
 
 def client_fn(context: Context) -> Client:
-    node, run = context.node_config, context.run_config
+    node = context.node_config
     nodes = int(node.get("num-partitions", 0))
     if "data-path" in node:  # a site's own choice, which the run config cannot override
         site = _file_site(Path(str(node["data-path"])))
     elif "partition-id" in node and nodes:
-        site = _simulated_site(
-            str(run["dataset"]), int(node["partition-id"]), nodes, int(run["seed"])
-        )
+        site = _simulated_site(context, int(node["partition-id"]), nodes)
     else:
-        site = Site("node", _refuse("Start the node with --node-config 'data-path=\"FILE\"'."))
+        site = _refusing("node", "Start the node with --node-config 'data-path=\"FILE\"'.")
     return BFSRClient(site, nodes).to_client()
 
 
@@ -33,34 +32,41 @@ def _file_site(path: Path) -> Site:
     return Site(site_name(path), lambda: read_table(path))
 
 
-def _refuse(reason: str) -> Callable[[], Table]:
+def _refusing(name: str, reason: str) -> Site:
     def load() -> Table:
         raise BFSRError(reason)
 
-    return load
+    return Site(name, load)
 
 
-def _simulated_site(dataset: str, index: int, nodes: int, seed: int) -> Site:
-    name = site_names(nodes)[index]
-    if dataset in DATASETS:
-        return Site(
-            name, lambda: Table.of(simulate_sites(dataset, nodes, seed).sites[name], dataset)
-        )
+def _simulated_site(context: Context, index: int, nodes: int) -> Site:
+    try:
+        sites = _simulated_sites(context, nodes)
+        if len(sites) != nodes:
+            raise BFSRError(
+                f"There are {len(sites)} sites and {nodes} nodes. Add "
+                f"--federation-config 'num-supernodes={len(sites)}'."
+            )
+    except BFSRError as error:
+        return _refusing(f"node-{index + 1}", str(error))
+    return sites[index]
+
+
+def _simulated_sites(context: Context, nodes: int) -> list[Site]:
+    run = context.run_config
+    dataset = str(run["dataset"])
+    if dataset in DATASETS or dataset.lower().endswith(SUFFIXES):
+        config = make_partition({"partition.clients": nodes} | overrides(context))
+        tables = simulate_sites(dataset, str(run["target"]), config, int(run["seed"])).sites
+        return [Site(name, partial(tables.__getitem__, name)) for name in tables]
     folder = Path(dataset).absolute()
     paths = sorted(path for path in folder.glob("*") if path.name.lower().endswith(SUFFIXES))
-    if len(paths) == nodes:
-        return _file_site(paths[index])
     if not paths:
-        reason = (
-            f"{dataset!r} is neither a dataset ({', '.join(DATASETS)}) nor a folder of CSV or TSV "
-            f"files. It was looked for at {folder}; give an absolute path."
+        raise BFSRError(
+            f"{dataset!r} is no dataset ({', '.join(DATASETS)}), no CSV or TSV file and no folder "
+            f"of them. It was looked for at {folder}; give an absolute path."
         )
-    else:
-        reason = (
-            f"{folder} holds {len(paths)} site files, and there are {nodes} nodes. Add "
-            f"--federation-config 'num-supernodes={len(paths)}'."
-        )
-    return Site(name, _refuse(reason))
+    return list(map(_file_site, paths))
 
 
 app = ClientApp(client_fn=client_fn)

@@ -1,18 +1,17 @@
 """The ServerApp of `flwr run`: a study from the run config, and its results in a folder."""
 
-import shlex
 from pathlib import Path
 
 from flwr.app import Context
 from flwr.server import ServerAppComponents
 from flwr.serverapp import ServerApp
 
-from ..config import column_names, make_config, parse_assignments
-from ..errors import BFSRError
+from ..config import PARTITION, column_names, make_config, make_partition
 from ..results.files import check_folder, fresh_folder
 from ..results.model import Model
 from ..study.coordinator import Study
 from ..study.plan import Monitor, Plan
+from .run_config import overrides
 from .server import BFSRServer
 from .strategy import BFSRStrategy
 
@@ -26,13 +25,10 @@ class _LogMonitor(Monitor):
 
 def server_fn(context: Context) -> ServerAppComponents:
     run = context.run_config
-    try:
-        settings = parse_assignments(shlex.split(str(run["overrides"])))
-    except ValueError as error:
-        raise BFSRError(f"Cannot read the overrides: {error}") from None
-    for key in settings.keys() & {"seed", "method"}:
-        raise BFSRError(f"Set {key} in the run config itself, not in its overrides.")
-    config = make_config(settings, method=run["method"] or None, seed=run["seed"])
+    settings = overrides(context)
+    make_partition(settings)  # the nodes use it; a mistake in it is refused here first
+    own = {key: value for key, value in settings.items() if not key.startswith(PARTITION)}
+    config = make_config(own, method=run["method"] or None, seed=run["seed"])
     features, exclude = (column_names(str(run[key])) for key in ("features", "exclude"))
     plan = Plan(str(run["target"]), config, features or None, exclude, str(run["formula"]) or None)
     out = (Path(str(run["out"])) if run["out"] else fresh_folder("flwr")).absolute()

@@ -43,7 +43,7 @@ class BFSRStrategy(Strategy):
 
     def __init__(self, study: Study) -> None:
         self.model: Model | None = None
-        self._dialogue = study.run()
+        self._dialogue, self._monitor = study.run(), study.monitor
         self._pending: Ask | None = next(self._dialogue)
         self._sites: dict[str, ClientProxy] = {}
         self._expected_sites = 1
@@ -90,7 +90,9 @@ class BFSRStrategy(Strategy):
         if self._pending is None or self._pending.phase != phase:
             return []
         clients = [self._sites[name] for name in self._asked()] or self._connected(manager)
-        message = ndarrays_to_parameters(to_arrays(pack(self._pending.request)))
+        packed = pack(self._pending.request)
+        self._monitor.count_bytes(len(packed) * len(clients), 0)
+        message = ndarrays_to_parameters(to_arrays(packed))
         return [(client, message) for client in clients]
 
     def _asked(self) -> list[str]:
@@ -107,6 +109,7 @@ class BFSRStrategy(Strategy):
 
     def _receive(self, packed: Sequence[tuple[ClientProxy, Any]], failures: Sequence[Any]) -> None:
         replies: list[tuple[ClientProxy, Reply]] = [(c, unpack(data)) for c, data in packed]
+        self._monitor.count_bytes(0, sum(len(data) for _, data in packed))
         replies.sort(key=lambda pair: pair[1].site)
         answers = {reply.site: reply.answer for _, reply in replies}
         if failures:

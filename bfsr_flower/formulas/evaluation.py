@@ -144,43 +144,62 @@ def _execute(steps: list[_Step], registers: list[Any]) -> list[Any]:
     return registers
 
 
-class Evaluator:
-    """One formula on fixed rows, at many constants. What no constant affects is computed once."""
+class Compiled:
+    """One formula's code, in three parts: what no constant affects, its value, its derivatives."""
 
-    def __init__(self, tree: Node, x: Array) -> None:
+    def __init__(self, tree: Node) -> None:
         tree, program = labelled(tree), Program()
-        self._rows = x.shape[1]
-        self._value = program.value(tree)
+        self.program, self.value = program, program.value(tree)
         value_steps = len(program.steps)
-        self._derivatives = program.derivatives(tree)
-        self._slots = [program.value(leaf) for leaf in parameters(tree)]
-        varying, fixed = set(self._slots), []
-        self._value_steps: list[_Step] = []
-        self._derivative_steps: list[_Step] = []
+        self.derivatives = program.derivatives(tree)
+        leaves = parameters(tree)
+        self.slots = [program.value(leaf) for leaf in leaves]
+        self.constants = np.array([leaf.value for leaf in leaves])
+        self.fixed_steps: list[_Step] = []
+        self.value_steps: list[_Step] = []
+        self.derivative_steps: list[_Step] = []
+        varying = set(self.slots)
         for i, step in enumerate(program.steps):
             if step[2] in varying or step[3] in varying:
                 varying.add(step[1])
-                (self._value_steps if i < value_steps else self._derivative_steps).append(step)
+                (self.value_steps if i < value_steps else self.derivative_steps).append(step)
             else:
-                fixed.append(step)
-        self._registers = _execute(fixed, program.load(x))
+                self.fixed_steps.append(step)
+
+
+class Evaluator:
+    """One formula on fixed rows, at many constants. What no constant affects is computed once."""
+
+    def __init__(self, formula: Node | Compiled, x: Array) -> None:
+        self._code = formula if isinstance(formula, Compiled) else Compiled(formula)
+        self._rows = x.shape[1]
+        self._registers = _execute(self._code.fixed_steps, self._code.program.load(x))
+        self._last: tuple[bytes, list[Any]] | None = None
 
     def _run(self, values: Array) -> list[Any]:
         registers = self._registers.copy()
-        for slot, value in zip(self._slots, values, strict=True):
+        for slot, value in zip(self._code.slots, values, strict=True):
             registers[slot] = value
-        return _execute(self._value_steps, registers)
+        return _execute(self._code.value_steps, registers)
+
+    def _run_one(self, at: Array) -> list[Any]:
+        """An optimiser asks for the derivatives where it last asked for the values."""
+        if self._last is None or self._last[0] != at.tobytes():
+            self._last = at.tobytes(), self._run(at)
+        return self._last[1]
 
     def values(self, at: Array) -> Array:
         """One value for each row; or, for a matrix of draws, one such vector for each draw."""
-        result = self._run(at if at.ndim == 1 else at.T[:, :, None])[self._value]
+        result = (self._run_one(at) if at.ndim == 1 else self._run(at.T[:, :, None]))[
+            self._code.value
+        ]
         shape = (*at.shape[:-1], self._rows)
         return result if np.shape(result) == shape else np.broadcast_to(result, shape)
 
     def jacobian(self, at: Array) -> Array:
         """The derivatives, with one row for each constant."""
-        registers = _execute(self._derivative_steps, self._run(at))
-        return gather(registers, self._derivatives, self._rows)
+        registers = _execute(self._code.derivative_steps, self._run_one(at).copy())
+        return gather(registers, self._code.derivatives, self._rows)
 
 
 def gather(registers: list[Any], chosen: Sequence[int], rows: int) -> Array:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from ..bayes.likelihood import Gaussian
 from ..bayes.moments import Layout, Moments
 from ..bayes.priors import Prior
-from ..formulas.evaluation import Array, Program
+from ..formulas.evaluation import Array, Compiled, Program
 from ..formulas.tree import Node, parameters
 
 
@@ -45,7 +45,12 @@ class FitLocally:
 
     formulas: tuple[Node, ...]
     evaluations: int
+    tolerance: float  # a fit ends when a step lowers its RSS by less than this share
     with_precision: bool
+
+    @cached_property
+    def code(self) -> list[Compiled]:
+        return list(map(Compiled, self.formulas))
 
 
 @dataclass(frozen=True)
@@ -64,9 +69,15 @@ class Score:
 
     formulas: tuple[Node, ...]
 
+    @cached_property
+    def code(self) -> tuple[Program, list[int]]:
+        program = Program()
+        return program, list(map(program.value, self.formulas))
+
 
 @dataclass(frozen=True)
 class Scores:
+    rows: int
     defined: NDArray[np.bool_]
     rss: Array
 

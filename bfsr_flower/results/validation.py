@@ -3,13 +3,14 @@
 import numpy as np
 import pandas as pd
 
+from ..formulas.evaluation import Array
 
-def held_out_figures(predictions: pd.DataFrame, outcome: pd.Series) -> dict[str, float]:
+
+def held_out_figures(predictions: pd.DataFrame, y: Array) -> dict[str, float]:
     """R², and the shares of outcomes within the 50% and 95% intervals.
 
     A row without a prediction is outside its intervals, and makes R² NaN.
     """
-    y = outcome.to_numpy(float)
     figures = {"r2": float(1 - np.mean((predictions["prediction"].to_numpy() - y) ** 2) / y.var())}
     for level in (50, 95):
         inside = (predictions[f"lower_{level}"] <= y) & (y <= predictions[f"upper_{level}"])

@@ -12,11 +12,11 @@ from .problem import Candidate, Problem
 
 
 def fit_and_fuse(
-    problem: Problem, trees: Sequence[Node], evaluations: int
+    problem: Problem, trees: Sequence[Node], evaluations: int, tolerance: float
 ) -> Dialogue[list[Candidate | None]]:
     """A candidate for each tree, or None if it is undefined on some site's rows."""
     weighted = problem.config.fusion == "laplace"
-    question = FitLocally(tuple(trees), evaluations, weighted)
+    question = FitLocally(tuple(trees), evaluations, tolerance, weighted)
     answers = yield from problem.federation.ask(question, "fit")
     rows = np.array([answer.rows for answer in answers])
     counts = [len(parameters(tree)) for tree in trees]

@@ -29,7 +29,7 @@ def fit_given(problem: Problem, tree: Node) -> Dialogue[Findings]:
     given = problem.config.initial_values
     trees = starts(tree, problem.schema, given, _STARTS if exact else _LOCAL_STARTS)
     fitted = yield from (
-        _fit_pooled(problem, trees) if exact else fit_and_fuse(problem, trees, _EVALUATIONS)
+        _fit_pooled(problem, trees) if exact else fit_and_fuse(problem, trees, _EVALUATIONS, 1e-10)
     )
     candidates = [candidate for candidate in fitted if candidate]
     if not candidates:

@@ -34,7 +34,8 @@ from .starts import starts
 TOURNAMENT = 3
 _EVALUATIONS = 25  # of one Levenberg-Marquardt fit; children inherit constants, so fits add up
 _ATTEMPTS = 20  # for each wanted tree, before a small space of formulas counts as exhausted
-_SAME_FIT = 1e-6
+_SETTLED = 0.02  # a fit ends when a step gains less BIC than about this
+_SAME_FIT = 1e-4  # in BIC
 # Centring an input rules out its logarithm and clutters the formula, so it is done only when the
 # mean lies this many standard deviations from zero.
 _FAR_FROM_ZERO = 10
@@ -85,6 +86,7 @@ def _free_numbers(tree: Node) -> Node:
 class Individual(NamedTuple):
     tree: Node  # canonical, on the standardised scale
     candidate: Candidate
+    fitness: float  # lower is better
 
 
 class PaperMethod:
@@ -142,16 +144,17 @@ class PaperMethod:
         if not batch:
             return []
         sent = [self._scaling.to_user(tree) for tree in batch]
-        candidates = yield from fit_and_fuse(self._problem, sent, _EVALUATIONS)
-        return [
-            Individual(
-                with_constants(tree, constants(found.tree)),
-                replace(found, standardised=True, penalty=self._config.size_penalty * tree.size),
-            )
-            if found
-            else None
-            for tree, found in zip(batch, candidates, strict=True)
-        ]
+        tolerance = _SETTLED / self._problem.schema.rows
+        candidates = yield from fit_and_fuse(self._problem, sent, _EVALUATIONS, tolerance)
+        scored: list[Individual | None] = [None] * len(batch)
+        for i, (tree, found) in enumerate(zip(batch, candidates, strict=True)):
+            if found:
+                penalty = self._config.size_penalty * tree.size
+                found = replace(found, standardised=True, penalty=penalty)
+                scored[i] = Individual(
+                    with_constants(tree, constants(found.tree)), found, found.score
+                )
+        return scored
 
     def select(self, scored: list[Individual | None]) -> None:
         everyone = self._population + [individual for individual in scored if individual]
@@ -162,7 +165,7 @@ class PaperMethod:
             if size not in self._front or candidate.bic < self._front[size].bic:
                 self._front[size] = candidate
         self._dropped = len(self._population) + len(scored) - len(distinct)
-        ranked = sorted(distinct.values(), key=lambda i: i.candidate.score)
+        ranked = sorted(distinct.values(), key=lambda i: i.fitness)
         self._population = ranked[: self._config.population]
 
     def best(self) -> Candidate | None:

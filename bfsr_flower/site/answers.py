@@ -7,10 +7,9 @@ import numpy as np
 
 from ..bayes.fusion import fit_locally, local_precision
 from ..bayes.likelihood import DrawLikelihood
-from ..bayes.moments import Moments, measure, pool
+from ..bayes.moments import measure, pool
 from ..bayes.update import Update
-from ..formulas.evaluation import Evaluator, evaluate, gather
-from ..formulas.tree import constants
+from ..formulas.evaluation import Array, Evaluator, Program, gather
 from ..protocol.messages import (
     Answer,
     Chains,
@@ -58,7 +57,8 @@ class Site:
             case Score():
                 return _score(question, rows)
             case Measure():
-                return pool(_measure_blocks(question, rows), question.layout)
+                layout = question.layout
+                return pool((measure(b, layout) for b in _blocks(*question.code, rows)), layout)
             case Sample():
                 return _sample(question, rows)
             case Weigh():
@@ -67,9 +67,9 @@ class Site:
 
 def _fit(question: FitLocally, rows: Rows) -> LocalFits:
     defined, fits, precisions = [], [np.empty(0)], [np.empty(0)]
-    for tree in question.formulas:
-        formula, start = Evaluator(tree, rows.x), np.array(constants(tree))
-        fitted = fit_locally(formula, rows.y, start, question.evaluations)
+    for code in question.code:
+        formula, start = Evaluator(code, rows.x), code.constants
+        fitted = fit_locally(formula, rows.y, start, question.evaluations, question.tolerance)
         defined.append(fitted is not None)
         fits.append(start if fitted is None else fitted)
         if question.with_precision:
@@ -80,19 +80,21 @@ def _fit(question: FitLocally, rows: Rows) -> LocalFits:
 
 
 def _score(question: Score, rows: Rows) -> Scores:
+    rss = np.zeros(len(question.formulas))
     with np.errstate(all="ignore"):
-        rss = np.array([np.sum((evaluate(f, rows.x) - rows.y) ** 2) for f in question.formulas])
+        for columns in _blocks(*question.code, rows):
+            residuals = columns[:-1] - columns[-1]
+            rss += np.einsum("ij,ij->i", residuals, residuals)
     defined = rss < 1e250
-    return Scores(defined, np.where(defined, rss, 0.0))
+    return Scores(len(rows.y), defined, np.where(defined, rss, 0.0))
 
 
-def _measure_blocks(question: Measure, rows: Rows) -> Iterator[Moments]:
-    program, registers = question.code
+def _blocks(program: Program, registers: list[int], rows: Rows) -> Iterator[Array]:
+    """The registers' values and then the outcome, for one block of rows after another."""
     step = max(_BLOCK_ROWS, _BLOCK_CELLS // (len(program.registers) + len(registers)))
     for start in range(0, len(rows.y), step):
         block = rows.values[:, start : start + step]
-        columns = gather([*program.run(block), block[-1]], [*registers, -1], block.shape[1])
-        yield measure(columns, question.layout)
+        yield gather([*program.run(block), block[-1]], [*registers, -1], block.shape[1])
 
 
 def _sample(question: Sample, rows: Rows) -> Samples:

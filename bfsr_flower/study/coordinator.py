@@ -14,6 +14,7 @@ from ..results.records import ColumnRecord, ModelRecord, RunRecord
 from ..search.exact import ExactMethod
 from ..search.given import fit_given
 from ..search.loop import Method, evolve
+from ..search.mean_shift import MeanShiftMethod
 from ..search.paper import PaperMethod
 from ..search.problem import Candidate, Findings, Problem
 from .checks import posterior_warnings
@@ -25,6 +26,7 @@ from .presentation import describe, describe_posterior, front
 METHODS: dict[str, Callable[[Problem], Method[Any, Any]]] = {
     "exact": ExactMethod,
     "paper": PaperMethod,
+    "mean_shift": MeanShiftMethod,
 }
 
 
@@ -32,7 +34,7 @@ class Study:
     def __init__(self, plan: Plan, monitor: Monitor | None = None) -> None:
         self._plan, self._config = plan, plan.config
         self._selection = plan.selection()
-        self._monitor = monitor or Monitor()
+        self.monitor = monitor or Monitor()
         self._warnings: list[str] = []
         self.round_trips = 0
 
@@ -56,7 +58,7 @@ class Study:
         searching = time.perf_counter()
         findings = yield from self._search(problem)
         sampling = time.perf_counter()
-        inferences = yield from infer(problem, findings.supported, config.posterior, self._monitor)
+        inferences = yield from infer(problem, findings.supported, config.posterior, self.monitor)
         inferences.sort(key=lambda i: i.candidate.penalty / 2 - i.log_evidence)
         formulas = [describe_posterior(inference, problem, given) for inference in inferences]
         self._warnings += posterior_warnings(inferences[0], list(formulas[0].values))
@@ -94,7 +96,7 @@ class Study:
                 hint = suggest(name, names) if names else "Give a formula or search.guesses."
                 raise BFSRError(f"search.initial_values names no constant: {name!r}. {hint}")
         if self._plan.formula is not None:
-            self._monitor.report("Fitting", 0, 1)
+            self.monitor.report("Fitting", 0, 1)
             return (yield from fit_given(problem, trees[0]))
         if not problem.varying:
             raise BFSRError("No input varies, so there is nothing to build a formula from.")
@@ -108,16 +110,17 @@ class Study:
             nonlocal shown
             if (
                 best
-                and self._monitor.shows_formulas
+                and self.monitor.shows_formulas
                 and not (shown[0] and shown[0].tree == best.tree)
             ):
                 shown = best, describe(best, problem).formula
-            self._monitor.report("Search", generation, search.generations, shown[1])
-            stopped, late = self._monitor.stop_requested, time.monotonic() > deadline
+            self.monitor.report("Search", generation, search.generations, shown[1])
+            stopped, late = self.monitor.stop_requested, time.monotonic() > deadline
             if (stopped or late) and generation < search.generations:
                 self._warnings.append(
                     f"The search {'was interrupted' if stopped else 'reached its time limit'} "
-                    f"after {generation} of {search.generations} generations; this is the best so far."
+                    f"after {generation} of {search.generations} generations. "
+                    "This is the best so far."
                 )
             return not (stopped or late)
 

@@ -19,6 +19,8 @@ class Plan:
 
     def selection(self) -> Selection:
         """The columns to ask about. A given formula needs only those that it names."""
+        if self.formula is not None and self.config.method == "mean_shift":
+            raise BFSRError("The method 'mean_shift' fits no constants. Use 'exact' or 'paper'.")
         inputs = self.features
         if inputs is None and self.formula is not None:
             inputs = tuple(columns_of(self.formula))
@@ -38,4 +40,7 @@ class Monitor:
     stop_requested = False
 
     def report(self, stage: str, done: int, total: int, best: str = "") -> None:
+        pass
+
+    def count_bytes(self, to_sites: int, from_sites: int) -> None:
         pass

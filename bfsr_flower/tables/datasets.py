@@ -1,4 +1,4 @@
-"""Public tables by name, dealt out to simulated sites. The outcome column is `target`."""
+"""Tables by name, dealt out to simulated sites. Their outcome column is `target`."""
 
 import hashlib
 import os
@@ -9,9 +9,11 @@ from urllib.request import urlopen
 import pandas as pd
 from platformdirs import user_cache_path
 
+from ..config import PartitionConfig
 from ..errors import BFSRError, suggest
 from .partitions import Partition, partition
-from .reading import read_table
+from .reading import SUFFIXES, Table, read_table
+from .synthetic import ripple, statin
 
 TARGET = "target"
 DEMO = "diabetes"
@@ -50,27 +52,35 @@ PMLB = {
         one_hot=("breast-quad",),
     ),
 }
-DATASETS = (DEMO, *PMLB)
+_SYNTHETIC = {"ripple": (ripple, 600), "statin": (statin, 2400)}  # with their training rows
+DATASETS = (DEMO, *PMLB, *_SYNTHETIC)
 
 
-def load_dataset(name: str) -> pd.DataFrame:
+def simulate_sites(dataset: str, target: str, config: PartitionConfig, seed: int) -> Partition:
+    """Split a named dataset, or the file at this path, into sites and a test set."""
+    if dataset not in DATASETS:
+        if not dataset.lower().endswith(SUFFIXES):
+            raise BFSRError(f"There is no dataset {dataset!r}. {suggest(dataset, DATASETS)}")
+        return partition(read_table(Path(dataset), config.site_column), target, config, seed)
+    frame, rows = _load(dataset)
+    if not config.site_column:
+        frame = frame.drop(columns="site", errors="ignore")
+    config = config.model_copy(update={"rows": config.rows or rows})
+    return partition(Table.of(frame, f"The dataset {dataset!r}"), target, config, seed)
+
+
+def _load(name: str) -> tuple[pd.DataFrame, int | None]:
+    """The table, and how many training rows the paper takes from it."""
+    if name in _SYNTHETIC:
+        generate, rows = _SYNTHETIC[name]
+        return generate(), rows
     if name == DEMO:
         from sklearn.datasets import load_diabetes  # slow to import
 
-        return load_diabetes(as_frame=True, scaled=False).frame
-    if name not in PMLB:
-        raise BFSRError(f"There is no dataset {name!r}. {suggest(name, DATASETS)}")
-    frame = read_table(locate(PMLB[name])).frame
-    return pd.get_dummies(frame, columns=list(PMLB[name].one_hot), dtype=float)
-
-
-def simulate_sites(name: str, sites: int, seed: int) -> Partition:
-    """The demo's mildly unequal sites, or the paper's most heterogeneous setting."""
-    table = load_dataset(name)
-    if name == DEMO:
-        return partition(table, TARGET, sites=sites, seed=seed, size_ratio=0.3, alpha=10)
-    rows = PMLB[name].training_rows
-    return partition(table, TARGET, sites=sites, seed=seed, size_ratio=0.1, alpha=1, rows=rows)
+        return load_diabetes(as_frame=True, scaled=False).frame, None
+    public = PMLB[name]
+    frame = read_table(locate(public)).frame
+    return pd.get_dummies(frame, columns=list(public.one_hot), dtype=float), public.training_rows
 
 
 def locate(table: PublicTable) -> Path:

@@ -1,64 +1,87 @@
-"""The paper's split of one table into a test set and unequal, dissimilar sites."""
+"""Splits one table into a test set and simulated sites."""
 
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
+from ..config import PartitionConfig
 from ..errors import BFSRError
+from ..formulas.evaluation import Array
+from .reading import Table
 
 _QUANTILES = 10
 
 
 @dataclass(frozen=True)
 class Partition:
-    sites: dict[str, pd.DataFrame]
-    test: pd.DataFrame
+    sites: dict[str, Table]
+    test: Table
 
 
-def site_names(sites: int) -> list[str]:
-    return [f"site-{i + 1:0{len(str(sites))}}" for i in range(sites)]
+def partition(table: Table, target: str, config: PartitionConfig, seed: int) -> Partition:
+    """Hold out a quarter of the rows that have an outcome, and deal the rest or some of it."""
+    rng = np.random.default_rng(seed)
+    frame = table.frame[~np.isnan(table.numbers([target])[0])]
+    shuffled = frame.iloc[rng.permutation(len(frame))]
+    test, pool = shuffled.iloc[: len(frame) // 4], shuffled.iloc[len(frame) // 4 :]
+    if test.empty:
+        raise BFSRError(f"{table.source} has too few rows to hold out a quarter of them.")
+    rows = config.rows or len(pool)
+    if rows > len(pool):
+        raise BFSRError(f"Cannot deal {rows} rows: {len(pool)} remain after the test set.")
+    if config.site_column:
+        sites = Table(pool.iloc[:rows], table.source).split(config.site_column)
+    else:
+        key = _skewed_values(Table(pool, table.source), target, config.skew)
+        owner = _deal(key, site_sizes(rows, config.clients, config.last_share), config.alpha, rng)
+        width = len(str(config.clients))
+        sites = {
+            f"site-{i + 1:0{width}}": Table(pool[owner == i], table.source)
+            for i in range(config.clients)
+        }
+    if config.pooled:
+        sites = {"pooled": Table(pd.concat([site.frame for site in sites.values()]), table.source)}
+    return Partition(sites, Table(test, table.source))
 
 
 def site_sizes(rows: int, sites: int, size_ratio: float) -> list[int]:
     """Sizes that fall geometrically to `size_ratio` times the first, and sum to `rows`."""
-    shares = np.geomspace(1, size_ratio, sites)
-    edges = np.round(rows * np.cumsum(shares) / shares.sum()).astype(int)
-    sizes = np.diff(edges, prepend=0)
-    if sizes.min() < 1:
-        raise BFSRError(f"{rows} rows are too few for {sites} sites. Use fewer sites.")
-    return sizes.tolist()
+    if size_ratio > 0 and sites <= rows:
+        shares = np.geomspace(1, size_ratio, sites)
+        edges = np.round(rows * np.cumsum(shares) / shares.sum()).astype(int)
+        if (sizes := np.diff(edges, prepend=0)).min() >= 1:
+            return sizes.tolist()
+    raise BFSRError(f"{rows} rows are too few for {sites} sites. Use fewer or more equal sites.")
 
 
-def partition(
-    table: pd.DataFrame,
-    target: str,
-    *,
-    sites: int,
-    seed: int,
-    size_ratio: float,
-    alpha: float,
-    rows: int | None = None,
-) -> Partition:
-    """Hold out a quarter, and deal `rows` of the rest (all by default) to the sites.
+def _skewed_values(table: Table, target: str, skew: str) -> Array:
+    """The outcome, or the first principal component of the standardised numeric inputs."""
+    if skew == "target":
+        return table.numbers([target])[0]
+    others = np.arange(len(table.columns)) != table.position(target)
+    inputs = table.frame.loc[:, others].select_dtypes(["number", "bool"]).astype(float)
+    z = np.nan_to_num(((inputs - inputs.mean()) / inputs.std()).to_numpy(), posinf=0, neginf=0)
+    if not z.any():
+        raise BFSRError(f"{table.source} has no numeric input that varies, so none can shift.")
+    direction = np.linalg.eigh(z.T @ z)[1][:, -1]
+    return z @ direction * np.sign(direction[np.abs(direction).round(9).argmax()])
 
-    Each site draws its mix of the outcome's deciles from Dirichlet(alpha). When a decile runs out,
-    the site takes the remainder from the other deciles, in the proportions of its mix.
+
+def _deal(key: Array, sizes: list[int], alpha: float, rng: np.random.Generator) -> Array:
+    """Each row's site, or -1. A site draws its mix of the key's deciles from Dirichlet(alpha).
+
+    When a decile runs out, the site takes the remainder from the others, in its own proportions.
     """
-    rng = np.random.default_rng(seed)
-    shuffled = table.iloc[rng.permutation(len(table))]
-    test, pool = shuffled.iloc[: len(table) // 4], shuffled.iloc[len(table) // 4 :]
-    if rows is not None and rows > len(pool):
-        raise BFSRError(f"Cannot deal {rows} rows: {len(pool)} remain after the test set.")
-    decile = (pool[target].rank(method="first").to_numpy(int) - 1) * _QUANTILES // len(pool)
-    owner = np.full(len(pool), -1)
-    for site, size in enumerate(site_sizes(rows or len(pool), sites, size_ratio)):
+    decile = np.argsort(np.argsort(key, kind="stable")) * _QUANTILES // len(key)
+    owner = np.full(len(key), -1.0)
+    waiting = [np.flatnonzero(decile == q) for q in range(_QUANTILES)]
+    for site, size in enumerate(sizes):
         mix = rng.dirichlet(np.full(_QUANTILES, alpha)) + 1e-12
-        left = np.bincount(decile[owner < 0], minlength=_QUANTILES)
-        taken = np.zeros(_QUANTILES, int)
+        left, taken = np.array(list(map(len, waiting))), np.zeros(_QUANTILES, int)
         while short := size - taken.sum():
             open_mix = mix * (taken < left)
             taken = np.minimum(taken + rng.multinomial(short, open_mix / open_mix.sum()), left)
         for q, count in enumerate(taken):
-            owner[np.flatnonzero((decile == q) & (owner < 0))[:count]] = site
-    return Partition({name: pool[owner == i] for i, name in enumerate(site_names(sites))}, test)
+            owner[waiting[q][:count]], waiting[q] = site, waiting[q][count:]
+    return owner

@@ -1,0 +1,5 @@
+source: ???  # a dataset's name, or the path of a CSV or TSV file
+target: target
+features: null
+exclude: []
+site_column: ???  # for partition=site_column

@@ -1,0 +1,6 @@
+# The demo's table, bundled with scikit-learn.
+defaults:
+  - base
+  - _self_
+
+source: diabetes

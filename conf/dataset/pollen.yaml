@@ -1,0 +1,6 @@
+# PMLB 529_pollen, 600 training rows.
+defaults:
+  - base
+  - _self_
+
+source: pollen

@@ -1,0 +1,98 @@
+"""One job of a sweep: what it is, how it is stored, and how it is read back."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from bfsr_flower.config import KEYS, Config, PartitionConfig, make_config, make_partition
+from bfsr_flower.errors import BFSRError, suggest
+from bfsr_flower.results.files import replacing
+from bfsr_flower.study.plan import Plan
+from bfsr_flower.tables.datasets import DATASETS
+
+CONFIG, METRICS, ERROR = "config.yaml", "metrics.json", "error.txt"
+BASELINES = ("alone", "least_squares")
+
+
+@dataclass(frozen=True)
+class Job:
+    source: str
+    plan: Plan
+    partition: PartitionConfig
+    baseline: str | None
+
+    @classmethod
+    def of(cls, config: Mapping[str, Any]) -> "Job":
+        """From Hydra's config as plain containers, in which None means the default."""
+        flat = {key: value for key, value in flatten(config) if value is not None}
+        source, target = (flat.pop(f"dataset.{key}", "???") for key in ("source", "target"))
+        if "???" in (source, target):
+            raise BFSRError("Name the table with dataset.source=PATH dataset.target=COLUMN.")
+        features, exclude = (flat.pop(f"dataset.{key}", None) for key in ("features", "exclude"))
+        formula, baseline = flat.pop("formula", None), flat.pop("baseline", None)
+        if baseline is not None and baseline not in BASELINES:
+            raise BFSRError(f"There is no baseline {baseline!r}. {suggest(baseline, BASELINES)}")
+        partition = make_partition(flat)
+        elsewhere = (
+            "name",
+            "dataset.site_column",
+            *(k for k in flat if k.startswith("partition.")),
+        )
+        plan = Plan(
+            str(target),
+            make_config({key: value for key, value in flat.items() if key not in elsewhere}),
+            None if features is None else _names(features),
+            _names(exclude or ()),
+            None if formula is None else str(formula),
+        )
+        return cls(str(source), plan, partition, baseline)
+
+    @property
+    def config(self) -> Config:
+        return self.plan.config
+
+    def resolved(self) -> dict[str, Any]:
+        """Everything that decides the result, with each default filled in."""
+        plan, path = self.plan, Path(self.source)
+        dataset: dict[str, Any] = {"source": self.source, "target": plan.target}
+        dataset |= {"features": plan.features, "exclude": plan.exclude}
+        if self.source not in DATASETS and path.is_file():
+            with path.open("rb") as file:
+                dataset["sha256"] = hashlib.file_digest(file, "sha256").hexdigest()
+        partition = self.partition.model_dump(exclude={"gamma"})
+        partition["size_ratio"] = float(f"{self.partition.last_share:.12g}")
+        own = {"partition": partition, "baseline": self.baseline, "formula": plan.formula}
+        return json.loads(json.dumps({"dataset": dataset, **own, **self.config.model_dump()}))
+
+    def folder_name(self) -> str:
+        """The same for the same job, however it was spelt and whichever sweep it is in."""
+        digest = hashlib.sha256(json.dumps(self.resolved(), sort_keys=True).encode()).hexdigest()
+        dataset = self.source if self.source in DATASETS else "file"
+        method = self.baseline or self.config.method
+        return f"{dataset}-{method}-seed{self.config.seed}-{digest[:10]}"
+
+
+def _names(names: Any) -> tuple[str, ...]:
+    return tuple(map(str, names if isinstance(names, list | tuple) else [names]))
+
+
+def flatten(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in config.items():
+        if isinstance(value, Mapping) and prefix + key not in KEYS:
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
+
+
+def read_config(folder: Path) -> Any:
+    return yaml.safe_load((folder / CONFIG).read_text(encoding="utf-8"))
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as partial:
+        partial.write_text(text, encoding="utf-8")

@@ -1,0 +1,99 @@
+"""Fits one federation, or a baseline on its rows, and scores the result on its test set."""
+
+import time
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from bfsr_flower.api import run_study
+from bfsr_flower.formulas.evaluation import Array
+from bfsr_flower.results.model import Model
+from bfsr_flower.results.validation import held_out_figures
+from bfsr_flower.site.rows import select_rows
+from bfsr_flower.study.plan import Monitor, Plan
+from bfsr_flower.tables.partitions import Partition
+from bfsr_flower.tables.reading import Table
+
+Metrics = dict[str, Any]
+
+
+class _Meter(Monitor):
+    to_sites = from_sites = 0
+
+    def count_bytes(self, to_sites: int, from_sites: int) -> None:
+        self.to_sites += to_sites
+        self.from_sites += from_sites
+
+
+def _complete_rows(plan: Plan, tables: list[Table]) -> tuple[list[str], Array]:
+    """The inputs and then the outcome, in the rows that a site would use."""
+    columns = list(select_rows(tables[0], plan.selection()).columns)
+    values = np.hstack([table.numbers(columns) for table in tables])
+    return columns, values[:, ~np.isnan(values).any(axis=0)]
+
+
+def _scores(predictions: pd.DataFrame, y: Array, fallback: float) -> Metrics:
+    """Where the formula is undefined, a row is outside its intervals and gets `fallback`."""
+    filled = predictions.fillna({"prediction": fallback, "predictive_mean": fallback})
+    with np.errstate(over="ignore"):
+        averaged = held_out_figures(filled.assign(prediction=filled["predictive_mean"]), y)
+        figures = held_out_figures(filled, y) | {"r2_predictive_mean": averaged["r2"]}
+    finite = {name: max(value, -1e100) for name, value in figures.items()}  # JSON has no infinity
+    return finite | {"rows_undefined": int(predictions["prediction"].isna().sum())}
+
+
+def federated(plan: Plan, split: Partition) -> tuple[Metrics, Model]:
+    model = run_study(plan, split.sites, meter := _Meter())
+    columns, training = _complete_rows(plan, list(split.sites.values()))
+    test = split.test.numbers(columns)
+    test = test[:, ~np.isnan(test).any(axis=0)]
+    predictions = model.predict(pd.DataFrame(test.T, columns=columns))
+    summary = model.summary()
+    metrics = _scores(predictions, test[-1], training[-1].mean())
+    metrics |= {key: summary[key] for key in ("complexity", "round_trips")}
+    metrics["seconds"] = summary["seconds"]["total"]
+    metrics |= {f"seconds_{stage}": summary["seconds"][stage] for stage in ("search", "posterior")}
+    metrics |= {"bytes_to_sites": meter.to_sites, "bytes_from_sites": meter.from_sites}
+    metrics["bytes_sent"] = meter.to_sites + meter.from_sites
+    return metrics | {"formula": model.formula, "warnings": summary["warnings"]}, model
+
+
+def alone(plan: Plan, split: Partition) -> Metrics:
+    """Each site's own model on the common test set, and the mean over the sites."""
+    sites = {
+        name: {"rows": len(table.frame)} | federated(plan, Partition({name: table}, split.test))[0]
+        for name, table in split.sites.items()
+    }
+    figures = pd.DataFrame(sites.values()).select_dtypes("number").drop(columns="rows")
+    unsent = {name: 0 for name in figures if name.startswith(("bytes", "round_trips"))}
+    return figures.mean().to_dict() | unsent | {"sites": sites}
+
+
+def least_squares(plan: Plan, split: Partition) -> Metrics:
+    """A linear model of the pooled rows, with Student-t prediction intervals."""
+    started = time.perf_counter()
+    columns, training = _complete_rows(plan, list(split.sites.values()))
+    test = split.test.numbers(columns)
+    test = test[:, ~np.isnan(test).any(axis=0)]
+    centre, scale = training[:-1].mean(axis=1), training[:-1].std(axis=1)
+    x, new = (
+        np.column_stack([np.ones(v.shape[1]), (v[:-1].T - centre) / np.where(scale, scale, 1)])
+        for v in (training, test)
+    )
+    inverse, y = np.linalg.pinv(x, rcond=1e-10), training[-1]
+    weights, degrees = inverse @ y, max(len(y) - round(float((x * inverse.T).sum())), 1)
+    leverage = ((new @ (inverse @ inverse.T)) * new).sum(axis=1)
+    error = np.sqrt(np.sum((x @ weights - y) ** 2) / degrees * (1 + leverage))
+    predictions = pd.DataFrame({"prediction": new @ weights, "predictive_mean": new @ weights})
+    for level in (50, 95):
+        half = error * stats.t.ppf(0.5 + level / 200, degrees)
+        predictions[f"lower_{level}"] = predictions["prediction"] - half
+        predictions[f"upper_{level}"] = predictions["prediction"] + half
+    return _scores(predictions, test[-1], y.mean()) | {
+        "complexity": 2 + 3 * len(centre),
+        "round_trips": 0,
+        "seconds": time.perf_counter() - started,
+        "bytes_sent": 0,
+    }
