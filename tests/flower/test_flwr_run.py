@@ -16,6 +16,7 @@ import pytest
 from tests.cases import fit, linear_table, split
 
 ROOT, BIN = Path(__file__).parents[2], Path(sys.executable).parent
+QUICK = "posterior.sampler=laplace search.generations=4 search.offspring=150"
 needs_ray = pytest.mark.skipif(not find_spec("ray"), reason="needs the simulation extra")
 
 
@@ -73,11 +74,21 @@ def test_folder_of_site_files_gives_the_model_of_fit(run, tmp_path):
     sites = split(linear_table(), 150)
     for name, table in sites.items():
         table.to_csv(tmp_path / f"{name}.csv", index=False)
-    overrides = "posterior.sampler=laplace search.generations=4 search.offspring=150"
-    config = {"dataset": str(tmp_path), "target": "y", "method": "paper", "overrides": overrides}
+    config = {"dataset": str(tmp_path), "target": "y", "method": "paper", "overrides": QUICK}
     log = flwr_run(run, 2, out=str(tmp_path / "out"), **config)
     assert f"y = {fit(sites, method='paper').formula}" in log
     assert "num-supernodes=2" in flwr_run(run, 1, **config)
+
+
+@needs_ray
+@pytest.mark.skipif(not find_spec("hydra"), reason="needs the experiments extra")
+def test_job_of_a_sweep_gives_the_same_model(run, tmp_path):
+    overrides = f"{QUICK} partition.clients=2 partition.gamma=0.5 partition.alpha=10"
+    flwr_run(run, 2, dataset="ripple", seed=3, out=str(tmp_path / "flwr"), overrides=overrides)
+    job = ["dataset=ripple", "seed=3", *overrides.split(), f"hydra.run.dir={tmp_path / 'job'}"]
+    run("env", f"PYTHONPATH={ROOT}", sys.executable, "-m", "simulations.run", *job)
+    simulated, swept = ((tmp_path / name / "model.json").read_text() for name in ("flwr", "job"))
+    assert json.loads(simulated) == json.loads(swept)
 
 
 def test_bundle_carries_code_only(run):

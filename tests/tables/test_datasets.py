@@ -3,40 +3,18 @@ import hashlib
 import os
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+import statsmodels.formula.api as smf
 
 from bfsr_flower import BFSRError
+from bfsr_flower.config import PartitionConfig
 from bfsr_flower.tables import datasets
-from bfsr_flower.tables.partitions import partition
-
-TABLE = pd.DataFrame({"y": np.random.default_rng(0).normal(size=800)})
 
 
-@given(
-    st.integers(1, 10),
-    st.sampled_from([1, 0.1]),
-    st.sampled_from([100, 1, 0.01]),
-    st.integers(0, 99),
-)
-def test_partition_deals_every_row_once_in_falling_sizes(sites, size_ratio, alpha, seed):
-    split = partition(TABLE, "y", sites=sites, seed=seed, size_ratio=size_ratio, alpha=alpha)
-    assert sorted(pd.concat([split.test, *split.sites.values()]).index) == list(range(800))
-    shares = np.geomspace(1, size_ratio, sites)
-    np.testing.assert_allclose(
-        list(map(len, split.sites.values())), 600 * shares / shares.sum(), atol=1
-    )
-
-
-def test_sites_differ_more_as_alpha_falls():
-    def spread(alpha):
-        split = partition(TABLE, "y", sites=10, seed=0, size_ratio=1, alpha=alpha, rows=400)
-        return np.std([site.y.mean() for site in split.sites.values()])
-
-    assert spread(100) < spread(1) < spread(0.05)
+def dealt(name, **settings):
+    split = datasets.simulate_sites(name, "target", PartitionConfig(**settings), 0)
+    return {name: table.frame for name, table in split.sites.items()}
 
 
 def test_download_is_checked_and_cached(tmp_path, monkeypatch):
@@ -60,4 +38,19 @@ def test_download_is_checked_and_cached(tmp_path, monkeypatch):
 def test_public_table_has_the_papers_size(name, rows, inputs):
     if not Path(os.environ.get("BFSR_DATA_DIR", ""), "pmlb", datasets.PMLB[name].source).is_dir():
         pytest.skip("BFSR_DATA_DIR does not hold the PMLB tables")
-    assert pd.concat(datasets.simulate_sites(name, 3, 0).sites.values()).shape == (rows, inputs + 1)
+    assert pd.concat(dealt(name).values()).shape == (rows, inputs + 1)
+
+
+def test_statin_effect_has_opposite_signs_at_urban_and_rural_sites():
+    effects = {
+        name: smf.ols("target ~ age + activity + statin", rows).fit().tvalues["statin"]
+        for name, rows in dealt("statin", site_column="site").items()
+    }
+    assert effects["rural"] > 5
+    assert max(effects["urban-1"], effects["urban-2"]) < -5
+    assert "site" not in dealt("statin")["site-1"]
+
+
+def test_unknown_dataset_suggests_the_nearest():
+    with pytest.raises(BFSRError, match="Did you mean 'houses'"):
+        dealt("house")

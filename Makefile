@@ -1,0 +1,34 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+DEVELOP := simulation,experiments,test,lint
+
+.PHONY: demo test lint install develop
+
+demo: install
+	$(BIN)/bfsr demo
+
+test: develop
+	$(BIN)/python -m pytest
+
+lint: develop
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+install: $(VENV)/.installed
+develop: $(VENV)/.developed
+
+$(VENV)/.created:
+	@$(PYTHON) -c 'import sys; sys.exit("Python 3.11 or newer is needed: make PYTHON=python3.12" if sys.version_info < (3, 11) else 0)'
+	$(PYTHON) -m venv $(VENV)
+	touch $@
+
+$(VENV)/.installed: pyproject.toml $(VENV)/.created
+	$(BIN)/python -m pip install --quiet --no-compile --editable .
+	touch $@
+
+$(VENV)/.developed: pyproject.toml $(VENV)/.created
+	$(BIN)/python -m pip install --quiet --no-compile --editable '.[$(DEVELOP)]'
+	touch $@ $(VENV)/.installed
