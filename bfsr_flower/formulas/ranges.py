@@ -9,9 +9,10 @@ Interval = tuple[float, float]
 _LARGEST = 1e60  # fourth powers of a term must still fit in a float
 _MOST_PERIODS = 6  # a sine that turns more often over the box is likely fitting noise
 _STEEPEST = 12  # for a fixed exponent; half as much for one that is fitted
-# Past these two a constant is running away to imitate a step or a logarithm.
+# Past these three a constant is running away to imitate a step, a spike or a logarithm.
 _FLATTEST = 0.01
 _DEEPEST_DECAY = -200
+_WIDEST_GROWTH = 30
 
 
 class _UnsafeError(ArithmeticError):
@@ -66,7 +67,7 @@ def _apply(op: str, args: list[Interval]) -> Interval:
             return low, high
         case "pow":
             return _power(low, high, *args[1])
-        case "exp" if low < _DEEPEST_DECAY:
+        case "exp" if low < _DEEPEST_DECAY or (high > 1 and high - low > _WIDEST_GROWTH):
             raise _UnsafeError
         case "log" | "exp" | "tanh":
             increasing = getattr(math, op)

@@ -167,10 +167,11 @@ class Model:
 
 def _summarise(value: float, draws: Array) -> dict[str, float]:
     lower, upper = np.quantile(draws, [0.025, 0.975]).tolist()
+    unit = float(np.abs(draws).max()) or 1.0  # so that no square overflows
     return {
         "value": value,
-        "mean": float(draws.mean()),
-        "sd": float(draws.std()),
+        "mean": unit * float((draws / unit).mean()),
+        "sd": unit * float((draws / unit).std()),
         "lower_95": lower,
         "upper_95": upper,
     }

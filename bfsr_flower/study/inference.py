@@ -11,6 +11,8 @@ from ..bayes.priors import Prior, unidentified
 from ..formulas.evaluation import Array
 from ..search.problem import Candidate
 
+_LARGEST = 1e150
+
 
 @dataclass
 class Inference:
@@ -32,4 +34,9 @@ class Inference:
         self, likelihood: Gaussian, draws: int, rng: np.random.Generator
     ) -> tuple[Array, float]:
         assert self.curvature is not None
-        return laplace_posterior(self.prior, self.curvature, likelihood, draws, rng)
+        points, evidence = laplace_posterior(self.prior, self.curvature, likelihood, draws, rng)
+        # The linearisation does not see where a loosely held constant makes its term overflow.
+        usable = (np.abs(self.coordinates.draws(points)) < _LARGEST).all(axis=1)
+        if usable.any() and not usable.all():
+            points[~usable] = rng.choice(points[usable], int((~usable).sum()))
+        return points, evidence
