@@ -116,7 +116,7 @@ class PartitionConfig(_Section):
 DEFAULT_METHOD = "exact"
 METHOD_DEFAULTS: dict[str, dict[str, Any]] = {
     "exact": {
-        "population": 16,
+        "population": 10,
         "offspring": 400,
         "generations": 16,
         "max_size": 40,

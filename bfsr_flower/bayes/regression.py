@@ -5,8 +5,9 @@ weights and the exact cost of dropping any term. With the moments of the terms' 
 also give a Gauss-Newton step for the inner constants, with the weights projected out.
 """
 
+from bisect import bisect_left
 from collections.abc import Sequence
-from dataclasses import dataclass
+from operator import neg
 from typing import NamedTuple
 
 import numpy as np
@@ -31,22 +32,19 @@ class Design(NamedTuple):
     constants: Sequence[float]  # the inner constants
 
 
-@dataclass(frozen=True)
-class Step:
-    """Gauss-Newton steps within a trust region, where a length of 1 changes a term thoroughly."""
+class Step(NamedTuple):
+    """Gauss-Newton steps, ever more damped. A length of 1 changes a term thoroughly."""
 
-    directions: Array
-    curvatures: Array
-    slopes: Array
+    shifts: Array  # one row for each damping
+    lengths: list[float]
+    gains: Array  # the predicted falls in RSS
 
     def within(self, radius: float) -> tuple[Array, float, float]:
-        """The least damped step inside the radius, its length, and the predicted fall in RSS."""
-        steps = self.slopes / (self.curvatures + _DAMPINGS[:, None] * self.curvatures.max())
-        lengths = np.sqrt((steps * steps).sum(axis=1))
-        chosen = min(int((lengths > radius).sum()), len(lengths) - 1)
-        step = steps[chosen] * min(1.0, radius / (lengths[chosen] or 1.0))
-        gain = step @ (2 * self.slopes - self.curvatures * step)
-        return self.directions @ step, min(float(lengths[chosen]), radius), float(gain)
+        """The least damped step inside the radius, its length, and its gain."""
+        chosen = min(bisect_left(self.lengths, -radius, key=neg), len(self.lengths) - 1)
+        length = self.lengths[chosen]
+        share = radius / length if length > radius else 1.0
+        return share * self.shifts[chosen], share * length, share * float(self.gains[chosen])
 
 
 class Solution(NamedTuple):
@@ -187,12 +185,16 @@ class Regressions:
         curvatures, vectors = np.linalg.eigh(np.where(sound[:, None, None], projected, 0))
         seen = curvatures > 1e-12 * np.abs(np.einsum("gpi,gpq,gqi->gi", vectors, full, vectors))
         seen &= curvatures > 1e-15 * curvatures[:, -1:]
-        slopes, directions = np.einsum("gp,gpi->gi", slopes, vectors), vectors * scale[:, :, None]
+        slopes = np.where(seen, np.einsum("gp,gpi->gi", slopes, vectors), 0)[:, None, :]
+        curvatures = np.where(seen, curvatures, 0)[:, None, :]
+        damped = curvatures + _DAMPINGS[:, None] * curvatures.max(axis=2, keepdims=True)
+        steps = slopes / np.where(seen[:, None, :], damped, 1)
+        lengths = np.sqrt(np.einsum("gdi,gdi->gd", steps, steps))
+        gains = np.einsum("gdi,gdi->gd", steps, 2 * slopes - curvatures * steps)
+        shifts = steps @ (vectors * scale[:, :, None]).transpose(0, 2, 1)
         return [
-            Step(directions[g, : sizes[g]][:, keep], curvatures[g, keep], slopes[g, keep])
-            if keep.any()
-            else None
-            for g, keep in enumerate(seen)
+            Step(shifts[g, :, : sizes[g]], lengths[g].tolist(), gains[g]) if moves else None
+            for g, moves in enumerate(seen.any(axis=1).tolist())
         ]
 
     def joint(self, g: int) -> tuple[Array, Array]:

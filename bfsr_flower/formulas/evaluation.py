@@ -17,12 +17,15 @@ from .tree import ANONYMOUS, Node, constants, labelled, parameters
 Array = NDArray[np.float64]
 _Step = tuple[Callable[..., Any], int, int, int]  # function, result, operand, operand or -1
 _FAST_POWERS = {
+    -3.0: ("cube", "reciprocal"),
     -2.0: ("square", "reciprocal"),
     -1.0: ("reciprocal",),
     -0.5: ("sqrt", "reciprocal"),
     0.5: ("sqrt",),
     1.0: (),
     2.0: ("square",),
+    1.5: ("sqrt", "cube"),
+    3.0: ("cube",),
     4.0: ("square", "square"),
 }
 

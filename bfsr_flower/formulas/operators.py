@@ -63,9 +63,10 @@ OPERATORS: dict[str, Operator] = {
     "square": Operator("square", np.square, (lambda e, y, a: e("mul", e(2.0), a),)),
 }
 
-# Every function that a program may call: the operators, and those only derivatives need.
+# Every function that a program may call: the operators, and shortcuts and derivatives.
 FUNCTIONS: dict[str, Callable[..., Any]] = {op: o.function for op, o in OPERATORS.items()} | {
     "reciprocal": np.reciprocal,
+    "cube": lambda base: base * base * base,
     "negative": np.negative,
     "sign": np.sign,
     "log_base": _log_base,

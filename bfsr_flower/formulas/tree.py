@@ -25,29 +25,37 @@ class Node(NamedTuple):
     label: int  # an input's column, or a constant's label
     size: int
     free: int  # the number of constant leaves
+    digest: int  # kept, since a tuple's own hash would walk the whole tree at every lookup
+
+    def __hash__(self) -> int:
+        return self.digest
+
+
+_new = tuple.__new__  # twice as fast as calling the class, and a search makes a million nodes
 
 
 def input_(column: int) -> Node:
-    return Node(f"x{column}", "input", (), 0.0, column, 1, 0)
+    return _new(Node, (f"x{column}", "input", (), 0.0, column, 1, 0, hash((column, 1))))
 
 
 def number(value: float) -> Node:
     value = float(value) + 0.0  # one spelling of zero
-    return Node(f"#{value!r}", "number", (), value, ANONYMOUS, 1, 0)
+    return _new(Node, (f"#{value!r}", "number", (), value, ANONYMOUS, 1, 0, hash((value, 2))))
 
 
 def constant(value: float, label: int = ANONYMOUS) -> Node:
-    shape = "$" if label == ANONYMOUS else f"${label}"
-    return Node(shape, "constant", (), float(value), label, 1, 1)
+    shape, value = "$" if label == ANONYMOUS else f"${label}", float(value)
+    return _new(Node, (shape, "constant", (), value, label, 1, 1, hash((value, label, 3))))
 
 
 def branch(op: str, *args: Node) -> Node:
-    size, free = 1, 0
-    for arg in args:
-        size += arg.size
-        free += arg.free
-    shape = f"{op}({','.join([arg.shape for arg in args])})"
-    return Node(shape, op, args, 0.0, ANONYMOUS, size, free)
+    size, free, digest, shapes = 1, 0, hash(op), []
+    for shape, _, _, _, _, arg_size, arg_free, arg_digest in args:
+        size += arg_size
+        free += arg_free
+        digest = hash((digest, arg_digest))
+        shapes.append(shape)
+    return _new(Node, (f"{op}({','.join(shapes)})", op, args, 0.0, ANONYMOUS, size, free, digest))
 
 
 ZERO, ONE, MINUS_ONE = number(0), number(1), number(-1)

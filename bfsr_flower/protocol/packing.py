@@ -46,6 +46,8 @@ class _Packer:
         return found
 
     def encode(self, value: Any) -> Any:
+        if isinstance(value, int):
+            return value
         if isinstance(value, Node):
             return {"node": self._node(value)}
         if isinstance(value, tuple):
@@ -85,18 +87,18 @@ def unpack(data: bytes) -> Any:
     for op, *fields in content["nodes"]:
         leaf: Any = _LEAVES.get(op)
         nodes.append(leaf(*fields) if leaf else branch(op, *[nodes[i] for i in fields]))
+    return _decode(content["body"], nodes, numbers)
 
-    def decode(value: Any) -> Any:
-        if isinstance(value, list):
-            return tuple([decode(item) for item in value])
-        if not isinstance(value, dict):
-            return value
-        if "node" in value:
-            return nodes[value["node"]]
-        if "array" in value:
-            start, shape = value["array"], value["shape"]
-            array = numbers[start : start + math.prod(shape)].reshape(shape)
-            return array != 0 if value["flags"] else array
-        return _TYPES[value["type"]](*decode(value["fields"]))
 
-    return decode(content["body"])
+def _decode(value: Any, nodes: list[Node], numbers: Any) -> Any:
+    if isinstance(value, list):
+        return tuple([_decode(item, nodes, numbers) for item in value])
+    if not isinstance(value, dict):
+        return value
+    if "node" in value:
+        return nodes[value["node"]]
+    if "array" in value:
+        start, shape = value["array"], value["shape"]
+        array = numbers[start : start + math.prod(shape)].reshape(shape)
+        return array != 0 if value["flags"] else array
+    return _TYPES[value["type"]](*_decode(value["fields"], nodes, numbers))

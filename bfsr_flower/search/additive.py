@@ -20,8 +20,8 @@ from ..formulas.tree import (
 )
 
 # The price of each choice that `extra_nodes` counts, in nodes.
-_INPUT = 4
-_FUNCTION = 2
+_INPUT = 8
+_FUNCTION = 6
 _NESTING = 2  # for each function around a function
 _TIE = 5  # for each addend that shares another's weight
 _NUMBER_BIT = 2
@@ -61,11 +61,6 @@ def _bits(value: float) -> float:
     return math.log2(max(abs(fraction.numerator), 1) * fraction.denominator)
 
 
-def load(term: Node) -> tuple[int, int, float]:
-    """What a weighted term adds to a formula: nodes, constants, and extra nodes."""
-    return weighted_size(term), term.free + 1, extra_nodes(term)
-
-
 class Additive(NamedTuple):
     terms: tuple[Node, ...]
     intercept: bool = True
@@ -101,10 +96,6 @@ class Additive(NamedTuple):
             addends += len(operands(self.offset, "add"))
             nodes += self.offset.size - (self.offset.op == "add")
         return max(1, nodes + self.intercept + (addends > 1))
-
-    @property
-    def extra_nodes(self) -> float:
-        return sum(map(extra_nodes, self.parts))
 
     @property
     def constants(self) -> int:

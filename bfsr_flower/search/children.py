@@ -2,16 +2,23 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..bayes.screening import screen
 from ..formulas.tree import Node, inputs
-from .additive import Additive, load
+from .additive import Additive
 from .niches import Niche
 from .problem import Problem
 from .scoring import Measured, Scorer
+
+
+class Children(NamedTuple):
+    single: list[Additive]  # each adds or replaces one term, so its moments are at hand
+    crowded: list[Additive]  # each adds several, which needs a new trip
+    ranked_terms: list[Node]  # by their best child
 
 
 def best_children(
@@ -23,8 +30,7 @@ def best_children(
     count: int,
     scorer: Scorer,
     problem: Problem,
-) -> tuple[list[Additive], list[Additive]]:
-    """Children that add or replace one term; and a few that add several, which need a new trip."""
+) -> Children:
     families = list(dict.fromkeys([*(parent.terms for parent in parents), ()]))
     stems: list[tuple[Node, ...]] = []
     for terms in families:
@@ -33,19 +39,19 @@ def best_children(
         positions = [[measured.position[term] for term in terms] for terms in families]
         outcomes = screen(positions, measured.moments, measured.layout)
 
-    term_loads = np.array([load(term) for term in measured.terms])
+    term_loads = np.array([scorer.load(term) for term in measured.terms])
     stem_loads = np.array(
         [term_loads[[measured.position[t] for t in stem]].sum(axis=0) for stem in stems]
     )
     stem_loads[:, :2] += 2, 1  # the sum and its intercept
-    sizes, constants, numbers = (stem_loads[:, i, None] + term_loads[:, i] for i in range(3))
+    sizes, constants, surcharges = (stem_loads[:, i, None] + term_loads[:, i] for i in range(3))
     allowed = usable & (constants <= scorer.max_constants)
     for row, stem in enumerate(stems):
         allowed[row, [measured.position[term] for term in stem]] = False
     for column in problem.required:
         in_stem = np.array([any(column in inputs(term) for term in stem) for stem in stems])
         allowed &= in_stem[:, None] | [column in inputs(term) for term in measured.terms]
-    prices = np.where(allowed, scorer.penalty * (sizes + numbers), np.inf)
+    prices = np.where(allowed, scorer.penalty * sizes + surcharges, np.inf)
     lengths, rows = np.array([len(stem) for stem in stems]), problem.schema.rows
 
     children: dict[str, Additive] = {}
@@ -71,4 +77,6 @@ def best_children(
     crowded = [
         Additive.of_terms((*stems[0], *additions[i::4])) for i in range(4) if additions[i + 4 :]
     ]
-    return list(children.values()), crowded
+    promise = scores.min(axis=0)
+    ranked = [measured.terms[i] for i in np.argsort(promise, kind="stable") if promise[i] < np.inf]
+    return Children(list(children.values()), crowded, ranked)

@@ -31,6 +31,7 @@ from .terms import TermMaker
 
 _MOST_INNER_CONSTANTS = 6  # in one term
 _GUESS_STARTS = 16
+_RUNNERS_UP = 0.25  # of the offspring
 _POLISHING_TRIPS = 5
 
 
@@ -75,6 +76,7 @@ class ExactMethod:
         self._archive: dict[str, Member] = {}  # the best constants yet for each shape
         self._front: dict[int, Member] = {}
         self._tried: dict[str, float] = {}  # the best score of each shape ever solved
+        self._runners_up: list[Node] = []  # new terms that get a second chance with new parents
         self._niches: Sequence[Niche] = EVERYONE
         self._effort = max(8, self._config.offspring // 8)  # formulas in a trip
 
@@ -87,6 +89,7 @@ class ExactMethod:
         terms = dict.fromkeys(
             self._rng.sample(self._maker.inputs, min(len(self._maker.inputs), 30))
         )
+        terms |= dict.fromkeys(self._runners_up)
         for _ in range(4 * self._config.offspring if parents else 0):
             if len(terms) >= self._config.offspring:
                 break
@@ -104,7 +107,7 @@ class ExactMethod:
         if brood.parents:
             usable = measured.moments.defined[: len(measured.terms)] & self._well_carried(measured)
             parents = [parent.formula for parent in brood.parents]
-            children, crowded = best_children(
+            children, crowded, ranked = best_children(
                 parents,
                 measured,
                 usable,
@@ -115,6 +118,10 @@ class ExactMethod:
                 self._problem,
             )
             self._admit([Trial(child) for child in children], measured)
+            fresh = set(brood.terms).difference(base, self._runners_up)
+            self._runners_up = [t for t in ranked if t in fresh][
+                : int(_RUNNERS_UP * self._config.offspring)
+            ]
         if trials := self._refinements(self._effort) + [Trial(child) for child in crowded]:
             yield from self._try(trials, "evaluate")
 

@@ -19,11 +19,10 @@ class Niche(NamedTuple):
 
 EVERYONE = (Niche(math.inf, 1.0, 1.0),)
 _FOR_NOISY_DATA = (
-    Niche(math.inf, 1.0, 0.5),
-    Niche(math.inf, 0.7, 0.2),
-    Niche(math.inf, 0.4, 0.1),
-    Niche(1, 0.6, 0.1),
-    Niche(1, 0.3, 0.1),
+    Niche(math.inf, 1.0, 0.45),
+    Niche(math.inf, 0.75, 0.3),
+    Niche(math.inf, 0.5, 0.2),
+    Niche(1, 0.4, 0.05),
 )
 _FOR_LAWS = (
     Niche(math.inf, 1.0, 0.15),

@@ -12,7 +12,7 @@ from ..formulas.evaluation import Array
 from ..formulas.tree import Node, inputs
 from ..protocol.dialogue import Dialogue, Phase
 from ..protocol.messages import Measure
-from .additive import Additive, load
+from .additive import Additive, extra_nodes, weighted_size
 from .problem import Problem
 
 FIRST_RADIUS = 0.6
@@ -81,6 +81,21 @@ class Scorer:
         # With fewer rows for each constant, BIC rewards interpolating them.
         self.max_constants = max(2, self._rows // 3)
 
+    def surcharge(self, term: Node) -> float:
+        """What a term adds to the score beyond its constants and the penalty on its nodes.
+
+        A plain weighted input hides no freedom, and BIC alone already drops more of them than
+        prediction would. So its three nodes are refunded, up to a penalty of 1.
+        """
+        return self.penalty * extra_nodes(term) if term.args else -3 * min(self.penalty, 1.0)
+
+    def surcharges(self, formula: Additive) -> float:
+        return sum(map(self.surcharge, formula.parts))
+
+    def load(self, term: Node) -> tuple[int, int, float]:
+        """What a weighted term adds to a formula: nodes, constants and surcharge."""
+        return weighted_size(term), term.free + 1, self.surcharge(term)
+
     def deviance_change(self, rss: float, change: float) -> float:
         floored = self._likelihood.floored
         ratio = floored(max(rss + change, 0.0), self._rows) / floored(rss, self._rows)
@@ -121,7 +136,7 @@ class Scorer:
                     float(self._likelihood.bic(solution.rss, self._rows, count)),
                     formula.size,
                 )
-                score = bic + self.penalty * (size + formula.extra_nodes)
+                score = bic + self.penalty * size + self.surcharges(formula)
                 member = Member(formula, solution, size, count, bic, score, (batch, g))
                 self.aim(member, FIRST_RADIUS)
             members.append(member)
@@ -155,7 +170,7 @@ class Scorer:
         if not formulas:
             return []
         width = 1 + max(len(formula.terms) for formula in formulas)
-        parts = np.zeros((len(formulas), width, 3))  # nodes, constants, and extra nodes
+        parts = np.zeros((len(formulas), width, 3))  # nodes, constants and surcharge
         parts[:, 0, :2] = 1
         room = np.tile(
             [self._problem.config.max_size - 1.0, self.max_constants], (len(formulas), 1)
@@ -163,13 +178,13 @@ class Scorer:
         kept = np.zeros((len(formulas), width), bool)
         for g, formula in enumerate(formulas):
             if formula.terms:
-                parts[g, 1 : len(formula.terms) + 1] = list(map(load, formula.terms))
+                parts[g, 1 : len(formula.terms) + 1] = list(map(self.load, formula.terms))
             for column in self._problem.required:
                 holders = [(t.size, i) for i, t in enumerate(formula.terms) if column in inputs(t)]
                 if holders:
                     kept[g, 1 + min(holders)[1]] = True
         prices = np.where(
-            kept, np.nan, parts @ [self.penalty, self.constant_price, self.penalty] * by_score
+            kept, np.nan, parts @ [self.penalty, self.constant_price, 1] * by_score
         )
         with np.errstate(all="ignore"):
             active, intercepts = measured.regressions(formulas, derivatives=False).prune(

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..formulas.canonical import build, canonical
+from ..formulas.canonical import build
 from ..formulas.evaluation import Array
 from ..formulas.tree import Path, constant, number, walk, with_leaves
 from .additive import Additive
@@ -69,8 +69,7 @@ class _Snapper:
 
     def formula(self, fixed: dict[int, float], values: Array) -> Additive:
         leaves = (number(fixed[i]) if i in fixed else constant(v) for i, v in enumerate(values))
-        tree = with_leaves(self._tree, leaves, build)
-        return Additive.of_tree(canonical(tree))
+        return Additive.of_tree(with_leaves(self._tree, leaves, build))
 
     def _targets(self, i: int) -> Iterator[tuple[float, float | None]]:
         """Simple values near constant i, each with the most that its misfit may cost.
@@ -78,7 +77,8 @@ class _Snapper:
         With None the score alone decides, and charges for the number.
         """
         value, exponent = float(self.values[i]), i in self._exponents
-        yield 0.0, None
+        if self._thorough or i not in self._linear:  # during the search, pruning drops weights
+            yield 0.0, None
         if exponent:
             yield from ((v, None) for v in sorted({round(value), round(2 * value) / 2} - {0}))
         if self._thorough and (sd := math.sqrt(self._noise * self.covariance[i, i])):
@@ -92,7 +92,7 @@ class _Snapper:
         """The snaps that are predicted to improve the score, best first."""
         scorer, found = self._scorer, []
         now = self.formula(self.fixed, self.values)
-        size, count, numbers = now.size, now.constants, now.extra_nodes
+        size, count, surcharges = now.size, now.constants, scorer.surcharges(now)
         for i, variance in enumerate(self.covariance.diagonal().tolist()):
             if i in self.fixed or not variance > 0:
                 continue
@@ -109,7 +109,7 @@ class _Snapper:
                     continue
                 if len(after.parts) < len(now.parts) and target == 0 and i not in self._linear:
                     continue  # the term would vanish, which the linearisation cannot foresee
-                charge = scorer.penalty * (after.extra_nodes - numbers)
+                charge = scorer.surcharges(after) - surcharges
                 waived = 0.0 if allowed is None else max(charge, 0.0)
                 change = cost + charge - waived + scorer.penalty * (after.size - size)
                 if (change := change + scorer.constant_price * (after.constants - count)) < 0:

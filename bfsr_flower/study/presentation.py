@@ -10,6 +10,7 @@ from ..formulas.evaluation import Array, evaluate
 from ..formulas.tree import (
     Node,
     anonymous,
+    constant,
     constants,
     is_fraction,
     labelled,
@@ -66,7 +67,7 @@ def _rounded(tree: Node, problem: Problem, sigma: float, given: bool) -> Node:
         for digits in range(_GIVEN_DIGITS if given else _DIGITS, 17):
             value = float(f"{leaf.value:.{digits}g}")
             short = _substitute(
-                tree, leaf, leaf._replace(value=value) if leaf.free else number(value)
+                tree, leaf, constant(value, leaf.label) if leaf.free else number(value)
             )
             if np.abs(evaluate(short, anchors) - before).mean() <= tolerance:
                 tree = short

@@ -101,4 +101,37 @@ DEVELOPMENT = {
     "Fick": _law("VO2/(Ca - Cv)", VO2=(150, 400), Ca=(180, 220), Cv=(100, 150)),
     "Carnot": _law("Q*(1 - Tc/Th)", Q=(10, 100), Tc=(250, 320), Th=(400, 900)),
 }
-LAWS = DEVELOPMENT
+# These were written down once the defaults were fixed, and nothing was changed to suit them.
+FRESH = {
+    "spring energy": _law("k*x**2/2", k=(20, 400), x=(-0.3, 0.3)),
+    "LC resonance": _law("1/(6.2832*sqrt(L*C))", L=(0.01, 0.2), C=(1e-6, 2e-5)),
+    "drag": _law("0.24*rho*A*v**2", rho=(0.9, 1.3), A=(0.3, 2.5), v=(3, 40)),
+    "Torricelli": _law("A*sqrt(19.62*h)", A=(0.01, 0.1), h=(0.2, 8)),
+    "Compton shift": _law("l + 2.426*(1 - cos(angle))", l=(1, 6), angle=(0.1, 3)),
+    "Malus": _law("I*cos(angle)**2", I=(5, 50), angle=(0, 1.5)),
+    "Newton's cooling": _law("room + 60*exp(-0.08*t)", room=(5, 30), t=(0, 45)),
+    "velocity addition": _law("(u + v)/(1 + u*v)", u=(0.05, 0.9), v=(0.05, 0.9)),
+    "Wien": _law("2898/T", T=(800, 9000)),
+    "barometric": _law("101.3*exp(-0.0342*h/T)", h=(0, 9000), T=(230, 310)),
+    "Beer-Lambert": _law("I*exp(-0.9*c*l)", I=(20, 100), c=(0.1, 1.5), l=(0.5, 2)),
+    "Graham": _law("r*sqrt(M1/M2)", r=(1, 5), M1=(2, 40), M2=(4, 130)),
+    "second-order decay": _law("A/(1 + 0.3*A*t)", A=(0.5, 4), t=(0, 10)),
+    "Freundlich": _law("1.8*m*c**0.42", m=(1, 6), c=(0.5, 60)),
+    "Stokes-Einstein": _law("0.00073*T/(eta*r)", T=(275, 360), eta=(0.3, 2), r=(1, 8)),
+    "Kohlrausch": _law("L - 89*sqrt(c)", L=(110, 150), c=(0.001, 0.1)),
+    "Kleiber": _law("70*mass**0.75", mass=(0.5, 400)),
+    "mean arterial pressure": _law("sys/3 + 2*dia/3", sys=(90, 180), dia=(50, 110)),
+    "HOMA-IR": _law("glucose*insulin/22.5", glucose=(3.5, 12), insulin=(2, 30)),
+    "FIB-4": _law(
+        "age*AST/(platelets*sqrt(ALT))",
+        age=(25, 80),
+        AST=(15, 120),
+        platelets=(90, 400),
+        ALT=(12, 130),
+    ),
+    "Fridericia": _law("QT/RR**(1/3)", QT=(320, 480), RR=(0.5, 1.4)),
+    "oxygen content": _law("1.34*Hb*sat + 0.003*pO2", Hb=(7, 17), sat=(0.7, 1), pO2=(40, 500)),
+    "Emax": _law("E0 + 40*dose/(15 + dose)", E0=(5, 25), dose=(0, 100)),
+    "Gompertz growth": _law("K*exp(-4*exp(-0.25*t))", K=(20, 90), t=(0, 22)),
+}
+LAWS = DEVELOPMENT | FRESH

@@ -1,0 +1,90 @@
+"""Measures the default method beside Operon and least squares. It resumes where it stopped."""
+
+import argparse
+import hashlib
+import json
+from collections.abc import Callable
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from threadpoolctl import threadpool_limits
+
+from bfsr_flower.errors import BFSRError
+from bfsr_flower.tables.datasets import PMLB
+
+from ..jobs import write_text
+from . import report, trials
+from .laws import FRESH, LAWS
+
+_PARTS = ("tables", "laws", "scaling", "ablations")
+
+
+class Store:
+    """One file for each finished trial."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def grid(self, trial: Callable[..., trials.Record], **choices: Any) -> pd.DataFrame:
+        records = []
+        for values in product(*choices.values()):
+            arguments = dict(zip(choices, values, strict=True))
+            key = hashlib.sha256(json.dumps(arguments, sort_keys=True).encode()).hexdigest()[:12]
+            if not (path := self._folder / "trials" / f"{trial.__name__}-{key}.json").exists():
+                print(trial.__name__, *values, flush=True)
+                write_text(path, json.dumps(arguments | trial(**arguments)))
+            records.append(json.loads(path.read_text(encoding="utf-8")))
+        return pd.DataFrame(records)
+
+
+def _measure(part: str, store: Store, seeds: range) -> str:
+    if part == "tables":
+        return report.tables(store.grid(trials.table, sites=(3, 10), dataset=PMLB, seed=seeds))
+    if part == "laws":
+        return report.laws(store.grid(trials.law, name=LAWS, seed=[1]))
+    if part == "scaling":
+        return report.scaling(
+            store.grid(trials.scaling, sites=[1], rows=(10**4, 10**5, 10**6)),
+            store.grid(trials.scaling, sites=(3, 30, 100), rows=[1000]),
+        )
+    tables, laws = {"dataset": ["houses"], "seed": seeds}, {"name": list(FRESH)[::2], "seed": [1]}
+    return report.ablations(
+        pd.concat(
+            [
+                store.grid(trials.table, sites=[3], **tables).assign(switch="nothing"),
+                store.grid(trials.ablated_table, switch=trials.SWITCHES, **tables),
+            ]
+        ),
+        pd.concat(
+            [
+                store.grid(trials.law, **laws).assign(switch="nothing"),
+                store.grid(trials.ablated_law, switch=trials.SWITCHES, **laws),
+            ]
+        ),
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m simulations.benchmark", description=__doc__)
+    parser.add_argument("--parts", nargs="+", choices=_PARTS, default=_PARTS)
+    parser.add_argument("--seeds", type=int, default=10, help="splits of each table (default: 10)")
+    parser.add_argument("--out", type=Path, default=Path("results/benchmark"))
+    options = parser.parse_args()
+    if options.seeds < 1:
+        parser.error("--seeds must be at least 1")
+    threadpool_limits(1)
+    import bfsr_flower.bayes.smc  # noqa: F401  (so that no trial is charged for importing PyMC)
+
+    try:
+        for part in options.parts:
+            text = _measure(part, Store(options.out), range(options.seeds))
+            write_text(options.out / f"{part}.md", text)
+            print(f"\n{text}")
+    except BFSRError as error:
+        parser.exit(2, f"Error: {error}\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,115 @@
+"""The benchmark's single measurements. Each returns a flat record."""
+
+import resource
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import sympy
+
+from bfsr_flower import fit
+from bfsr_flower.config import PartitionConfig, make_config
+from bfsr_flower.flower.in_process import run_in_process
+from bfsr_flower.results.model import Model
+from bfsr_flower.search.exact import ExactMethod, Ingredients
+from bfsr_flower.search.problem import Problem
+from bfsr_flower.site.answers import Site
+from bfsr_flower.study.coordinator import Study
+from bfsr_flower.study.plan import Plan
+from bfsr_flower.tables.datasets import TARGET, simulate_sites
+from bfsr_flower.tables.reading import Table
+
+from .. import measures
+from .laws import LAWS
+from .operon import Operon
+from .recovery import is_true_form
+
+Record = dict[str, Any]
+SWITCHES = (*Ingredients.__dataclass_fields__, "size_penalty")
+_QUICK = {"posterior.sampler": "laplace"}
+_SCALING = _QUICK | {"search.generations": 2}
+
+
+def _r2(predicted: Any, y: pd.Series) -> float:
+    return float(
+        np.nan_to_num(1 - np.mean((predicted - y.to_numpy()) ** 2) / y.var(ddof=0), nan=-1e9)
+    )
+
+
+def table(dataset: str, sites: int, seed: int) -> Record:
+    """With three sites: the default sampler, and Operon. With more: the search alone."""
+    split = simulate_sites(dataset, TARGET, PartitionConfig(clients=sites), seed)
+    plan = Plan(TARGET, make_config({} if sites == 3 else _QUICK, seed=seed))
+    record, model = measures.federated(plan, split)
+    record["pareto_k"] = model.summary()["diagnostics"].get("pareto_k")
+    record["least_squares_r2"] = measures.least_squares(plan, split)["r2"]
+    if sites == 3:
+        peer, test = (
+            Operon(pd.concat(s.frame for s in split.sites.values()), seed),
+            split.test.frame,
+        )
+        record |= {
+            "operon_r2": _r2(peer.predict(test), test[TARGET]),
+            "operon_seconds": peer.seconds,
+        }
+        record["operon_complexity"] = len(list(sympy.preorder_traversal(peer.formula())))
+    return record
+
+
+def law(name: str, seed: int) -> Record:
+    sites = LAWS[name].sites(seed)
+    model = fit(sites, TARGET, seed=seed, settings=_QUICK)
+    peer = Operon(pd.concat(sites.values()), seed, law=True).in_units()
+    return {
+        "formula": model.formula,
+        "recovered": is_true_form(model.sympy(), LAWS[name]),
+        "operon_formula": str(peer),
+        "operon_recovered": is_true_form(peer, LAWS[name]),
+    }
+
+
+def _without(switch: str, tables: dict[str, Table], seed: int) -> Model:
+    penalty = {"search.size_penalty": 0} if switch == "size_penalty" else {}
+    ingredients = Ingredients(**({} if penalty else {switch: False}))
+
+    class Ablated(Study):
+        def method(self, problem: Problem) -> ExactMethod:
+            return ExactMethod(problem, ingredients)
+
+    study = Ablated(Plan(TARGET, make_config(_QUICK | penalty, seed=seed)))
+    return run_in_process(study, [Site(name, lambda t=t: t) for name, t in tables.items()])
+
+
+def ablated_table(switch: str, dataset: str, seed: int) -> Record:
+    split = simulate_sites(dataset, TARGET, PartitionConfig(), seed)
+    model, test = _without(switch, split.sites, seed), split.test.frame
+    training_mean = pd.concat(site.frame[TARGET] for site in split.sites.values()).mean()
+    predicted = model.predict(test)["prediction"].fillna(training_mean).to_numpy()
+    return {"r2": _r2(predicted, test[TARGET]), "complexity": model.summary()["complexity"]}
+
+
+def ablated_law(switch: str, name: str, seed: int) -> Record:
+    tables = {site: Table.of(rows, site) for site, rows in LAWS[name].sites(seed).items()}
+    return {"recovered": is_true_form(_without(switch, tables, seed).sympy(), LAWS[name])}
+
+
+def scaling(sites: int, rows: int) -> Record:
+    """`rows` at each site, in a new process so that its peak memory is this run's alone."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(_scaling, sites, rows).result()
+
+
+def _scaling(sites: int, rows: int) -> Record:
+    rng, tables = np.random.default_rng(0), {}
+    for site in range(sites):
+        x = pd.DataFrame(rng.uniform(1, 5, (rows, 19)), columns=[f"x{i}" for i in range(19)])
+        x[TARGET] = rng.normal(x.x0 * x.x1 + 9 * np.exp(-0.7 * x.x2) + x.x3, 1)
+        tables[f"site-{site}"] = x
+    seconds = fit(tables, TARGET, settings=_SCALING).summary()["seconds"]
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
+        1 if sys.platform == "darwin" else 1024
+    )
+    return {"seconds": seconds["total"], "peak_gb": peak / 1e9}
