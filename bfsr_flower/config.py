@@ -118,7 +118,7 @@ METHOD_DEFAULTS: dict[str, dict[str, Any]] = {
     "exact": {
         "population": 10,
         "offspring": 400,
-        "generations": 16,
+        "generations": 17,
         "max_size": 40,
         "size_penalty": 1.0,
         "fusion": "exact",

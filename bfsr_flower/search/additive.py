@@ -21,7 +21,7 @@ from ..formulas.tree import (
 
 # The price of each choice that `extra_nodes` counts, in nodes.
 _INPUT = 8
-_FUNCTION = 6
+_FUNCTION = 4
 _NESTING = 2  # for each function around a function
 _TIE = 5  # for each addend that shares another's weight
 _NUMBER_BIT = 2

@@ -183,9 +183,7 @@ class Scorer:
                 holders = [(t.size, i) for i, t in enumerate(formula.terms) if column in inputs(t)]
                 if holders:
                     kept[g, 1 + min(holders)[1]] = True
-        prices = np.where(
-            kept, np.nan, parts @ [self.penalty, self.constant_price, 1] * by_score
-        )
+        prices = np.where(kept, np.nan, parts @ [self.penalty, self.constant_price, 1] * by_score)
         with np.errstate(all="ignore"):
             active, intercepts = measured.regressions(formulas, derivatives=False).prune(
                 prices,

@@ -35,7 +35,7 @@ class Operon:
         )
         outcome = (rows["target"] - self._centre["target"]) / self._scale["target"]
         inputs, started = self._inputs(rows), time.perf_counter()
-        self._model.fit(inputs, outcome.to_numpy())
+        self._model.fit(inputs, outcome.to_numpy(copy=True))  # it refuses a read-only array
         self.seconds = time.perf_counter() - started
 
     def _inputs(self, rows: pd.DataFrame) -> Array:
