@@ -75,8 +75,7 @@ def main() -> None:
     if options.seeds < 1:
         parser.error("--seeds must be at least 1")
     threadpool_limits(1)
-    import bfsr_flower.bayes.smc  # noqa: F401  (so that no trial is charged for importing PyMC)
-
+    trials.import_sampler()
     try:
         for part in options.parts:
             text = _measure(part, Store(options.out), range(options.seeds))

@@ -3,6 +3,7 @@
 import resource
 import sys
 from concurrent.futures import ProcessPoolExecutor
+from importlib import import_module
 from multiprocessing import get_context
 from typing import Any
 
@@ -30,7 +31,13 @@ from .recovery import is_true_form
 Record = dict[str, Any]
 SWITCHES = (*Ingredients.__dataclass_fields__, "size_penalty")
 _QUICK = {"posterior.sampler": "laplace"}
-_SCALING = _QUICK | {"search.generations": 2}
+_SCALING = {"search.generations": 2, "posterior.draws": 200, "posterior.max_models": 1}
+
+
+def import_sampler() -> None:
+    """So that no trial is charged for importing PyMC and ArviZ."""
+    for module in ("bfsr_flower.bayes.smc", "arviz_stats.base"):
+        import_module(module)
 
 
 def _r2(predicted: Any, y: pd.Series) -> float:
@@ -98,11 +105,12 @@ def ablated_law(switch: str, name: str, seed: int) -> Record:
 
 def scaling(sites: int, rows: int) -> Record:
     """`rows` at each site, in a new process so that its peak memory is this run's alone."""
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+    with ProcessPoolExecutor(1, get_context("forkserver")) as pool:
         return pool.submit(_scaling, sites, rows).result()
 
 
 def _scaling(sites: int, rows: int) -> Record:
+    import_sampler()
     rng, tables = np.random.default_rng(0), {}
     for site in range(sites):
         x = pd.DataFrame(rng.uniform(1, 5, (rows, 19)), columns=[f"x{i}" for i in range(19)])
