@@ -87,8 +87,8 @@ def _interrupt_stops_search(monitor: Monitor) -> Iterator[None]:
         return
 
     def stop(*_: Any) -> None:
-        monitor.stop_requested = True
         signal.signal(signal.SIGINT, signal.default_int_handler)
+        monitor.interrupt()
 
     signal.signal(signal.SIGINT, stop)
     try:

@@ -100,11 +100,12 @@ def fit(
     from .results.files import check_folder
     from .study.plan import Plan
     from .tables.reading import read_sites
+    from .tables.schema import without
     from .terminal import ProgressBar, show
 
     config = make_config(parse_assignments(settings or ()), method=method, seed=seed)
     inputs = None if features is None else column_names(features)
-    plan = Plan(target, config, inputs, column_names(exclude), formula)
+    plan = Plan(target, config, inputs, without(column_names(exclude), site_column), formula)
     check_folder(out, force)
     with ProgressBar() as bar:
         model = run_study(plan, read_sites(files, site_column), bar)

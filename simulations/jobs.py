@@ -9,11 +9,12 @@ from typing import Any
 
 import yaml
 
-from bfsr_flower.config import KEYS, Config, PartitionConfig, make_config, make_partition
+from bfsr_flower.config import KEYS, PARTITION, Config, PartitionConfig, make_config, make_partition
 from bfsr_flower.errors import BFSRError, suggest
 from bfsr_flower.results.files import replacing
 from bfsr_flower.study.plan import Plan
 from bfsr_flower.tables.datasets import DATASETS
+from bfsr_flower.tables.schema import without
 
 CONFIG, METRICS, ERROR = "config.yaml", "metrics.json", "error.txt"
 BASELINES = ("alone", "least_squares")
@@ -37,17 +38,25 @@ class Job:
         formula, baseline = flat.pop("formula", None), flat.pop("baseline", None)
         if baseline is not None and baseline not in BASELINES:
             raise BFSRError(f"There is no baseline {baseline!r}. {suggest(baseline, BASELINES)}")
-        partition = make_partition(flat)
-        elsewhere = (
-            "name",
-            "dataset.site_column",
-            *(k for k in flat if k.startswith("partition.")),
-        )
+        partition, exclude = make_partition(flat), _names(exclude or ())
+        settings = {k: v for k, v in flat.items() if k != "name" and not k.startswith(PARTITION)}
+        label = settings.pop("dataset.site_column", "???")
+        product = make_config(settings)
+        # What a job ignores goes back to its default, so that one job has one folder.
+        if partition.site_column:
+            used = partition.model_dump(include={"site_column", "rows", "pooled"})
+            partition, exclude = PartitionConfig(**used), without(exclude, partition.site_column)
+        elif label != "???" and source not in DATASETS:
+            exclude = (*without(exclude, str(label)), str(label))
+        if baseline == "least_squares":
+            if formula is not None:
+                raise BFSRError("least_squares fits no formula. Use method=exact with it.")
+            product = make_config(seed=product.seed)
         plan = Plan(
             str(target),
-            make_config({key: value for key, value in flat.items() if key not in elsewhere}),
+            product,
             None if features is None else _names(features),
-            _names(exclude or ()),
+            exclude,
             None if formula is None else str(formula),
         )
         return cls(str(source), plan, partition, baseline)

@@ -8,6 +8,7 @@ import pandas as pd
 from scipy import stats
 
 from bfsr_flower.api import run_study
+from bfsr_flower.errors import BFSRError
 from bfsr_flower.formulas.evaluation import Array
 from bfsr_flower.results.model import Model
 from bfsr_flower.results.validation import held_out_figures
@@ -21,6 +22,9 @@ Metrics = dict[str, Any]
 
 class _Meter(Monitor):
     to_sites = from_sites = 0
+
+    def interrupt(self) -> None:
+        raise KeyboardInterrupt  # a search that was cut short must not pass for a finished job
 
     def count_bytes(self, to_sites: int, from_sites: int) -> None:
         self.to_sites += to_sites
@@ -61,11 +65,16 @@ def federated(plan: Plan, split: Partition) -> tuple[Metrics, Model]:
 
 
 def alone(plan: Plan, split: Partition) -> Metrics:
-    """Each site's own model on the common test set, and the mean over the sites."""
-    sites = {
-        name: {"rows": len(table.frame)} | federated(plan, Partition({name: table}, split.test))[0]
-        for name, table in split.sites.items()
-    }
+    """Each site's own model on the common test set, and the mean over those that have one."""
+    sites: dict[str, Metrics] = {}
+    for name, table in split.sites.items():
+        sites[name] = {"rows": len(table.frame)}
+        try:
+            sites[name] |= federated(plan, Partition({name: table}, split.test))[0]
+        except BFSRError as error:
+            sites[name]["error"] = str(error)
+    if all("error" in site for site in sites.values()):
+        raise BFSRError(f"No site can fit alone. {next(iter(sites.values()))['error']}")
     figures = pd.DataFrame(sites.values()).select_dtypes("number").drop(columns="rows")
     unsent = {name: 0 for name in figures if name.startswith(("bytes", "round_trips"))}
     return figures.mean().to_dict() | unsent | {"sites": sites}

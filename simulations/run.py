@@ -20,6 +20,7 @@ from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from bfsr_flower.config import KEYS, PARTITION, PartitionConfig
 from bfsr_flower.errors import BFSRError, suggest
+from bfsr_flower.results.files import RESULT_FILES
 from bfsr_flower.tables.datasets import simulate_sites
 
 from . import measures
@@ -46,13 +47,17 @@ def _job_name(_root_: DictConfig) -> str:
 
 def _run(job: Job, folder: Path) -> None:
     resolved = job.resolved()
+    begun = (folder / CONFIG).exists() and read_config(folder) == resolved
+    if not begun and any((folder / name).exists() for name in (METRICS, *RESULT_FILES)):
+        raise BFSRError(f"{folder} holds the result of another job. Choose another folder.")
     if (folder / METRICS).exists():
-        if not (folder / CONFIG).exists() or read_config(folder) != resolved:
-            raise BFSRError(f"{folder} holds the result of another job. Choose another folder.")
         _log.info("Skipped, since it is finished: %s", folder)
         return
     write_text(folder / CONFIG, yaml.safe_dump(resolved, sort_keys=False, allow_unicode=True))
-    split = simulate_sites(job.source, job.plan.target, job.partition, job.config.seed)
+    plan = job.plan
+    split = simulate_sites(
+        job.source, plan.target, job.partition, job.config.seed, plan.features, plan.exclude
+    )
     if job.baseline == "alone":
         metrics = measures.alone(job.plan, split)
     elif job.baseline == "least_squares":

@@ -44,6 +44,11 @@ def read_sweep(folder: Path) -> pd.DataFrame:
         raise BFSRError(f"The jobs on {name} read different versions of it. Keep those of one.")
     varied = jobs.groupby("method")["options"].transform("nunique") > 1
     jobs.loc[varied, "method"] += jobs.loc[varied, "options"]
+    for job in jobs[jobs.duplicated(["dataset", "setting", "method", "seed"])].itertuples():
+        raise BFSRError(
+            f"Two jobs ran {job.method} on {job.dataset} with {job.setting} and seed {job.seed}. "
+            "Keep one of them."
+        )
     jobs = jobs.sort_values("order", kind="stable", ignore_index=True)
     return jobs.drop(columns=["order", "sha256", "options"])
 

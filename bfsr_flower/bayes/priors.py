@@ -73,10 +73,16 @@ def _spectrum(information: Array) -> tuple[Array, Array, Array]:
     return scale, values, vectors
 
 
-def unidentified(information: Array) -> list[int]:
-    """The constants that the data cannot tell apart from some change in the others."""
-    _, values, vectors = _spectrum(information)
-    share = (vectors[:, values < _UNIDENTIFIED] ** 2).sum(axis=1)
+def unidentified(information: Array, chain: Array) -> list[int]:
+    """The constants that the data cannot tell apart from some change in the others.
+
+    `information` is on coordinates, and `chain` holds the constants' derivatives by them.
+    """
+    scale, values, vectors = _spectrum(information)
+    directions = vectors[:, values < _UNIDENTIFIED] / scale[:, None]
+    # Each constant's move, against the most that it could have moved along any direction.
+    reach = np.linalg.norm(chain / scale, axis=1)
+    share = ((chain @ directions / reach[:, None]) ** 2).sum(axis=1)
     return np.flatnonzero(share > 1e-3).tolist()
 
 

@@ -7,7 +7,7 @@ from flwr.app import Context
 from flwr.client import Client
 from flwr.clientapp import ClientApp
 
-from ..config import make_partition
+from ..config import PARTITION, column_names, make_partition
 from ..errors import BFSRError
 from ..site.answers import Site
 from ..tables.datasets import DATASETS, simulate_sites
@@ -57,7 +57,10 @@ def _simulated_sites(context: Context, nodes: int) -> list[Site]:
     dataset = str(run["dataset"])
     if dataset in DATASETS or dataset.lower().endswith(SUFFIXES):
         config = make_partition({"partition.clients": nodes} | overrides(context))
-        tables = simulate_sites(dataset, str(run["target"]), config, int(run["seed"])).sites
+        features, exclude = (column_names(str(run[key])) for key in ("features", "exclude"))
+        tables = simulate_sites(
+            dataset, str(run["target"]), config, int(run["seed"]), features, exclude
+        ).sites
         return [Site(name, partial(tables.__getitem__, name)) for name in tables]
     folder = Path(dataset).absolute()
     paths = sorted(path for path in folder.glob("*") if path.name.lower().endswith(SUFFIXES))
@@ -66,6 +69,8 @@ def _simulated_sites(context: Context, nodes: int) -> list[Site]:
             f"{dataset!r} is no dataset ({', '.join(DATASETS)}), no CSV or TSV file and no folder "
             f"of them. It was looked for at {folder}; give an absolute path."
         )
+    if any(key.startswith(PARTITION) for key in overrides(context)):
+        raise BFSRError("A folder's files are its sites, so leave out the partition keys.")
     return list(map(_file_site, paths))
 
 

@@ -92,9 +92,9 @@ def write_predictions(path: Path, predictions: pd.DataFrame) -> None:
     """Replaces earlier predictions, which can be made again, but no other file."""
     header = ",".join(predictions.columns).encode()
     with replacing(path) as partial:
-        if path.exists():
+        if path.exists() and path.stat().st_size:
             with path.open("rb") as file:
-                if file.readline(len(header) + 2).rstrip(b"\r\n") not in (header, b""):
+                if file.readline(len(header) + 2).rstrip(b"\r\n") != header:
                     raise BFSRError(
                         f"{path} exists and does not hold predictions. Name another file."
                     )

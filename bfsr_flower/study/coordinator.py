@@ -61,7 +61,7 @@ class Study:
         inferences = yield from infer(problem, findings.supported, config.posterior, self.monitor)
         inferences.sort(key=lambda i: i.candidate.penalty / 2 - i.log_evidence)
         formulas = [describe_posterior(inference, problem, given) for inference in inferences]
-        self._warnings += posterior_warnings(inferences[0], list(formulas[0].values))
+        self._warnings += posterior_warnings(inferences[0], formulas[0])
         sampled = time.perf_counter()
         columns = zip(
             schema.inputs, schema.means, schema.spreads, schema.lows, schema.highs, strict=True
@@ -96,6 +96,11 @@ class Study:
                 hint = suggest(name, names) if names else "Give a formula or search.guesses."
                 raise BFSRError(f"search.initial_values names no constant: {name!r}. {hint}")
         if self._plan.formula is not None:
+            if search.required or search.guesses:
+                raise BFSRError(
+                    "A given formula skips the search, so leave out search.required and "
+                    "search.guesses."
+                )
             self.monitor.report("Fitting", 0, 1)
             return (yield from fit_given(problem, trees[0]))
         if not problem.varying:

@@ -8,7 +8,8 @@ from ..bayes.coordinates import Coordinates
 from ..bayes.laplace import Curvature, laplace_posterior
 from ..bayes.likelihood import Gaussian
 from ..bayes.priors import Prior, unidentified
-from ..formulas.evaluation import Array
+from ..formulas.evaluation import Array, Evaluator, evaluate
+from ..formulas.tree import constants
 from ..search.problem import Candidate
 
 _LARGEST = 1e150
@@ -28,7 +29,21 @@ class Inference:
     diagnostics: dict[str, float] = field(default_factory=dict)
 
     def unidentified(self) -> list[int]:
-        return unidentified(self.curvature.information) if self.curvature else []
+        if self.curvature is None:
+            return []
+        return unidentified(self.curvature.information, self.coordinates.jacobian())
+
+    def nonlinearity(self, anchors: Array) -> float:
+        """How far the formula is from its linearisation, in sigmas, at one draw in twenty."""
+        tree = self.candidate.tree
+        formula = Evaluator(tree, anchors[:, np.isfinite(evaluate(tree, anchors))])
+        at, draws = np.array(constants(tree)), self.coordinates.draws(self.points)
+        shifts = (self.points[:, :-1] - self.coordinates.estimate) @ self.coordinates.jacobian().T
+        with np.errstate(all="ignore"):
+            linear = formula.values(at) + shifts @ formula.jacobian(at)
+            errors = np.abs(formula.values(draws[:, :-1]) - linear) / np.exp(draws[:, -1:])
+        errors = np.where(errors < _LARGEST, errors, _LARGEST)
+        return float(np.quantile(errors.mean(axis=1), 0.95)) if errors.size else 0.0
 
     def laplace(
         self, likelihood: Gaussian, draws: int, rng: np.random.Generator

@@ -34,10 +34,14 @@ class Plan:
 
 
 class Monitor:
-    """Hears how a study is going, and can cut its search short. This one does neither."""
+    """Hears how a study is going, and can cut its search short."""
 
     shows_formulas = False  # printing the best formula takes time, so it is done on request
     stop_requested = False
+
+    def interrupt(self) -> None:
+        """Called on Ctrl-C."""
+        self.stop_requested = True
 
     def report(self, stage: str, done: int, total: int, best: str = "") -> None:
         pass

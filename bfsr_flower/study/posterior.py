@@ -48,6 +48,7 @@ def infer(
             inference.points, inference.log_evidence = inference.laplace(
                 problem.likelihood, config.draws, rng
             )
+            inference.diagnostics["nonlinearity"] = inference.nonlinearity(problem.schema.anchors)
         return inferences
     inferences = yield from _visit_sites(problem, inferences, anchors, config.draws, monitor)
     if problem.config.fusion == "exact":

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.request import urlopen
@@ -56,17 +57,26 @@ _SYNTHETIC = {"ripple": (ripple, 600), "statin": (statin, 2400)}  # with their t
 DATASETS = (DEMO, *PMLB, *_SYNTHETIC)
 
 
-def simulate_sites(dataset: str, target: str, config: PartitionConfig, seed: int) -> Partition:
+def simulate_sites(
+    dataset: str,
+    target: str,
+    config: PartitionConfig,
+    seed: int,
+    features: Sequence[str] | None = None,
+    exclude: Sequence[str] = (),
+) -> Partition:
     """Split a named dataset, or the file at this path, into sites and a test set."""
-    if dataset not in DATASETS:
-        if not dataset.lower().endswith(SUFFIXES):
-            raise BFSRError(f"There is no dataset {dataset!r}. {suggest(dataset, DATASETS)}")
-        return partition(read_table(Path(dataset), config.site_column), target, config, seed)
-    frame, rows = _load(dataset)
-    if not config.site_column:
-        frame = frame.drop(columns="site", errors="ignore")
-    config = config.model_copy(update={"rows": config.rows or rows})
-    return partition(Table.of(frame, f"The dataset {dataset!r}"), target, config, seed)
+    if dataset in DATASETS:
+        frame, rows = _load(dataset)
+        if not config.site_column:
+            frame = frame.drop(columns="site", errors="ignore")
+        table = Table.of(frame, f"The dataset {dataset!r}")
+        config = config.model_copy(update={"rows": config.rows or rows})
+    elif dataset.lower().endswith(SUFFIXES):
+        table = read_table(Path(dataset), config.site_column)
+    else:
+        raise BFSRError(f"There is no dataset {dataset!r}. {suggest(dataset, DATASETS)}")
+    return partition(table, target, config, seed, features, exclude)
 
 
 def _load(name: str) -> tuple[pd.DataFrame, int | None]:

@@ -1,5 +1,6 @@
 """Splits one table into a test set and simulated sites."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,7 @@ from ..config import PartitionConfig
 from ..errors import BFSRError
 from ..formulas.evaluation import Array
 from .reading import Table
+from .schema import column_key
 
 _QUANTILES = 10
 
@@ -19,7 +21,14 @@ class Partition:
     test: Table
 
 
-def partition(table: Table, target: str, config: PartitionConfig, seed: int) -> Partition:
+def partition(
+    table: Table,
+    target: str,
+    config: PartitionConfig,
+    seed: int,
+    features: Sequence[str] | None = None,
+    exclude: Sequence[str] = (),
+) -> Partition:
     """Hold out a quarter of the rows that have an outcome, and deal the rest or some of it."""
     rng = np.random.default_rng(seed)
     frame = table.frame[~np.isnan(table.numbers([target])[0])]
@@ -33,7 +42,12 @@ def partition(table: Table, target: str, config: PartitionConfig, seed: int) -> 
     if config.site_column:
         sites = Table(pool.iloc[:rows], table.source).split(config.site_column)
     else:
-        key = _skewed_values(Table(pool, table.source), target, config.skew)
+        if config.skew == "target":
+            key = Table(pool, table.source).numbers([target])[0]
+        else:
+            wanted = set(map(column_key, features or table.columns))
+            wanted -= set(map(column_key, (target, *exclude)))
+            key = _first_component(pool.loc[:, [column_key(c) in wanted for c in table.columns]])
         owner = _deal(key, site_sizes(rows, config.clients, config.last_share), config.alpha, rng)
         width = len(str(config.clients))
         sites = {
@@ -55,15 +69,12 @@ def site_sizes(rows: int, sites: int, size_ratio: float) -> list[int]:
     raise BFSRError(f"{rows} rows are too few for {sites} sites. Use fewer or more equal sites.")
 
 
-def _skewed_values(table: Table, target: str, skew: str) -> Array:
-    """The outcome, or the first principal component of the standardised numeric inputs."""
-    if skew == "target":
-        return table.numbers([target])[0]
-    others = np.arange(len(table.columns)) != table.position(target)
-    inputs = table.frame.loc[:, others].select_dtypes(["number", "bool"]).astype(float)
+def _first_component(inputs: pd.DataFrame) -> Array:
+    """The first principal component of the standardised numeric columns."""
+    inputs = inputs.select_dtypes(["number", "bool"]).astype(float)
     z = np.nan_to_num(((inputs - inputs.mean()) / inputs.std()).to_numpy(), posinf=0, neginf=0)
     if not z.any():
-        raise BFSRError(f"{table.source} has no numeric input that varies, so none can shift.")
+        raise BFSRError("No numeric input varies, so none can shift between sites.")
     direction = np.linalg.eigh(z.T @ z)[1][:, -1]
     return z @ direction * np.sign(direction[np.abs(direction).round(9).argmax()])
 

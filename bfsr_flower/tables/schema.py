@@ -21,6 +21,10 @@ def column_key(name: str) -> str:
     return unicodedata.normalize("NFC", name).strip().casefold()
 
 
+def without(names: Sequence[str], name: str | None) -> tuple[str, ...]:
+    return tuple(other for other in names if not name or column_key(other) != column_key(name))
+
+
 def find_column(name: str, names: Sequence[str]) -> int:
     for position, known in enumerate(names):
         if column_key(known) == column_key(name):

@@ -10,6 +10,7 @@ from scipy import stats
 
 from bfsr_flower import BFSRError, load_model
 from bfsr_flower.formulas.parsing import parse, quote
+from bfsr_flower.results.files import write_predictions
 from bfsr_flower.results.predictive import QUANTILES, predictive
 from tests.cases import decay_table, fit, linear_table, values
 from tests.formulas.test_text import AWKWARD
@@ -141,3 +142,10 @@ def test_damaged_model_is_refused_with_its_cause(tmp_path, damage, cause):
     (tmp_path / "model.json").write_text(json.dumps(content))
     with pytest.raises(BFSRError, match=cause):
         load_model(tmp_path)
+
+
+def test_predictions_do_not_replace_a_table_that_starts_with_a_blank_line(tmp_path):
+    (path := tmp_path / "rows.csv").write_text("\na,b\n1,2\n")
+    with pytest.raises(BFSRError, match="does not hold predictions"):
+        write_predictions(path, pd.DataFrame({"prediction": [1.0]}))
+    assert path.read_text() == "\na,b\n1,2\n"

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -16,10 +17,12 @@ pytest.importorskip("hydra", reason="needs the experiments extra")
 
 import yaml
 
-from bfsr_flower.config import PartitionConfig
+from bfsr_flower.config import PartitionConfig, make_config
+from bfsr_flower.study.plan import Monitor, Plan
 from bfsr_flower.tables.datasets import simulate_sites
-from simulations import comparison
-from tests.cases import linear_table
+from simulations import comparison, measures
+from simulations.jobs import Job
+from tests.cases import QUICK, linear_table
 
 ROOT = Path(__file__).parents[2]
 TINY = ("search.generations=1", "search.offspring=20", "posterior.sampler=laplace")
@@ -124,6 +127,43 @@ def test_result_of_another_job_is_never_replaced(tmp_path):
     before = finished(tmp_path)
     assert "another job" in command(tmp_path, "run", *words, "seed=1", code=2)
     assert finished(tmp_path) == before
+
+
+def test_result_of_bfsr_fit_is_never_replaced(tmp_path):
+    (tmp_path / "model.json").write_text("mine")
+    assert "another job" in command(tmp_path, "run", "dataset=ripple", "hydra.run.dir=.", code=2)
+    assert (tmp_path / "model.json").read_text() == "mine"
+
+
+def test_keys_that_a_job_ignores_do_not_make_it_another_job():
+    def name(**keys):
+        return Job.of({"dataset": {"source": "statin", "target": "target"}} | keys).folder_name()
+
+    by_column = {"site_column": "site"}
+    assert name(partition=by_column) == name(partition=by_column | {"alpha": 10})
+    assert name() != name(partition={"alpha": 10})
+    assert name(baseline="least_squares") == name(baseline="least_squares", method="paper")
+
+
+def test_site_column_is_no_input_under_any_partition():
+    dataset = {"source": "mine.csv", "target": "y", "site_column": "ward"}
+    assert Job.of({"dataset": dataset}).plan.exclude == ("ward",)
+    split = {"dataset": dataset | {"exclude": ["Ward"]}, "partition": {"site_column": "ward"}}
+    assert Job.of(split).plan.exclude == ()
+
+
+def test_site_too_small_to_fit_alone_is_reported():
+    split = simulate_sites("ripple", "target", PartitionConfig(clients=2, size_ratio=0.003), 0)
+    metrics = measures.alone(Plan("target", make_config(QUICK), formula="c0*u*v"), split)
+    assert "a fit needs 3" in metrics["sites"]["site-2"]["error"]
+    assert metrics["r2"] == metrics["sites"]["site-1"]["r2"]
+
+
+def test_interrupted_job_gives_no_result(monkeypatch):
+    monkeypatch.setattr(Monitor, "report", lambda *_: signal.raise_signal(signal.SIGINT))
+    split = simulate_sites("ripple", "target", PartitionConfig(), 0)
+    with pytest.raises(KeyboardInterrupt):
+        measures.federated(Plan("target", make_config(QUICK)), split)
 
 
 def test_unknown_key_suggests_the_nearest(tmp_path):

@@ -157,4 +157,28 @@ def test_formula_without_constants_has_a_posterior_for_sigma():
 
 def test_redundant_constants_are_named():
     (warning,) = fit(linear_table(), formula="c0 + c1*a + c2*a + c3*b").summary()["warnings"]
-    assert "c1, c2." in warning
+    assert ": c1, c2." in warning
+    (warning,) = fit(linear_table(), formula="c0 + c1*c2*a + c3*b").summary()["warnings"]
+    assert ": c1, c2." in warning
+
+
+def test_raw_powers_of_a_year_get_the_advice_to_centre():
+    table = linear_table().assign(year=lambda t: 2015 + t.a / 2)
+    raw = fit(table, formula="c0 + c1*year + c2*year**2 + c3*year**3")
+    assert "centre an input" in raw.summary()["warnings"][0]
+    centred = fit(table, formula="c0 + c1*year + c2*(year - 2017)**2 + c3*(year - 2017)**3")
+    assert not centred.summary()["warnings"]
+
+
+def test_laplace_warns_only_when_its_linearisation_fails():
+    formula = "c0 + c1/(c2 + t)"
+    assert not fit(decay_table(), formula=formula).summary()["warnings"]
+    (warning,) = fit(decay_table(20, noise=1.5), formula=formula).summary()["warnings"]
+    assert "posterior.sampler=smc" in warning
+
+
+def test_paper_warns_when_its_estimate_and_posterior_disagree():
+    table, options = linear_table(), {"formula": "c0 + c1*a + c2*b", "method": "paper"}
+    assert not fit(table, **options).summary()["warnings"]
+    unlike = split(table.assign(y=table.y + table.a**2).sort_values("a"), 200)
+    assert "outside their own posteriors" in fit(unlike, **options).summary()["warnings"][0]

@@ -56,6 +56,13 @@ def test_input_shift_moves_the_inputs_and_not_an_unrelated_outcome():
     assert spread(sites, "x") > 3 * spread(sites, "y")
 
 
+def test_input_shift_ignores_excluded_columns():
+    table = Table.of(TABLE.assign(id=range(800), visit=range(800)), "table")
+    config = make_partition({"partition.skew": "inputs"})
+    ours = partition(table, "y", config, 0, exclude=["id", "VISIT"]).sites["site-1"].frame
+    assert ours.index.equals(deal(skew="inputs")[0]["site-1"].index)
+
+
 def test_gamma_is_the_ratio_of_neighbours():
     sites, _ = deal(gamma=0.5, rows=350)
     assert list(map(len, sites.values())) == [200, 100, 50]
