@@ -40,7 +40,7 @@ def posterior_warnings(inference: Inference, record: PosteriorRecord) -> list[st
             "and the fit may not be the best one. Leave out redundant constants, or centre an "
             "input that lies far from zero, as in (year - 2020)**3."
         )
-    if figures.get("nonlinearity", 0) > _WORST_NONLINEARITY:
+    elif figures.get("nonlinearity", 0) > _WORST_NONLINEARITY:
         warnings.append(
             "The formula is too far from linear in its constants for the laplace sampler, so the "
             "intervals are unreliable. Set posterior.sampler=smc."

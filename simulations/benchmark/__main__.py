@@ -49,7 +49,8 @@ def _measure(part: str, store: Store, seeds: range) -> str:
             store.grid(trials.scaling, sites=[1], rows=(10**4, 10**5, 10**6)),
             store.grid(trials.scaling, sites=(3, 30, 100), rows=[1000]),
         )
-    tables, laws = {"dataset": ["houses"], "seed": seeds}, {"name": list(FRESH)[::2], "seed": [1]}
+    tables = {"dataset": ["houses"], "seed": seeds[:5]}
+    laws = {"name": list(FRESH)[::3], "seed": [1]}
     return report.ablations(
         pd.concat(
             [
