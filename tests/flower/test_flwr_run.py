@@ -12,7 +12,13 @@ from pathlib import Path
 
 import psutil
 import pytest
+from flwr.app import Context, RecordDict
+from flwr.common import FitIns, ndarrays_to_parameters, parameters_to_ndarrays
 
+from bfsr_flower.flower.client_app import client_fn
+from bfsr_flower.flower.wire import from_arrays, to_arrays
+from bfsr_flower.protocol.messages import Describe, Request, Selection
+from bfsr_flower.protocol.packing import pack, unpack
 from tests.cases import fit, linear_table, split
 
 ROOT, BIN = Path(__file__).parents[2], Path(sys.executable).parent
@@ -77,7 +83,6 @@ def test_folder_of_site_files_gives_the_model_of_fit(run, tmp_path):
     config = {"dataset": str(tmp_path), "target": "y", "method": "paper", "overrides": QUICK}
     log = flwr_run(run, 2, out=str(tmp_path / "out"), **config)
     assert f"y = {fit(sites, method='paper').formula}" in log
-    assert "num-supernodes=2" in flwr_run(run, 1, **config)
 
 
 @needs_ray
@@ -89,6 +94,20 @@ def test_job_of_a_sweep_gives_the_same_model(run, tmp_path):
     run("env", f"PYTHONPATH={ROOT}", sys.executable, "-m", "simulations.run", *job)
     simulated, swept = ((tmp_path / name / "model.json").read_text() for name in ("flwr", "job"))
     assert json.loads(simulated) == json.loads(swept)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "overrides", "advice"),
+    [(1, "", "num-supernodes=2"), (2, "partition.alpha=10", "leave out the partition keys")],
+)
+def test_node_refuses_a_folder_that_does_not_suit_the_run(tmp_path, nodes, overrides, advice):
+    for name, table in split(linear_table(), 150).items():
+        table.to_csv(tmp_path / f"{name}.csv", index=False)
+    node = {"partition-id": 0, "num-partitions": nodes}
+    context = Context(0, 0, node, RecordDict(), {"dataset": str(tmp_path), "overrides": overrides})
+    question = ndarrays_to_parameters(to_arrays(pack(Request(Selection("y"), Describe()))))
+    reply = client_fn(context).fit(FitIns(question, {})).parameters
+    assert advice in unpack(from_arrays(parameters_to_ndarrays(reply))).answer.reason
 
 
 def test_bundle_carries_code_only(run):

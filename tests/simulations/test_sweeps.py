@@ -159,7 +159,9 @@ def test_site_too_small_to_fit_alone_is_reported():
     assert metrics["r2"] == metrics["sites"]["site-1"]["r2"]
 
 
-def test_interrupted_job_gives_no_result(monkeypatch):
+def test_interrupted_job_gives_no_result(monkeypatch, request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # background jobs ignore it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     monkeypatch.setattr(Monitor, "report", lambda *_: signal.raise_signal(signal.SIGINT))
     split = simulate_sites("ripple", "target", PartitionConfig(), 0)
     with pytest.raises(KeyboardInterrupt):
