@@ -33,6 +33,11 @@ class Update:
         """A Student-t at the mode. From here SMC needs a stage or two, and from the prior ten."""
         z = np.zeros(len(self._prior.mean))
         root, height = np.eye(len(z)), self.log_joint(z[None])[0]
+        if height == -np.inf:  # every site can evaluate the estimate, unlike the last site's mean
+            z = self._prior.standardise(
+                np.append(self._coordinates.estimate, self._prior.mean[-1])[None]
+            )[0]
+            height = self.log_joint(z[None])[0]
         for _ in range(_MOST_STEPS):
             with np.errstate(all="ignore"):
                 gradient, information = self._slopes(z)

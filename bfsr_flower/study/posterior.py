@@ -9,7 +9,6 @@ from ..bayes.diagnostics import chain_diagnostics
 from ..bayes.laplace import Curvature
 from ..bayes.priors import Prior, fit_normal, paper_prior, unit_information_prior
 from ..config import PosteriorConfig
-from ..errors import BFSRError
 from ..formulas.evaluation import Array
 from ..protocol.dialogue import Dialogue
 from ..protocol.messages import Measure, Sample
@@ -51,6 +50,9 @@ def infer(
             inference.diagnostics["nonlinearity"] = inference.nonlinearity(problem.schema.anchors)
         return inferences
     inferences = yield from _visit_sites(problem, inferences, anchors, config.draws, monitor)
+    if not inferences:
+        quick = config.model_copy(update={"sampler": "laplace"})
+        return (yield from infer(problem, candidates, quick, monitor))
     if problem.config.fusion == "exact":
         yield from close(problem, inferences, config.draws, rng)
     return inferences
@@ -100,10 +102,11 @@ def _visit_sites(
                 inference.log_evidence += float(mean_evidence)
                 sampled.append(inference)
         if not sampled:
-            raise BFSRError(
-                f"Site {site!r} could not sample any formula: nearly every draw from the prior is "
-                "undefined on its rows. Try --set posterior.sampler=laplace."
+            problem.warnings.append(
+                f"Site {site!r} could not sample any formula, so the posterior is the laplace "
+                "sampler's."
             )
+            return []
         if failed := len(inferences) - len(sampled):
             problem.warnings.append(f"Site {site!r} could not sample {failed} of the formulas.")
         inferences, priors = sampled, [fit_normal(inference.points) for inference in sampled]

@@ -101,7 +101,7 @@ DEVELOPMENT = {
     "Fick": _law("VO2/(Ca - Cv)", VO2=(150, 400), Ca=(180, 220), Cv=(100, 150)),
     "Carnot": _law("Q*(1 - Tc/Th)", Q=(10, 100), Tc=(250, 320), Th=(400, 900)),
 }
-# These were written down once the defaults were fixed, and nothing was changed to suit them.
+# These played no part in choosing them.
 FRESH = {
     "spring energy": _law("k*x**2/2", k=(20, 400), x=(-0.3, 0.3)),
     "LC resonance": _law("1/(6.2832*sqrt(L*C))", L=(0.01, 0.2), C=(1e-6, 2e-5)),

@@ -6,6 +6,9 @@ import statsmodels.api as sm
 from scipy import optimize, special, stats
 
 from bfsr_flower.bayes.coordinates import Coordinates
+from bfsr_flower.bayes.likelihood import Gaussian
+from bfsr_flower.bayes.priors import Prior
+from bfsr_flower.bayes.update import Update
 from bfsr_flower.formulas.parsing import parse
 from bfsr_flower.formulas.tree import with_constants
 from bfsr_flower.tables.schema import Schema
@@ -153,6 +156,25 @@ def test_formula_without_constants_has_a_posterior_for_sigma():
     model = fit(table, SMC, formula="4.3 + 1.7*a - 0.37*b")
     rms = np.sqrt(np.mean((4.3 + 1.7 * table.a - 0.37 * table.b - table.y) ** 2))
     assert values(model, "mean") == {"sigma": pytest.approx(rms, rel=0.01)}
+
+
+def test_site_that_cannot_sample_does_not_cost_the_result(monkeypatch):
+    from bfsr_flower.bayes import smc
+
+    monkeypatch.setattr(smc, "_MOST_STAGES", 0)
+    rescued = fit(linear_table(), SMC, formula="c0 + c1*a")
+    quick = fit(linear_table(), formula="c0 + c1*a")
+    assert rescued.summary()["log_evidence"] == quick.summary()["log_evidence"]
+    assert "could not sample any formula" in rescued.summary()["warnings"][0]
+
+
+def test_sampling_starts_where_the_formula_is_defined():
+    x = np.linspace(1, 5, 40)[None]
+    tree = with_constants(parse("log(t + c0)", ["t"].index), [-0.5])
+    handed_over = Prior(np.array([-3.0, -2.0]), np.diag([0.1, 1.0]))
+    update = Update(handed_over, tree, x[:, :0], Gaussian(1.0), x, np.log(x[0] - 0.5))
+    z = update.approximation().draw(200, np.random.default_rng(0))
+    assert np.isfinite(update.log_joint(z)).mean() > 0.3
 
 
 def test_redundant_constants_are_named():
