@@ -6,13 +6,18 @@ from typing import TYPE_CHECKING, Any
 from .errors import BFSRError
 
 if TYPE_CHECKING:
-    from .api import fit
+    from .api import fit, update
     from .results.model import Model, load_model
 
-__all__ = ["BFSRError", "Model", "fit", "load_model"]
+__all__ = ["BFSRError", "Model", "fit", "load_model", "update"]
 
 # Imported on first use, so that `bfsr --help` and a site's process start quickly.
-_HOMES = {"fit": ".api", "Model": ".results.model", "load_model": ".results.model"}
+_HOMES = {
+    "fit": ".api",
+    "update": ".api",
+    "Model": ".results.model",
+    "load_model": ".results.model",
+}
 
 
 def __getattr__(name: str) -> Any:

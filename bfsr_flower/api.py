@@ -1,20 +1,23 @@
-"""Fitting from Python."""
+"""Fitting and updating from Python."""
 
 import signal
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
+from os import PathLike
 from typing import Any
 
 import pandas as pd
 
 from .config import make_config
 from .errors import BFSRError
-from .results.model import Model
+from .results.model import Model, load_model
 from .site.answers import Site
 from .study.coordinator import Study
+from .study.fitting import Fitting
 from .study.plan import Monitor, Plan
+from .study.updating import Updating
 from .tables.reading import Table
 
 
@@ -40,18 +43,15 @@ def fit(
         features: The columns that a formula may use. By default, all the others.
         exclude: Columns to leave out.
         formula: A formula to fit without a search, such as ``"c0 + c1*log(age)"``.
-        method: ``"exact"`` (the default), ``"paper"`` or ``"mean_shift"``.
+        method: ``"exact"`` (the default), ``"paper"``, ``"mean_shift"`` or
+            ``"multi_objective"``.
         seed: One seed gives one result. The default is 0.
         settings: Any key of the configuration, such as ``{"search.generations": 30}``.
 
     Raises:
         BFSRError: For a mistake in the input. The message names the cause.
     """
-    if not isinstance(sites, Mapping) or not sites:
-        raise BFSRError('Give the sites as a mapping such as {"north": table, "south": table}.')
-    tables = {str(name): Table.of(frame, f"The table of {name!r}") for name, frame in sites.items()}
-    if len(tables) < len(sites):
-        raise BFSRError("Two sites have the same name when written as text. Rename one.")
+    tables = _tables(sites)
     plan = Plan(
         str(target),
         make_config(settings, method=method, seed=seed),
@@ -59,18 +59,53 @@ def fit(
         _names(exclude),
         formula,
     )
-    return run_study(plan, tables, Monitor())
+    return run_study(Fitting(plan), tables)
+
+
+def update(
+    model: Model | str | PathLike[str],
+    sites: Mapping[str, pd.DataFrame],
+    *,
+    seed: int | None = None,
+    settings: Mapping[str, Any] | None = None,
+) -> Model:
+    """A new model that has also absorbed these rows. The old rows are not needed.
+
+    The rows are first checked for drift, which the new model's summary reports. The given model
+    stays as it is.
+
+    Args:
+        model: A model, or the path that `load_model` opens.
+        sites: Each site's name and new rows, with the columns of the model's study.
+        seed: One seed gives one result. The default is 0.
+        settings: ``"update.forgetting"``, ``"posterior.sampler"`` or ``"posterior.draws"``.
+
+    Raises:
+        BFSRError: For a mistake in the input, such as rows that the model already holds.
+    """
+    if not isinstance(model, Model | str | PathLike):
+        raise BFSRError(f"The first argument must be a model, not {type(model).__name__}.")
+    old = model if isinstance(model, Model) else load_model(model)
+    return run_study(Updating(old, settings or {}, seed), _tables(sites))
+
+
+def _tables(sites: Mapping[str, pd.DataFrame]) -> dict[str, Table]:
+    if not isinstance(sites, Mapping) or not sites:
+        raise BFSRError('Give the sites as a mapping such as {"north": table, "south": table}.')
+    tables = {str(name): Table.of(frame, f"The table of {name!r}") for name, frame in sites.items()}
+    if len(tables) < len(sites):
+        raise BFSRError("Two sites have the same name when written as text. Rename one.")
+    return tables
 
 
 def _names(names: Sequence[str]) -> tuple[str, ...]:
     return (names,) if isinstance(names, str) else tuple(map(str, names))
 
 
-def run_study(plan: Plan, tables: Mapping[str, Table], monitor: Monitor) -> Model:
-    study = Study(plan, monitor)
+def run_study(study: Study, tables: Mapping[str, Table]) -> Model:
     from .flower.in_process import run_in_process  # slow to import
 
-    with _interrupt_stops_search(monitor):
+    with _interrupt_stops_search(study.monitor):
         return run_in_process(
             study, [Site(name, partial(tables.__getitem__, name)) for name in tables]
         )

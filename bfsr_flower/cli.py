@@ -19,6 +19,14 @@ app = typer.Typer(
 
 Seed = Annotated[int | None, typer.Option(help="One seed gives one result.  [default: 0]")]
 Force = Annotated[bool, typer.Option("--force", help="Replace a result that --out holds.")]
+Folder = Annotated[Path, typer.Option(metavar="DIR", help="Folder for the results.")]
+ModelPath = Annotated[Path, typer.Argument(help="A model.json, or the folder that holds it.")]
+SiteFiles = Annotated[
+    list[Path], typer.Argument(metavar="SITE_FILE...", help="One CSV or TSV file for each site.")
+]
+SiteColumn = Annotated[
+    str | None, typer.Option(metavar="COL", help="A column that names each row's site.")
+]
 
 
 @contextmanager
@@ -44,6 +52,7 @@ def demo(
     from .config import PartitionConfig, make_config
     from .results.files import check_folder, fresh_folder
     from .results.validation import held_out_figures
+    from .study.fitting import Fitting
     from .study.plan import Plan
     from .tables.datasets import DEMO, TARGET, simulate_sites
     from .terminal import ProgressBar, show
@@ -52,7 +61,7 @@ def demo(
     check_folder(out, force)
     with ProgressBar() as bar:
         split = simulate_sites(DEMO, TARGET, PartitionConfig(), config.seed)
-        model = run_study(Plan(TARGET, config), split.sites, bar)
+        model = run_study(Fitting(Plan(TARGET, config), bar), split.sites)
     model.save(out, force)
     test = split.test.frame
     figures = held_out_figures(model.predict(test), test[TARGET].to_numpy())
@@ -66,21 +75,17 @@ def demo(
 @app.command()
 @_plain_errors()
 def fit(
-    files: Annotated[
-        list[Path],
-        typer.Argument(metavar="SITE_FILE...", help="One CSV or TSV file for each site."),
-    ],
+    files: SiteFiles,
     target: Annotated[str, typer.Option(metavar="COL", help="The outcome's column.")],
-    out: Annotated[Path, typer.Option(metavar="DIR", help="Folder for the results.")],
-    site_column: Annotated[
-        str | None, typer.Option(metavar="COL", help="A column that names each row's site.")
-    ] = None,
+    out: Folder,
+    site_column: SiteColumn = None,
     features: Annotated[
         str | None, typer.Option(metavar="A,B", help="The inputs.  [default: all other columns]")
     ] = None,
     exclude: Annotated[str, typer.Option(metavar="A,B", help="Columns to leave out.")] = "",
     method: Annotated[
-        str | None, typer.Option(help="exact, paper or mean_shift.  [default: exact]")
+        str | None,
+        typer.Option(help="exact, paper, mean_shift or multi_objective.  [default: exact]"),
     ] = None,
     formula: Annotated[
         str | None, typer.Option(help="Fit this, without a search: 'c0 + c1*log(age)'.")
@@ -98,6 +103,7 @@ def fit(
     from .api import run_study
     from .config import column_names, make_config, parse_assignments
     from .results.files import check_folder
+    from .study.fitting import Fitting
     from .study.plan import Plan
     from .tables.reading import read_sites
     from .tables.schema import without
@@ -108,15 +114,50 @@ def fit(
     plan = Plan(target, config, inputs, without(column_names(exclude), site_column), formula)
     check_folder(out, force)
     with ProgressBar() as bar:
-        model = run_study(plan, read_sites(files, site_column), bar)
+        model = run_study(Fitting(plan, bar), read_sites(files, site_column))
     model.save(out, force)
     show(model, out)
 
 
 @app.command()
 @_plain_errors()
+def update(
+    model: ModelPath,
+    files: SiteFiles,
+    out: Folder,
+    site_column: SiteColumn = None,
+    seed: Seed = None,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--set", metavar="KEY=VALUE", help="A setting, such as update.forgetting=0.8."
+        ),
+    ] = None,
+    force: Force = False,
+) -> None:
+    """Check new rows for drift, and write a model that holds them too. MODEL stays as it is."""
+    from .api import run_study
+    from .config import parse_assignments
+    from .results.files import check_update_folder
+    from .results.model import load_model
+    from .study.updating import Updating
+    from .tables.reading import read_sites
+    from .terminal import ProgressBar, show
+
+    old = load_model(model)
+    check_update_folder(out, force, model)
+    with ProgressBar() as bar:
+        study = Updating(old, parse_assignments(settings or ()), seed, bar)
+        new = run_study(study, read_sites(files, site_column))
+    new.save(out, force)
+    remark = () if new.summary()["drift"]["detected"] else ("No drift was found.",)
+    show(new, out, (f"Before this update: {old.formula}", *remark))
+
+
+@app.command()
+@_plain_errors()
 def predict(
-    model: Annotated[Path, typer.Argument(help="A model.json, or the folder that holds it.")],
+    model: ModelPath,
     file: Annotated[Path, typer.Argument(help="A CSV or TSV file with the formula's columns.")],
     out: Annotated[Path, typer.Option(metavar="FILE", help="The CSV file to write.")],
 ) -> None:

@@ -1,13 +1,16 @@
 """The one configuration schema. `--set`, Python and Flower's run config all fill it."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
 
 from .errors import BFSRError, suggest
 from .formulas.operators import BY_SPELLING, DEFAULT_SPELLINGS
+
+OBJECTIVES = ("bic", "size", "weighted_error", "kendall", "wasserstein")
+MCMC_SAMPLERS = ("nuts", "hmc", "metropolis")
 
 
 def _split(text: str, separator: str = ",") -> tuple[str, ...]:
@@ -33,8 +36,26 @@ def _from_text(read: Callable[[str], Any]) -> BeforeValidator:
     return BeforeValidator(convert)
 
 
+def _read_priors(value: Any) -> Any:
+    """`c1=normal(0.5, 0.1), c2=...`, or a mapping to such texts or to pairs of mean and SD."""
+    if isinstance(value, str):
+        value = parse_assignments(re.findall(r"[^,;(\s][^,;(]*(?:\([^)]*\)?)?", value.strip("[]")))
+    if not isinstance(value, Mapping):
+        return value
+    priors = dict(value)
+    for name, prior in value.items():
+        if isinstance(prior, str):
+            if not (match := re.fullmatch(r"normal\s*\((.*),(.*)\)", prior.strip().lower())):
+                raise ValueError("write each prior as c1=normal(MEAN,SD)")
+            priors[name] = tuple(part.strip() for part in match.groups())
+    return priors
+
+
 Names = Annotated[tuple[str, ...], _from_text(column_names)]
 Formulas = Annotated[tuple[str, ...], _from_text(lambda text: _split(text, ";"))]
+Beliefs = Annotated[
+    dict[str, tuple[float, Annotated[float, Field(gt=0)]]], BeforeValidator(_read_priors)
+]
 Values = Annotated[dict[str, float], _from_text(lambda text: parse_assignments(_split(text)))]
 
 
@@ -59,6 +80,19 @@ class SearchConfig(_Section):
     guesses: Formulas = ()
     initial_values: Values = Field(default_factory=dict)
     time_limit: float | None = Field(default=None, gt=0)
+    objectives: Names = Field(default=("bic",), min_length=1)
+    temperature: float = Field(default=1.0, ge=0, le=1)
+    recommend: Literal["worst_site", "mean_site"] = "worst_site"
+
+    @field_validator("objectives")
+    @classmethod
+    def _known_objectives(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        for name in names:
+            if name not in OBJECTIVES:
+                raise ValueError(f"{name!r} is no objective; choose from {', '.join(OBJECTIVES)}")
+        if set(names) == {"size"}:
+            raise ValueError("size needs an objective beside it that measures the fit")
+        return tuple(dict.fromkeys(names))
 
     @field_validator("operators")
     @classmethod
@@ -77,9 +111,14 @@ class SearchConfig(_Section):
 
 
 class PosteriorConfig(_Section):
-    sampler: Literal["smc", "laplace"] = "smc"
+    sampler: Literal["smc", "nuts", "hmc", "metropolis", "laplace"] = "smc"
     draws: int = Field(default=1000, ge=100, le=100_000)
     max_models: int = Field(default=5, ge=1, le=100)
+    priors: Beliefs = Field(default_factory=dict)
+
+
+class UpdateConfig(_Section):
+    forgetting: float = Field(default=1.0, ge=0.001, le=1)
 
 
 class DataConfig(_Section):
@@ -92,6 +131,7 @@ class Config(_Section):
     search: SearchConfig
     posterior: PosteriorConfig
     data: DataConfig
+    update: UpdateConfig
 
 
 class PartitionConfig(_Section):
@@ -133,10 +173,15 @@ METHOD_DEFAULTS: dict[str, dict[str, Any]] = {
     },
 }
 METHOD_DEFAULTS["mean_shift"] = METHOD_DEFAULTS["paper"]  # it fits nothing, so fuses nothing
+METHOD_DEFAULTS["multi_objective"] = METHOD_DEFAULTS["exact"] | {
+    "population": 40,
+    "generations": 19,
+}
 _SECTIONS: dict[str, type[_Section]] = {
     "search": SearchConfig,
     "posterior": PosteriorConfig,
     "data": DataConfig,
+    "update": UpdateConfig,
 }
 PARTITION = "partition."
 KEYS = (
@@ -194,9 +239,23 @@ def make_config(settings: Mapping[str, Any] | None = None, **given: Any) -> Conf
         section, _, name = key.rpartition(".")
         (nested[section] if section else nested)[name] = value
     config = _validated(Config, {"method": method, **nested})
-    if (config.search.fusion == "exact") != (method == "exact"):
+    if (config.search.fusion == "exact") != (METHOD_DEFAULTS[method]["fusion"] == "exact"):
         raise BFSRError(
             f"search.fusion={config.search.fusion} does not go with the method {method!r}. The "
-            "method 'exact' uses the fusion 'exact', and the others use 'fedavg' or 'laplace'."
+            "methods 'exact' and 'multi_objective' use the fusion 'exact', and the others use "
+            "'fedavg' or 'laplace'."
         )
+    for key in ("objectives", "temperature", "recommend"):
+        changed = getattr(config.search, key) != SearchConfig.model_fields[key].default
+        if changed and method != "multi_objective":
+            raise BFSRError(f"search.{key} needs the method 'multi_objective'.")
     return config
+
+
+def flatten(nested: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Nested settings as dotted keys with their values."""
+    for key, value in nested.items():
+        if isinstance(value, Mapping) and prefix + key not in KEYS:
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value

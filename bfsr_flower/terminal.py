@@ -1,10 +1,12 @@
 """What the command line shows. Names are printed as text, never as markup."""
 
 import math
+from collections import defaultdict
 from pathlib import Path
 from types import TracebackType
 from typing import Self
 
+import pandas as pd
 from rich import box
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
@@ -75,17 +77,30 @@ def _figure(value: float, sd: float) -> str:
     return f"{value:.{min(max(digits, 4), 15)}g}"
 
 
+def _show_front(console: Console, front: pd.DataFrame, sites: list[str]) -> None:
+    """The rows that gain most on a smaller formula. A Pareto front is shown at its worst sites."""
+    title, heads, loss, error = "The best formula at each size", "", front["bic"], front["rmse"]
+    if f"loss_{sites[0]}" in front:
+        title, heads = f"From the Pareto front of {len(front)} formulas", "worst "
+        loss, error = (front[[f"{k}_{s}" for s in sites]].max(axis=1) for k in ("loss", "rmse"))
+    table = _table("size", f"{heads}BIC", f"{heads}RMSE", "formula")
+    gains = (loss.cummin().shift() - loss).fillna(math.inf).mask(front["recommended"], math.inf)
+    for row in front.loc[gains.nlargest(_FRONT_ROWS).index.sort_values()].itertuples():
+        cells = (
+            str(row.complexity),
+            f"{loss[row.Index]:.1f}",
+            f"{error[row.Index]:.4g}",
+            row.formula,
+        )
+        table.add_row(*map(Text, cells), style="bold" if row.recommended else None)
+    console.print(title, table, "", sep="\n")
+
+
 def show(model: Model, folder: Path, remarks: tuple[str, ...] = ()) -> None:
     console, summary = Console(markup=False, highlight=False, emoji=False), model.summary()
     front = model.front()
     if len(front) > 1:
-        table = _table("size", "BIC", "RMSE", "formula")
-        chosen = front["formula"] == model.formula
-        gains = (-front["bic"].diff()).fillna(math.inf).mask(chosen, math.inf)
-        for row in front.loc[gains.nlargest(_FRONT_ROWS).index.sort_values()].itertuples():
-            cells = str(row.complexity), f"{row.bic:.1f}", f"{row.rmse:.4g}", row.formula
-            table.add_row(*map(Text, cells), style="bold" if chosen[row.Index] else None)
-        console.print("The best formula at each size", table, "", sep="\n")
+        _show_front(console, front, [site["name"] for site in summary["sites"]])
 
     console.print(f"{summary['target']} = {model.formula}", style="bold", soft_wrap=True)
     console.print(f"{' ' * len(summary['target'])} = {summary['template']}\n", soft_wrap=True)
@@ -99,6 +114,10 @@ def show(model: Model, folder: Path, remarks: tuple[str, ...] = ()) -> None:
 
     sites = ", ".join(f"{site['name']} ({site['rows']} rows)" for site in summary["sites"])
     console.print(f"Sites: {sites}", soft_wrap=True)
+    if "divergences" in (figures := summary["diagnostics"]):
+        line = "R-hat {r_hat:.3f}, bulk ESS {ess_bulk:.0f}, tail ESS {ess_tail:.0f}"
+        line = line.format_map(defaultdict(lambda: math.nan, figures))
+        console.print(f"{line}, {figures['divergences']:.0f} divergences")
     console.print(f"{summary['round_trips']} round trips in {summary['seconds']['total']:.0f} s")
     for remark in remarks:
         console.print(remark, soft_wrap=True)

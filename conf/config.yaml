@@ -5,13 +5,14 @@ defaults:
   - dataset: pollen
   - partition: dirichlet
   - method: exact
+  - chains: null
   - experiment: null
   - launcher: null
 
 name: default  # the sweep's folder
 seed: 0  # of both the partition and the search
 formula: null  # to fit without a search
-baseline: null  # alone or least_squares
+baseline: null  # alone, continual or least_squares
 
 hydra:
   run:

@@ -92,25 +92,40 @@ def _escape_latex(text: str) -> str:
     return "".join(_LATEX.get(sign, sign) for sign in text)
 
 
-def markdown(summary: pd.DataFrame, figures: Sequence[str]) -> str:
-    cells = _cells(summary, figures)
+def _markdown(cells: list[list[_Cell]], caption: str) -> str:
     lines = [[_rendered(cell, _escape_markdown, "**%s**") for cell in line] for line in cells]
     lines.insert(1, ["---"] * len(cells[0]))
     table = "".join(f"| {' | '.join(line)} |\n" for line in lines)
-    return f"{table}\n{_escape_markdown(_caption(summary))}\n"
+    return f"{table}\n{_escape_markdown(caption)}\n"
 
 
-def latex(summary: pd.DataFrame, figures: Sequence[str]) -> str:
-    cells = _cells(summary, figures)
+def _latex(cells: list[list[_Cell]], caption: str) -> str:
     head, *body = (
         " & ".join(_rendered(cell, _escape_latex, r"\textbf{%s}") for cell in line) + r" \\"
         for line in cells
     )
-    lines = [r"\begin{table*}", rf"\caption{{{_escape_latex(_caption(summary))}}}"]
+    lines = [r"\begin{table*}", rf"\caption{{{_escape_latex(caption)}}}"]
     lines += [rf"\begin{{tabular}}{{ll{'r' * (len(cells[0]) - 2)}}}", r"\hline", head, r"\hline"]
     return "\n".join([*lines, *body, r"\hline", r"\end{tabular}", r"\end{table*}", ""])
+
+
+def markdown(summary: pd.DataFrame, figures: Sequence[str]) -> str:
+    return _markdown(_cells(summary, figures), _caption(summary))
+
+
+def latex(summary: pd.DataFrame, figures: Sequence[str]) -> str:
+    return _latex(_cells(summary, figures), _caption(summary))
 
 
 def csv(summary: pd.DataFrame) -> str:
     """An apostrophe keeps a spreadsheet from reading a name as a formula."""
     return summary.replace(r"^([=+\-@\t\r])", r"'\1", regex=True).to_csv(index=False)
+
+
+def plain(table: pd.DataFrame, caption: str) -> dict[str, str]:
+    """A table without tests, by the suffix of each format."""
+    cells = [
+        [_Cell("" if pd.isna(x) else f"{x:.4g}" if isinstance(x, float) else str(x)) for x in row]
+        for row in [table.columns, *table.itertuples(index=False)]
+    ]
+    return {"md": _markdown(cells, caption), "tex": _latex(cells, caption), "csv": csv(table)}

@@ -2,14 +2,21 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from bfsr_flower.config import KEYS, PARTITION, Config, PartitionConfig, make_config, make_partition
+from bfsr_flower.config import (
+    PARTITION,
+    Config,
+    PartitionConfig,
+    flatten,
+    make_config,
+    make_partition,
+)
 from bfsr_flower.errors import BFSRError, suggest
 from bfsr_flower.results.files import replacing
 from bfsr_flower.study.plan import Plan
@@ -17,7 +24,7 @@ from bfsr_flower.tables.datasets import DATASETS
 from bfsr_flower.tables.schema import without
 
 CONFIG, METRICS, ERROR = "config.yaml", "metrics.json", "error.txt"
-BASELINES = ("alone", "least_squares")
+BASELINES = ("alone", "continual", "least_squares")
 
 
 @dataclass(frozen=True)
@@ -88,14 +95,6 @@ class Job:
 
 def _names(names: Any) -> tuple[str, ...]:
     return tuple(map(str, names if isinstance(names, list | tuple) else [names]))
-
-
-def flatten(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in config.items():
-        if isinstance(value, Mapping) and prefix + key not in KEYS:
-            yield from flatten(value, f"{prefix}{key}.")
-        else:
-            yield prefix + key, value
 
 
 def read_config(folder: Path) -> Any:

@@ -1,6 +1,7 @@
 """Fits one federation, or a baseline on its rows, and scores the result on its test set."""
 
 import time
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,12 +9,16 @@ import pandas as pd
 from scipy import stats
 
 from bfsr_flower.api import run_study
+from bfsr_flower.config import UpdateConfig
 from bfsr_flower.errors import BFSRError
 from bfsr_flower.formulas.evaluation import Array
 from bfsr_flower.results.model import Model
 from bfsr_flower.results.validation import held_out_figures
 from bfsr_flower.site.rows import select_rows
+from bfsr_flower.study.coordinator import Study
+from bfsr_flower.study.fitting import Fitting
 from bfsr_flower.study.plan import Monitor, Plan
+from bfsr_flower.study.updating import Updating
 from bfsr_flower.tables.partitions import Partition
 from bfsr_flower.tables.reading import Table
 
@@ -45,23 +50,56 @@ def _scores(predictions: pd.DataFrame, y: Array, fallback: float) -> Metrics:
         averaged = held_out_figures(filled.assign(prediction=filled["predictive_mean"]), y)
         figures = held_out_figures(filled, y) | {"r2_predictive_mean": averaged["r2"]}
     finite = {name: max(value, -1e100) for name, value in figures.items()}  # JSON has no infinity
+    finite["rmse"] = float(y.std() * np.sqrt(1 - finite["r2"]))
     return finite | {"rows_undefined": int(predictions["prediction"].isna().sum())}
 
 
-def federated(plan: Plan, split: Partition) -> tuple[Metrics, Model]:
-    model = run_study(plan, split.sites, meter := _Meter())
+def _tested(model: Model, plan: Plan, split: Partition) -> Metrics:
     columns, training = _complete_rows(plan, list(split.sites.values()))
     test = split.test.numbers(columns)
     test = test[:, ~np.isnan(test).any(axis=0)]
     predictions = model.predict(pd.DataFrame(test.T, columns=columns))
+    return _scores(predictions, test[-1], training[-1].mean())
+
+
+def _measured(model: Model, meter: _Meter) -> Metrics:
     summary = model.summary()
-    metrics = _scores(predictions, test[-1], training[-1].mean())
-    metrics |= {key: summary[key] for key in ("complexity", "round_trips")}
+    metrics = {key: summary[key] for key in ("complexity", "round_trips")}
     metrics["seconds"] = summary["seconds"]["total"]
     metrics |= {f"seconds_{stage}": summary["seconds"][stage] for stage in ("search", "posterior")}
     metrics |= {"bytes_to_sites": meter.to_sites, "bytes_from_sites": meter.from_sites}
     metrics["bytes_sent"] = meter.to_sites + meter.from_sites
-    return metrics | {"formula": model.formula, "warnings": summary["warnings"]}, model
+    return metrics | {key: summary[key] for key in ("formula", "diagnostics", "warnings")}
+
+
+def federated(plan: Plan, split: Partition) -> tuple[Metrics, Model]:
+    model = run_study(Fitting(plan, meter := _Meter()), split.sites)
+    return _tested(model, plan, split) | _measured(model, meter), model
+
+
+def continual(plan: Plan, split: Partition, site_column: str | None) -> tuple[Metrics, Model]:
+    """A fit to the first site, then an update with each other. `stages` has each one's figures."""
+    first, *later = split.sites
+    own_test = split.test.split(site_column).get(first) if site_column else None
+    settings = {"update.forgetting": plan.config.update.forgetting}
+    plan = replace(plan, config=plan.config.model_copy(update={"update": UpdateConfig()}))
+    stages: list[Metrics] = []
+
+    def absorb(name: str, study: Study, meter: _Meter) -> Model:
+        model = run_study(study, {name: split.sites[name]})
+        stages.append({"site": name} | _tested(model, plan, split) | _measured(model, meter))
+        stages[-1]["drift"] = model.summary().get("drift")
+        if own_test:
+            stages[-1]["first_rmse"] = _tested(model, plan, replace(split, test=own_test))["rmse"]
+        return model
+
+    model = absorb(first, Fitting(plan, meter := _Meter()), meter)
+    for name in later:
+        model = absorb(name, Updating(model, settings, plan.config.seed, meter := _Meter()), meter)
+    costs = [key for key in stages[0] if key.startswith(("round_trips", "seconds", "bytes"))]
+    totals = {key: sum(stage[key] for stage in stages) for key in costs}
+    own = {key: value for key, value in stages[-1].items() if key != "site"}
+    return own | totals | {"stages": stages}, model
 
 
 def alone(plan: Plan, split: Partition) -> Metrics:

@@ -60,6 +60,9 @@ def _run(job: Job, folder: Path) -> None:
     )
     if job.baseline == "alone":
         metrics = measures.alone(job.plan, split)
+    elif job.baseline == "continual":
+        metrics, model = measures.continual(job.plan, split, job.partition.site_column)
+        model.save(folder, force=True)
     elif job.baseline == "least_squares":
         metrics = measures.least_squares(job.plan, split)
     else:

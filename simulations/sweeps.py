@@ -6,11 +6,11 @@ from typing import Any
 
 import pandas as pd
 
-from bfsr_flower.config import make_config
+from bfsr_flower.config import flatten, make_config
 from bfsr_flower.errors import BFSRError
 from bfsr_flower.tables.datasets import DATASETS
 
-from .jobs import CONFIG, ERROR, METRICS, flatten, read_config
+from .jobs import CONFIG, ERROR, METRICS, read_config
 
 FIGURES = ("r2", "complexity", "w50", "w95")
 _TITLES = {
@@ -20,6 +20,7 @@ _TITLES = {
     "echo": "Echo M.",
     "statin": "Statin (synthetic)",
     "breast": "Breast T.",
+    "bodyfat": "Body fat",
 }
 _METHODS = ("mean_shift", "paper", "exact")
 
@@ -31,6 +32,7 @@ def read_sweep(folder: Path) -> pd.DataFrame:
         try:
             config, metrics = read_config(path.parent), json.loads(path.read_text(encoding="utf-8"))
             row = _labels(config) | {name: float(metrics[name]) for name in FIGURES}
+            row["metrics"] = metrics
         except Exception as error:
             raise BFSRError(
                 f"{path.parent} does not hold a job's {CONFIG} and {METRICS} ({error!r}). Delete "
@@ -67,13 +69,16 @@ def _labels(config: dict[str, Any]) -> dict[str, Any]:
     changed = {k: v for k, v in flatten(config) if k != "seed" and v != defaults.get(k, v)}
     if config["formula"]:
         changed["formula"] = config["formula"]
-    name = {None: method, "alone": f"{method} alone"}.get(config["baseline"], config["baseline"])
+    baseline = config["baseline"]
+    name = {None: method, "least_squares": baseline}.get(baseline, f"{method} {baseline}")
     return {
         "dataset": _TITLES.get(source, source) + _listed(columns),
         "setting": _setting(partition),
         "method": name,
         "options": _listed(changed),
         "seed": config["seed"],
+        "sampler": config["posterior"]["sampler"],
+        "draws": config["posterior"]["draws"],
         "sites": 0 if partition["site_column"] else partition["clients"],
         "pooled": partition["pooled"],
         "sha256": dataset.get("sha256", ""),

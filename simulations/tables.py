@@ -8,6 +8,7 @@ from bfsr_flower.errors import BFSRError
 from bfsr_flower.results.files import replacing
 
 from . import comparison, figures
+from .chains import chain_tables
 from .jobs import write_text
 from .sweeps import failed_jobs, read_sweep
 
@@ -33,6 +34,10 @@ def write_tables(sweep: Path, out: Path) -> list[Path]:
             ]:
                 write_text(path := out / f"{name}.{suffix}", text)
                 written.append(path)
+    for name, table, caption in chain_tables(jobs):
+        for suffix, text in comparison.plain(table, caption).items():
+            write_text(path := out / f"{name}.{suffix}", text)
+            written.append(path)
     drawn = {
         "figure1": figures.posteriors(),
         "figure3": figures.coverage(jobs[three] if three.any() else jobs),

@@ -107,3 +107,28 @@ def test_demo_reports_held_out_figures_within_50_round_trips(folder):
     assert float(shown.partition("Held-out R² is ")[2].split()[0]) > 0.35
     assert len({site["rows"] for site in summary["sites"]}) == 3
     assert summary["round_trips"] <= 50
+
+
+def test_update_reports_drift_and_never_replaces_the_old_model(folder):
+    bfsr_fit(*FILES)
+    before = (folder / "run/model.json").read_bytes()
+    linear_table(100, seed=1).eval("y = y + 3").to_csv("later.csv", index=False)
+    result = bfsr("update", "run", "later.csv", "--out", "next", "--set", "update.forgetting=0.5")
+    summary = json.loads((folder / "next/summary.json").read_text())
+    assert summary["drift"]["detected"]
+    assert "Warning: Drift in the relation" in result.stdout
+    for words, cause in [
+        (("run/model.json", "later.csv", "--out", "./run", "--force"), "is kept"),
+        (("next", "later.csv", "--out", "third"), "already absorbed"),
+        (("run", "site00.csv", "--out", "third"), "already absorbed"),
+    ]:
+        result = bfsr("update", *words)
+        assert (result.exit_code, cause in result.stderr) == (2, True)
+    assert (folder / "run/model.json").read_bytes() == before
+    assert not (folder / "third").exists()
+
+
+def test_pareto_front_is_shown_and_written_with_each_sites_loss():
+    result = bfsr_fit(*FILES, "--method", "multi_objective")
+    assert "Pareto front" in result.stdout
+    assert {"loss_site00", "loss_site01", "recommended"} <= set(pd.read_csv("run/front.csv"))

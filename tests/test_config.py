@@ -32,7 +32,7 @@ def test_backticks_protect_a_comma_in_a_name():
         ("search.size_penalty=nan", "finite"),
         ("search.operators=+,tan", "'tan' is no operator"),
         ("search.fusion=fedavg", "does not go with the method 'exact'"),
-        ("posterior.sampler=gibbs", "'smc' or 'laplace'"),
+        ("posterior.sampler=gibbs", "'metropolis' or 'laplace'"),
         ("method=papr", "Did you mean 'paper'"),
         ("seed=-1", "seed cannot be"),
     ],

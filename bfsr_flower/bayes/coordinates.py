@@ -33,6 +33,8 @@ class _Term:
 
     def mean_and_growth(self, draws: Array) -> tuple[Array, Array]:
         """Where an anchor is undefined the estimate's values stand in; the map stays one to one."""
+        if not self.inner:
+            return self._mean, np.ones(1)
         with np.errstate(all="ignore"):
             mean, spread = self._summarise(self._evaluator.values(draws[:, self.inner]))
             growth = spread / self._spread

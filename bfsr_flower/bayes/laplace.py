@@ -4,51 +4,34 @@ Given sigma the posterior is normal, and sigma is integrated on a grid, so for a
 linear in its constants the result is exact.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from ..formulas.evaluation import Array
+from .curvature import Curvature
 from .likelihood import Gaussian
-from .moments import Layout, Moments
 from .priors import Prior
 
 _GRID = 400
 
 
-@dataclass(frozen=True)
-class Curvature:
-    """RSS(estimate + d) is about rss - 2 gradient'd + d' information d."""
-
-    rows: int
-    rss: float
-    gradient: Array
-    information: Array
-
-    @classmethod
-    def of(cls, term: int, moments: Moments, layout: Layout, chain: Array) -> "Curvature":
-        """From the moments of a whole formula, with `chain` the derivative of its constants."""
-        columns = np.array([*layout.derivatives[term], term, layout.outcome])
-        mix = np.zeros((len(columns), len(chain) + 1))
-        mix[:-2, :-1], mix[-2:, -1] = chain, (-1, 1)
-        means = moments.means[columns] @ mix
-        centred = mix.T @ moments.products(layout, columns[:, None], columns[None, :]) @ mix
-        gram = centred + moments.rows * np.outer(means, means)
-        return cls(moments.rows, max(float(gram[-1, -1]), 0.0), gram[-1, :-1], gram[:-1, :-1])
-
-
 def laplace_posterior(
-    prior: Prior, curvature: Curvature, likelihood: Gaussian, draws: int, rng: np.random.Generator
+    prior: Prior,
+    estimate: Array,
+    curvature: Curvature,
+    likelihood: Gaussian,
+    draws: int,
+    rng: np.random.Generator,
 ) -> tuple[Array, float]:
-    """Points and the log evidence. The prior is centred on the estimate, with sigma independent."""
-    root = prior.root[:-1, :-1]
-    values, vectors = np.linalg.eigh(root.T @ curvature.information @ root)
-    values, pull = np.maximum(values, 0), vectors.T @ root.T @ curvature.gradient
+    """Points and the log evidence. Under the prior, sigma is independent of the rest."""
+    _, lengths, rotation = np.linalg.svd(curvature.root()[:, :-1] @ prior.root[:-1, :-1])
+    values, pull = lengths**2, rotation @ prior.root[:-1, :-1].T @ curvature.gradient
+    centre = rotation @ prior.standardise(np.append(estimate, prior.mean[-1])[None])[0, :-1]
 
     def log_joint(last: Array) -> Array:
         log_sigma = prior.mean[-1] + prior.root[-1, -1] * last
         variance = np.exp(2 * log_sigma)[:, None]
-        rss = np.maximum(curvature.rss - (pull**2 / (values + variance)).sum(axis=1), 0)
+        gains = pull**2 - variance * centre * (2 * pull + values * centre)
+        rss = np.maximum(curvature.rss - (gains / (values + variance)).sum(axis=1), 0)
         volume = np.log1p(values / variance).sum(axis=1) / 2
         fit = likelihood.log_likelihood(rss, curvature.rows, log_sigma)
         return fit - volume + prior.log_noise_density(last)
@@ -66,8 +49,9 @@ def laplace_posterior(
     last = np.interp(quantiles, (np.cumsum(mass) - mass / 2) / mass.sum(), grid)
     variance = np.exp(2 * (prior.mean[-1] + prior.root[-1, -1] * last))[:, None]
     noise = _balanced_normal(draws, len(values), rng)
-    z = (pull + noise * np.sqrt(variance * (values + variance))) / (values + variance)
-    return prior.points(np.column_stack([z @ vectors.T, last])), float(log_evidence)
+    precision = values + variance
+    z = (pull + values * centre + noise * np.sqrt(variance * precision)) / precision
+    return prior.points(np.column_stack([z @ rotation, last])), float(log_evidence)
 
 
 def _balanced_normal(count: int, size: int, rng: np.random.Generator) -> Array:

@@ -23,19 +23,20 @@ _CELLS_IN_CACHE = 2**15
 @dataclass(frozen=True)
 class Gaussian:
     spread: float  # the outcome's pooled standard deviation
+    power: float = 1.0  # of a fractional likelihood: how many rows each row counts as
 
-    def floored(self, rss: Any, rows: int) -> Any:
+    def floored(self, rss: Any, rows: float) -> Any:
         return rss + rows * (_RESOLUTION * self.spread) ** 2
 
-    def sigma(self, rss: float, rows: int) -> float:
+    def sigma(self, rss: float, rows: float) -> float:
         """The maximum likelihood estimate."""
         return math.sqrt(self.floored(rss, rows) / rows)
 
-    def log_likelihood(self, rss: Any, rows: int, log_sigma: Any) -> Any:
+    def log_likelihood(self, rss: Any, rows: float, log_sigma: Any) -> Any:
         misfit = self.floored(rss, rows) * np.exp(-2 * log_sigma)
-        return -rows * (log_sigma + math.log(math.tau) / 2) - misfit / 2
+        return self.power * (-rows * (log_sigma + math.log(math.tau) / 2) - misfit / 2)
 
-    def bic(self, rss: Any, rows: int, constants: Any) -> Any:
+    def bic(self, rss: Any, rows: float, constants: Any) -> Any:
         """constants * log(rows) - 2 * log likelihood, at the best sigma."""
         deviance = rows * (np.log(math.tau * self.floored(rss, rows) / rows) + 1)
         return constants * math.log(rows) + deviance

@@ -65,13 +65,20 @@ class Layout:
 class Moments:
     """Centred sums over rows. A column that is not `defined` on every row holds zeros."""
 
-    rows: int
+    rows: float
     defined: NDArray[np.bool_]
     means: Array
     crossed: Array  # base columns by all columns
     paired: Array  # in the order of `Layout.pairs`
     cubes: Array  # of the terms alone
     fourths: Array
+
+    def weighted(self, weight: float) -> "Moments":
+        """As if each row counted `weight` times."""
+        if weight == 1:
+            return self
+        sums = (weight * s for s in (self.crossed, self.paired, self.cubes, self.fourths))
+        return Moments(weight * self.rows, self.defined, self.means, *sums)
 
     def products(self, layout: Layout, i: Indices, j: Indices) -> Array:
         """The centred cross-products of columns i and j, which the layout must have asked for."""

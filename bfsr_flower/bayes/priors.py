@@ -5,11 +5,13 @@ whatever the units of the data.
 """
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ..formulas.evaluation import Array
+from .curvature import spectrum
 
 _UNIDENTIFIED = 1e-11  # an eigenvalue of the information's correlation matrix
 
@@ -67,18 +69,12 @@ def lower_root(rows: Array) -> Array:
     return np.asarray(np.linalg.qr(rows, mode="r")).T
 
 
-def _spectrum(information: Array) -> tuple[Array, Array, Array]:
-    scale = np.sqrt(np.where(information.diagonal() > 0, information.diagonal(), 1))
-    values, vectors = np.linalg.eigh(information / np.outer(scale, scale))
-    return scale, values, vectors
-
-
 def unidentified(information: Array, chain: Array) -> list[int]:
     """The constants that the data cannot tell apart from some change in the others.
 
     `information` is on coordinates, and `chain` holds the constants' derivatives by them.
     """
-    scale, values, vectors = _spectrum(information)
+    scale, values, vectors = spectrum(information)
     directions = vectors[:, values < _UNIDENTIFIED] / scale[:, None]
     # Each constant's move, against the most that it could have moved along any direction.
     reach = np.linalg.norm(chain / scale, axis=1)
@@ -88,12 +84,12 @@ def unidentified(information: Array, chain: Array) -> list[int]:
 
 def covariance_root(information: Array) -> Array:
     """The lower root of the inverse. A direction without information gets that of a typical one."""
-    scale, values, vectors = _spectrum(information)
+    scale, values, vectors = spectrum(information)
     root = vectors / np.sqrt(np.where(values < _UNIDENTIFIED, 1, values))
     return lower_root(root.T) / scale[:, None]
 
 
-def unit_information_prior(estimate: Array, information: Array, sigma: float, rows: int) -> Prior:
+def unit_information_prior(estimate: Array, information: Array, sigma: float, rows: float) -> Prior:
     """A normal around the estimate that holds as much information as one average row.
 
     `information` is J'J over all rows. One row's information on log sigma is 2.
@@ -102,6 +98,25 @@ def unit_information_prior(estimate: Array, information: Array, sigma: float, ro
     root[:-1, :-1] = sigma * math.sqrt(rows) * covariance_root(information)
     root[-1, -1] = math.sqrt(0.5)
     return Prior(np.append(estimate, math.log(sigma)), root)
+
+
+def with_beliefs(prior: Prior, beliefs: Mapping[int, tuple[float, float]]) -> Prior:
+    """The prior with some coordinates independently normal, each of a given mean and SD.
+
+    The other coordinates keep their distribution given those.
+    """
+    if not beliefs:
+        return prior
+    count, (means, deviations) = len(beliefs), np.array(list(beliefs.values())).T
+    order = [*beliefs, *(i for i in range(len(prior.mean) - 1) if i not in beliefs)]
+    part = lower_root(prior.root[order, :-1].T)
+    slopes = np.linalg.solve(part[:count, :count].T, part[:, :count].T).T
+    slopes[:count] = np.eye(count)
+    part[:, :count] = slopes * deviations
+    mean, root = prior.mean.copy(), prior.root.copy()
+    mean[order] += slopes @ (means - mean[order[:count]])
+    root[:-1, :-1] = lower_root(part[np.argsort(order)].T)
+    return replace(prior, mean=mean, root=root)
 
 
 def fit_normal(points: Array, weights: Array | None = None) -> Prior:

@@ -5,7 +5,6 @@ compile each model and then call it one particle at a time; this one needs no co
 kernel serves every formula.
 """
 
-import warnings
 from collections.abc import Callable
 
 import numpy as np
@@ -13,20 +12,12 @@ from numpy.typing import NDArray
 
 from ..formulas.evaluation import Array
 from .proposals import StudentT
-
-with warnings.catch_warnings():
-    warnings.simplefilter("ignore", FutureWarning)  # ArviZ 0.23 announces its successor on import
-    import pymc
-    import pytensor
-    from pymc.smc.kernels import SMC_KERNEL
+from .pymc_ import SMC_KERNEL, pymc, uncompiled
+from .update import SamplingError
 
 _MOST_STAGES = 300
 _MOST_SWEEPS = 12
 _STUCK = 0.1  # moving stops once fewer than this share of the particles never jumped
-
-
-class SamplingError(ArithmeticError):
-    """The likelihood is zero nearly everywhere that sampling starts."""
 
 
 class BatchedKernel(SMC_KERNEL):  # type: ignore[misc]
@@ -37,14 +28,14 @@ class BatchedKernel(SMC_KERNEL):  # type: ignore[misc]
     """
 
     def __init__(self, draws: int) -> None:
-        with pytensor.config.change_flags(mode="FAST_COMPILE", cxx=""), pymc.Model() as model:
+        with uncompiled(), pymc.Model() as model:
             pymc.Normal("z")  # PyMC wants a model; `run` supplies the densities
             super().__init__(draws=draws, model=model, random_seed=0)
 
     def run(
         self, start: StudentT, log_joint: Callable[[Array], Array], rng: np.random.Generator
-    ) -> tuple[Array, float]:
-        """One chain: equally weighted points from the joint density, and its log integral.
+    ) -> tuple[Array, float, int]:
+        """One chain: equally weighted points of the joint, its log integral, and no divergences.
 
         The tempered densities run from `start` to the joint. So to PyMC the start is the prior,
         and the joint's ratio to it is the likelihood.
@@ -56,7 +47,7 @@ class BatchedKernel(SMC_KERNEL):  # type: ignore[misc]
                 raise SamplingError
             self.update_beta_and_weights()
             self.step()
-        return self.tempered_posterior, float(self.log_marginal_likelihood)
+        return self.tempered_posterior, float(self.log_marginal_likelihood), 0
 
     def set_rng(self, rng: np.random.Generator) -> None:
         self.rng = rng

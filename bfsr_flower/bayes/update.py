@@ -14,6 +14,10 @@ _LENGTHS = 2.0 ** np.arange(1, -9, -1)  # of a Newton step, tried at once
 _NUDGE = 1e-5
 
 
+class SamplingError(ArithmeticError):
+    """The likelihood is zero nearly everywhere that sampling starts."""
+
+
 class Update:
     """Works on the prior's standardised z."""
 
@@ -31,13 +35,11 @@ class Update:
 
     def approximation(self) -> StudentT:
         """A Student-t at the mode. From here SMC needs a stage or two, and from the prior ten."""
-        z = np.zeros(len(self._prior.mean))
-        root, height = np.eye(len(z)), self.log_joint(z[None])[0]
-        if height == -np.inf:  # every site can evaluate the estimate, unlike the last site's mean
-            z = self._prior.standardise(
-                np.append(self._coordinates.estimate, self._prior.mean[-1])[None]
-            )[0]
-            height = self.log_joint(z[None])[0]
+        # The prior's mean may be far off, or undefined here. Every site can evaluate the estimate.
+        estimate = np.append(self._coordinates.estimate, self._prior.mean[-1])
+        starts = self._prior.standardise(np.array([self._prior.mean, estimate]))
+        heights = self.log_joint(starts)
+        z, height, root = starts[heights.argmax()], heights.max(), np.eye(len(estimate))
         for _ in range(_MOST_STEPS):
             with np.errstate(all="ignore"):
                 gradient, information = self._slopes(z)
@@ -61,8 +63,9 @@ class Update:
         chain = (above - below) / (2 * _NUDGE)
         residuals = self._y - self._formula.values(here[:-1])
         jacobian = chain[:, :-1] @ self._formula.jacobian(here[:-1])
-        rows, precision, noise = len(residuals), np.exp(-2 * here[-1]), chain[:, -1]
-        misfit = precision * self._likelihood.floored(residuals @ residuals, rows)
+        power, noise = self._likelihood.power, chain[:, -1]
+        rows, precision = power * len(residuals), power * np.exp(-2 * here[-1])
+        misfit = precision * self._likelihood.floored(residuals @ residuals, len(residuals))
         gradient, curvature = self._prior.slopes(z)
         gradient += precision * (jacobian @ residuals) + (misfit - rows) * noise
         information = precision * (jacobian @ jacobian.T) + (misfit + rows) * np.outer(noise, noise)

@@ -31,6 +31,7 @@ class Federation:
 
     sites: tuple[str, ...]
     selection: Selection
+    powers: tuple[float, ...]  # of each site's likelihood
 
     def ask(self, question: Question, phase: Phase) -> Dialogue[list[Any]]:
         answers = yield Ask(Request(self.selection, question), phase)
@@ -41,5 +42,6 @@ class Federation:
         return answers[site]
 
     def measure(self, question: Measure, phase: Phase) -> Dialogue[Moments]:
-        """The moments of all sites' rows together."""
-        return pool((yield from self.ask(question, phase)), question.layout)
+        """The moments of all sites' rows together, each row weighted by its site's power."""
+        answers = yield from self.ask(question, phase)
+        return pool(map(Moments.weighted, answers, self.powers), question.layout)

@@ -24,7 +24,9 @@ class Selection:
 
 @dataclass(frozen=True)
 class Describe:
-    """The handshake."""
+    """The handshake. In an update it also asks whether you hold rows that were absorbed."""
+
+    absorbed: tuple[tuple[int, str], ...] = ()  # each batch's number of rows and fingerprint
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,8 @@ class Description:
     spreads: Array
     lows: Array  # rounded outward
     highs: Array
+    fingerprint: str
+    repeats: tuple[int, ...]  # positions in `Describe.absorbed`
 
 
 @dataclass(frozen=True)
@@ -68,6 +72,7 @@ class Score:
     """How well does each formula fit your rows, at its constants?"""
 
     formulas: tuple[Node, ...]
+    figures: tuple[str, ...] = ()  # of `site.figures.FIGURES`, besides the RSS
 
     @cached_property
     def code(self) -> tuple[Program, list[int]]:
@@ -80,6 +85,20 @@ class Scores:
     rows: int
     defined: NDArray[np.bool_]
     rss: Array
+    figures: Array  # figure, formula
+
+
+@dataclass(frozen=True)
+class CountOutside:
+    """How many of your rows lie outside each input's range?"""
+
+    lows: Array
+    highs: Array
+
+
+@dataclass(frozen=True)
+class Counts:
+    values: Array
 
 
 @dataclass(frozen=True)
@@ -104,21 +123,23 @@ class Measure:
 
 @dataclass(frozen=True)
 class Sample:
-    """Update each formula's prior with your rows, by sequential Monte Carlo."""
+    """Update each formula's prior with your rows, by sampling."""
 
     formulas: tuple[Node, ...]
     priors: tuple[Prior, ...]
     anchors: Array
     likelihood: Gaussian
+    sampler: str
     chains: int
     draws: int  # in each chain
-    seed: tuple[int, ...]
+    seed: int
 
 
 @dataclass(frozen=True)
 class Chains:
     points: Array  # chain, draw, coordinate
     log_evidence: Array  # of this site's rows, for each chain
+    divergences: int
 
 
 @dataclass(frozen=True)
@@ -148,8 +169,8 @@ class Refusal:
     is_input_error: bool
 
 
-Question = Describe | FitLocally | Score | Measure | Sample | Weigh
-Answer = Description | LocalFits | Scores | Moments | Samples | LogLikelihoods
+Question = Describe | FitLocally | Score | CountOutside | Measure | Sample | Weigh
+Answer = Description | LocalFits | Scores | Counts | Moments | Samples | LogLikelihoods
 
 
 @dataclass(frozen=True)

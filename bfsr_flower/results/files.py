@@ -38,6 +38,14 @@ def check_folder(folder: Path, force: bool) -> None:
         )
 
 
+def check_update_folder(folder: Path, force: bool, old: Path) -> None:
+    """As `check_folder`, but not even `force` replaces the model that is being updated."""
+    new = folder / MODEL
+    if os.path.exists(new) and new.samefile(old / MODEL if old.is_dir() else old):
+        raise BFSRError(f"{folder} holds the model to update, which is kept. Name another folder.")
+    check_folder(folder, force)
+
+
 def fresh_folder(stem: str) -> Path:
     """The first of results/STEM, results/STEM-2, ... that does not exist."""
     names = (stem if i == 1 else f"{stem}-{i}" for i in count(1))
@@ -66,14 +74,16 @@ def write_summary(path: Path, summary: dict[str, Any]) -> None:
     path.write_text(text + "\n", encoding="utf-8")
 
 
-def front_table(front: list[FormulaRecord]) -> pd.DataFrame:
+def front_table(front: list[FormulaRecord], chosen: str) -> pd.DataFrame:
     rows = []
     for row in front:
         values = ",".join(f"{name}={v!r}" for name, v in row.values.items() if name != "sigma")
         figures = row.complexity, row.bic, row.score, row.values["sigma"]
         rows.append([*figures, row.formula, row.template, values])
     columns = ["complexity", "bic", "score", "rmse", "formula", "template", "initial_values"]
-    return pd.DataFrame(rows, columns=columns)
+    table = pd.DataFrame(rows, columns=columns)
+    table["recommended"] = table["formula"] == chosen
+    return table.join(pd.DataFrame([row.objectives for row in front]))
 
 
 def write_posterior(path: Path, record: PosteriorRecord) -> None:

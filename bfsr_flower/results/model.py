@@ -95,12 +95,14 @@ class Model:
                 for rival in record.formulas[1:]
             ],
             "sites": [site.model_dump() for site in record.sites],
+            "batches": [batch.model_dump() for batch in record.batches],
+            **({"drift": record.drift.model_dump()} if record.drift else {}),
             "warnings": list(record.warnings),
         }
 
     def front(self) -> pd.DataFrame:
-        """The contents of `front.csv`: the best formula at each size. Empty for a loaded model."""
-        return files.front_table(self._run.front if self._run else [])
+        """The contents of `front.csv`: the best formulas found. Empty for a loaded model."""
+        return files.front_table(self._run.front if self._run else [], self.formula)
 
     def predict(self, table: pd.DataFrame | str | PathLike[str]) -> pd.DataFrame:
         """Predictions with their 50% and 95% intervals, for each row of a table or file.
@@ -163,6 +165,11 @@ class Model:
             files.write_summary(staged[files.SUMMARY], self.summary())
             self.front().to_csv(staged[files.FRONT], index=False)
             files.write_posterior(staged[files.POSTERIOR], self._chosen)
+
+
+def record_of(model: Model) -> ModelRecord:
+    """For this package; a model's record is no part of its public interface."""
+    return model._record
 
 
 def _summarise(value: float, draws: Array) -> dict[str, float]:

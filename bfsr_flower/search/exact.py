@@ -79,12 +79,12 @@ class ExactMethod:
         self._runners_up: list[Node] = []  # new terms that get a second chance with new parents
         self._niches: Sequence[Niche] = EVERYONE
         self._effort = max(8, self._config.offspring // 8)  # formulas in a trip
+        self._early_refinements = self._effort // 2  # in the fit phase
 
     def propose(self, generation: int) -> Brood:
         if generation == 0:
             return Brood([Trial(formula) for formula in self._seeds()])
-        lean = [m for m in self._archive.values() if m.lean and m.formula.offset is None]
-        parents = self._choose(lean, lambda m: m.score, self._config.population)
+        parents = self._parents()
         self._maker.learn(parents)
         terms = dict.fromkeys(
             self._rng.sample(self._maker.inputs, min(len(self._maker.inputs), 30))
@@ -97,10 +97,23 @@ class ExactMethod:
                 for term in self._maker.make(self._rng.choice(parents)):
                     if term not in terms and self._acceptable(term):
                         terms[term] = None
-        return Brood(self._refinements(self._effort // 2), parents, list(terms))
+        return Brood(self._refinements(self._early_refinements), parents, list(terms))
+
+    def _parents(self) -> list[Member]:
+        return self._fittest(self._config.population)
+
+    def _fittest(self, count: int) -> list[Member]:
+        lean = [m for m in self._archive.values() if m.lean and m.formula.offset is None]
+        return self._choose(lean, lambda m: m.score, count)
 
     def score(self, brood: Brood) -> Dialogue[None]:
         """Members enter the archive as they are scored, since each phase builds on the last."""
+        crowded = yield from self._breed(brood)
+        if trials := self._refinements(self._effort) + [Trial(child) for child in crowded]:
+            yield from self._try(trials, "evaluate")
+
+    def _breed(self, brood: Brood) -> Dialogue[list[Additive]]:
+        """The fit phase. Returns the children that need another trip."""
         base = [term for parent in brood.parents for term in parent.formula.terms]
         measured = yield from self._try(brood.trials, "fit", base, brood.terms)
         crowded: list[Additive] = []
@@ -122,13 +135,13 @@ class ExactMethod:
             self._runners_up = [t for t in ranked if t in fresh][
                 : int(_RUNNERS_UP * self._config.offspring)
             ]
-        if trials := self._refinements(self._effort) + [Trial(child) for child in crowded]:
-            yield from self._try(trials, "evaluate")
+        return crowded
 
     def select(self, scored: None) -> None:
-        if self._use.niches and (best := self.best()):
-            schema = self._problem.schema
-            self._niches = niches_for(1 - best.rss / (schema.rows * schema.target_spread**2))
+        if self._use.niches and self._front:
+            schema, best = self._problem.schema, min(self._front.values(), key=lambda m: m.score)
+            total = schema.rows * schema.target_spread**2
+            self._niches = niches_for(1 - best.solution.rss / total)
         members, room = list(self._archive.values()), 4 * max(self._effort, self._config.population)
         kept = self._choose(members, lambda m: m.outlook, room)
         kept += self._choose([m for m in members if m.lean], lambda m: m.score, room)
@@ -136,15 +149,24 @@ class ExactMethod:
 
     def best(self) -> Candidate | None:
         best = min(self._front.values(), key=lambda member: member.score, default=None)
-        return _candidate(best) if best else None
+        return as_candidate(best) if best else None
 
     def finish(self, max_models: int) -> Dialogue[Findings]:
+        yield from self._polish(
+            lambda: self._leaders(3 * max_models, 2 * SUPPORT), _POLISHING_TRIPS
+        )
+        ranked = [as_candidate(member) for member in self._leaders(len(self._archive), SUPPORT)]
+        return Findings(
+            supported(ranked, max_models), list(map(as_candidate, self._front.values()))
+        )
+
+    def _polish(self, leading: Callable[[], list[Member]], trips: int) -> Dialogue[None]:
         """Converge the leading formulas, and snap their constants."""
-        for trip in range(_POLISHING_TRIPS):
-            leaders = self._leaders(3 * max_models, 2 * SUPPORT)
+        for trip in range(trips):
+            leaders = leading()
             members = list(dict.fromkeys([*leaders, *self._front.values()]))
             trials = self._steps([m for m in members if m.score - m.outlook > 1e-3])
-            if trip < _POLISHING_TRIPS - 1:
+            if trip < trips - 1:
                 trials += self._snaps(leaders, thorough=True)
             if not trials:
                 break
@@ -154,8 +176,6 @@ class ExactMethod:
                 "No formula with the required inputs fits within the limits. Raise "
                 "search.max_size, or require fewer inputs."
             )
-        ranked = [_candidate(member) for member in self._leaders(len(self._archive), SUPPORT)]
-        return Findings(supported(ranked, max_models), list(map(_candidate, self._front.values())))
 
     def _seeds(self) -> list[Additive]:
         """The constant, the linear model, a product of powers, and the user's guesses."""
@@ -303,6 +323,6 @@ class ExactMethod:
         )
 
 
-def _candidate(member: Member) -> Candidate:
+def as_candidate(member: Member) -> Candidate:
     tree = labelled(member.tree())
     return Candidate(tree, member.solution.rss, member.bic, member.score - member.bic)

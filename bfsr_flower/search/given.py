@@ -1,16 +1,20 @@
 """Fits a formula that the user gave, from many starting values at once."""
 
+import contextlib
+from dataclasses import replace
+
 import numpy as np
 
 from ..errors import BFSRError
 from ..formulas.linear import linear_parts
-from ..formulas.tree import Node, constants, parameters, with_constants
+from ..formulas.tree import Node, constants, map_leaves, number, parameters, with_constants
 from ..protocol.dialogue import Dialogue
 from ..protocol.messages import Score
 from .additive import Additive
 from .fused import fit_and_fuse
-from .problem import Candidate, Findings, Problem
+from .problem import Candidate, Problem
 from .scoring import Member, Scorer
+from .settling import Priors, beliefs_about, settle
 from .starts import starts
 
 _LOCAL_STARTS = 24
@@ -21,7 +25,28 @@ _TIE = 1e-4  # in BIC; of equally good optima the first is taken, whatever round
 _CONVERGED = 1e-11  # the gain in BIC that a further step predicts
 
 
-def fit_given(problem: Problem, tree: Node) -> Dialogue[Findings]:
+def fit_given(problem: Problem, tree: Node, priors: Priors) -> Dialogue[Candidate]:
+    """The best fit, or with priors the posterior's mode."""
+    if not priors:
+        return (yield from _fit_freely(problem, tree))
+    # The rows alone may leave a constant anywhere, so the priors' means are a second start.
+    means = {name: mean for name, (mean, _) in priors.items()}
+    config = problem.config.model_copy(
+        update={"initial_values": means | problem.config.initial_values}
+    )
+    quiet = replace(problem, config=config, warnings=[])
+    fits = [(yield from _fit_freely(quiet, tree))]
+    believed = beliefs_about(tree, priors)
+    fixed = {parameters(tree)[i]: number(mean) for i, (mean, _) in believed.items()}
+    rest = map_leaves(tree, lambda leaf: fixed.get(leaf, leaf))
+    with contextlib.suppress(BFSRError):
+        others = iter(constants((yield from _fit_freely(quiet, rest)).tree))
+        values = [fixed[leaf].value if leaf in fixed else next(others) for leaf in parameters(tree)]
+        fits.append(replace(fits[0], tree=with_constants(tree, values)))
+    return (yield from settle(problem, fits, priors))[0]
+
+
+def _fit_freely(problem: Problem, tree: Node) -> Dialogue[Candidate]:
     count, rows = len(parameters(tree)), problem.schema.rows
     if count >= rows:
         raise BFSRError(f"The formula has {count} constants, so it needs more than {rows} rows.")
@@ -35,8 +60,7 @@ def fit_given(problem: Problem, tree: Node) -> Dialogue[Findings]:
     if not candidates:
         raise (yield from _undefined(problem, trees[0]))
     least = min(candidate.bic for candidate in candidates)
-    best = next(candidate for candidate in candidates if candidate.bic <= least + _TIE)
-    return Findings([best], [best])
+    return next(candidate for candidate in candidates if candidate.bic <= least + _TIE)
 
 
 def _fit_pooled(problem: Problem, trees: list[Node]) -> Dialogue[list[Candidate | None]]:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from ..bayes.likelihood import Gaussian
+from ..bayes.memory import Memory
 from ..config import SearchConfig
 from ..formulas.evaluation import Array
 from ..formulas.tree import Node
@@ -21,6 +22,7 @@ class Problem:
     seed: int
     required: frozenset[int] = frozenset()
     guesses: tuple[Node, ...] = ()
+    updates: int = 0  # of the model, this one included
     warnings: list[str] = field(default_factory=list)
 
     @property
@@ -43,6 +45,8 @@ class Candidate:
     penalty: float = 0.0  # for its size; minus twice the log prior of its structure
     local_fits: Array | None = None  # one row for each site, where sites fit on their own
     standardised: bool = False  # the tree scales its inputs and outcome with fixed numbers
+    memory: Memory | None = None  # of the rows that earlier runs absorbed
+    objectives: dict[str, float] = field(default_factory=dict)  # by their columns in front.csv
 
     @property
     def score(self) -> float:
@@ -52,7 +56,7 @@ class Candidate:
 @dataclass(frozen=True)
 class Findings:
     supported: list[Candidate]  # best first
-    front: list[Candidate]  # the best at each size
+    front: list[Candidate]  # the best at each size, or the Pareto front
 
 
 def supported(candidates: list[Candidate], limit: int) -> list[Candidate]:

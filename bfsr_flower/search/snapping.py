@@ -37,7 +37,7 @@ class _Option(NamedTuple):
 
 
 class _Snapper:
-    def __init__(self, member: Member, scorer: Scorer, rows: int, thorough: bool) -> None:
+    def __init__(self, member: Member, scorer: Scorer, rows: float, thorough: bool) -> None:
         self._member, self._scorer, self._thorough = member, scorer, thorough
         formula, self._tree = member.formula, member.tree()
         batch, g = member.source
@@ -126,7 +126,7 @@ class _Snapper:
         self.fixed[i] = target
 
 
-def snapped(member: Member, scorer: Scorer, rows: int, thorough: bool) -> list[Variant]:
+def snapped(member: Member, scorer: Scorer, rows: float, thorough: bool) -> list[Variant]:
     """Simpler variants that are worth a trial: the greedy chain of snaps, and its first links.
 
     During the search constants go to 0 and exponents to halves. A `thorough` pass, for the final

@@ -1,18 +1,20 @@
 """Answers the coordinator's questions from a site's rows."""
 
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from ..bayes.fusion import fit_locally, local_precision
 from ..bayes.likelihood import DrawLikelihood
 from ..bayes.moments import measure, pool
-from ..bayes.update import Update
-from ..formulas.evaluation import Array, Evaluator, Program, gather
+from ..bayes.update import SamplingError, Update
+from ..formulas.evaluation import Array, Evaluator, Program, evaluate, gather
 from ..protocol.messages import (
     Answer,
     Chains,
+    CountOutside,
+    Counts,
     Describe,
     FitLocally,
     LocalFits,
@@ -27,6 +29,7 @@ from ..protocol.messages import (
     Weigh,
 )
 from ..tables.reading import Table
+from .figures import FIGURES
 from .rows import Rows, select_rows
 
 _BLOCK_ROWS = 512  # bounds the memory of a batch of terms, however long the table
@@ -51,11 +54,14 @@ class Site:
         rows = self._selected[1]
         match question := request.question:
             case Describe():
-                return rows.describe()
+                return rows.describe(question)
             case FitLocally():
                 return _fit(question, rows)
             case Score():
                 return _score(question, rows)
+            case CountOutside():
+                outside = (rows.x < question.lows[:, None]) | (rows.x > question.highs[:, None])
+                return Counts(outside.sum(axis=1, dtype=float))
             case Measure():
                 layout = question.layout
                 return pool((measure(b, layout) for b in _blocks(*question.code, rows)), layout)
@@ -86,7 +92,11 @@ def _score(question: Score, rows: Rows) -> Scores:
             residuals = columns[:-1] - columns[-1]
             rss += np.einsum("ij,ij->i", residuals, residuals)
     defined = rss < 1e250
-    return Scores(len(rows.y), defined, np.where(defined, rss, 0.0))
+    figures = np.zeros((len(question.figures), len(rss)))
+    for i in np.flatnonzero(defined) if question.figures else ():
+        values = evaluate(question.formulas[i], rows.x)
+        figures[:, i] = [FIGURES[name](values, rows.y) for name in question.figures]
+    return Scores(len(rows.y), defined, np.where(defined, rss, 0.0), figures)
 
 
 def _blocks(program: Program, registers: list[int], rows: Rows) -> Iterator[Array]:
@@ -98,18 +108,24 @@ def _blocks(program: Program, registers: list[int], rows: Rows) -> Iterator[Arra
 
 
 def _sample(question: Sample, rows: Rows) -> Samples:
-    from ..bayes.smc import BatchedKernel, SamplingError  # imports PyMC, which takes seconds
+    from ..bayes.mcmc import run_chain  # these import PyMC, which takes seconds
+    from ..bayes.smc import BatchedKernel
 
-    kernel, results = BatchedKernel(question.draws), list[Chains | None]()
+    run = (
+        BatchedKernel(question.draws).run
+        if question.sampler == "smc"
+        else partial(run_chain, question.sampler, question.draws)
+    )
+    results: list[Chains | None] = []
     for i, (tree, prior) in enumerate(zip(question.formulas, question.priors, strict=True)):
         update = Update(prior, tree, question.anchors, question.likelihood, rows.x, rows.y)
         start = update.approximation()
-        streams = np.random.default_rng([*question.seed, i]).spawn(question.chains)
+        streams = np.random.default_rng([question.seed, i]).spawn(question.chains)
         try:
-            z, evidences = zip(
-                *[kernel.run(start, update.log_joint, r) for r in streams], strict=True
+            z, evidences, divergences = zip(
+                *[run(start, update.log_joint, stream) for stream in streams], strict=True
             )
-            results.append(Chains(prior.points(np.array(z)), np.array(evidences)))
+            results.append(Chains(prior.points(np.array(z)), np.array(evidences), sum(divergences)))
         except SamplingError:
             results.append(None)
     return Samples(tuple(results))

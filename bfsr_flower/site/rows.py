@@ -6,7 +6,8 @@ import numpy as np
 
 from ..errors import BFSRError
 from ..formulas.evaluation import Array
-from ..protocol.messages import Description, Selection
+from ..protocol.messages import Describe, Description, Selection
+from ..tables.fingerprints import contains, fingerprint, row_hashes
 from ..tables.reading import Table
 from ..tables.schema import MAX_INPUTS, column_key, round_up
 
@@ -29,7 +30,9 @@ class Rows:
     def y(self) -> Array:
         return self.values[-1]
 
-    def describe(self) -> Description:
+    def describe(self, question: Describe) -> Description:
+        order = sorted(range(len(self.columns)), key=lambda i: column_key(self.columns[i]))
+        hashes = row_hashes(self.values[i] for i in order)
         spreads = [float(column.std()) if np.ptp(column) else 0.0 for column in self.values]
         extremes = list(zip(self.values.min(axis=1), self.values.max(axis=1), spreads, strict=True))
         return Description(
@@ -41,6 +44,8 @@ class Rows:
             spreads=np.array(spreads),
             lows=np.array([0.0 - round_up(-low, spread) for low, _, spread in extremes]),
             highs=np.array([round_up(high, spread) for _, high, spread in extremes]),
+            fingerprint=fingerprint(hashes),
+            repeats=tuple(i for i, old in enumerate(question.absorbed) if contains(hashes, *old)),
         )
 
 

@@ -4,13 +4,16 @@ import math
 
 import numpy as np
 
+from ..formulas.tree import constants
 from ..results.records import PosteriorRecord
+from ..search.settling import Priors, beliefs_about
 from .closing import WORST_PARETO_K
-from .inference import Inference
+from .inference import CHAINS, Inference
 
 _WORST_R_HAT = 1.05
 _WORST_NONLINEARITY = 0.3
 _FEWEST_EFFECTIVE_DRAWS = 100
+_CONFLICT = 4  # standard deviations
 
 
 def _outside_their_draws(record: PosteriorRecord) -> list[str]:
@@ -18,22 +21,58 @@ def _outside_their_draws(record: PosteriorRecord) -> list[str]:
     return [name for name, (low, high) in bounds.items() if not low <= record.values[name] <= high]
 
 
-def posterior_warnings(inference: Inference, record: PosteriorRecord) -> list[str]:
-    names = list(record.values)
-    figures, warnings = inference.diagnostics, []
-    if "ess_importance" in figures:  # the closing round stands, however the chains before it did
+def _sampler_warnings(figures: dict[str, float], draws: int) -> list[str]:
+    effective = min(figures.get("ess_bulk", math.inf), figures.get("ess_tail", math.inf))
+    r_hat, warnings = figures.get("r_hat", 1.0), []
+    if divergences := figures.get("divergences"):
+        warnings.append(
+            f"The sampler had {divergences:.0f} divergences: there are parts of the posterior that "
+            "it cannot enter, so the intervals may be too narrow. Set posterior.sampler=smc, or "
+            "take a simpler formula."
+        )
+    cause, poor = f"R-hat is {r_hat:.2f}", r_hat > _WORST_R_HAT
+    if "divergences" in figures and (poor or effective < CHAINS * _FEWEST_EFFECTIVE_DRAWS):
+        warnings.append(
+            f"The chains have not mixed well ({cause}, with an effective sample size of "
+            f"{effective:.0f}), so the constants' intervals are rough. Raise posterior.draws, or "
+            "set posterior.sampler=smc."
+        )
+        return warnings
+    if "ess_importance" in figures:  # the closing round stands, however the particles before it did
         effective, shape = figures["ess_importance"], figures.get("pareto_k", math.inf)
         cause, poor = f"Pareto k is {shape:.2f}", shape > WORST_PARETO_K
-    else:
-        effective = min(figures.get("ess_bulk", math.inf), figures.get("ess_tail", math.inf))
-        r_hat = figures.get("r_hat", 1.0)
-        cause, poor = f"R-hat is {r_hat:.2f}", r_hat > _WORST_R_HAT
-    if poor or effective < min(_FEWEST_EFFECTIVE_DRAWS, len(inference.points) / 4):
+    if poor or effective < min(_FEWEST_EFFECTIVE_DRAWS, draws / 4):
         warnings.append(
             f"The posterior is poorly sampled ({cause}, with {effective:.0f} effective draws), so "
             "the constants' intervals are rough. Raise posterior.draws, or take a simpler formula."
         )
-    if not inference.candidate.standardised and (positions := inference.unidentified()):
+    return warnings
+
+
+def _prior_conflicts(inference: Inference, priors: Priors, names: list[str]) -> list[str]:
+    """The constants whose prior and whose estimate from the rows alone are far apart."""
+    curvature, chain = inference.curvature, inference.coordinates.jacobian()
+    (inverse, _), (rss, rank) = curvature.inverse(), curvature.least()
+    estimates = constants(inference.candidate.tree) + chain @ inverse @ curvature.gradient
+    variances = (chain @ inverse * chain).sum(axis=1) * rss / max(curvature.rows - rank, 1)
+    vague = inference.unidentified(())
+    return [
+        names[i]
+        for i, (mean, sd) in beliefs_about(inference.candidate.tree, priors).items()
+        if i not in vague and abs(estimates[i] - mean) > _CONFLICT * math.sqrt(sd**2 + variances[i])
+    ]
+
+
+def posterior_warnings(inference: Inference, record: PosteriorRecord, priors: Priors) -> list[str]:
+    names, figures = list(record.values), inference.diagnostics
+    warnings = _sampler_warnings(figures, len(inference.points))
+    if priors and (conflicts := _prior_conflicts(inference, priors, names)):
+        warnings.append(
+            f"The rows contradict the prior of {', '.join(conflicts)}, and the result is a "
+            "compromise that neither supports. Check the prior's units."
+        )
+    believed = beliefs_about(inference.candidate.tree, priors)
+    if not inference.candidate.standardised and (positions := inference.unidentified(believed)):
         warnings.append(
             "The data cannot tell these constants apart, or say nothing about them: "
             f"{', '.join(names[i] for i in positions)}. Their values and intervals mean nothing, "

@@ -16,7 +16,7 @@ from ..formulas.evaluation import Array
 from ..protocol.dialogue import Dialogue
 from ..protocol.messages import Weigh
 from ..search.problem import Problem
-from .inference import Inference
+from .inference import CHAINS, Inference
 
 WORST_PARETO_K = 0.7
 _MOST_ROUNDS = 4  # which keeps a default run on three sites within 50 round trips
@@ -57,9 +57,15 @@ class _Importance:
         self._waiting = [StudentT.fit(self._points, weights)]
 
     def conclude(self, draws: int, rng: np.random.Generator) -> None:
-        inference, levels = self.inference, (np.arange(draws) + rng.random()) / draws
-        chosen = np.searchsorted(np.cumsum(self._weights)[:-1], levels)
-        inference.points, inference.chains = self._points[rng.permutation(chosen)], 1
+        """Each chain is resampled from its own share of the points, so R-hat compares them."""
+        inference, count, chains = self.inference, draws // CHAINS, []
+        for chain in range(CHAINS):
+            total = np.cumsum(self._weights[chain::CHAINS])
+            chosen = np.searchsorted(
+                total[:-1], total[-1] * (np.arange(count) + rng.random()) / count
+            )
+            chains.append(self._points[chain::CHAINS][rng.permutation(chosen)])
+        inference.points = np.concatenate(chains)
         inference.log_evidence = float(np.logaddexp.reduce(self._log_ratios))
         inference.diagnostics["ess_importance"] = self.effective
         if math.isfinite(self.pareto_k):
@@ -85,9 +91,13 @@ def close(
             tuple(state.propose(rng) for state in unsettled),
             problem.likelihood,
         )
+        powers, likelihood = np.array(problem.federation.powers), problem.likelihood
         answers = yield from problem.federation.ask(question, "evaluate")
         for i, state in enumerate(unsettled):
-            state.weigh(np.sum([answer.values[i] for answer in answers], axis=0))
+            total, sent = powers @ [answer.values[i] for answer in answers], question.draws[i]
+            if memory := state.inference.candidate.memory:
+                total += memory.log_likelihood(likelihood, sent)
+            state.weigh(total)
             state.adapt()
         unsettled = [
             s for s in unsettled if not (s.pareto_k <= WORST_PARETO_K and s.effective >= draws / 2)

@@ -1,40 +1,42 @@
-"""A whole study as one dialogue: handshake, search, posterior."""
+"""What every study shares: one dialogue that finds formulas, and then their posterior."""
 
 import time
-from collections.abc import Callable
-from dataclasses import replace
-from typing import Any
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
 
-from ..errors import BFSRError, suggest
-from ..formulas.parsing import parse
-from ..formulas.tree import parameters
+from ..config import Config
 from ..protocol.dialogue import Dialogue
 from ..results.model import Model
-from ..results.records import ColumnRecord, ModelRecord, RunRecord
-from ..search.exact import ExactMethod
-from ..search.given import fit_given
-from ..search.loop import Method, evolve
-from ..search.mean_shift import MeanShiftMethod
-from ..search.paper import PaperMethod
-from ..search.problem import Candidate, Findings, Problem
+from ..results.records import (
+    BatchRecord,
+    ColumnRecord,
+    DriftRecord,
+    ModelRecord,
+    RunRecord,
+    SiteRecord,
+)
+from ..search.problem import Findings, Problem
 from .checks import posterior_warnings
-from .handshake import handshake
-from .plan import Monitor, Plan
+from .plan import Monitor
 from .posterior import infer
-from .presentation import describe, describe_posterior, front
-
-METHODS: dict[str, Callable[[Problem], Method[Any, Any]]] = {
-    "exact": ExactMethod,
-    "paper": PaperMethod,
-    "mean_shift": MeanShiftMethod,
-}
+from .presentation import describe, describe_posteriors, front
 
 
-class Study:
-    def __init__(self, plan: Plan, monitor: Monitor | None = None) -> None:
-        self._plan, self._config = plan, plan.config
-        self._selection = plan.selection()
-        self.monitor = monitor or Monitor()
+@dataclass(frozen=True)
+class Groundwork:
+    """What a study has established when its posterior stage begins."""
+
+    problem: Problem
+    findings: Findings
+    sites: list[SiteRecord]
+    batches: list[BatchRecord]
+    given: bool
+    drift: DriftRecord | None = None
+
+
+class Study(ABC):
+    def __init__(self, config: Config, monitor: Monitor | None = None) -> None:
+        self._config, self.monitor = config, monitor or Monitor()
         self._warnings: list[str] = []
         self.round_trips = 0
 
@@ -47,21 +49,22 @@ class Study:
                 return stop.value
             answers = yield ask
             self.round_trips += 1
+            if self.round_trips == 1:
+                self._introduced = time.perf_counter()
 
-    def method(self, problem: Problem) -> Method[Any, Any]:
-        return METHODS[self._config.method](problem)
+    @abstractmethod
+    def _prepare(self) -> Dialogue[Groundwork]:
+        """The handshake, and the formulas that get a posterior."""
 
     def _stages(self) -> Dialogue[Model]:
-        config, given, started = self._config, self._plan.formula is not None, time.perf_counter()
-        federation, schema, sites = yield from handshake(self._selection, self._warnings)
-        problem = Problem(federation, schema, config.search, config.seed, warnings=self._warnings)
-        searching = time.perf_counter()
-        findings = yield from self._search(problem)
-        sampling = time.perf_counter()
-        inferences = yield from infer(problem, findings.supported, config.posterior, self.monitor)
+        config, started = self._config, time.perf_counter()
+        work = yield from self._prepare()
+        problem, schema, sampling = work.problem, work.problem.schema, time.perf_counter()
+        candidates = work.findings.supported
+        inferences = yield from infer(problem, candidates, config.posterior, self.monitor)
         inferences.sort(key=lambda i: i.candidate.penalty / 2 - i.log_evidence)
-        formulas = [describe_posterior(inference, problem, given) for inference in inferences]
-        self._warnings += posterior_warnings(inferences[0], formulas[0])
+        formulas = yield from describe_posteriors(inferences, problem, work.given)
+        self._warnings += posterior_warnings(inferences[0], formulas[0], config.posterior.priors)
         sampled = time.perf_counter()
         columns = zip(
             schema.inputs, schema.means, schema.spreads, schema.lows, schema.highs, strict=True
@@ -73,61 +76,18 @@ class Study:
             inputs=[
                 ColumnRecord(name=n, mean=m, spread=s, low=a, high=b) for n, m, s, a, b in columns
             ],
-            sites=sites,
+            sites=work.sites,
+            batches=work.batches,
             settings=config.model_dump(mode="json"),
+            given=work.given,
+            drift=work.drift,
             warnings=self._warnings,
             formulas=formulas,
         )
-        best_by_size = front([*formulas, *(describe(c, problem, given) for c in findings.front)])
+        others = [describe(candidate, problem, work.given) for candidate in work.findings.front]
         seconds = {
-            "search": sampling - searching,
+            "search": sampling - self._introduced,
             "posterior": sampled - sampling,
             "total": time.perf_counter() - started,
         }
-        return Model(record, RunRecord(self.round_trips, seconds, best_by_size))
-
-    def _search(self, problem: Problem) -> Dialogue[Findings]:
-        search, column = problem.config, problem.schema.column
-        texts = search.guesses if self._plan.formula is None else (self._plan.formula,)
-        trees = tuple(parse(text, column) for text in texts)
-        names = sorted({f"c{leaf.label}" for tree in trees for leaf in parameters(tree)})
-        for name in search.initial_values:
-            if name not in names:
-                hint = suggest(name, names) if names else "Give a formula or search.guesses."
-                raise BFSRError(f"search.initial_values names no constant: {name!r}. {hint}")
-        if self._plan.formula is not None:
-            if search.required or search.guesses:
-                raise BFSRError(
-                    "A given formula skips the search, so leave out search.required and "
-                    "search.guesses."
-                )
-            self.monitor.report("Fitting", 0, 1)
-            return (yield from fit_given(problem, trees[0]))
-        if not problem.varying:
-            raise BFSRError("No input varies, so there is nothing to build a formula from.")
-        problem = replace(problem, required=frozenset(map(column, search.required)), guesses=trees)
-        for position in sorted(problem.required.difference(problem.varying)):
-            raise BFSRError(f"The required input {problem.schema.inputs[position]!r} never varies.")
-        deadline = time.monotonic() + (search.time_limit or float("inf"))
-        shown: tuple[Candidate | None, str] = None, ""
-
-        def go_on(generation: int, best: Candidate | None) -> bool:
-            nonlocal shown
-            if (
-                best
-                and self.monitor.shows_formulas
-                and not (shown[0] and shown[0].tree == best.tree)
-            ):
-                shown = best, describe(best, problem).formula
-            self.monitor.report("Search", generation, search.generations, shown[1])
-            stopped, late = self.monitor.stop_requested, time.monotonic() > deadline
-            if (stopped or late) and generation < search.generations:
-                self._warnings.append(
-                    f"The search {'was interrupted' if stopped else 'reached its time limit'} "
-                    f"after {generation} of {search.generations} generations. "
-                    "This is the best so far."
-                )
-            return not (stopped or late)
-
-        max_models = self._config.posterior.max_models
-        return (yield from evolve(self.method(problem), search.generations, max_models, go_on))
+        return Model(record, RunRecord(self.round_trips, seconds, front(formulas, others)))

@@ -1,25 +1,67 @@
 """The first round: agree on the columns, and pool their scales and ranges."""
 
 from collections import Counter
-
-import numpy as np
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from ..errors import BFSRError, suggest
 from ..protocol.dialogue import Ask, Dialogue, Federation
 from ..protocol.messages import Describe, Description, Request, Selection
-from ..results.records import SiteRecord
-from ..tables.schema import Schema, column_key
+from ..results.records import BatchRecord, SiteRecord
+from ..tables.schema import Schema, column_key, pooled
 
 _FEWEST_ROWS = 3
 
 
+class Introductions(NamedTuple):
+    federation: Federation
+    sites: dict[str, Description]
+    schemas: dict[str, Schema]  # each site's own, with the columns in one order
+
+    @property
+    def schema(self) -> Schema:
+        return pooled(list(self.schemas.values()))
+
+    def site_records(self) -> list[SiteRecord]:
+        return [
+            SiteRecord(name=name, rows=site.rows, rows_dropped=site.rows_dropped)
+            for name, site in self.sites.items()
+        ]
+
+    def batch_records(self, update: int, powers: Sequence[float]) -> list[BatchRecord]:
+        return [
+            BatchRecord(update=update, site=name, rows=s.rows, fingerprint=s.fingerprint, power=p)
+            for (name, s), p in zip(self.sites.items(), powers, strict=True)
+        ]
+
+    def twins(self) -> list[str]:
+        """A sentence for each site that holds the same rows as an earlier one."""
+        first: dict[str, str] = {}
+        return [
+            f"Sites {first[site.fingerprint]!r} and {name!r} hold the same rows."
+            for name, site in self.sites.items()
+            if first.setdefault(site.fingerprint, name) != name
+        ]
+
+
 def handshake(
-    selection: Selection, warnings: list[str]
-) -> Dialogue[tuple[Federation, Schema, list[SiteRecord]]]:
-    replies: dict[str, Description] = yield Ask(Request(selection, Describe()), "fit")
+    selection: Selection, question: Describe, warnings: list[str]
+) -> Dialogue[Introductions]:
+    replies: dict[str, Description] = yield Ask(Request(selection, question), "fit")
     sites = dict(sorted(replies.items()))
     columns = _shared_columns(sites, selection)
-    schema = _pool(columns, list(sites.values()))
+    for name, site in sites.items():
+        if site.rows_dropped:
+            total = site.rows_dropped + site.rows
+            warnings.append(
+                f"Site {name!r}: {site.rows_dropped} of {total} rows dropped for missing values."
+            )
+    agreed = Selection(columns[-1], tuple(columns[:-1]))
+    schemas = {name: _aligned(columns, site) for name, site in sites.items()}
+    return Introductions(Federation(tuple(sites), agreed, (1.0,) * len(sites)), sites, schemas)
+
+
+def check_can_fit(schema: Schema, warnings: list[str]) -> None:
     if schema.rows < _FEWEST_ROWS:
         raise BFSRError(f"The sites have {schema.rows} rows in all; a fit needs {_FEWEST_ROWS}.")
     if schema.target_spread == 0:
@@ -27,20 +69,9 @@ def handshake(
             f"The target {schema.target!r} has the same value in every row, so there is nothing "
             "to explain. Check that it is the right column."
         )
-    for name, site in sites.items():
-        if site.rows_dropped:
-            total = site.rows_dropped + site.rows
-            warnings.append(
-                f"Site {name!r}: {site.rows_dropped} of {total} rows dropped for missing values."
-            )
     for name, spread in zip(schema.inputs, schema.spreads, strict=True):
         if spread == 0:
             warnings.append(f"The input {name!r} has the same value in every row.")
-    records = [
-        SiteRecord(name=name, rows=site.rows, rows_dropped=site.rows_dropped)
-        for name, site in sites.items()
-    ]
-    return Federation(tuple(sites), Selection(schema.target, schema.inputs)), schema, records
 
 
 def _shared_columns(sites: dict[str, Description], selection: Selection) -> list[str]:
@@ -66,26 +97,17 @@ def _shared_columns(sites: dict[str, Description], selection: Selection) -> list
     return [*names.values(), target]
 
 
-def _pool(columns: list[str], sites: list[Description]) -> Schema:
-    aligned = []
-    for site in sites:
-        position = {column_key(name): i for i, name in enumerate(site.columns)}
-        order = [position[column_key(name)] for name in columns]
-        aligned.append(np.array([site.means, site.spreads, site.lows, site.highs])[:, order])
-    site_means, site_spreads, lows, highs = np.stack(aligned, axis=1)
-    rows = sum(site.rows for site in sites)
-    shares = np.array([site.rows / rows for site in sites])
-    means = shares @ site_means
-    spreads = np.sqrt(shares @ (site_spreads**2 + (site_means - means) ** 2))
-    spreads[spreads <= 1e-14 * np.abs(means)] = 0  # rounding error of a constant column
+def _aligned(columns: list[str], site: Description) -> Schema:
+    position = {column_key(name): i for i, name in enumerate(site.columns)}
+    *order, target = (position[column_key(name)] for name in columns)
     return Schema(
-        inputs=tuple(columns[:-1]),
-        target=columns[-1],
-        rows=rows,
-        means=means[:-1],
-        spreads=spreads[:-1],
-        lows=lows.min(axis=0)[:-1],
-        highs=highs.max(axis=0)[:-1],
-        target_mean=float(means[-1]),
-        target_spread=float(spreads[-1]),
+        tuple(columns[:-1]),
+        columns[-1],
+        site.rows,
+        site.means[order],
+        site.spreads[order],
+        site.lows[order],
+        site.highs[order],
+        float(site.means[target]),
+        float(site.spreads[target]),
     )

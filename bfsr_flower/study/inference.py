@@ -1,17 +1,20 @@
 """One formula's state during the posterior stage."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from ..bayes.coordinates import Coordinates
-from ..bayes.laplace import Curvature, laplace_posterior
+from ..bayes.curvature import Curvature
+from ..bayes.laplace import laplace_posterior
 from ..bayes.likelihood import Gaussian
 from ..bayes.priors import Prior, unidentified
 from ..formulas.evaluation import Array, Evaluator, evaluate
 from ..formulas.tree import constants
 from ..search.problem import Candidate
 
+CHAINS = 2
 _LARGEST = 1e150
 
 
@@ -21,17 +24,18 @@ class Inference:
 
     candidate: Candidate
     coordinates: Coordinates
-    curvature: Curvature | None
+    curvature: Curvature
     prior: Prior
     points: Array = field(default_factory=lambda: np.empty(0))
     log_evidence: float = 0.0
     chains: int = 1
     diagnostics: dict[str, float] = field(default_factory=dict)
 
-    def unidentified(self) -> list[int]:
-        if self.curvature is None:
-            return []
-        return unidentified(self.curvature.information, self.coordinates.jacobian())
+    def unidentified(self, believed: Iterable[int]) -> list[int]:
+        """The constants that neither the rows nor the user's priors determine."""
+        information, positions = self.curvature.information.copy(), list(believed)
+        information[positions, positions] += information[positions, positions] + 1e-100
+        return unidentified(information, self.coordinates.jacobian())
 
     def nonlinearity(self, anchors: Array) -> float:
         """How far the formula is from its linearisation, in sigmas, at one draw in twenty."""
@@ -48,8 +52,9 @@ class Inference:
     def laplace(
         self, likelihood: Gaussian, draws: int, rng: np.random.Generator
     ) -> tuple[Array, float]:
-        assert self.curvature is not None
-        points, evidence = laplace_posterior(self.prior, self.curvature, likelihood, draws, rng)
+        points, evidence = laplace_posterior(
+            self.prior, self.coordinates.estimate, self.curvature, likelihood, draws, rng
+        )
         # The linearisation does not see where a loosely held constant makes its term overflow.
         usable = (np.abs(self.coordinates.draws(points)) < _LARGEST).all(axis=1)
         if usable.any() and not usable.all():

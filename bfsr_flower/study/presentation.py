@@ -1,9 +1,13 @@
 """A candidate as the user sees it: in their names and units, with constants of sensible length."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
+from ..bayes.coordinates import Coordinates
+from ..bayes.curvature import Curvature
+from ..bayes.memory import summarise
 from ..formulas import symbolic
 from ..formulas.canonical import UndefinedError, canonical
 from ..formulas.evaluation import Array, evaluate
@@ -20,8 +24,10 @@ from ..formulas.tree import (
     walk,
     with_constants,
 )
-from ..results.records import FormulaRecord, PosteriorRecord
+from ..protocol.dialogue import Dialogue
+from ..results.records import FormulaRecord, MemoryRecord, PosteriorRecord
 from ..search.problem import Candidate, Problem
+from ..search.settling import linearise
 from .inference import Inference
 
 _DIGITS = 4
@@ -57,7 +63,7 @@ def _rounded(tree: Node, problem: Problem, sigma: float, given: bool) -> Node:
     if not anchors.shape[1]:
         return tree
     scalars = parameters(tree)
-    if not given:
+    if not (given or problem.updates):
         scalars += sorted({node for _, node in walk(tree) if node.op == "number"})
     tolerance = 0.1 * sigma / math.sqrt(problem.schema.rows * max(len(scalars), 1))
     for leaf in scalars:
@@ -83,7 +89,7 @@ def _record(tree: Node, candidate: Candidate, problem: Problem, given: bool) -> 
     names = problem.schema.inputs
     sigma = problem.likelihood.sigma(candidate.rss, problem.schema.rows)
     tree = _rounded(tree, problem, sigma, given)
-    if not given:
+    if not (given or problem.updates):
         tree = symbolic.simplified(tree, names)
     return FormulaRecord(
         formula=symbolic.text(tree, names),
@@ -92,6 +98,7 @@ def _record(tree: Node, candidate: Candidate, problem: Problem, given: bool) -> 
         complexity=symbolic.complexity(tree, names),
         bic=candidate.bic,
         score=candidate.score,
+        objectives=candidate.objectives,
     )
 
 
@@ -99,25 +106,47 @@ def describe(candidate: Candidate, problem: Problem, given: bool = False) -> For
     return _record(_in_user_units(candidate, np.empty((0, 0)))[0], candidate, problem, given)
 
 
-def describe_posterior(inference: Inference, problem: Problem, given: bool) -> PosteriorRecord:
-    draws = inference.coordinates.draws(inference.points)
-    tree, values = _in_user_units(inference.candidate, draws[:, :-1])
-    record = _record(tree, inference.candidate, problem, given)
-    columns = [*values.T.tolist(), np.exp(draws[:, -1]).tolist()]
-    return PosteriorRecord(
-        **dict(record),
-        log_evidence=inference.log_evidence,
-        log_prior=-inference.candidate.penalty / 2,
-        chains=inference.chains,
-        diagnostics=inference.diagnostics,
-        draws=dict(zip(record.values, columns, strict=True)),
-    )
+def describe_posteriors(
+    inferences: list[Inference], problem: Problem, given: bool
+) -> Dialogue[list[PosteriorRecord]]:
+    draws = [inference.coordinates.draws(inference.points) for inference in inferences]
+    shown = [_in_user_units(i.candidate, d[:, :-1]) for i, d in zip(inferences, draws, strict=True)]
+    charts = [inference.coordinates for inference in inferences]
+    curvatures: list[Curvature | None] = [inference.curvature for inference in inferences]
+    if inferences[0].candidate.standardised:  # the memory is of the constants as they are printed
+        charts = [Coordinates(tree, problem.schema.anchors) for tree, _ in shown]
+        candidates = [Candidate(tree, rss=0.0, bic=0.0) for tree, _ in shown]
+        curvatures = yield from linearise(problem, candidates, charts)
+    records = []
+    for i, (inference, (tree, values)) in enumerate(zip(inferences, shown, strict=True)):
+        record, curvature = _record(tree, inference.candidate, problem, given), curvatures[i]
+        columns = [*values.T.tolist(), np.exp(draws[i][:, -1]).tolist()]
+        memory = None
+        if curvature:
+            summary = summarise(curvature, charts[i].jacobian())
+            memory = MemoryRecord(estimate=constants(tree), summary=summary.tolist())
+        records.append(
+            PosteriorRecord(
+                **dict(record),
+                log_evidence=inference.log_evidence,
+                log_prior=-inference.candidate.penalty / 2,
+                chains=inference.chains,
+                diagnostics=inference.diagnostics,
+                draws=dict(zip(record.values, columns, strict=True)),
+                memory=memory,
+            )
+        )
+    return records
 
 
-def front(records: list[FormulaRecord]) -> list[FormulaRecord]:
-    """The formulas that no smaller one beats, smallest first."""
-    kept: list[FormulaRecord] = []
-    for record in sorted(records, key=lambda r: (r.complexity, r.bic)):
-        if not kept or record.bic < kept[-1].bic - 1e-6:
-            kept.append(record)
-    return kept
+def front(sampled: Sequence[FormulaRecord], others: list[FormulaRecord]) -> list[FormulaRecord]:
+    """The chosen formula and all that no smaller one beats, or a Pareto front; smallest first."""
+    chosen, kept = sampled[0], list[FormulaRecord]()
+    if chosen.objectives:
+        kept = others
+    else:
+        for record in sorted([*sampled, *others], key=lambda r: (r.complexity, r.bic)):
+            if not kept or record.bic < kept[-1].bic - 1e-6:
+                kept.append(record)
+    distinct = {record.formula: record for record in [*kept, chosen]}
+    return sorted(distinct.values(), key=lambda r: (r.complexity, r.bic))

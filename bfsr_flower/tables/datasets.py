@@ -26,7 +26,7 @@ class PublicTable:
     """A table of the Penn Machine Learning Benchmarks, with the paper's training size."""
 
     source: str
-    training_rows: int
+    training_rows: int | None  # None: all that the test set leaves
     checksums: tuple[str, ...]
     one_hot: tuple[str, ...] = ()
 
@@ -51,6 +51,9 @@ PMLB = {
             "2a40dc95f45a00e7be96f848eca1fed7c323352a1f59b3070ed07cda4effc8f3",  # as of 2020
         ),
         one_hot=("breast-quad",),
+    ),
+    "bodyfat": PublicTable(
+        "560_bodyfat", None, ("479f25b491115302fb2adaaa80f2670ab812154007d68ec5c566a45f6210d04d",)
     ),
 }
 _SYNTHETIC = {"ripple": (ripple, 600), "statin": (statin, 2400)}  # with their training rows
@@ -90,6 +93,9 @@ def _load(name: str) -> tuple[pd.DataFrame, int | None]:
         return load_diabetes(as_frame=True, scaled=False).frame, None
     public = PMLB[name]
     frame = read_table(locate(public)).frame
+    if name == "bodyfat":  # its outcome was computed from the density
+        frame = frame.drop(columns="Density")
+        frame["site"] = (frame["Age"] < 45).map({True: "age-22-to-44", False: "age-45-to-81"})
     return pd.get_dummies(frame, columns=list(public.one_hot), dtype=float), public.training_rows
 
 

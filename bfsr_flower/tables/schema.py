@@ -49,7 +49,7 @@ def round_up(value: float, spread: float) -> float:
 class Schema:
     inputs: tuple[str, ...]
     target: str
-    rows: int
+    rows: float  # as they count, where some are weighted
     means: Array  # of the inputs, as are the next three
     spreads: Array
     lows: Array
@@ -74,3 +74,25 @@ class Schema:
             else:
                 rows[i] = mean + spread * z
         return np.clip(rows, self.lows[:, None], self.highs[:, None])
+
+
+def pooled(parts: Sequence[Schema]) -> Schema:
+    """The schema of all the parts' rows together, under the first one's names."""
+    own_means = np.array([[*part.means, part.target_mean] for part in parts])
+    own_spreads = np.array([[*part.spreads, part.target_spread] for part in parts])
+    rows = sum(part.rows for part in parts)
+    shares = np.array([part.rows / rows for part in parts])
+    means = shares @ own_means
+    spreads = np.sqrt(shares @ (own_spreads**2 + (own_means - means) ** 2))
+    spreads[spreads <= 1e-14 * np.abs(means)] = 0  # rounding error of a constant column
+    return Schema(
+        inputs=parts[0].inputs,
+        target=parts[0].target,
+        rows=rows,
+        means=means[:-1],
+        spreads=spreads[:-1],
+        lows=np.min([part.lows for part in parts], axis=0),
+        highs=np.max([part.highs for part in parts], axis=0),
+        target_mean=float(means[-1]),
+        target_spread=float(spreads[-1]),
+    )

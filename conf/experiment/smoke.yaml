@@ -15,4 +15,4 @@ hydra:
     params:
       seed: 0,1
       dataset: ripple
-      method: mean_shift,paper,exact,least_squares,alone
+      method: mean_shift,paper,exact,multi_objective,least_squares,alone,continual

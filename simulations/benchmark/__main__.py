@@ -12,13 +12,13 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from bfsr_flower.errors import BFSRError
-from bfsr_flower.tables.datasets import PMLB
 
 from ..jobs import write_text
-from . import report, trials
+from . import learning, report, trials
 from .laws import FRESH, LAWS
 
-_PARTS = ("tables", "laws", "scaling", "ablations")
+_PARTS = ("tables", "laws", "scaling", "ablations", "updates", "drift", "multi_objective")
+_TABLES = ("pollen", "houses", "echo", "breast")
 
 
 class Store:
@@ -41,13 +41,28 @@ class Store:
 
 def _measure(part: str, store: Store, seeds: range) -> str:
     if part == "tables":
-        return report.tables(store.grid(trials.table, sites=(3, 10), dataset=PMLB, seed=seeds))
+        return report.tables(store.grid(trials.table, sites=(3, 10), dataset=_TABLES, seed=seeds))
     if part == "laws":
         return report.laws(store.grid(trials.law, name=LAWS, seed=[1]))
     if part == "scaling":
         return report.scaling(
             store.grid(trials.scaling, sites=[1], rows=(10**4, 10**5, 10**6)),
             store.grid(trials.scaling, sites=(3, 30, 100), rows=[1000]),
+        )
+    if part == "updates":
+        grid = {"law": learning.FORMULAS, "order": learning.ORDERS, "seed": seeds}
+        return report.updates(store.grid(learning.batches, **grid))
+    if part == "drift":
+        grid = {"old_rows": (50, 200, 2000), "change": learning.CHANGES, "repeats": [400]}
+        return report.drift(
+            store.grid(learning.alarms, **grid),
+            store.grid(learning.table_alarms, dataset=_TABLES, seed=seeds[:5]),
+        )
+    if part == "multi_objective":
+        methods = ("exact", "multi_objective")
+        return report.multi_objective(
+            store.grid(learning.discordant, method=methods, seed=seeds),
+            store.grid(learning.ten_sites, dataset=_TABLES, method=methods, seed=seeds[:5]),
         )
     tables = {"dataset": ["houses"], "seed": seeds[:5]}
     laws = {"name": list(FRESH)[::3], "seed": [1]}

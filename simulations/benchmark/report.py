@@ -91,3 +91,39 @@ def ablations(on_houses: pd.DataFrame, on_laws: pd.DataFrame) -> str:
             for switch, runs in on_houses.groupby("switch", sort=False)
         ]
     )
+
+
+def updates(records: pd.DataFrame) -> str:
+    rows: list[dict[str, object]] = []
+    for law, runs in records.groupby("law", sort=False):
+        rows.append({"Formula": law})
+        for order, own in runs.groupby("order", sort=False):
+            mean, sd = own["mean_error"], own["sd_error"]
+            cells = [f"{mean.agg(how):.2f}, {sd.agg(how):.0%}" for how in ("median", "max")]
+            rows[-1][str(order).capitalize()] = "{} ({})".format(*cells)
+    return _markdown(rows)
+
+
+def drift(simulated: pd.DataFrame, real: pd.DataFrame) -> str:
+    rows: list[dict[str, object]] = [
+        {"Old rows": count} | {run.change: f"{run.rate:.1%}" for run in runs.itertuples()}
+        for count, runs in simulated.groupby("old_rows")
+    ]
+    rates = real.groupby("dataset", sort=False)["rate"].mean()
+    return _markdown(rows) + "\n" + _markdown([{name: f"{r:.1%}" for name, r in rates.items()}])
+
+
+def multi_objective(discordant: pd.DataFrame, ten_sites: pd.DataFrame) -> str:
+    worst = discordant.assign(worst=discordant[["north", "south", "small"]].max(axis=1))
+    rows: list[dict[str, object]] = []
+    for method, runs in worst.groupby("method", sort=False):
+        own = ten_sites[ten_sites["method"] == method].groupby("dataset", sort=False)
+        rows.append(
+            {
+                "Method": f"`{method}`",
+                "Worst site": f"{runs['worst'].min():.2f} to {runs['worst'].max():.2f}",
+                "Large site": f"{runs['north'].min():.2f} to {runs['north'].max():.2f}",
+            }
+            | {name: _fit(table) for name, table in own}
+        )
+    return _markdown(rows)

@@ -18,7 +18,7 @@ from bfsr_flower.results.model import Model
 from bfsr_flower.search.exact import ExactMethod, Ingredients
 from bfsr_flower.search.problem import Problem
 from bfsr_flower.site.answers import Site
-from bfsr_flower.study.coordinator import Study
+from bfsr_flower.study.fitting import Fitting
 from bfsr_flower.study.plan import Plan
 from bfsr_flower.tables.datasets import TARGET, simulate_sites
 from bfsr_flower.tables.reading import Table
@@ -82,7 +82,7 @@ def _without(switch: str, tables: dict[str, Table], seed: int) -> Model:
     penalty = {"search.size_penalty": 0} if switch == "size_penalty" else {}
     ingredients = Ingredients(**({} if penalty else {switch: False}))
 
-    class Ablated(Study):
+    class Ablated(Fitting):
         def method(self, problem: Problem) -> ExactMethod:
             return ExactMethod(problem, ingredients)
 

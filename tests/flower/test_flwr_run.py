@@ -15,6 +15,7 @@ import pytest
 from flwr.app import Context, RecordDict
 from flwr.common import FitIns, ndarrays_to_parameters, parameters_to_ndarrays
 
+from bfsr_flower import load_model, update
 from bfsr_flower.flower.client_app import client_fn
 from bfsr_flower.flower.wire import from_arrays, to_arrays
 from bfsr_flower.protocol.messages import Describe, Request, Selection
@@ -83,6 +84,22 @@ def test_folder_of_site_files_gives_the_model_of_fit(run, tmp_path):
     config = {"dataset": str(tmp_path), "target": "y", "method": "paper", "overrides": QUICK}
     log = flwr_run(run, 2, out=str(tmp_path / "out"), **config)
     assert f"y = {fit(sites, method='paper').formula}" in log
+
+
+@needs_ray
+def test_multi_objective_and_its_update_give_the_models_of_python(run, tmp_path):
+    first, later = split(linear_table(), 150), split(linear_table(90, seed=1), 60)
+    for folder, sites in ("first", first), ("later", later):
+        (tmp_path / folder).mkdir()
+        for name, table in sites.items():
+            table.to_csv(tmp_path / folder / f"{name}.csv", index=False)
+    old, new = str(tmp_path / "old"), str(tmp_path / "new")
+    config = {"target": "y", "method": "multi_objective", "overrides": QUICK}
+    flwr_run(run, 2, dataset=str(tmp_path / "first"), out=old, **config)
+    flwr_run(run, 2, dataset=str(tmp_path / "later"), out=new, model=old)
+    model = fit(first, method="multi_objective")
+    assert load_model(old).formula == model.formula
+    assert load_model(new).formula == update(model, later).formula != model.formula
 
 
 @needs_ray

@@ -10,14 +10,14 @@ from bfsr_flower.config import make_config
 from bfsr_flower.flower.in_process import InProcessProxy, run_in_process
 from bfsr_flower.flower.strategy import BFSRStrategy, SiteError
 from bfsr_flower.site.answers import Site
-from bfsr_flower.study.coordinator import Study
+from bfsr_flower.study.fitting import Fitting
 from bfsr_flower.study.plan import Plan
 from bfsr_flower.tables.reading import Table
 from tests.cases import QUICK, fit, linear_table
 
 
 def study():
-    return Study(Plan("y", make_config(QUICK)))
+    return Fitting(Plan("y", make_config(QUICK)))
 
 
 def site(name):

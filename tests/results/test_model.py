@@ -8,7 +8,7 @@ import statsmodels.api as sm
 import sympy
 from scipy import stats
 
-from bfsr_flower import BFSRError, load_model
+from bfsr_flower import BFSRError, load_model, update
 from bfsr_flower.formulas.parsing import parse, quote
 from bfsr_flower.results.files import write_predictions
 from bfsr_flower.results.predictive import QUANTILES, predictive
@@ -124,6 +124,14 @@ def test_format_version_1_opens_and_predicts_as_it_did():
     pd.testing.assert_frame_equal(got, expected.drop(columns="t"), check_dtype=False, rtol=1e-4)
 
 
+def test_format_version_1_updates_and_knows_its_batches():
+    with pytest.raises(BFSRError, match="in update 1"):
+        update(FIXTURES / "model-v1.json", {"again": decay_table(60, 1)})
+    model = update(FIXTURES / "model-v1.json", {"new": decay_table(60, 2)})
+    whole = pd.concat([decay_table(), decay_table(60, 1), decay_table(60, 2)])
+    assert values(model) == pytest.approx(values(fit(whole, formula="c0 + c1*exp(c2*t)")), rel=1e-3)
+
+
 @pytest.mark.parametrize(
     ("damage", "cause"),
     [
@@ -133,6 +141,7 @@ def test_format_version_1_opens_and_predicts_as_it_did():
         (lambda m: m["formulas"][0]["draws"]["sigma"].pop(), "same number of draws"),
         (lambda m: m["formulas"][0].update(formula="__import__('os')"), "unknown function"),
         (lambda m: m["formulas"][0].update(template="c9*t"), "do not agree"),
+        (lambda m: m["formulas"][0]["memory"]["summary"].pop(), "memory does not match"),
         (lambda m: m["formulas"][0].update(formula="2*t"), "do not agree"),
     ],
 )

@@ -7,6 +7,7 @@ import sympy
 
 from bfsr_flower.api import run_study
 from bfsr_flower.config import make_config
+from bfsr_flower.study.fitting import Fitting
 from bfsr_flower.study.plan import Monitor, Plan
 from bfsr_flower.tables.reading import Table
 from tests.cases import QUICK, decay_table, fit, linear_table, split, values
@@ -162,7 +163,7 @@ def test_interrupt_keeps_the_best_so_far():
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         plan = Plan("y", make_config(QUICK | {"search.generations": 50}))
-        model = run_study(plan, {"only": Table.of(linear_table(), "only")}, Impatient())
+        model = run_study(Fitting(plan, Impatient()), {"only": Table.of(linear_table(), "only")})
         assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
     finally:
         signal.signal(signal.SIGINT, previous)

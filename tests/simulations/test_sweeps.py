@@ -52,7 +52,7 @@ def smoke(tmp_path_factory):
 
 
 def test_each_job_has_its_metrics_beside_its_resolved_config(smoke):
-    assert len(finished(smoke)) == 10
+    assert len(finished(smoke)) == 14
     ((name, metrics),) = finished(smoke, "ripple-paper-seed1-*").items()
     assert {"r2", "complexity", "w50", "w95", "round_trips", "seconds"} <= metrics.keys()
     assert 0 < metrics["bytes_to_sites"] < metrics["bytes_sent"]
@@ -63,7 +63,7 @@ def test_each_job_has_its_metrics_beside_its_resolved_config(smoke):
 def test_finished_jobs_are_skipped_however_they_are_spelt(smoke):
     before = finished(smoke)
     log = command(smoke, "run", "experiment=smoke", "seed=1,0", "partition.size_ratio=0.1")
-    assert log.count("Skipped") == 10
+    assert log.count("Skipped") == 14
     assert finished(smoke) == before
 
 
@@ -191,3 +191,19 @@ def test_launcher_gives_the_same_results_and_outlives_a_failure(smoke, tmp_path,
 )
 def test_grid_composes(tmp_path, words, expected):
     assert expected in command(tmp_path, "run", *words, "--cfg", "hydra")
+
+
+@pytest.mark.sampler
+def test_second_papers_experiments_give_their_tables(tmp_path):
+    small = ("dataset=statin", "partition.rows=300", "seed=0", "formula='c0 + c1*age'")
+    command(tmp_path, "run", "experiment=samplers", "chains=hmc_1000,metropolis_1000", *small)
+    command(tmp_path, "run", "experiment=continual", "posterior.draws=200", *small)
+    command(tmp_path, "tables", "results", "--out", "out")
+    samplers, stages = (pd.read_csv(tmp_path / f"out/{n}.csv") for n in ("samplers", "continual"))
+    assert list(samplers["Sampler"]) == ["hmc", "metropolis"]
+    assert samplers["ESS bulk"].is_monotonic_decreasing
+    (metrics,) = finished(tmp_path, "statin-continual-*").values()
+    assert [stage["site"] for stage in metrics["stages"]] == ["rural", "urban-1", "urban-2"]
+    assert list(stages["First site's RMSE"]) == pytest.approx(
+        [stage["first_rmse"] for stage in metrics["stages"]]
+    )

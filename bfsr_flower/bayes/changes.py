@@ -1,0 +1,94 @@
+"""Tests of whether new rows come from the same source as old ones. Each gives a size and a p-value.
+
+The tests of the relation compare the new rows with the old rows' posterior predictive. For a
+formula that is linear in its constants, with normal noise, they are the classical t and F tests.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy import stats
+
+from .curvature import Curvature
+from .likelihood import Gaussian
+
+
+class Change(NamedTuple):
+    size: float
+    p: float
+
+
+NONE = Change(0.0, 1.0)
+
+
+def mean_change(old: tuple[float, float, float], new: tuple[float, float, float]) -> Change:
+    """From each side's rows, mean and SD. The size is in old SDs, or new ones if those are 0."""
+    (m, old_mean, old_sd), (n, new_mean, new_sd) = old, new
+    gap = new_mean - old_mean
+    if abs(gap) <= 1e-12 * abs(old_mean):
+        return NONE
+    # The variance of all rows together, as in a permutation test: it holds for 0/1 inputs too.
+    variance = (m * old_sd**2 + n * new_sd**2 + gap**2 * m * n / (m + n)) / max(m + n - 1, 1)
+    z = gap / math.sqrt(variance * (1 / m + 1 / n))
+    return Change(gap / (old_sd or math.sqrt(variance)), float(2 * stats.norm.sf(abs(z))))
+
+
+def range_change(old_rows: float, new_rows: int, outside: int) -> Change:
+    """The share of new rows beyond the old extremes. By chance their number is beta-binomial."""
+    if not outside:
+        return NONE
+    # A range is rounded outward, so this p-value errs on the high side.
+    fewer = stats.betabinom.cdf(outside - 1, new_rows, 2, max(old_rows - 1, 1))
+    return Change(outside / new_rows, max(0.0, 1 - float(fewer)))
+
+
+class Comparison:
+    """Old and new rows under one formula, with both curvatures taken at one estimate."""
+
+    def __init__(self, old: Curvature, new: Curvature, likelihood: Gaussian) -> None:
+        self._old, self._new = old, new
+        (old_rss, old_rank), (new_rss, new_rank), (rss, rank) = (
+            part.least() for part in (old, new, old + new)
+        )
+        self._old_rss = likelihood.floored(old_rss, old.rows)
+        self._new_rss = likelihood.floored(new_rss, new.rows)
+        self._old_df, self._new_df = max(old.rows - old_rank, 1), max(new.rows - new_rank, 0)
+        self._df = self._old_df + self._new_df
+        self._variance = (self._old_rss + self._new_rss) / self._df
+        self._sigma = math.sqrt(self._old_rss / self._old_df)
+        self._misfit, self._shared = max(rss - old_rss - new_rss, 0), old_rank + new_rank - rank
+
+    def level(self) -> Change:
+        """How much further the new outcomes lie above their predictions, in old sigmas."""
+        old, new, inverse = self._old, self._new, self._old.inverse()[0]
+        mix, apart = np.append(-inverse @ old.gradient, 1), new.means - old.means
+        # The new rows' own scatter counts if it is larger, so that one wild row is no shift.
+        scatter = mix @ new.gram @ mix / new.rows - (mix @ new.means) ** 2
+        variance = max(self._variance, scatter) / new.rows
+        variance += self._variance * (1 / old.rows + apart[:-1] @ inverse @ apart[:-1])
+        gap = float(mix @ apart)
+        return Change(gap / self._sigma, float(2 * stats.t.sf(abs(gap) / variance**0.5, self._df)))
+
+    def constants(self, kurtosis: float) -> Change:
+        """Chow's test. The size is about how far the two sides' own fits differ, in old sigmas.
+
+        Heavy tails may mean that noise grows with leverage, which inflates the statistic by up to
+        the spread of the squared residuals. It is deflated to match.
+        """
+        if self._shared < 1:
+            return NONE
+        ratio = self._misfit / self._shared / self._variance / max(1, (kurtosis - 1) / 3) ** 0.5
+        gap = math.sqrt(self._misfit * (1 / self._old.rows + 1 / self._new.rows))
+        return Change(gap / self._sigma, float(stats.f.sf(ratio, self._shared, self._df)))
+
+    def noise(self, kurtosis: float) -> Change:
+        """The new rows' residual SD with constants of their own, over the old rows'.
+
+        Heavy tails make a variance less certain, which costs degrees of freedom (Box, 1953).
+        """
+        if self._new_df < 1:
+            return Change(1.0, 1.0)
+        ratio, share = self._new_rss / self._new_df / self._sigma**2, 2 / (max(kurtosis, 3) - 1)
+        spread = stats.f(share * self._new_df, share * self._old_df)
+        return Change(math.sqrt(ratio), 2 * float(min(spread.sf(ratio), spread.cdf(ratio))))

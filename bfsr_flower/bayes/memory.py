@@ -1,0 +1,71 @@
+"""What a model keeps of the rows that it has absorbed: their RSS as a function of the constants.
+
+With J the derivatives and r the residuals at the estimate, a square R with R'R = [J r]'[J r]
+gives the RSS of a formula that is linear in its constants exactly. Any other formula also bends
+away from its tangent. That bend is taken from the made-up anchor rows, so the RSS is quadratic in
+the formula's values, where it truly is, and does not depend on how the constants are written.
+"""
+
+import copy
+import math
+
+import numpy as np
+
+from ..formulas.evaluation import Array, Evaluator
+from ..formulas.linear import linear_parts
+from ..formulas.tree import Node, constants
+from .curvature import Curvature
+from .likelihood import Gaussian
+
+
+def summarise(curvature: Curvature, chain: Array) -> Array:
+    """R, and below it the means of [J r]. `chain` is as the curvature was made with."""
+    rows = np.vstack([curvature.root(), curvature.means])
+    return np.column_stack([np.linalg.solve(chain.T, rows[:, :-1].T).T, rows[:, -1]])
+
+
+class Memory:
+    def __init__(self, tree: Node, summary: Array, rows: float, anchors: Array) -> None:
+        """`tree` holds the estimate, and `anchors` resemble the absorbed rows."""
+        self.rows, self._kept, self._estimate = rows, 1.0, np.array(constants(tree))
+        parts, everywhere = linear_parts(tree), Evaluator(tree, anchors)
+        bends = any(part.free for part in (*parts.terms, parts.offset) if part)
+        tangents = np.vstack(
+            [everywhere.values(self._estimate), everywhere.jacobian(self._estimate)]
+        )
+        usable = (np.abs(tangents) < 1e100).all(axis=0) & bends
+        self._formula, count = Evaluator(tree, anchors[:, usable]), int(usable.sum())
+        self._values, self._slopes = tangents[0, usable], tangents[1:, usable]
+        lengths = np.linalg.norm(self._slopes, axis=1, keepdims=True)
+        lengths[lengths == 0] = 1
+        to_constants = np.linalg.pinv(self._slopes / lengths, rcond=1e-9) / lengths.T
+        # A bend along the tangent acts as a change of constants, and one across it adds to the RSS.
+        across = math.sqrt(rows / max(count, 1)) * (np.eye(count) - to_constants @ self._slopes)
+        self._from_bend = np.hstack([across, to_constants @ summary[:, :-1].T])
+        self._summary = np.pad(summary, ((count, 0), (0, 0)))
+
+    def faded(self, kept: float) -> "Memory":
+        """With each row counting as this share of one."""
+        other = copy.copy(self)
+        other.rows, other._kept = kept * self.rows, kept * self._kept
+        return other
+
+    def _residuals(self, at: Array) -> Array:
+        """Those of the made-up rows, and last the mean of the real ones."""
+        shift = at - self._estimate
+        bend = self._formula.values(at) - self._values - shift @ self._slopes
+        return self._summary[:, -1] - shift @ self._summary[:, :-1].T - bend @ self._from_bend
+
+    def log_likelihood(self, likelihood: Gaussian, draws: Array) -> Array:
+        """For each row (constants, log sigma); minus infinity where the formula is undefined."""
+        with np.errstate(all="ignore"):
+            rss = self._kept * (self._residuals(draws[:, :-1])[:, :-1] ** 2).sum(axis=1)
+            result = likelihood.log_likelihood(rss, self.rows, draws[:, -1])
+        return np.where(np.isfinite(result), result, -np.inf)
+
+    def curvature(self, at: Array, chain: Array) -> Curvature:
+        with np.errstate(all="ignore"):
+            turn = self._formula.jacobian(at) - self._slopes
+            slopes = self._summary[:, :-1] + (turn @ self._from_bend).T
+            rows = np.column_stack([slopes @ chain, self._residuals(at)])
+            return Curvature(self.rows, self._kept * rows[:-1].T @ rows[:-1], rows[-1])

@@ -1,0 +1,146 @@
+"""Checks new rows against a model before it absorbs them, and says what has drifted.
+
+The new rows are tested together, and site by site if there are several. An alarm needs a change
+that chance does not explain, over all those tests, and that is large enough to matter.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..bayes.changes import Change, Comparison, mean_change, range_change
+from ..bayes.coordinates import Coordinates
+from ..bayes.curvature import Curvature
+from ..bayes.moments import Moments, pool
+from ..formulas.evaluation import Array
+from ..formulas.tree import constants, inputs
+from ..protocol.dialogue import Dialogue
+from ..protocol.messages import CountOutside, Measure, Score
+from ..results.records import AlarmKind, AlarmRecord, DriftRecord
+from ..search.problem import Candidate, Problem
+from ..tables.schema import Schema
+from .handshake import Introductions
+
+_CHANCE = 0.006  # of a false alarm, for each of the five kinds
+_HARMLESS = {  # sizes between these raise no alarm, however many rows show them
+    "mean": (-0.2, 0.2),
+    "range": (0.0, 0.02),
+    "level": (-0.1, 0.1),
+    "constants": (0.0, 0.15),
+    "noise": (2 / 3, 1.15),
+}
+_OF_INPUTS = ("mean", "range")
+
+
+@dataclass(frozen=True)
+class _Group:
+    site: str | None
+    schema: Schema
+    outside: Array
+    moments: Moments
+    kurtosis: float
+
+
+def check_drift(
+    problem: Problem, candidate: Candidate, stored: Schema, met: Introductions
+) -> Dialogue[DriftRecord]:
+    federation, question = problem.federation, Measure((candidate.tree,))
+    moments = yield from federation.ask(question, "fit")
+    scores = yield from federation.ask(Score((candidate.tree,), ("kurtosis",)), "evaluate")
+    counts = yield from federation.ask(CountOutside(stored.lows, stored.highs), "evaluate")
+    sites = [
+        _Group(name, met.schemas[name], count.values, own, float(score.figures[0, 0]))
+        for name, count, own, score in zip(federation.sites, counts, moments, scores, strict=True)
+    ]
+    everyone = _Group(
+        None,
+        met.schema,
+        np.sum([site.outside for site in sites], axis=0),
+        pool(moments, question.layout),
+        float(np.average([s.kurtosis for s in sites], weights=[s.schema.rows for s in sites])),
+    )
+    groups = [(everyone, 1.0)]
+    if len(sites) > 1:
+        groups = [(everyone, 0.5), *((site, 0.5 / len(sites)) for site in sites)]
+    alarms = [
+        alarm
+        for group, share in groups
+        for alarm in _alarms(problem, candidate, stored, group, question, share * _CHANCE)
+    ]
+    kinds = {alarm.kind for alarm in alarms}
+    drift = DriftRecord(
+        detected=bool(alarms),
+        inputs=not kinds.isdisjoint(_OF_INPUTS),
+        relation=not kinds.issubset(_OF_INPUTS),
+        new_search_advised=any(alarm.kind == "noise" and alarm.size > 1 for alarm in alarms),
+        alarms=alarms,
+    )
+    problem.warnings.extend(_warnings(drift))
+    return drift
+
+
+def _alarms(
+    problem: Problem,
+    candidate: Candidate,
+    stored: Schema,
+    group: _Group,
+    question: Measure,
+    chance: float,
+) -> Iterator[AlarmRecord]:
+    assert candidate.memory is not None
+    chain = Coordinates(candidate.tree, stored.anchors).jacobian()
+    comparison = Comparison(
+        candidate.memory.curvature(np.array(constants(candidate.tree)), chain),
+        Curvature.of(0, group.moments, question.layout, chain),
+        problem.likelihood,
+    )
+    tests: dict[tuple[AlarmKind, str | None], Change] = {
+        ("level", None): comparison.level(),
+        ("constants", None): comparison.constants(group.kurtosis),
+        ("noise", None): comparison.noise(group.kurtosis),
+    }
+    used, new = sorted(inputs(candidate.tree)), group.schema
+    for i in used:
+        tests["mean", stored.inputs[i]] = mean_change(
+            (stored.rows, stored.means[i], stored.spreads[i]),
+            (new.rows, new.means[i], new.spreads[i]),
+        )
+        tests["range", stored.inputs[i]] = range_change(
+            stored.rows, round(new.rows), round(group.outside[i])
+        )
+    for (kind, name), (size, p) in tests.items():
+        low, high = _HARMLESS[kind]
+        if p * (1 if name is None else len(used)) < chance and not low <= size <= high:
+            yield AlarmRecord(kind=kind, site=group.site, input=name, size=size, p=p)
+
+
+def _clause(alarm: AlarmRecord) -> str:
+    size, side = abs(alarm.size), "higher" if alarm.size > 0 else "lower"
+    text = {
+        "mean": f"{alarm.input!r} is {size:.1f} SD {side}",
+        "range": f"{size:.0%} of rows have {alarm.input!r} outside its earlier range",
+        "level": f"outcomes are {size:.1f} residual SD {side} than predicted",
+        "constants": "the rows call for other constants",
+        "noise": f"the error is {size:.1f} times as large, even with the constants refitted",
+    }[alarm.kind]
+    return text if alarm.site is None else f"at {alarm.site!r}, {text}"
+
+
+def _warnings(drift: DriftRecord) -> Iterator[str]:
+    def listed(of_inputs: bool) -> str:
+        chosen = [alarm for alarm in drift.alarms if (alarm.kind in _OF_INPUTS) == of_inputs]
+        chosen.sort(key=lambda alarm: alarm.p)
+        return "; ".join(map(_clause, chosen[:4])) + "; and more" * (len(chosen) > 4)
+
+    if drift.inputs:
+        verdict = "" if drift.relation else " No change in the relation was found."
+        yield f"Drift in the inputs: {listed(True)}.{verdict}"
+    if drift.relation:
+        advice = (
+            "The formula no longer fits. Check the new rows' units, and then run a new search."
+            if drift.new_search_advised
+            else "The updated constants are a compromise between old and new rows. If the change "
+            "is here to stay, let the old rows fade with update.forgetting, or run a new search."
+        )
+        yield f"Drift in the relation: {listed(False)}. {advice}"

@@ -1,0 +1,138 @@
+"""A new study: the handshake, then a search or a given formula."""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..bayes.tempering import site_powers
+from ..errors import BFSRError, suggest
+from ..formulas.parsing import parse
+from ..formulas.tree import parameters
+from ..protocol.dialogue import Dialogue
+from ..protocol.messages import Describe
+from ..search.exact import ExactMethod
+from ..search.given import fit_given
+from ..search.loop import Method, evolve
+from ..search.mean_shift import MeanShiftMethod
+from ..search.multi_objective import MultiObjectiveMethod
+from ..search.objectives import assess
+from ..search.paper import PaperMethod
+from ..search.problem import Candidate, Findings, Problem
+from .coordinator import Groundwork, Study
+from .handshake import check_can_fit, handshake
+from .plan import Monitor, Plan
+from .presentation import describe
+
+METHODS: dict[str, Callable[[Problem], Method[Any, Any]]] = {
+    "exact": ExactMethod,
+    "paper": PaperMethod,
+    "mean_shift": MeanShiftMethod,
+    "multi_objective": MultiObjectiveMethod,
+}
+_WASTEFUL = 0.2  # a share of the rows, below which tempering gets a warning
+
+
+class Fitting(Study):
+    def __init__(self, plan: Plan, monitor: Monitor | None = None) -> None:
+        super().__init__(plan.config, monitor)
+        self._plan, self._selection = plan, plan.selection()
+        _check_settings(plan)
+
+    def method(self, problem: Problem) -> Method[Any, Any]:
+        return METHODS[self._config.method](problem)
+
+    def _prepare(self) -> Dialogue[Groundwork]:
+        config, text = self._config, self._plan.formula
+        met = yield from handshake(self._selection, Describe(), self._warnings)
+        problem = Problem(
+            met.federation, met.schema, config.search, config.seed, warnings=self._warnings
+        )
+        check_can_fit(problem.schema, self._warnings)
+        self._warnings += [f"{twins} They count twice." for twins in met.twins()]
+        if config.method == "multi_objective":
+            problem = _tempered(problem, [site.rows for site in met.sites.values()])
+        findings = yield from self._search(problem) if text is None else self._fit(problem, text)
+        batches = met.batch_records(0, problem.federation.powers)
+        return Groundwork(problem, findings, met.site_records(), batches, given=text is not None)
+
+    def _fit(self, problem: Problem, text: str) -> Dialogue[Findings]:
+        self.monitor.report("Fitting", 0, 1)
+        tree = parse(text, problem.schema.column)
+        best = yield from fit_given(problem, tree, self._config.posterior.priors)
+        if self._config.method == "multi_objective":
+            (assessed,) = yield from assess(problem, [best])
+            best = assessed.candidate if assessed else best
+        return Findings([best], [best])
+
+    def _search(self, problem: Problem) -> Dialogue[Findings]:
+        search, column = problem.config, problem.schema.column
+        trees = tuple(parse(text, column) for text in search.guesses)
+        if not problem.varying:
+            raise BFSRError("No input varies, so there is nothing to build a formula from.")
+        problem = replace(problem, required=frozenset(map(column, search.required)), guesses=trees)
+        for position in sorted(problem.required.difference(problem.varying)):
+            raise BFSRError(f"The required input {problem.schema.inputs[position]!r} never varies.")
+        deadline = time.monotonic() + (search.time_limit or float("inf"))
+        shown: tuple[Candidate | None, str] = None, ""
+
+        def go_on(generation: int, best: Candidate | None) -> bool:
+            nonlocal shown
+            if (
+                best
+                and self.monitor.shows_formulas
+                and not (shown[0] and shown[0].tree == best.tree)
+            ):
+                shown = best, describe(best, problem).formula
+            self.monitor.report("Search", generation, search.generations, shown[1])
+            stopped, late = self.monitor.stop_requested, time.monotonic() > deadline
+            if (stopped or late) and generation < search.generations:
+                self._warnings.append(
+                    f"The search {'was interrupted' if stopped else 'reached its time limit'} "
+                    f"after {generation} of {search.generations} generations. "
+                    "This is the best so far."
+                )
+            return not (stopped or late)
+
+        max_models = self._config.posterior.max_models
+        return (yield from evolve(self.method(problem), search.generations, max_models, go_on))
+
+
+def _check_settings(plan: Plan) -> None:
+    """Refuse what this study would ignore, before any site is asked."""
+    search, priors, given = plan.config.search, plan.config.posterior.priors, plan.formula
+    if plan.config.update.forgetting != 1:
+        raise BFSRError("update.forgetting belongs to an update. A fit has no old rows to forget.")
+    if given is not None and (search.required or search.guesses):
+        raise BFSRError(
+            "A given formula skips the search, so leave out search.required and search.guesses."
+        )
+    if given is None and priors:
+        raise BFSRError("posterior.priors are for the constants of a given formula. Give one.")
+    trees = [parse(text, lambda _: 0) for text in (search.guesses if given is None else [given])]
+    names = sorted({f"c{leaf.label}" for tree in trees for leaf in parameters(tree)})
+    for key, named in (
+        ("search.initial_values", search.initial_values),
+        ("posterior.priors", priors),
+    ):
+        for name in sorted(set(named).difference(names)):
+            hint = suggest(name, names) if names else "Give a formula that has constants."
+            raise BFSRError(f"{key} names no constant: {name!r}. {hint}")
+
+
+def _tempered(problem: Problem, sizes: list[int]) -> Problem:
+    """The problem under the sites' fractional likelihoods."""
+    powers = site_powers(np.array(sizes, float), problem.config.temperature)
+    counted = round(float(powers @ sizes))
+    if counted < _WASTEFUL * sum(sizes):
+        problem.warnings.append(
+            f"With sites this unequal, their {sum(sizes)} rows count as {counted}, so the formula "
+            "is simple and its intervals are wide. A lower search.temperature uses more of them."
+        )
+    return replace(
+        problem,
+        federation=replace(problem.federation, powers=tuple(powers.tolist())),
+        schema=replace(problem.schema, rows=counted),
+    )

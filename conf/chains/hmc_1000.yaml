@@ -1,0 +1,4 @@
+# @package _global_
+posterior:
+  sampler: hmc
+  draws: 1000

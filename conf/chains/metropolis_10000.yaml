@@ -1,0 +1,4 @@
+# @package _global_
+posterior:
+  sampler: metropolis
+  draws: 10000

@@ -1,0 +1,4 @@
+# @package _global_
+posterior:
+  sampler: nuts
+  draws: 2000
