@@ -129,6 +129,6 @@ def test_update_reports_drift_and_never_replaces_the_old_model(folder):
 
 
 def test_pareto_front_is_shown_and_written_with_each_sites_loss():
-    result = bfsr_fit(*FILES, "--method", "multi_objective")
+    result = bfsr_fit(*FILES, "--method", "multi_objective", "--set", "search.objectives=bic,size")
     assert "Pareto front" in result.stdout
     assert {"loss_site00", "loss_site01", "recommended"} <= set(pd.read_csv("run/front.csv"))

@@ -14,6 +14,7 @@ from ..formulas.tree import Node, constants
 
 
 class _Term:
+    @np.errstate(all="ignore")
     def __init__(self, weight: int | None, term: Node, tree: Node, x: Array, centred: bool) -> None:
         self.weight, self.inner, self._centred = weight, positions(term, tree), centred
         self._evaluator = Evaluator(term, x)

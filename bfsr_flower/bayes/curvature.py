@@ -23,6 +23,7 @@ class Curvature:
     means: Array
 
     @classmethod
+    @np.errstate(all="ignore")
     def of(cls, term: int, moments: Moments, layout: Layout, chain: Array) -> "Curvature":
         """From the moments of a whole formula, with `chain` the derivative of its constants."""
         columns = np.array([*layout.derivatives[term], term, layout.outcome])
@@ -69,6 +70,6 @@ class Curvature:
 
 def spectrum(gram: Array) -> tuple[Array, Array, Array]:
     """Each column's length, and the eigenvalues and vectors once all have length 1."""
-    scale = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1))
+    scale = np.sqrt(np.where(gram.diagonal() > 1e-280, gram.diagonal(), 1))
     values, vectors = np.linalg.eigh(gram / np.outer(scale, scale))
     return scale, values, vectors

@@ -28,21 +28,24 @@ class Memory:
     def __init__(self, tree: Node, summary: Array, rows: float, anchors: Array) -> None:
         """`tree` holds the estimate, and `anchors` resemble the absorbed rows."""
         self.rows, self._kept, self._estimate = rows, 1.0, np.array(constants(tree))
-        parts, everywhere = linear_parts(tree), Evaluator(tree, anchors)
-        bends = any(part.free for part in (*parts.terms, parts.offset) if part)
+        everywhere = Evaluator(tree, anchors)
         tangents = np.vstack(
             [everywhere.values(self._estimate), everywhere.jacobian(self._estimate)]
         )
-        usable = (np.abs(tangents) < 1e100).all(axis=0) & bends
+        usable = (np.abs(tangents) < 1e100).all(axis=0) & linear_parts(tree).bends
         self._formula, count = Evaluator(tree, anchors[:, usable]), int(usable.sum())
-        self._values, self._slopes = tangents[0, usable], tangents[1:, usable]
-        lengths = np.linalg.norm(self._slopes, axis=1, keepdims=True)
+        self._values, slopes = tangents[0, usable], tangents[1:, usable]
+        lengths = np.hypot.reduce(slopes, axis=1, keepdims=True, initial=0)
         lengths[lengths == 0] = 1
-        to_constants = np.linalg.pinv(self._slopes / lengths, rcond=1e-9) / lengths.T
-        # A bend along the tangent acts as a change of constants, and one across it adds to the RSS.
-        across = math.sqrt(rows / max(count, 1)) * (np.eye(count) - to_constants @ self._slopes)
-        self._from_bend = np.hstack([across, to_constants @ summary[:, :-1].T])
-        self._summary = np.pad(summary, ((count, 0), (0, 0)))
+        left, sizes, right = np.linalg.svd(slopes / lengths)
+        rank, effects = int((sizes > 1e-9).sum()), summary[:, :-1].T / lengths
+        # A change at the anchors that lies along the tangent acts as that change of constants, and
+        # the rest of it adds to the RSS. What the anchors do not show is taken as linear.
+        along = (right[:rank].T / sizes[:rank]) @ left[:, :rank].T @ effects
+        self._by_values = np.hstack([math.sqrt(rows / max(count, 1)) * right[rank:].T, along])
+        unseen = (lengths * left[:, rank:]) @ left[:, rank:].T @ effects
+        self._by_constants = np.pad(unseen, ((0, 0), (count - rank, 0)))
+        self._start = np.pad(summary[:, -1], (count - rank, 0))
 
     def faded(self, kept: float) -> "Memory":
         """With each row counting as this share of one."""
@@ -52,9 +55,8 @@ class Memory:
 
     def _residuals(self, at: Array) -> Array:
         """Those of the made-up rows, and last the mean of the real ones."""
-        shift = at - self._estimate
-        bend = self._formula.values(at) - self._values - shift @ self._slopes
-        return self._summary[:, -1] - shift @ self._summary[:, :-1].T - bend @ self._from_bend
+        shift, change = at - self._estimate, self._formula.values(at) - self._values
+        return self._start - shift @ self._by_constants - change @ self._by_values
 
     def log_likelihood(self, likelihood: Gaussian, draws: Array) -> Array:
         """For each row (constants, log sigma); minus infinity where the formula is undefined."""
@@ -65,7 +67,6 @@ class Memory:
 
     def curvature(self, at: Array, chain: Array) -> Curvature:
         with np.errstate(all="ignore"):
-            turn = self._formula.jacobian(at) - self._slopes
-            slopes = self._summary[:, :-1] + (turn @ self._from_bend).T
-            rows = np.column_stack([slopes @ chain, self._residuals(at)])
+            slopes = self._by_constants + self._formula.jacobian(at) @ self._by_values
+            rows = np.column_stack([slopes.T @ chain, self._residuals(at)])
             return Curvature(self.rows, self._kept * rows[:-1].T @ rows[:-1], rows[-1])

@@ -77,7 +77,7 @@ def unidentified(information: Array, chain: Array) -> list[int]:
     scale, values, vectors = spectrum(information)
     directions = vectors[:, values < _UNIDENTIFIED] / scale[:, None]
     # Each constant's move, against the most that it could have moved along any direction.
-    reach = np.linalg.norm(chain / scale, axis=1)
+    reach = np.hypot.reduce(chain / scale, axis=1)
     share = ((chain @ directions / reach[:, None]) ** 2).sum(axis=1)
     return np.flatnonzero(share > 1e-3).tolist()
 
@@ -125,5 +125,5 @@ def fit_normal(points: Array, weights: Array | None = None) -> Prior:
     mean = points[0] + weights @ (points - points[0])
     deviations = (points - mean) * np.sqrt(weights)[:, None]
     # The jitter keeps the root invertible when the points lie in a subspace.
-    jitter = 1e-7 * np.linalg.norm(deviations, axis=0) + np.spacing(np.abs(mean) + 1e-100)
+    jitter = 1e-7 * np.hypot.reduce(deviations, axis=0) + np.spacing(np.abs(mean) + 1e-100)
     return Prior(mean, lower_root(np.vstack([deviations, np.diag(jitter)])))

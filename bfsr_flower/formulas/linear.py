@@ -14,6 +14,11 @@ class LinearParts(NamedTuple):
     terms: tuple[Node, ...]
     offset: Node | None
 
+    @property
+    def bends(self) -> bool:
+        """Whether some constant is neither the intercept nor a weight."""
+        return any(part.free for part in (*self.terms, self.offset) if part)
+
 
 def linear_parts(tree: Node) -> LinearParts:
     """Split a labelled tree. A weight is a factor of one addend that occurs nowhere else."""

@@ -14,7 +14,7 @@ from .additive import Additive
 from .fused import fit_and_fuse
 from .problem import Candidate, Problem
 from .scoring import Member, Scorer
-from .settling import Priors, beliefs_about, settle
+from .settling import Priors, beliefs_about, settle, warn_if_moving
 from .starts import starts
 
 _LOCAL_STARTS = 24
@@ -43,7 +43,10 @@ def fit_given(problem: Problem, tree: Node, priors: Priors) -> Dialogue[Candidat
         others = iter(constants((yield from _fit_freely(quiet, rest)).tree))
         values = [fixed[leaf].value if leaf in fixed else next(others) for leaf in parameters(tree)]
         fits.append(replace(fits[0], tree=with_constants(tree, values)))
-    return (yield from settle(problem, fits, priors))[0]
+    for mode in (yield from settle(problem, fits, priors)):
+        warn_if_moving(mode, problem.warnings)
+        return mode.candidate
+    return fits[0]
 
 
 def _fit_freely(problem: Problem, tree: Node) -> Dialogue[Candidate]:

@@ -6,6 +6,7 @@ Gauss-Newton step for every formula. One that is linear in its constants needs a
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -78,6 +79,10 @@ class _Descent:
             variance,
         )
 
+    @property
+    def shape(self) -> str:
+        return self.candidate.tree.shape
+
     def shift(self) -> Array:
         return self.curvature.inverse(self.damping)[0] @ self.curvature.gradient
 
@@ -90,13 +95,17 @@ class _Descent:
         return replace(self.candidate, tree=with_constants(self.candidate.tree, values))
 
 
-def settle(
-    problem: Problem, candidates: Sequence[Candidate], priors: Priors
-) -> Dialogue[list[Candidate]]:
-    """The candidates that are defined, at their modes and the highest first."""
+class Mode(NamedTuple):
+    candidate: Candidate
+    height: float  # minus twice the log posterior, but for a constant
+    converged: bool
+
+
+def settle(problem: Problem, starts: Sequence[Candidate], priors: Priors) -> Dialogue[list[Mode]]:
+    """The best mode that each formula reaches from its starts, if it is defined at any."""
     descents: dict[int, _Descent] = {}
-    trials = dict(enumerate(candidates))
-    for _ in range(_MOST_TRIPS):
+    trials = dict(enumerate(starts))
+    for trip in range(_MOST_TRIPS):
         charts = [Coordinates(trial.tree, problem.schema.anchors) for trial in trials.values()]
         curvatures = yield from linearise(problem, list(trials.values()), charts)
         for (i, trial), chart, curvature in zip(trials.items(), charts, curvatures, strict=True):
@@ -107,12 +116,23 @@ def settle(
                 descents[i] = new
             elif old:
                 old.damping = max(10 * old.damping, 1e-3)
-        trials = {i: d.trial() for i, d in descents.items() if d.gain() > _CONVERGED}
+        best: dict[str, _Descent] = {}
+        for descent in descents.values():
+            if descent.height < best.setdefault(descent.shape, descent).height:
+                best[descent.shape] = descent
+        moving = sorted(
+            (i for i, descent in descents.items() if descent.gain() > _CONVERGED),
+            key=lambda i: descents[i].height - best[descents[i].shape].height,
+        )
+        # Of several starts, ever fewer stay in the race.
+        trials = {i: descents[i].trial() for i in moving[: len(best) + (32 >> trip // 2)]}
         if not trials:
             break
-    ranked = sorted(descents.values(), key=lambda d: d.height + d.candidate.penalty)
-    if ranked and ranked[0].gain() > 0.01:
-        problem.warnings.append(
+    return [Mode(d.candidate, d.height, d.gain() < 0.01) for d in best.values()]
+
+
+def warn_if_moving(mode: Mode, warnings: list[str]) -> None:
+    if not mode.converged:
+        warnings.append(
             f"The constants were still moving after {_MOST_TRIPS} steps, so their values are rough."
         )
-    return [descent.candidate for descent in ranked]

@@ -45,6 +45,7 @@ class _Group:
 def check_drift(
     problem: Problem, candidate: Candidate, stored: Schema, met: Introductions
 ) -> Dialogue[DriftRecord]:
+    """The formula is linearised at its constants, which are best those of all rows together."""
     federation, question = problem.federation, Measure((candidate.tree,))
     moments = yield from federation.ask(question, "fit")
     scores = yield from federation.ask(Score((candidate.tree,), ("kurtosis",)), "evaluate")
@@ -69,15 +70,13 @@ def check_drift(
         for alarm in _alarms(problem, candidate, stored, group, question, share * _CHANCE)
     ]
     kinds = {alarm.kind for alarm in alarms}
-    drift = DriftRecord(
+    return DriftRecord(
         detected=bool(alarms),
         inputs=not kinds.isdisjoint(_OF_INPUTS),
         relation=not kinds.issubset(_OF_INPUTS),
         new_search_advised=any(alarm.kind == "noise" and alarm.size > 1 for alarm in alarms),
         alarms=alarms,
     )
-    problem.warnings.extend(_warnings(drift))
-    return drift
 
 
 def _alarms(
@@ -127,7 +126,7 @@ def _clause(alarm: AlarmRecord) -> str:
     return text if alarm.site is None else f"at {alarm.site!r}, {text}"
 
 
-def _warnings(drift: DriftRecord) -> Iterator[str]:
+def drift_warnings(drift: DriftRecord) -> Iterator[str]:
     def listed(of_inputs: bool) -> str:
         chosen = [alarm for alarm in drift.alarms if (alarm.kind in _OF_INPUTS) == of_inputs]
         chosen.sort(key=lambda alarm: alarm.p)

@@ -10,22 +10,25 @@ import numpy as np
 from ..bayes.memory import Memory
 from ..config import Config, flatten, make_config
 from ..errors import BFSRError
+from ..formulas.linear import linear_parts
 from ..formulas.parsing import parse
 from ..formulas.tree import parameters, with_constants
 from ..protocol.dialogue import Dialogue
 from ..protocol.messages import Describe, Score, Selection
 from ..results.model import Model, record_of
-from ..results.records import BatchRecord, ModelRecord, SiteRecord
+from ..results.records import BatchRecord, DriftRecord, ModelRecord, SiteRecord
 from ..search.problem import Candidate, Findings, Problem
-from ..search.settling import settle
+from ..search.settling import Mode, settle, warn_if_moving
+from ..search.starts import starts
 from ..tables.fingerprints import joined
 from ..tables.schema import Schema, pooled
 from .coordinator import Groundwork, Study
-from .drift import check_drift
+from .drift import check_drift, drift_warnings
 from .handshake import Introductions, handshake
 from .plan import Monitor
 
 _CHANGEABLE = ("seed", "posterior.sampler", "posterior.draws", "update.forgetting")
+_FRESH_STARTS = 64
 _CHANCE_ROWS = 4  # so few rows of a coarse table can recur inside a longer one by chance
 
 
@@ -61,18 +64,47 @@ class Updating(Study):
         )
         self.monitor.report("Updating", 0, 1)
         usable = yield from self._defined(problem, candidates)
-        drift = yield from check_drift(problem, usable[0], stored, met)
-        faded = [replace(c, memory=c.memory.faded(kept)) for c in usable if c.memory]
-        settled = yield from settle(problem, faded, config.posterior.priors)
+        modes, drift = yield from self._absorb(problem, usable, stored, met)
         batches = [b.model_copy(update={"retained": kept * b.retained}) for b in old.batches]
         return Groundwork(
             problem,
-            Findings(settled, []),
+            Findings([mode.candidate for mode in modes], []),
             _summed([*old.sites, *met.site_records()]),
             batches + met.batch_records(number, powers),
             old.given,
             drift,
         )
+
+    def _absorb(
+        self, problem: Problem, usable: list[Candidate], stored: Schema, met: Introductions
+    ) -> Dialogue[tuple[list[Mode], DriftRecord]]:
+        """The modes over old and new rows, and how those differ under the leading formula."""
+        kept, priors = self._config.update.forgetting, self._config.posterior.priors
+        faded = [replace(c, memory=c.memory.faded(kept)) for c in usable if c.memory]
+        modes = yield from settle(problem, faded, priors)
+        if len(modes) < len(faded):
+            raise BFSRError(
+                "The formula overflows on the new rows. Check their units, or run a new search."
+            )
+
+        def compare(mode: Mode) -> Dialogue[DriftRecord]:
+            return check_drift(problem, replace(usable[0], tree=mode.candidate.tree), stored, met)
+
+        drift = yield from compare(modes[0])
+        if linear_parts(faded[0].tree).bends and (drift.relation or not modes[0].converged):
+            # The old rows may have led to the wrong valley, which no small step leaves.
+            trees = starts(faded[0].tree, problem.schema, {}, _FRESH_STARTS)[1:]
+            fresh = [replace(faded[0], tree=tree) for tree in trees]
+            for mode in (yield from settle(problem, fresh, priors)):
+                if mode.height < modes[0].height - 1:
+                    modes[0], drift = mode, (yield from compare(mode))
+                    self._warnings.append(
+                        "The new rows moved the constants to another optimum, where the old rows "
+                        "are remembered only roughly. Fit all rows afresh if you can."
+                    )
+        self._warnings += drift_warnings(drift)
+        warn_if_moving(min(modes, key=lambda m: m.height + m.candidate.penalty), self._warnings)
+        return modes, drift
 
     def _meet(self, selection: Selection) -> Dialogue[Introductions]:
         """The handshake, which refuses rows that the model holds already."""

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bfsr_flower import Model, fit, update
+from bfsr_flower import BFSRError, Model, fit, update
 from bfsr_flower.config import PartitionConfig
 from bfsr_flower.tables.datasets import TARGET, simulate_sites
 
@@ -35,8 +35,11 @@ def batches(law: str, order: str, seed: int) -> Record:
     if order != "shuffled":
         table = table.sort_values("x", ascending=order == "rising")
     model = fit({"site": table[:30]}, TARGET, formula=formula, seed=seed)
-    for start in range(30, 300, 30):
-        model = update(model, {"site": table[start : start + 30]}, seed=seed)
+    try:
+        for start in range(30, 300, 30):
+            model = update(model, {"site": table[start : start + 30]}, seed=seed)
+    except BFSRError:
+        return {"mean_error": None, "sd_error": None}
     whole = fit({"site": table}, TARGET, formula=formula, settings={"posterior.draws": 20_000})
     got, wanted = (pd.DataFrame(m.summary()["parameters"]).T for m in (model, whole))
     return {

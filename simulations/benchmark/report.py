@@ -99,8 +99,9 @@ def updates(records: pd.DataFrame) -> str:
         rows.append({"Formula": law})
         for order, own in runs.groupby("order", sort=False):
             mean, sd = own["mean_error"], own["sd_error"]
+            refused = f"; {mean.isna().sum()} refused" if mean.isna().any() else ""
             cells = [f"{mean.agg(how):.2f}, {sd.agg(how):.0%}" for how in ("median", "max")]
-            rows[-1][str(order).capitalize()] = "{} ({})".format(*cells)
+            rows[-1][str(order).capitalize()] = "{} ({})".format(*cells) + refused
     return _markdown(rows)
 
 

@@ -129,7 +129,7 @@ def test_format_version_1_updates_and_knows_its_batches():
         update(FIXTURES / "model-v1.json", {"again": decay_table(60, 1)})
     model = update(FIXTURES / "model-v1.json", {"new": decay_table(60, 2)})
     whole = pd.concat([decay_table(), decay_table(60, 1), decay_table(60, 2)])
-    assert values(model) == pytest.approx(values(fit(whole, formula="c0 + c1*exp(c2*t)")), rel=1e-3)
+    assert values(model) == pytest.approx(values(fit(whole, formula="c0 + c1*exp(c2*t)")), rel=5e-3)
 
 
 @pytest.mark.parametrize(

@@ -159,3 +159,16 @@ def test_formula_that_is_undefined_on_new_rows_calls_for_a_new_search():
     model = fit(linear_table(), formula="c0 + c1*log(a)")
     with pytest.raises(BFSRError, match=r"undefined on some rows of 'far'.*new search"):
         update(model, {"far": linear_table(30, seed=1).eval("a = a - 3")})
+
+
+def test_update_leaves_the_wrong_valley_that_a_narrow_first_batch_chose():
+    table = decay_table(300)
+    t = np.linspace(0.5, 1.5, 30)
+    first = pd.DataFrame(
+        {"t": t, "y": 6.3 - 2.1 * (t - 1) - 0.3 * (t - 1) ** 2 + 0.3 * np.sin(99 * t)}
+    )
+    old = fit({"first": first}, formula=DECAY)
+    new = update(old, {"rest": table})
+    assert values(old)["c2"] > 0
+    whole = values(fit(pd.concat([first, table]), formula=DECAY))
+    assert values(new) == pytest.approx(whole, rel=0.02)
