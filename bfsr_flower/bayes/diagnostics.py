@@ -24,7 +24,11 @@ def smooth_weights(log_ratios: Array) -> tuple[Array, float]:
     from arviz_stats.base import array_stats
 
     # ArviZ takes the negated ratios, as leave-one-out needs them, and wants them finite.
-    with np.errstate(all="ignore"):
-        smoothed, shape = array_stats.psislw(np.minimum(log_ratios.max() - log_ratios, 700.0))
+    negated = np.minimum(log_ratios.max() - log_ratios, 700.0)
+    try:
+        with np.errstate(all="ignore"):
+            smoothed, shape = array_stats.psislw(negated)
+    except ValueError:  # one point outweighs the rest so far that there is no tail to fit
+        smoothed, shape = -negated, np.inf
     weights = np.exp(smoothed - smoothed.max())
     return weights / weights.sum(), float(shape)

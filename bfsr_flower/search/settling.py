@@ -83,6 +83,7 @@ class _Descent:
     def shape(self) -> str:
         return self.candidate.tree.shape
 
+    @np.errstate(all="ignore")
     def shift(self) -> Array:
         return self.curvature.inverse(self.damping)[0] @ self.curvature.gradient
 

@@ -37,15 +37,24 @@ class _Importance:
         self._points = np.vstack([self._points, new])
         return self.inference.coordinates.draws(new)
 
+    @np.errstate(all="ignore")
     def weigh(self, log_likelihoods: Array) -> None:
         prior, new = self.inference.prior, self._points[-len(log_likelihoods) :]
         log_prior = prior.log_density(prior.standardise(new)) - prior.log_volume
         self._log_joint = np.append(self._log_joint, log_likelihoods + log_prior)
         # Every point counts as drawn from the mixture of all proposals so far.
         densities = [math.log(share) + q.log_density(self._points) for q, share in self._used]
-        self._log_ratios = self._log_joint - np.logaddexp.reduce(densities, axis=0)
+        ratios = self._log_joint - np.logaddexp.reduce(densities, axis=0)
+        self._log_ratios = np.where(np.isfinite(ratios), ratios, -np.inf)
+        if self.lost:
+            return
         self._weights, self.pareto_k = smooth_weights(self._log_ratios)
         self.effective = _effective(self._weights)
+
+    @property
+    def lost(self) -> bool:
+        """Whether nearly all points have no likelihood, or are so far out that they overflow."""
+        return bool(np.isfinite(self._log_ratios).mean() < 0.02)
 
     def adapt(self) -> None:
         """Fit the next proposal, to weights flattened until enough points carry them."""
@@ -98,11 +107,17 @@ def close(
             if memory := state.inference.candidate.memory:
                 total += memory.log_likelihood(likelihood, sent)
             state.weigh(total)
-            state.adapt()
         unsettled = [
-            s for s in unsettled if not (s.pareto_k <= WORST_PARETO_K and s.effective >= draws / 2)
+            s
+            for s in unsettled
+            if not (s.lost or (s.pareto_k <= WORST_PARETO_K and s.effective >= draws / 2))
         ]
+        for state in unsettled:
+            state.adapt()
         if not unsettled:
             break
     for state in states:
-        state.conclude(draws, rng)
+        if state.lost:  # the last site's draws stand, and get a warning
+            state.inference.diagnostics["ess_importance"] = 0.0
+        else:
+            state.conclude(draws, rng)
