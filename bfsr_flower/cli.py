@@ -22,8 +22,16 @@ Force = Annotated[bool, typer.Option("--force", help="Replace a result that --ou
 Folder = Annotated[Path, typer.Option(metavar="DIR", help="Folder for the results.")]
 ModelPath = Annotated[Path, typer.Argument(help="A model.json, or the folder that holds it.")]
 SiteFiles = Annotated[
-    list[Path], typer.Argument(metavar="SITE_FILE...", help="One CSV or TSV file for each site.")
+    list[Path],
+    typer.Argument(
+        metavar="SITE_FILE...", help="One CSV, TSV, Excel or Parquet file for each site."
+    ),
 ]
+Target = Annotated[str, typer.Option(metavar="COL", help="The outcome's column.")]
+Features = Annotated[
+    str | None, typer.Option(metavar="A,B", help="The inputs.  [default: all other columns]")
+]
+Exclude = Annotated[str, typer.Option(metavar="A,B", help="Columns to leave out.")]
 SiteColumn = Annotated[
     str | None, typer.Option(metavar="COL", help="A column that names each row's site.")
 ]
@@ -76,13 +84,11 @@ def demo(
 @_plain_errors()
 def fit(
     files: SiteFiles,
-    target: Annotated[str, typer.Option(metavar="COL", help="The outcome's column.")],
+    target: Target,
     out: Folder,
     site_column: SiteColumn = None,
-    features: Annotated[
-        str | None, typer.Option(metavar="A,B", help="The inputs.  [default: all other columns]")
-    ] = None,
-    exclude: Annotated[str, typer.Option(metavar="A,B", help="Columns to leave out.")] = "",
+    features: Features = None,
+    exclude: Exclude = "",
     method: Annotated[
         str | None,
         typer.Option(help="exact, paper, mean_shift or multi_objective.  [default: exact]"),
@@ -158,16 +164,55 @@ def update(
 @_plain_errors()
 def predict(
     model: ModelPath,
-    file: Annotated[Path, typer.Argument(help="A CSV or TSV file with the formula's columns.")],
+    file: Annotated[Path, typer.Argument(help="A table with the formula's columns.")],
     out: Annotated[Path, typer.Option(metavar="FILE", help="The CSV file to write.")],
+    site: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The rows' site, for site intercepts.")
+    ] = None,
+    site_column: SiteColumn = None,
 ) -> None:
     """Predict each row of a file, with 50% and 95% intervals."""
     from .results.files import write_predictions
-    from .results.model import load_model
+    from .results.model import load_model, predict_table
+    from .tables.reading import read_table
 
-    predictions = load_model(model).predict(file)
+    loaded, table = load_model(model), read_table(file)
+    predictions = predict_table(loaded, table, site, site_column)
     write_predictions(out, predictions)
+    for remark in (*table.sheet.remarks[1:], *table.sheet.cautions):
+        typer.echo(remark)
+    if loaded.summary()["site_offsets"] and not (site or site_column):
+        typer.echo("These are for a new site. For a known one, give --site or --site-column.")
     typer.echo(f"Wrote {len(predictions)} rows to {out.absolute()}")
     if noted := int((predictions["note"] != "").sum()):
         empty = int(predictions["prediction"].isna().sum())
         typer.echo(f"{noted} of them have a note, and {empty} have no prediction.")
+
+
+@app.command()
+@_plain_errors()
+def check(
+    file: Annotated[Path, typer.Argument(metavar="SITE_FILE", help="This site's table.")],
+    target: Target,
+    features: Features = None,
+    exclude: Exclude = "",
+    settings: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="A setting, such as data.missing=impute."),
+    ] = None,
+) -> None:
+    """Show how a site's file is read, and what a study would drop or refuse. Nothing is sent."""
+    from .config import column_names, make_config, parse_assignments
+    from .site.answers import Site
+    from .site.survey import survey
+    from .study.plan import Plan
+    from .study.preflight import preflight
+    from .tables.reading import read_table, site_name
+    from .terminal import show_columns
+
+    inputs = None if features is None else column_names(features)
+    config = make_config(parse_assignments(settings or ()))
+    plan, table = Plan(target, config, inputs, column_names(exclude)), read_table(file)
+    show_columns(str(file), table.sheet.remarks, survey(table, plan.survey()))
+    site = Site(site_name(file), lambda: table)
+    typer.echo("\n".join(preflight(plan, site.answer, site.name)))

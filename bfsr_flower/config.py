@@ -31,7 +31,11 @@ def _from_text(read: Callable[[str], Any]) -> BeforeValidator:
     """Accept a list as text too, with or without square brackets."""
 
     def convert(value: Any) -> Any:
-        return read(re.sub(r"^\[(.*)\]$", r"\1", value)) if isinstance(value, str) else value
+        return (
+            read(re.sub(r"^\[(?![^\[\]=]*=[^\[\]]*\].)(.*)\]$", r"\1", value))
+            if isinstance(value, str)
+            else value
+        )
 
     return BeforeValidator(convert)
 
@@ -54,7 +58,14 @@ def _read_priors(value: Any) -> Any:
 Names = Annotated[tuple[str, ...], _from_text(column_names)]
 Formulas = Annotated[tuple[str, ...], _from_text(lambda text: _split(text, ";"))]
 Beliefs = Annotated[
-    dict[str, tuple[float, Annotated[float, Field(gt=0)]]], BeforeValidator(_read_priors)
+    dict[
+        str,
+        tuple[
+            Annotated[float, Field(ge=-1e100, le=1e100)],
+            Annotated[float, Field(ge=1e-100, le=1e100)],
+        ],
+    ],
+    BeforeValidator(_read_priors),
 ]
 Values = Annotated[dict[str, float], _from_text(lambda text: parse_assignments(_split(text)))]
 
@@ -72,7 +83,7 @@ class SearchConfig(_Section):
     population: int = Field(ge=2, le=10_000)
     offspring: int = Field(ge=1, le=20_000)
     generations: int = Field(ge=0, le=100_000)
-    max_size: int = Field(ge=3, le=200)
+    max_size: int = Field(default=40, ge=3, le=200)
     size_penalty: float = Field(ge=0)
     fusion: Literal["exact", "laplace", "fedavg"]
     operators: Names = Field(default=DEFAULT_SPELLINGS, min_length=1)
@@ -122,7 +133,16 @@ class UpdateConfig(_Section):
 
 
 class DataConfig(_Section):
-    missing: Literal["drop"] = "drop"
+    missing: Literal["drop", "impute"] = "drop"
+    categorical: Names = ()
+
+
+class ModelConfig(_Section):
+    likelihood: Literal["auto", "gaussian", "bernoulli"] = "auto"
+    positive_class: Annotated[str | None, BeforeValidator(lambda v: v if v is None else str(v))] = (
+        None
+    )
+    site_intercepts: bool = False
 
 
 class Config(_Section):
@@ -131,7 +151,14 @@ class Config(_Section):
     search: SearchConfig
     posterior: PosteriorConfig
     data: DataConfig
+    model: ModelConfig
     update: UpdateConfig
+
+    def for_yes_no(self) -> "Config":
+        """A yes/no row says less than a measurement does, and a score is meant to be short."""
+        if "max_size" in self.search.model_fields_set:
+            return self
+        return self.model_copy(update={"search": self.search.model_copy(update={"max_size": 30})})
 
 
 class PartitionConfig(_Section):
@@ -159,7 +186,6 @@ METHOD_DEFAULTS: dict[str, dict[str, Any]] = {
         "population": 10,
         "offspring": 400,
         "generations": 17,
-        "max_size": 40,
         "size_penalty": 1.0,
         "fusion": "exact",
     },
@@ -167,7 +193,6 @@ METHOD_DEFAULTS: dict[str, dict[str, Any]] = {
         "population": 100,
         "offspring": 100,
         "generations": 100,
-        "max_size": 40,
         "size_penalty": 0.0,
         "fusion": "fedavg",
     },
@@ -181,6 +206,7 @@ _SECTIONS: dict[str, type[_Section]] = {
     "search": SearchConfig,
     "posterior": PosteriorConfig,
     "data": DataConfig,
+    "model": ModelConfig,
     "update": UpdateConfig,
 }
 PARTITION = "partition."
@@ -249,6 +275,8 @@ def make_config(settings: Mapping[str, Any] | None = None, **given: Any) -> Conf
         changed = getattr(config.search, key) != SearchConfig.model_fields[key].default
         if changed and method != "multi_objective":
             raise BFSRError(f"search.{key} needs the method 'multi_objective'.")
+    if config.model.site_intercepts and method != "exact":
+        raise BFSRError("model.site_intercepts needs the method 'exact'.")
     return config
 
 

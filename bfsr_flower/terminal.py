@@ -13,6 +13,8 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.table import Column, Table
 from rich.text import Text
 
+from .formulas.parsing import columns_of
+from .protocol.messages import Columns
 from .results.files import RESULT_FILES
 from .results.model import Model
 from .study.plan import Monitor
@@ -66,7 +68,7 @@ class ProgressBar(Monitor):
 def _table(*headers: str) -> Table:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for header in headers:
-        left = header in ("constant", "formula")
+        left = header in ("constant", "formula", "column", "read as", "holds")
         table.add_column(header, justify="left" if left else "right", overflow="fold")
     return table
 
@@ -79,11 +81,12 @@ def _figure(value: float, sd: float) -> str:
 
 def _show_front(console: Console, front: pd.DataFrame, sites: list[str]) -> None:
     """The rows that gain most on a smaller formula. A Pareto front is shown at its worst sites."""
-    title, heads, loss, error = "The best formula at each size", "", front["bic"], front["rmse"]
+    kind, label = ("rmse", "RMSE") if "rmse" in front else ("log_loss", "log loss")
+    title, heads, loss, error = "The best formula at each size", "", front["bic"], front[kind]
     if f"loss_{sites[0]}" in front:
         title, heads = f"From the Pareto front of {len(front)} formulas", "worst "
-        loss, error = (front[[f"{k}_{s}" for s in sites]].max(axis=1) for k in ("loss", "rmse"))
-    table = _table("size", f"{heads}BIC", f"{heads}RMSE", "formula")
+        loss, error = (front[[f"{k}_{s}" for s in sites]].max(axis=1) for k in ("loss", kind))
+    table = _table("size", f"{heads}BIC", f"{heads}{label}", "formula")
     gains = (loss.cummin().shift() - loss).fillna(math.inf).mask(front["recommended"], math.inf)
     for row in front.loc[gains.nlargest(_FRONT_ROWS).index.sort_values()].itertuples():
         cells = (
@@ -102,16 +105,20 @@ def show(model: Model, folder: Path, remarks: tuple[str, ...] = ()) -> None:
     if len(front) > 1:
         _show_front(console, front, [site["name"] for site in summary["sites"]])
 
-    console.print(f"{summary['target']} = {model.formula}", style="bold", soft_wrap=True)
-    console.print(f"{' ' * len(summary['target'])} = {summary['template']}\n", soft_wrap=True)
+    console.print(f"{summary['outcome']} = {model.formula}", style="bold", soft_wrap=True)
+    console.print(f"{' ' * len(summary['outcome'])} = {summary['template']}\n", soft_wrap=True)
     table = _table("constant", "value", "95% interval")
-    for name, figures in summary["parameters"].items():
+    offsets = {f"offset at {site}": figures for site, figures in summary["site_offsets"].items()}
+    for name, figures in (summary["parameters"] | offsets).items():
         value, low, high = (
             _figure(figures[k], figures["sd"]) for k in ("value", "lower_95", "upper_95")
         )
-        table.add_row(name, value, f"{low} to {high}")
+        table.add_row(Text(name), value, f"{low} to {high}")
     console.print(table, "")
 
+    used = [name for name in columns_of(model.formula) if name in summary["imputed"]]
+    if fills := ", ".join(f"{name} = {summary['imputed'][name]['value']}" for name in used):
+        console.print(f"A missing value counts as: {fills}", soft_wrap=True)
     sites = ", ".join(f"{site['name']} ({site['rows']} rows)" for site in summary["sites"])
     console.print(f"Sites: {sites}", soft_wrap=True)
     if "divergences" in (figures := summary["diagnostics"]):
@@ -124,3 +131,22 @@ def show(model: Model, folder: Path, remarks: tuple[str, ...] = ()) -> None:
     for warning in summary["warnings"]:
         console.print(f"Warning: {warning}", style="yellow", soft_wrap=True)
     console.print(f"Results are in {folder.absolute()}: {', '.join(RESULT_FILES)}", soft_wrap=True)
+
+
+def show_columns(source: str, remarks: list[str], columns: Columns) -> None:
+    """How a site's file was read."""
+    console = Console(markup=False, highlight=False, emoji=False)
+    console.print(f"{source}: {columns.rows} rows. {' '.join(remarks)}\n", soft_wrap=True)
+    table = _table("column", "read as", "missing", "holds")
+    for report in (columns.target, *columns.inputs):
+        holds = ", ".join(map("{} ({})".format, report.levels, report.counts))
+        if report.content == "numbers":
+            holds = f"mean {_figure(report.mean, report.spread)}, SD {report.spread:.4g}"
+        elif report.content in ("faulty", "unusable"):
+            holds = report.remark
+        content = {"text": "categories", "unusable": "set aside"}.get(
+            report.content, report.content
+        )
+        role = " (outcome)" * (report is columns.target)
+        table.add_row(*map(Text, (report.name + role, content, str(report.missing or ""), holds)))
+    console.print(table, "")

@@ -58,7 +58,8 @@ class Job:
         if baseline == "least_squares":
             if formula is not None:
                 raise BFSRError("least_squares fits no formula. Use method=exact with it.")
-            product = make_config(seed=product.seed)
+            data = {key: value for key, value in settings.items() if key.startswith("data.")}
+            product = make_config(data, seed=product.seed)
         plan = Plan(
             str(target),
             product,
@@ -83,7 +84,10 @@ class Job:
         partition = self.partition.model_dump(exclude={"gamma"})
         partition["size_ratio"] = float(f"{self.partition.last_share:.12g}")
         own = {"partition": partition, "baseline": self.baseline, "formula": plan.formula}
-        return json.loads(json.dumps({"dataset": dataset, **own, **self.config.model_dump()}))
+        product = self.config.model_dump()
+        if "max_size" not in self.config.search.model_fields_set:
+            product["search"]["max_size"] = None  # its default depends on the outcome
+        return json.loads(json.dumps({"dataset": dataset, **own, **product}))
 
     def folder_name(self) -> str:
         """The same for the same job, however it was spelt and whichever sweep it is in."""

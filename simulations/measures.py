@@ -12,13 +12,16 @@ from bfsr_flower.api import run_study
 from bfsr_flower.config import UpdateConfig
 from bfsr_flower.errors import BFSRError
 from bfsr_flower.formulas.evaluation import Array
-from bfsr_flower.results.model import Model
+from bfsr_flower.results.model import Model, predict_table, record_of
 from bfsr_flower.results.validation import held_out_figures
 from bfsr_flower.site.rows import select_rows
+from bfsr_flower.site.survey import survey
+from bfsr_flower.study.agreement import Agreement
 from bfsr_flower.study.coordinator import Study
 from bfsr_flower.study.fitting import Fitting
 from bfsr_flower.study.plan import Monitor, Plan
 from bfsr_flower.study.updating import Updating
+from bfsr_flower.tables.encoding import outcome_values
 from bfsr_flower.tables.partitions import Partition
 from bfsr_flower.tables.reading import Table
 
@@ -36,11 +39,12 @@ class _Meter(Monitor):
         self.from_sites += from_sites
 
 
-def _complete_rows(plan: Plan, tables: list[Table]) -> tuple[list[str], Array]:
-    """The inputs and then the outcome, in the rows that a site would use."""
-    columns = list(select_rows(tables[0], plan.selection()).columns)
-    values = np.hstack([table.numbers(columns) for table in tables])
-    return columns, values[:, ~np.isnan(values).any(axis=0)]
+def _complete_rows(plan: Plan, split: Partition) -> tuple[Array, Array]:
+    """The training and test rows, as sites would encode them: the inputs, then the outcome."""
+    answers = {name: survey(table, plan.survey()) for name, table in split.sites.items()}
+    encoding = Agreement(plan.survey(), answers, plan.config, given=False).encoding()
+    training = [select_rows(table, encoding, name).values for name, table in split.sites.items()]
+    return np.hstack(training), select_rows(split.test, encoding, "test").values
 
 
 def _scores(predictions: pd.DataFrame, y: Array, fallback: float) -> Metrics:
@@ -54,12 +58,11 @@ def _scores(predictions: pd.DataFrame, y: Array, fallback: float) -> Metrics:
     return finite | {"rows_undefined": int(predictions["prediction"].isna().sum())}
 
 
-def _tested(model: Model, plan: Plan, split: Partition) -> Metrics:
-    columns, training = _complete_rows(plan, list(split.sites.values()))
-    test = split.test.numbers(columns)
-    test = test[:, ~np.isnan(test).any(axis=0)]
-    predictions = model.predict(pd.DataFrame(test.T, columns=columns))
-    return _scores(predictions, test[-1], training[-1].mean())
+def _tested(model: Model, test: Table) -> Metrics:
+    record, predictions = record_of(model), predict_table(model, test)
+    complete = ~predictions["note"].str.contains("no prediction: .* is missing").to_numpy()
+    y = outcome_values(test, record.encoding)
+    return _scores(predictions[complete], y[complete], record.target_mean)
 
 
 def _measured(model: Model, meter: _Meter) -> Metrics:
@@ -74,7 +77,7 @@ def _measured(model: Model, meter: _Meter) -> Metrics:
 
 def federated(plan: Plan, split: Partition) -> tuple[Metrics, Model]:
     model = run_study(Fitting(plan, meter := _Meter()), split.sites)
-    return _tested(model, plan, split) | _measured(model, meter), model
+    return _tested(model, split.test) | _measured(model, meter), model
 
 
 def continual(plan: Plan, split: Partition, site_column: str | None) -> tuple[Metrics, Model]:
@@ -87,10 +90,10 @@ def continual(plan: Plan, split: Partition, site_column: str | None) -> tuple[Me
 
     def absorb(name: str, study: Study, meter: _Meter) -> Model:
         model = run_study(study, {name: split.sites[name]})
-        stages.append({"site": name} | _tested(model, plan, split) | _measured(model, meter))
+        stages.append({"site": name} | _tested(model, split.test) | _measured(model, meter))
         stages[-1]["drift"] = model.summary().get("drift")
         if own_test:
-            stages[-1]["first_rmse"] = _tested(model, plan, replace(split, test=own_test))["rmse"]
+            stages[-1]["first_rmse"] = _tested(model, own_test)["rmse"]
         return model
 
     model = absorb(first, Fitting(plan, meter := _Meter()), meter)
@@ -121,9 +124,7 @@ def alone(plan: Plan, split: Partition) -> Metrics:
 def least_squares(plan: Plan, split: Partition) -> Metrics:
     """A linear model of the pooled rows, with Student-t prediction intervals."""
     started = time.perf_counter()
-    columns, training = _complete_rows(plan, list(split.sites.values()))
-    test = split.test.numbers(columns)
-    test = test[:, ~np.isnan(test).any(axis=0)]
+    training, test = _complete_rows(plan, split)
     centre, scale = training[:-1].mean(axis=1), training[:-1].std(axis=1)
     x, new = (
         np.column_stack([np.ones(v.shape[1]), (v[:-1].T - centre) / np.where(scale, scale, 1)])

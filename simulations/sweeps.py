@@ -66,7 +66,9 @@ def _labels(config: dict[str, Any]) -> dict[str, Any]:
     if source not in DATASETS or dataset["target"] != "target":
         columns = {"target": dataset["target"]} | columns
     defaults = dict(flatten(make_config(method=method).model_dump(mode="json")))
-    changed = {k: v for k, v in flatten(config) if k != "seed" and v != defaults.get(k, v)}
+    changed = {
+        k: v for k, v in flatten(config) if k != "seed" and v not in (None, defaults.get(k, v))
+    }
     if config["formula"]:
         changed["formula"] = config["formula"]
     baseline = config["baseline"]

@@ -34,3 +34,19 @@ def fit(sites, settings=None, target="y", **options):
 
 def values(model, field="value"):
     return {name: figures[field] for name, figures in model.summary()["parameters"].items()}
+
+
+def clinic_table(rows=400, seed=0):
+    """With a number `y` and a yes/no outcome `ill`, which depend on the same inputs."""
+    rng = np.random.default_rng(seed)
+    table = pd.DataFrame(
+        {
+            "age": rng.normal(60, 10, rows),
+            "sex": rng.choice(["F", "M"], rows),
+            "ward": rng.choice(["east", "north", "west"], rows),
+            "smoker": rng.choice(["yes", "no"], rows),
+        }
+    )
+    score = 0.08 * (table.age - 60) - 1.2 * (table.sex == "F") + 1.5 * (table.ward == "west")
+    ill = np.where(rng.logistic(size=rows) < score, "yes", "no")
+    return table.assign(y=10 + score + rng.normal(0, 0.3, rows), ill=ill)

@@ -1,13 +1,14 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
 from bfsr_flower.cli import app
-from tests.cases import QUICK, fit, linear_table, split
+from tests.cases import QUICK, clinic_table, fit, linear_table, split
 
 SETTINGS = [word for key, value in QUICK.items() for word in ("--set", f"{key}={value}")]
 FILES = ["site00.csv", "site01.csv"]
@@ -132,3 +133,35 @@ def test_pareto_front_is_shown_and_written_with_each_sites_loss():
     result = bfsr_fit(*FILES, "--method", "multi_objective", "--set", "search.objectives=bic,size")
     assert "Pareto front" in result.stdout
     assert {"loss_site00", "loss_site01", "recommended"} <= set(pd.read_csv("run/front.csv"))
+
+
+def test_check_shows_how_a_file_was_read_and_what_would_be_refused():
+    table = clinic_table(60).drop(columns="y").assign(patient_id=range(60), crp="1,5")
+    table.loc[::2, "crp"] = "n/a"
+    Path("ward.csv").write_text("Export\n" + table.to_csv(sep=";", decimal=",", index=False))
+    result = bfsr("check", "ward.csv", "--target", "ill", "--set", "data.missing=impute")
+    assert result.exit_code == 0
+    for text in (
+        "60 rows. Text in UTF-8, separated by semicolons. The column names are in row 2.",
+        f"F ({(table.sex == 'F').sum()})",
+        "with 'yes' as yes. 60 rows and 8 inputs would be used.",
+        "'patient_id' was set aside",
+        "'crp' (30)",
+    ):
+        assert text in result.stdout
+    result = bfsr("check", "ward.csv", "--target", "ill")
+    assert (result.exit_code, "patient_id" in result.stdout) == (2, True)
+    assert "would lose 30 of its 60 rows" in result.stderr
+
+
+def test_sites_that_each_export_their_own_way_give_the_clean_result():
+    table = clinic_table(900).drop(columns="y").round(2)
+    sites, clean = split(table, 300, 300), fit(split(table, 300, 300), target="ill")
+    sites["site00"].rename(columns=str.upper).to_excel("site00.xlsx", index=False, startrow=2)
+    sites["site01"].iloc[:, ::-1].to_csv("site01.csv", sep=";", decimal=",", encoding="utf-16")
+    sites["site02"].assign(ill=lambda t: t.ill == "yes").to_parquet("site02.parquet")
+    result = bfsr_fit("site00.xlsx", "site01.csv", "site02.parquet", "--target", "ill")
+    assert f"log odds(ill = yes) = {clean.formula}" in result.stdout
+    assert bfsr("predict", "run", "site01.csv", "--out", "p.csv").exit_code == 0
+    wanted = clean.predict(sites["site01"])["prediction"]
+    assert list(pd.read_csv("p.csv")["prediction"]) == pytest.approx(list(wanted))

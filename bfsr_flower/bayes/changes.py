@@ -2,6 +2,7 @@
 
 The tests of the relation compare the new rows with the old rows' posterior predictive. For a
 formula that is linear in its constants, with normal noise, they are the classical t and F tests.
+Each test is loosened where tails are heavier than normal, as clinical values' often are.
 """
 
 import math
@@ -11,7 +12,9 @@ import numpy as np
 from scipy import stats
 
 from .curvature import Curvature
-from .likelihood import Gaussian
+from .likelihood import Likelihood
+
+_KNOWN = 1e9  # degrees of freedom, where the variance is not estimated
 
 
 class Change(NamedTuple):
@@ -22,16 +25,30 @@ class Change(NamedTuple):
 NONE = Change(0.0, 1.0)
 
 
-def mean_change(old: tuple[float, float, float], new: tuple[float, float, float]) -> Change:
-    """From each side's rows, mean and SD. The size is in old SDs, or new ones if those are 0."""
+def _p_of_mean(z: float, rows: float, kurtosis: float, degrees: float = _KNOWN) -> float:
+    """Two-sided, from a Student-t with the kurtosis that a mean of so many rows retains."""
+    own = 4 + 6 * rows / max(kurtosis - 3, 1e-9)
+    return float(2 * stats.t.sf(abs(z), min(own, degrees)))
+
+
+def mean_change(
+    old: tuple[float, float, float], new: tuple[float, float, float], reach: float
+) -> Change:
+    """From each side's rows, mean and SD, and how far the old rows `reach` from their mean.
+
+    The size is in old SDs, or in those of all rows if the old ones never varied.
+    """
     (m, old_mean, old_sd), (n, new_mean, new_sd) = old, new
     gap = new_mean - old_mean
     if abs(gap) <= 1e-12 * abs(old_mean):
         return NONE
     # The variance of all rows together, as in a permutation test: it holds for 0/1 inputs too.
     variance = (m * old_sd**2 + n * new_sd**2 + gap**2 * m * n / (m + n)) / max(m + n - 1, 1)
-    z = gap / math.sqrt(variance * (1 / m + 1 / n))
-    return Change(gap / (old_sd or math.sqrt(variance)), float(2 * stats.norm.sf(abs(z))))
+    z, kurtosis = (
+        gap / math.sqrt(variance * (1 / m + 1 / n)),
+        (reach / old_sd) ** 2 if old_sd else m,
+    )
+    return Change(gap / (old_sd or math.sqrt(variance)), _p_of_mean(z, min(m, n), kurtosis))
 
 
 def range_change(old_rows: float, new_rows: int, outside: int) -> Change:
@@ -44,51 +61,64 @@ def range_change(old_rows: float, new_rows: int, outside: int) -> Change:
 
 
 class Comparison:
-    """Old and new rows under one formula, with both curvatures taken at one estimate."""
+    """Old and new rows under one formula, with both curvatures taken at one estimate.
 
-    def __init__(self, old: Curvature, new: Curvature, likelihood: Gaussian) -> None:
-        self._old, self._new = old, new
+    Sizes are in the old rows' residual SDs, or for a yes/no outcome in log odds.
+    """
+
+    def __init__(self, old: Curvature, new: Curvature, likelihood: Likelihood) -> None:
+        self._old, self._new, self._has_noise = old, new, likelihood.least_squares
         (old_rss, old_rank), (new_rss, new_rank), (rss, rank) = (
             part.least() for part in (old, new, old + new)
         )
-        self._old_rss = likelihood.floored(old_rss, old.rows)
-        self._new_rss = likelihood.floored(new_rss, new.rows)
-        self._old_df, self._new_df = max(old.rows - old_rank, 1), max(new.rows - new_rank, 0)
-        self._df = self._old_df + self._new_df
-        self._variance = (self._old_rss + self._new_rss) / self._df
-        self._sigma = math.sqrt(self._old_rss / self._old_df)
         self._misfit, self._shared = max(rss - old_rss - new_rss, 0), old_rank + new_rank - rank
+        self._df, self._variance, self._sigma, self._kurtosis = _KNOWN, 1.0, 1.0, 3.0
+        self.joint_error = 1.0  # the residual SD of one fit to all rows, over the old rows' own
+        if self._has_noise:
+            old_rss, self._new_rss = (
+                likelihood.floored(old_rss, old.rows),
+                likelihood.floored(new_rss, new.rows),
+            )
+            self._old_df, self._new_df = max(old.rows - old_rank, 1), max(new.rows - new_rank, 0)
+            self._df = self._old_df + self._new_df
+            self._variance = (old_rss + self._new_rss) / self._df
+            self._sigma = math.sqrt(old_rss / self._old_df)
+            self._kurtosis = max(old.kurtosis, new.kurtosis, 3)
+            self.joint_error = math.sqrt(self._variance + self._misfit / self._df) / self._sigma
 
     def level(self) -> Change:
-        """How much further the new outcomes lie above their predictions, in old sigmas."""
+        """How much further the new outcomes lie above their predictions than the old ones."""
         old, new, inverse = self._old, self._new, self._old.inverse()[0]
         mix, apart = np.append(-inverse @ old.gradient, 1), new.means - old.means
         # The new rows' own scatter counts if it is larger, so that one wild row is no shift.
         scatter = mix @ new.gram @ mix / new.rows - (mix @ new.means) ** 2
-        variance = max(self._variance, scatter) / new.rows
-        variance += self._variance * (1 / old.rows + apart[:-1] @ inverse @ apart[:-1])
-        gap = float(mix @ apart)
-        return Change(gap / self._sigma, float(2 * stats.t.sf(abs(gap) / variance**0.5, self._df)))
+        variance = max(self._variance, float(scatter) * self._has_noise) / new.rows
+        variance += self._variance * (1 / old.rows + float(apart[:-1] @ inverse @ apart[:-1]))
+        gap, rows = float(mix @ apart), min(old.rows, new.rows)
+        kurtosis = self._kurtosis if self._has_noise else 4  # a count's tail, in units of weight
+        return Change(gap / self._sigma, _p_of_mean(gap / variance**0.5, rows, kurtosis, self._df))
 
-    def constants(self, kurtosis: float) -> Change:
-        """Chow's test. The size is about how far the two sides' own fits differ, in old sigmas.
+    def constants(self) -> Change:
+        """Chow's test. The size is about how far the two sides' own fits differ.
 
         Heavy tails may mean that noise grows with leverage, which inflates the statistic by up to
         the spread of the squared residuals. It is deflated to match.
         """
         if self._shared < 1:
             return NONE
-        ratio = self._misfit / self._shared / self._variance / max(1, (kurtosis - 1) / 3) ** 0.5
+        ratio = (
+            self._misfit / self._shared / self._variance / max(1, (self._kurtosis - 1) / 3) ** 0.5
+        )
         gap = math.sqrt(self._misfit * (1 / self._old.rows + 1 / self._new.rows))
         return Change(gap / self._sigma, float(stats.f.sf(ratio, self._shared, self._df)))
 
-    def noise(self, kurtosis: float) -> Change:
+    def noise(self) -> Change:
         """The new rows' residual SD with constants of their own, over the old rows'.
 
         Heavy tails make a variance less certain, which costs degrees of freedom (Box, 1953).
         """
-        if self._new_df < 1:
+        if not self._has_noise or self._new_df < 1:
             return Change(1.0, 1.0)
-        ratio, share = self._new_rss / self._new_df / self._sigma**2, 2 / (max(kurtosis, 3) - 1)
+        ratio, share = self._new_rss / self._new_df / self._sigma**2, 2 / (self._kurtosis - 1)
         spread = stats.f(share * self._new_df, share * self._old_df)
         return Change(math.sqrt(ratio), 2 * float(min(spread.sf(ratio), spread.cdf(ratio))))

@@ -44,14 +44,18 @@ class _Term:
 
 
 class Coordinates:
-    """The map to a labelled formula's constants. Without anchors it is the identity."""
+    """The map to a labelled formula's constants. Without anchors it is the identity.
 
-    def __init__(self, tree: Node, anchors: Array) -> None:
-        parts = linear_parts(tree)
-        self._intercept, self._estimate = parts.intercept, np.array(constants(tree))
+    The constants at the positions `plain` stay as they are, so that a prior can be set on them.
+    """
+
+    def __init__(self, tree: Node, anchors: Array, plain: tuple[int, ...] = ()) -> None:
+        parts, self.tree, self.plain = linear_parts(tree), tree, plain
+        self._intercept = None if parts.intercept in plain else parts.intercept
+        self._estimate = np.array(constants(tree))
         anchors = anchors[:, np.abs(evaluate(tree, anchors)) < 1e100]
         self._terms = [
-            _Term(weight, term, tree, anchors, parts.intercept is not None)
+            _Term(weight, term, tree, anchors, self._intercept is not None)
             for weight, term in [
                 *zip(parts.weights, parts.terms, strict=True),
                 (None, parts.offset),
@@ -69,7 +73,8 @@ class Coordinates:
             for term in self._terms:
                 mean, growth = term.mean_and_growth(points)
                 if term.weight is not None:
-                    result[:, term.weight] /= growth
+                    if term.weight not in self.plain:
+                        result[:, term.weight] /= growth
                     mean = mean * result[:, term.weight]
                 if self._intercept is not None:
                     result[:, self._intercept] -= mean
@@ -87,7 +92,8 @@ class Coordinates:
             shift[term.inner] = term.mean_slope
             if term.weight is not None:
                 weight = self._estimate[term.weight]
-                result[term.weight, term.inner] = -weight * term.log_spread_slope
+                if term.weight not in self.plain:
+                    result[term.weight, term.inner] = -weight * term.log_spread_slope
                 mean = term.mean_and_growth(self._estimate[None])[0]
                 shift = weight * shift + mean * result[term.weight]
             if self._intercept is not None:

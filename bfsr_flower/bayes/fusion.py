@@ -8,12 +8,18 @@ squares fit m_i, with a precision proportional to H_i = J_i' J_i. Their product 
 import numpy as np
 
 from ..formulas.evaluation import Array, Evaluator
+from .likelihood import Likelihood
 
 _REJECTED = 1e100
 
 
 def fit_locally(
-    formula: Evaluator, y: Array, start: Array, evaluations: int, tolerance: float
+    formula: Evaluator,
+    likelihood: Likelihood,
+    y: Array,
+    start: Array,
+    evaluations: int,
+    tolerance: float,
 ) -> Array | None:
     """The constants after Levenberg-Marquardt, or None if the formula is undefined at `start`."""
     from scipy.optimize import leastsq  # slow to import, and most messages do not need it
@@ -23,15 +29,20 @@ def fit_locally(
     if not len(start):
         return start
     padding = max(0, len(start) - len(y))  # MINPACK wants at least one row for each constant
+    if not likelihood.least_squares:  # half a row of each class keeps a separated site's fit finite
+        y = (len(y) * y + 0.5) / (len(y) + 1)
 
     def residuals(at: Array) -> Array:
-        result = formula.values(at) - y
+        values = formula.values(at)
+        result = values - y if likelihood.least_squares else np.sqrt(likelihood.misfits(values, y))
         if not result @ result < _REJECTED**2 * len(y):
             result = np.full(len(y), 2 * _REJECTED)
         return np.pad(result, (0, padding)) if padding else result
 
     def slopes(at: Array) -> Array:
         result = _finite_jacobian(formula, at)
+        if not likelihood.least_squares:
+            result *= (likelihood.mean(formula.values(at)) - y) / residuals(at)[: len(y)]
         return np.pad(result, ((0, 0), (0, padding))) if padding else result
 
     with np.errstate(all="ignore"):
@@ -54,9 +65,9 @@ def _finite_jacobian(formula: Evaluator, at: Array) -> Array:
     return jacobian
 
 
-def local_precision(formula: Evaluator, at: Array) -> Array:
+def local_precision(formula: Evaluator, likelihood: Likelihood, at: Array) -> Array:
     jacobian = _finite_jacobian(formula, at)
-    return jacobian @ jacobian.T
+    return jacobian * np.nan_to_num(likelihood.weights(formula.values(at))) @ jacobian.T
 
 
 def fedavg(fits: Array, rows: Array) -> Array:

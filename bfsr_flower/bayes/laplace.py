@@ -8,7 +8,7 @@ import numpy as np
 
 from ..formulas.evaluation import Array
 from .curvature import Curvature
-from .likelihood import Gaussian
+from .likelihood import Likelihood
 from .priors import Prior
 
 _GRID = 400
@@ -18,7 +18,7 @@ def laplace_posterior(
     prior: Prior,
     estimate: Array,
     curvature: Curvature,
-    likelihood: Gaussian,
+    likelihood: Likelihood,
     draws: int,
     rng: np.random.Generator,
 ) -> tuple[Array, float]:
@@ -29,7 +29,7 @@ def laplace_posterior(
 
     def log_joint(last: Array) -> Array:
         log_sigma = prior.mean[-1] + prior.root[-1, -1] * last
-        variance = np.exp(2 * log_sigma)[:, None]
+        variance = likelihood.variance(log_sigma)[:, None]
         gains = pull**2 - variance * centre * (2 * pull + values * centre)
         rss = np.maximum(curvature.rss - (gains / (values + variance)).sum(axis=1), 0)
         volume = np.log1p(values / variance).sum(axis=1) / 2
@@ -47,7 +47,7 @@ def laplace_posterior(
 
     quantiles = (rng.permutation(draws) + 0.5) / draws
     last = np.interp(quantiles, (np.cumsum(mass) - mass / 2) / mass.sum(), grid)
-    variance = np.exp(2 * (prior.mean[-1] + prior.root[-1, -1] * last))[:, None]
+    variance = likelihood.variance(prior.mean[-1] + prior.root[-1, -1] * last)[:, None]
     noise = _balanced_normal(draws, len(values), rng)
     precision = values + variance
     z = (pull + values * centre + noise * np.sqrt(variance * precision)) / precision

@@ -1,93 +1,137 @@
-"""The Gaussian likelihood, y ~ N(f(x, constants), sigma^2), and the BIC that follows from it.
+"""Likelihoods: how an outcome scatters around a formula's value.
 
-The residual sum of squares (RSS) is sufficient, and adds up over sites.
+Each has a misfit that adds up over rows and sites, called `rss` throughout. It is the residual sum
+of squares for the Gaussian, and the deviance for any other. Near given values, a misfit is that of
+a weighted least squares problem, which is all that the search needs to know. So counts or survival
+times would need only one more subclass.
+
+A posterior's points always end in log sigma. A likelihood without a noise level ignores it.
 """
 
 import math
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
-from ..formulas.evaluation import Array, Evaluator, evaluate
-from ..formulas.linear import linear_parts, positions
-from ..formulas.tree import Node
-from .priors import lower_root
+from ..formulas.evaluation import Array
 
 # Residuals below this share of the outcome's spread are rounding error. Counting that much as
 # noise keeps sigma positive on exact data, and keeps formulas from competing for the last bits.
 _RESOLUTION = 1e-6
-_CELLS_IN_CACHE = 2**15
 
 
 @dataclass(frozen=True)
-class Gaussian:
-    spread: float  # the outcome's pooled standard deviation
+class Likelihood(ABC):
+    spread: float  # how much a formula's values typically vary
     power: float = 1.0  # of a fractional likelihood: how many rows each row counts as
+
+    least_squares: ClassVar[bool] = False  # the misfit is a sum of squares, with a noise level
+
+    @abstractmethod
+    def link(self, mean: float) -> float:
+        """The formula's value that gives this expected outcome."""
+
+    @abstractmethod
+    def mean(self, values: Array) -> Array:
+        """The expected outcomes. The link is canonical, so the misfit's slope is 2 (mean - y)."""
+
+    @abstractmethod
+    def weights(self, values: Array) -> Array:
+        """Half the misfit's second derivative, for each row."""
+
+    @abstractmethod
+    def misfits(self, values: Array, y: Array) -> Array: ...
+
+    @abstractmethod
+    def null_misfit(self, mean: float) -> float:
+        """A row's average misfit under the best constant."""
+
+    def floored(self, rss: Any, rows: float) -> Any:
+        return rss
+
+    def variance(self, log_sigma: Any) -> Any:
+        return np.ones_like(log_sigma)
+
+    def sigma(self, rss: float, rows: float) -> float:
+        """The maximum likelihood estimate."""
+        return 1.0
+
+    def log_likelihood(self, rss: Any, rows: float, log_sigma: Any) -> Any:
+        return -self.power * rss / 2
+
+    def deviance(self, rss: Any, rows: float) -> Any:
+        """Minus twice the log likelihood, at the best sigma."""
+        return rss
+
+    def deviance_change(self, rss: Any, change: Any, rows: float) -> Any:
+        return np.maximum(change, -rss)
+
+    def bic(self, rss: Any, rows: float, constants: Any) -> Any:
+        return constants * math.log(rows) + self.deviance(rss, rows)
+
+
+@dataclass(frozen=True)
+class Gaussian(Likelihood):
+    """y ~ N(value, sigma^2), and `spread` is the outcome's pooled standard deviation."""
+
+    least_squares: ClassVar[bool] = True
+
+    def link(self, mean: float) -> float:
+        return mean
+
+    def mean(self, values: Array) -> Array:
+        return values
+
+    def weights(self, values: Array) -> Array:
+        return np.ones_like(values)
+
+    def misfits(self, values: Array, y: Array) -> Array:
+        return (values - y) ** 2
+
+    def null_misfit(self, mean: float) -> float:
+        return self.spread**2
 
     def floored(self, rss: Any, rows: float) -> Any:
         return rss + rows * (_RESOLUTION * self.spread) ** 2
 
+    def variance(self, log_sigma: Any) -> Any:
+        return np.exp(2 * log_sigma)
+
     def sigma(self, rss: float, rows: float) -> float:
-        """The maximum likelihood estimate."""
         return math.sqrt(self.floored(rss, rows) / rows)
 
     def log_likelihood(self, rss: Any, rows: float, log_sigma: Any) -> Any:
         misfit = self.floored(rss, rows) * np.exp(-2 * log_sigma)
         return self.power * (-rows * (log_sigma + math.log(math.tau) / 2) - misfit / 2)
 
-    def bic(self, rss: Any, rows: float, constants: Any) -> Any:
-        """constants * log(rows) - 2 * log likelihood, at the best sigma."""
-        deviance = rows * (np.log(math.tau * self.floored(rss, rows) / rows) + 1)
-        return constants * math.log(rows) + deviance
+    def deviance(self, rss: Any, rows: float) -> Any:
+        return rows * (np.log(math.tau * self.floored(rss, rows) / rows) + 1)
+
+    def deviance_change(self, rss: Any, change: Any, rows: float) -> Any:
+        return rows * np.log1p(np.maximum(change, -rss) / self.floored(rss, rows))
 
 
-class DrawLikelihood:
-    """The log likelihood of fixed rows under one labelled formula, for many draws at once.
+@dataclass(frozen=True)
+class Bernoulli(Likelihood):
+    """y is 1 or 0, and the formula gives the log odds of 1."""
 
-    Terms without inner constants enter through one matrix product. If all terms are such, their
-    QR factor replaces the rows, and a draw's cost does not depend on the number of rows.
-    """
+    spread: float = math.pi / math.sqrt(3)  # of the logistic distribution
 
-    def __init__(self, likelihood: Gaussian, tree: Node, x: Array, y: Array) -> None:
-        self._likelihood, self._rows = likelihood, len(y)
-        parts = linear_parts(tree)
-        self._intercept = parts.intercept
-        self._weights: list[int] = []
-        self._varying: list[tuple[int | None, list[int], Evaluator]] = []
-        columns, outcome = [], y
-        for weight, term in [*zip(parts.weights, parts.terms, strict=True), (None, parts.offset)]:
-            if term is None:
-                continue
-            if term.free:
-                self._varying.append((weight, positions(term, tree), Evaluator(term, x)))
-            elif weight is None:
-                outcome = y - evaluate(term, x)
-            else:
-                self._weights.append(weight)
-                columns.append(evaluate(term, x))
-        design = np.array([*columns, -outcome])
-        self._means = design.mean(axis=1)
-        self._design = np.vstack([design - self._means[:, None], np.ones(len(y))])
-        if not self._varying and np.isfinite(design).all():
-            self._design = lower_root(self._design.T)
+    def link(self, mean: float) -> float:
+        return math.log(mean / (1 - mean))
 
-    def __call__(self, constants: Array, log_sigma: Array) -> Array:
-        """One value for each row of `constants`; minus infinity where the formula is undefined."""
-        with np.errstate(all="ignore"):
-            weights = np.column_stack([constants[:, self._weights], np.ones(len(constants))])
-            level = weights @ self._means
-            if self._intercept is not None:
-                level += constants[:, self._intercept]
-            weights = np.column_stack([weights, level])
-            rss = np.empty(len(constants))
-            step = max(1, _CELLS_IN_CACHE // self._design.shape[1])
-            for start in range(0, len(rss), step):
-                chunk = slice(start, start + step)
-                residuals = weights[chunk] @ self._design
-                for weight, inner, term in self._varying:
-                    values = term.values(constants[chunk, inner])
-                    residuals += values if weight is None else values * constants[chunk, [weight]]
-                rss[chunk] = np.einsum("ij,ij->i", residuals, residuals)
-            result = self._likelihood.log_likelihood(rss, self._rows, log_sigma)
-        return np.where(np.isfinite(result), result, -np.inf)
+    def mean(self, values: Array) -> Array:
+        with np.errstate(over="ignore"):
+            return 1 / (1 + np.exp(-values))
+
+    def weights(self, values: Array) -> Array:
+        odds = np.exp(-np.abs(values))
+        return odds / (1 + odds) ** 2
+
+    def misfits(self, values: Array, y: Array) -> Array:
+        return 2 * (np.log1p(np.exp(-np.abs(values))) + np.maximum(values, 0) - y * values)
+
+    def null_misfit(self, mean: float) -> float:
+        return -2 * (mean * math.log(mean) + (1 - mean) * math.log1p(-mean))

@@ -15,7 +15,7 @@ from ..formulas.evaluation import Array, Evaluator
 from ..formulas.linear import linear_parts
 from ..formulas.tree import Node, constants
 from .curvature import Curvature
-from .likelihood import Gaussian
+from .likelihood import Likelihood
 
 
 def summarise(curvature: Curvature, chain: Array) -> Array:
@@ -25,9 +25,12 @@ def summarise(curvature: Curvature, chain: Array) -> Array:
 
 
 class Memory:
-    def __init__(self, tree: Node, summary: Array, rows: float, anchors: Array) -> None:
+    def __init__(
+        self, tree: Node, summary: Array, rows: float, kurtosis: float, anchors: Array
+    ) -> None:
         """`tree` holds the estimate, and `anchors` resemble the absorbed rows."""
         self.rows, self._kept, self._estimate = rows, 1.0, np.array(constants(tree))
+        self._kurtosis = kurtosis
         everywhere = Evaluator(tree, anchors)
         tangents = np.vstack(
             [everywhere.values(self._estimate), everywhere.jacobian(self._estimate)]
@@ -58,7 +61,7 @@ class Memory:
         shift, change = at - self._estimate, self._formula.values(at) - self._values
         return self._start - shift @ self._by_constants - change @ self._by_values
 
-    def log_likelihood(self, likelihood: Gaussian, draws: Array) -> Array:
+    def log_likelihood(self, likelihood: Likelihood, draws: Array) -> Array:
         """For each row (constants, log sigma); minus infinity where the formula is undefined."""
         with np.errstate(all="ignore"):
             rss = self._kept * (self._residuals(draws[:, :-1])[:, :-1] ** 2).sum(axis=1)
@@ -69,4 +72,6 @@ class Memory:
         with np.errstate(all="ignore"):
             slopes = self._by_constants + self._formula.jacobian(at) @ self._by_values
             rows = np.column_stack([slopes.T @ chain, self._residuals(at)])
-            return Curvature(self.rows, self._kept * rows[:-1].T @ rows[:-1], rows[-1])
+            gram = self._kept * rows[:-1].T @ rows[:-1]
+            tails = float(self._kurtosis * gram[-1, -1] ** 2 / self.rows)
+        return Curvature(self.rows, gram, rows[-1], tails)

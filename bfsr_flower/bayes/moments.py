@@ -7,7 +7,7 @@ large offset loses nothing, and the result does not depend on how the rows were 
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -65,20 +65,34 @@ class Layout:
 class Moments:
     """Centred sums over rows. A column that is not `defined` on every row holds zeros."""
 
-    rows: float
+    rows: float  # their total weight
     defined: NDArray[np.bool_]
     means: Array
     crossed: Array  # base columns by all columns
     paired: Array  # in the order of `Layout.pairs`
     cubes: Array  # of the terms alone
     fourths: Array
+    misfit: float = 0.0  # of the reference formula, if there is one
+    tails: float = 0.0  # the sum of its squared misfits
 
     def weighted(self, weight: float) -> "Moments":
         """As if each row counted `weight` times."""
         if weight == 1:
             return self
-        sums = (weight * s for s in (self.crossed, self.paired, self.cubes, self.fourths))
-        return Moments(weight * self.rows, self.defined, self.means, *sums)
+        sums = ("rows", "crossed", "paired", "cubes", "fourths", "misfit", "tails")
+        return replace(self, **{name: weight * getattr(self, name) for name in sums})
+
+    def about(self, layout: Layout, misfits: Array, squares: float) -> "Moments":
+        """With a reference formula's misfits, whose weighted squared residuals sum to `squares`.
+
+        The gap between the two joins the outcome's own square. Every RSS that follows from the
+        moments is then the misfit, to second order around the reference.
+        """
+        crossed, paired, misfit = self.crossed.copy(), self.paired.copy(), float(misfits.sum())
+        crossed[-1, -1] += misfit - squares
+        paired[-1] += misfit - squares
+        tails = float(misfits @ misfits)
+        return replace(self, crossed=crossed, paired=paired, misfit=misfit, tails=tails)
 
     def products(self, layout: Layout, i: Indices, j: Indices) -> Array:
         """The centred cross-products of columns i and j, which the layout must have asked for."""
@@ -100,14 +114,17 @@ class Moments:
             return np.nan_to_num(self.squares(layout) ** 2 / self.fourths, posinf=self.rows)
 
 
-def measure(columns: Array, layout: Layout) -> Moments:
+def measure(columns: Array, layout: Layout, weights: Array | None = None) -> Moments:
     """The moments of a matrix with one row for each column of the layout, which is overwritten."""
     with np.errstate(all="ignore"):
-        means = columns.mean(axis=1)
+        means = np.average(columns, axis=1, weights=weights)
         # A derivative may be infinite where its term is fine, as that of sqrt(x - c) at x = c.
         for i in layout.terms + np.flatnonzero(~np.isfinite(means[layout.terms :])):
-            means[i] = np.nan_to_num(columns[i], copy=False, posinf=0, neginf=0).mean()
+            np.nan_to_num(columns[i], copy=False, posinf=0, neginf=0)
+            means[i] = np.average(columns[i], weights=weights)
         columns -= means[:, None]
+        if weights is not None:
+            columns *= np.sqrt(weights)
         squares = np.einsum("ij,ij->i", columns, columns)
         defined = (squares < _LARGEST**2) & (np.abs(means) < _LARGEST)
     columns[~defined], means[~defined], squares[~defined] = 0, 0, 0
@@ -117,14 +134,16 @@ def measure(columns: Array, layout: Layout) -> Moments:
         cells.append((gathered @ gathered.transpose(0, 2, 1)).ravel())
     terms = columns[: layout.terms]
     squared = terms * terms
+    if weights is not None:  # one factor of each higher power goes without its weight
+        terms = terms / np.sqrt(weights)
     return Moments(
-        rows=columns.shape[1],
+        rows=columns.shape[1] if weights is None else float(weights.sum()),
         defined=defined,
         means=means,
         crossed=columns[layout.base] @ columns.T,
         paired=np.concatenate(cells)[layout.first_cell],
         cubes=np.einsum("ij,ij->i", squared, terms),
-        fourths=np.einsum("ij,ij->i", squared, squared),
+        fourths=np.einsum("ij,ij->i", squared, squared if weights is None else terms * terms),
     )
 
 
@@ -155,5 +174,13 @@ def pool(parts: Iterable[Moments], layout: Layout) -> Moments:
             paired=total.paired + part.paired + weight * gap[left] * gap[right],
             cubes=total.cubes + part.cubes + cubes,
             fourths=total.fourths + part.fourths + fourths,
+            misfit=total.misfit + part.misfit,
+            tails=total.tails + part.tails,
         )
     return total
+
+
+def pool_within(parts: Sequence[Moments], layout: Layout) -> Moments:
+    """As `pool`, but the gaps between the parts' means count for nothing."""
+    means = np.average([part.means for part in parts], axis=0, weights=[p.rows for p in parts])
+    return pool((replace(part, means=means) for part in parts), layout)

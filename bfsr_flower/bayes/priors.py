@@ -100,22 +100,26 @@ def unit_information_prior(estimate: Array, information: Array, sigma: float, ro
     return Prior(np.append(estimate, math.log(sigma)), root)
 
 
-def with_beliefs(prior: Prior, beliefs: Mapping[int, tuple[float, float]]) -> Prior:
+def with_beliefs(
+    prior: Prior, precision: Array, beliefs: Mapping[int, tuple[float, float]]
+) -> Prior:
     """The prior with some coordinates independently normal, each of a given mean and SD.
 
-    The other coordinates keep their distribution given those.
+    The others keep their distribution given those. That comes from the prior's `precision`, which
+    unlike its root may be singular: a direction that no row informs is left to the beliefs.
     """
     if not beliefs:
         return prior
-    count, (means, deviations) = len(beliefs), np.array(list(beliefs.values())).T
-    order = [*beliefs, *(i for i in range(len(prior.mean) - 1) if i not in beliefs)]
-    part = lower_root(prior.root[order, :-1].T)
-    slopes = np.linalg.solve(part[:count, :count].T, part[:, :count].T).T
-    slopes[:count] = np.eye(count)
-    part[:, :count] = slopes * deviations
+    chosen, (means, deviations) = list(beliefs), np.array(list(beliefs.values())).T
+    rest = [i for i in range(len(precision)) if i not in beliefs]
+    factor, slopes = np.zeros_like(precision), np.eye(len(precision))[:, chosen]
+    if rest:
+        factor[np.ix_(rest, rest)] = own = covariance_root(precision[np.ix_(rest, rest)])
+        slopes[rest] = -own @ (own.T @ precision[np.ix_(rest, chosen)])
+    factor[:, chosen] = slopes * deviations
     mean, root = prior.mean.copy(), prior.root.copy()
-    mean[order] += slopes @ (means - mean[order[:count]])
-    root[:-1, :-1] = lower_root(part[np.argsort(order)].T)
+    mean[:-1] += slopes @ (means - mean[chosen])
+    root[:-1, :-1] = lower_root(factor.T)
     return replace(prior, mean=mean, root=root)
 
 

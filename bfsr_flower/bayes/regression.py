@@ -6,7 +6,7 @@ also give a Gauss-Newton step for the inner constants, with the weights projecte
 """
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from operator import neg
 from typing import NamedTuple
 
@@ -116,11 +116,13 @@ class Regressions:
         rss += _ROUNDING * (mix * mix * np.abs(np.einsum("gii->gi", centred))).sum(axis=1)
         return inverse, weights, level, rss + self._rows * level**2 * ~self._intercept[chosen]
 
-    def prune(self, prices: Array, loads: Array, floor: float) -> tuple[Mask, Mask]:
+    def prune(
+        self, prices: Array, loads: Array, cost: Callable[[Array, Array], Array]
+    ) -> tuple[Mask, Mask]:
         """Backward elimination. Returns which terms stay, and which intercepts.
 
         `prices` has, for each design, what the intercept and then each term adds to the score; a
-        part goes when rows * log(RSS + floor) rises by less, and one priced NaN stays. `loads`
+        part goes when the `cost` of an RSS and its rise is less, and one priced NaN stays. `loads`
         has each part's share of each limit; parts go regardless while a limit is exceeded.
         """
         chosen = np.arange(len(self._designs))
@@ -130,7 +132,7 @@ class Regressions:
             level_variance = 1 / self._rows + np.einsum("gi,gij,gj->g", means, inverse, means)
             variances = np.column_stack([level_variance, np.einsum("gii->gi", inverse)])
             rises = np.column_stack([level, weights]) ** 2 / np.where(variances > 0, variances, 1)
-            gains = prices[chosen] - self._rows * np.log1p(rises / (rss + floor)[:, None])
+            gains = prices[chosen] - cost(rss[:, None], rises)
             present = np.column_stack([self._intercept[chosen], self._active[chosen]])
             gains[~present | np.isnan(gains)] = -np.inf
             overloaded = (np.einsum("gi,gil->gl", present, loads[chosen]) > 1 + 1e-9).any(axis=1)

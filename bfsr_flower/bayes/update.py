@@ -3,9 +3,9 @@
 import numpy as np
 
 from ..formulas.evaluation import Array, Evaluator
-from ..formulas.tree import Node
 from .coordinates import Coordinates
-from .likelihood import DrawLikelihood, Gaussian
+from .draws import DrawLikelihood
+from .likelihood import Likelihood
 from .priors import Prior, covariance_root
 from .proposals import StudentT
 
@@ -22,9 +22,10 @@ class Update:
     """Works on the prior's standardised z."""
 
     def __init__(
-        self, prior: Prior, tree: Node, anchors: Array, likelihood: Gaussian, x: Array, y: Array
+        self, prior: Prior, coordinates: Coordinates, likelihood: Likelihood, x: Array, y: Array
     ) -> None:
-        self._prior, self._coordinates = prior, Coordinates(tree, anchors)
+        self._prior, self._coordinates = prior, coordinates
+        tree = coordinates.tree
         self._likelihood, self._formula, self._y = likelihood, Evaluator(tree, x), y
         self._log_likelihood = DrawLikelihood(likelihood, tree, x, y)
 
@@ -61,12 +62,16 @@ class Update:
             for at in (z[None], z + nudges, z - nudges)
         )
         chain = (above - below) / (2 * _NUDGE)
-        residuals = self._y - self._formula.values(here[:-1])
+        likelihood, values = self._likelihood, self._formula.values(here[:-1])
+        residuals = self._y - likelihood.mean(values)
         jacobian = chain[:, :-1] @ self._formula.jacobian(here[:-1])
-        power, noise = self._likelihood.power, chain[:, -1]
-        rows, precision = power * len(residuals), power * np.exp(-2 * here[-1])
-        misfit = precision * self._likelihood.floored(residuals @ residuals, len(residuals))
+        precision = likelihood.power / likelihood.variance(here[-1])
         gradient, curvature = self._prior.slopes(z)
-        gradient += precision * (jacobian @ residuals) + (misfit - rows) * noise
-        information = precision * (jacobian @ jacobian.T) + (misfit + rows) * np.outer(noise, noise)
+        gradient += precision * (jacobian @ residuals)
+        information = precision * (jacobian * likelihood.weights(values)) @ jacobian.T
+        if likelihood.least_squares:
+            rows, noise = likelihood.power * len(residuals), chain[:, -1]
+            misfit = precision * likelihood.floored(residuals @ residuals, len(residuals))
+            gradient += (misfit - rows) * noise
+            information += (misfit + rows) * np.outer(noise, noise)
         return gradient, information + np.diag(curvature)

@@ -66,8 +66,8 @@ def _simulated_sites(context: Context, nodes: int) -> list[Site]:
     paths = sorted(path for path in folder.glob("*") if path.name.lower().endswith(SUFFIXES))
     if not paths:
         raise BFSRError(
-            f"{dataset!r} is no dataset ({', '.join(DATASETS)}), no CSV or TSV file and no folder "
-            f"of them. It was looked for at {folder}; give an absolute path."
+            f"{dataset!r} is no dataset ({', '.join(DATASETS)}), no table's file and no folder "
+            f"of such files. It was looked for at {folder}; give an absolute path."
         )
     if any(key.startswith(PARTITION) for key in overrides(context)):
         raise BFSRError("A folder's files are its sites, so leave out the partition keys.")

@@ -55,7 +55,7 @@ def server_fn(context: Context) -> ServerAppComponents:
         summary = model.summary()
         for warning in summary["warnings"]:
             print(f"Warning: {warning}")
-        print(f"{summary['target']} = {model.formula}\nResults are in {out}", flush=True)
+        print(f"{summary['outcome']} = {model.formula}\nResults are in {out}", flush=True)
 
     return ServerAppComponents(server=BFSRServer(BFSRStrategy(study), deliver))
 

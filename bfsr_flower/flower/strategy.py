@@ -27,6 +27,7 @@ from ..study.coordinator import Study
 from .wire import REPLY_KEY, computing, from_arrays, to_arrays
 
 _PATIENCE = 300.0  # seconds to wait for nodes to connect
+_MOST_NAMED = 5
 
 
 class SiteError(RuntimeError):
@@ -120,11 +121,14 @@ class BFSRStrategy(Strategy):
             raise BFSRError(
                 f"Two sites are called {max(names, key=names.count)!r}. Rename one's file."
             )
-        for name, answer in answers.items():
-            if isinstance(answer, Refusal):
-                if answer.is_input_error:
-                    raise BFSRError(f"Site {name!r}: {answer.reason}")
-                raise SiteError(f"Site {name!r} failed with {answer.reason}. See its log.")
+        refusals = {name: a for name, a in answers.items() if isinstance(a, Refusal)}
+        for name, refusal in refusals.items():
+            if not refusal.is_input_error:
+                raise SiteError(f"Site {name!r} failed with {refusal.reason}. See its log.")
+        if refusals:
+            lines = [f"Site {name!r}: {refusal.reason}" for name, refusal in refusals.items()]
+            more = [f"{len(lines) - _MOST_NAMED} more sites refused."] * (len(lines) > _MOST_NAMED)
+            raise BFSRError("\n".join(lines[:_MOST_NAMED] + more))
         if not self._sites:
             self._expected_sites = max(reply.expected_sites for _, reply in replies)
             if len(replies) < self._expected_sites:

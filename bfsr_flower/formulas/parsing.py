@@ -3,7 +3,8 @@
 sum     = product (("+" | "-") product)*
 product = signed (("*" | "/") signed)*
 signed  = ("+" | "-") signed | atom (("**" | "^") signed)?
-atom    = number | cN | column | `column` | function "(" sum ")" | "(" sum ")"
+atom    = number | cN | column | `column` | "[" column "=" level "]"
+        | function "(" sum ")" | "(" sum ")"
 """
 
 import math
@@ -20,7 +21,11 @@ FUNCTIONS = ("log", "ln", "exp", "sin", "cos", "tanh", "abs", "sqrt", "square")
 _POWERS = {"sqrt": 0.5, "square": 2.0}
 _CONSTANT = re.compile(r"c(0|[1-9][0-9]{0,3})")
 _NAME = re.compile(r"[^\W\d]\w*")
+_PLAIN_PART = r"[^\[\]=`]+"
+_PART = rf"\s*`(?:[^`]|``)*`\s*|{_PLAIN_PART}"
+_INDICATOR = re.compile(rf"\[({_PART})=({_PART})\]")
 _TOKEN = re.compile(
+    rf"(?P<indicator>\[(?:{_PART})=(?:{_PART})\])|"
     r"(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?)"
     rf"|(?P<name>{_NAME.pattern})|`(?P<quoted>(?:[^`]|``)*)`|(?P<sign>\*\*|\S)"
 )
@@ -30,7 +35,27 @@ def quote(name: str) -> str:
     """A column's name as a formula spells it. Inside backticks, a backtick is doubled."""
     if _NAME.fullmatch(name) and not _CONSTANT.fullmatch(name) and name not in FUNCTIONS:
         return name
+    if (parts := split_indicator(name)) and indicator(*parts) == name:
+        return name
+    return _in_backticks(name)
+
+
+def _in_backticks(name: str) -> str:
     return "`" + name.replace("`", "``") + "`"
+
+
+def indicator(column: str, level: str) -> str:
+    """The name of the input that is 1 where a column has a level, such as `[sex=F]`."""
+    parts = (p if re.fullmatch(_PLAIN_PART, p) else _in_backticks(p) for p in (column, level))
+    return f"[{'='.join(parts)}]"
+
+
+def split_indicator(name: str) -> tuple[str, str] | None:
+    if not (match := _INDICATOR.fullmatch(name.strip())):
+        return None
+    parts = (part.strip() for part in match.groups())
+    column, level = (p[1:-1].replace("``", "`") if p.startswith("`") else p for p in parts)
+    return column, level
 
 
 def parse(text: str, column: Callable[[str], int]) -> Node:
@@ -119,6 +144,8 @@ class _Parser:
             if math.isinf(float(word)):
                 raise BFSRError(f"The number {word} in the formula is too large.")
             return number(float(word))
+        if parts := split_indicator(self._take("indicator") or ""):
+            return input_(self._column(indicator(*parts)))
         if (word := self._take("quoted")) is not None:
             return input_(self._column(word.replace("``", "`")))
         if (word := self._take("name")) is None:

@@ -4,12 +4,13 @@ Code that needs the sites is a generator: it yields an `Ask`, and is sent the an
 A runtime only has to carry each `Ask` to the sites, so there is one code path for all of them.
 """
 
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
-from ..bayes.moments import Moments, pool
-from .messages import Measure, Question, Request, Selection
+from ..bayes.moments import Layout, Moments, pool, pool_within
+from ..tables.encoding import Encoding
+from .messages import Measure, MeasureEach, Question, Request
 
 Phase = Literal["fit", "evaluate"]
 T = TypeVar("T")
@@ -30,18 +31,28 @@ class Federation:
     """The sites of a study after the handshake. Answers come in the order of `sites`."""
 
     sites: tuple[str, ...]
-    selection: Selection
+    encoding: Encoding
     powers: tuple[float, ...]  # of each site's likelihood
 
     def ask(self, question: Question, phase: Phase) -> Dialogue[list[Any]]:
-        answers = yield Ask(Request(self.selection, question), phase)
+        answers = yield Ask(Request(self.encoding, question), phase)
         return [answers[site] for site in self.sites]
 
     def ask_one(self, site: str, question: Question) -> Dialogue[Any]:
-        answers = yield Ask(Request(self.selection, question), "fit", site)
+        answers = yield Ask(Request(self.encoding, question), "fit", site)
         return answers[site]
 
     def measure(self, question: Measure, phase: Phase) -> Dialogue[Moments]:
-        """The moments of all sites' rows together, each row weighted by its site's power."""
-        answers = yield from self.ask(question, phase)
-        return pool(map(Moments.weighted, answers, self.powers), question.layout)
+        """The moments of all sites' rows together."""
+        return self._pooled((yield from self.ask(question, phase)), question.layout)
+
+    def measure_each(self, parts: Sequence[Measure], phase: Phase) -> Dialogue[list[Moments]]:
+        answers = yield from self.ask(MeasureEach(tuple(parts)), phase)
+        return [
+            self._pooled([answer.parts[i] for answer in answers], part.layout)
+            for i, part in enumerate(parts)
+        ]
+
+    def _pooled(self, answers: list[Moments], layout: Layout) -> Moments:
+        weighted = list(map(Moments.weighted, answers, self.powers))
+        return (pool_within if self.encoding.profiled else pool)(weighted, layout)

@@ -2,43 +2,72 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..bayes.likelihood import Gaussian
+from ..bayes.likelihood import Likelihood
 from ..bayes.moments import Layout, Moments
 from ..bayes.priors import Prior
 from ..formulas.evaluation import Array, Compiled, Program
 from ..formulas.tree import Node, parameters
+from ..tables.encoding import Encoding
+
+Content = Literal["empty", "0/1", "yes/no", "numbers", "text", "faulty", "unusable"]
 
 
 @dataclass(frozen=True)
-class Selection:
-    """The columns in use. It goes with every question, since sites keep no state."""
+class Survey:
+    """The first question: what do your columns hold?"""
 
     target: str
-    inputs: tuple[str, ...] | None = None  # None: all but the target and the excluded ones
+    features: tuple[str, ...] | None = None  # None: all but the target and the excluded ones
     exclude: tuple[str, ...] = ()
+    categorical: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class ColumnReport:
+    name: str
+    content: Content
+    missing: int = 0
+    mean: float = 0.0  # of numbers, or of yes as 1 and no as 0
+    spread: float = 0.0
+    levels: tuple[str, ...] = ()  # but for those of very few rows
+    counts: tuple[int, ...] = ()
+    remark: str = ""  # where it is faulty, what makes it unusable, or where its first text is
+
+
+@dataclass(frozen=True)
+class Columns:
+    rows: int
+    target: ColumnReport
+    inputs: tuple[ColumnReport, ...]
+    excluded: tuple[str, ...]  # those of `Survey.exclude` that the site has
+    cautions: tuple[str, ...]  # about how the file was read
 
 
 @dataclass(frozen=True)
 class Describe:
-    """The handshake. In an update it also asks whether you hold rows that were absorbed."""
+    """Describe your encoded rows. In an update, do you hold any that were absorbed?"""
 
     absorbed: tuple[tuple[int, str], ...] = ()  # each batch's number of rows and fingerprint
 
 
 @dataclass(frozen=True)
 class Description:
-    columns: tuple[str, ...]  # the inputs, then the target; the arrays follow this order
-    excluded: tuple[str, ...]  # those of `Selection.exclude` that the site has
+    """The arrays have an entry for each input, and then one for the outcome."""
+
     rows: int
     rows_dropped: int
     means: Array
     spreads: Array
     lows: Array  # rounded outward
     highs: Array
+    covariances: Array  # with the outcome
+    imputed: Array  # how many values
+    unknown: Array  # how many rows have a level that the study does not know
     fingerprint: str
     repeats: tuple[int, ...]  # positions in `Describe.absorbed`
 
@@ -103,11 +132,17 @@ class Counts:
 
 @dataclass(frozen=True)
 class Measure:
-    """Give the moments of these terms and of their derivatives. `Layout` says which."""
+    """Give the moments of these terms and of their derivatives. `Layout` says which.
+
+    Unless the likelihood is least squares, they are those of its weighted least squares problem
+    at the `reference` formula, with no weight below `least_weight`.
+    """
 
     terms: tuple[Node, ...]
     base: tuple[int, ...] = ()
     groups: tuple[tuple[int, ...], ...] = ()
+    reference: Node | None = None
+    least_weight: float = 1e-8
 
     @cached_property
     def layout(self) -> Layout:
@@ -122,13 +157,26 @@ class Measure:
 
 
 @dataclass(frozen=True)
+class MeasureEach:
+    """Several `Measure`s in one trip, for formulas that are each their own reference."""
+
+    parts: tuple[Measure, ...]
+
+
+@dataclass(frozen=True)
+class EachMeasured:
+    parts: tuple[Moments, ...]
+
+
+@dataclass(frozen=True)
 class Sample:
     """Update each formula's prior with your rows, by sampling."""
 
     formulas: tuple[Node, ...]
     priors: tuple[Prior, ...]
-    anchors: Array
-    likelihood: Gaussian
+    anchors: Array  # with `plain`, they define each formula's coordinates
+    plain: tuple[tuple[int, ...], ...]
+    likelihood: Likelihood
     sampler: str
     chains: int
     draws: int  # in each chain
@@ -153,7 +201,7 @@ class Weigh:
 
     formulas: tuple[Node, ...]
     draws: tuple[Array, ...]
-    likelihood: Gaussian
+    likelihood: Likelihood
 
 
 @dataclass(frozen=True)
@@ -169,13 +217,25 @@ class Refusal:
     is_input_error: bool
 
 
-Question = Describe | FitLocally | Score | CountOutside | Measure | Sample | Weigh
-Answer = Description | LocalFits | Scores | Counts | Moments | Samples | LogLikelihoods
+Question = (
+    Survey | Describe | FitLocally | Score | CountOutside | Measure | MeasureEach | Sample | Weigh
+)
+Answer = (
+    Columns
+    | Description
+    | LocalFits
+    | Scores
+    | Counts
+    | Moments
+    | EachMeasured
+    | Samples
+    | LogLikelihoods
+)
 
 
 @dataclass(frozen=True)
 class Request:
-    selection: Selection
+    encoding: Encoding | None  # None for the survey, from which it follows
     question: Question
 
 

@@ -11,14 +11,18 @@ from typing import Any, get_args
 
 import numpy as np
 
-from ..bayes.likelihood import Gaussian
+from ..bayes.likelihood import Bernoulli, Gaussian
 from ..bayes.priors import Prior
 from ..errors import BFSRError
 from ..formulas.tree import Node, branch, constant, input_, number
-from .messages import Answer, Chains, Question, Refusal, Reply, Request, Selection
+from ..tables.encoding import Encoding, Input, Variable
+from .messages import Answer, Chains, ColumnReport, Question, Refusal, Reply, Request
 
 VERSION = 1
-_PARTS = (Request, Reply, Refusal, Selection, Chains, Gaussian, Prior)
+_PARTS = (
+    *(Request, Reply, Refusal, Encoding, Input, Variable),
+    *(ColumnReport, Chains, Gaussian, Bernoulli, Prior),
+)
 _TYPES = {kind.__name__: kind for kind in (*get_args(Question), *get_args(Answer), *_PARTS)}
 _LEAVES = {"input": input_, "number": number, "constant": constant}
 _WORD = 8

@@ -74,13 +74,13 @@ def write_summary(path: Path, summary: dict[str, Any]) -> None:
     path.write_text(text + "\n", encoding="utf-8")
 
 
-def front_table(front: list[FormulaRecord], chosen: str) -> pd.DataFrame:
+def front_table(front: list[FormulaRecord], chosen: str, error: str) -> pd.DataFrame:
     rows = []
     for row in front:
         values = ",".join(f"{name}={v!r}" for name, v in row.values.items() if name != "sigma")
-        figures = row.complexity, row.bic, row.score, row.values["sigma"]
+        figures = row.complexity, row.bic, row.score, row.error
         rows.append([*figures, row.formula, row.template, values])
-    columns = ["complexity", "bic", "score", "rmse", "formula", "template", "initial_values"]
+    columns = ["complexity", "bic", "score", error, "formula", "template", "initial_values"]
     table = pd.DataFrame(rows, columns=columns)
     table["recommended"] = table["formula"] == chosen
     return table.join(pd.DataFrame([row.objectives for row in front]))
@@ -90,11 +90,23 @@ def write_posterior(path: Path, record: PosteriorRecord) -> None:
     import xarray  # slow to import, and prediction does not need it
 
     draws = {name: np.reshape(d, (record.chains, -1)) for name, d in record.draws.items()}
+    variables = {name: (("chain", "draw"), values) for name, values in draws.items()}
+    coordinates = {
+        "chain": np.arange(record.chains),
+        "draw": np.arange(record.count // record.chains),
+    }
     dataset = xarray.Dataset(
-        {name: (("chain", "draw"), values) for name, values in draws.items()},
-        coords={"chain": np.arange(record.chains), "draw": np.arange(draws["sigma"].shape[1])},
+        variables,
+        coords=coordinates,
         attrs={"template": record.template, "inference_library": "bfsr-flower"},
     )
+    if sites := record.site_offsets:
+        offsets = np.transpose([site.draws for site in sites.values()])
+        dataset["site_offset"] = (
+            ("chain", "draw", "site"),
+            offsets.reshape(record.chains, -1, len(sites)),
+        )
+        dataset = dataset.assign_coords(site=list(sites))
     dataset.to_netcdf(path, group="posterior", engine="h5netcdf")
 
 

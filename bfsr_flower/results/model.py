@@ -1,6 +1,9 @@
 """A fitted model: its formula, its predictions, and its files."""
 
+import hashlib
 import json
+import os
+from collections import Counter
 from contextlib import ExitStack
 from os import PathLike
 from pathlib import Path
@@ -8,27 +11,18 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 from pydantic import ValidationError
 
 from ..errors import BFSRError
 from ..formulas.evaluation import Array, evaluate
 from ..formulas.parsing import parse
-from ..formulas.tree import inputs, parameters, with_constants
+from ..formulas.tree import parameters, with_constants
 from ..tables.reading import Table, read_table
 from ..tables.schema import find_column
 from . import files
 from .records import FORMAT_VERSION, ModelRecord, RunRecord
 
-PREDICTION_COLUMNS = (
-    "prediction",
-    "predictive_mean",
-    "lower_50",
-    "upper_50",
-    "lower_95",
-    "upper_95",
-    "note",
-)
+_LARGEST_FILE = 2**29  # bytes
 
 
 class Model:
@@ -42,21 +36,27 @@ class Model:
             for text in (self._chosen.formula, self._chosen.template)
         )
         self._constants = [f"c{leaf.label}" for leaf in parameters(self._template)]
-        if self._printed.free or {*self._constants, "sigma"} != self._chosen.draws.keys():
+        if self._printed.free or {*self._constants} != self._chosen.draws.keys() - {"sigma"}:
             raise BFSRError("The formula, its template and its draws do not agree.")
         values = [self._chosen.values[name] for name in self._constants]
         self._fitted = with_constants(self._template, values)
         typical = np.reshape([column.mean for column in record.inputs], (-1, 1))
         ours, printed = (evaluate(tree, typical) for tree in (self._fitted, self._printed))
-        if np.abs(ours - printed) > 1e-3 * record.target_spread + 1e-6 * np.abs(ours):
+        with np.errstate(all="ignore"):
+            scale = 10.0 if record.encoding.classes else record.target_spread
+            apart = np.abs(ours - printed) > 1e-3 * scale + 1e-6 * np.abs(ours)
+        if apart:
             raise BFSRError("The formula and its template's values do not agree.")
 
     def __repr__(self) -> str:
-        return f"<bfsr_flower.Model {self._record.target} = {self.formula}>"
+        return f"<bfsr_flower.Model {self.summary()['outcome']} = {self.formula}>"
 
     @property
     def formula(self) -> str:
-        """The formula in the user's names and units. `predict` evaluates exactly this text."""
+        """The formula in the user's names and units. `predict` evaluates exactly this text.
+
+        For a yes/no outcome it gives the log odds of the positive class.
+        """
         return self._chosen.formula
 
     def sympy(self) -> Any:
@@ -75,10 +75,17 @@ class Model:
         """The contents of `summary.json`. A loaded model lacks the figures of its run."""
         record, chosen = self._record, self._chosen
         run = self._run and {"round_trips": self._run.round_trips, "seconds": {**self._run.seconds}}
+        encoding, imputed = record.encoding, Counter[str]()
+        for batch in record.batches:
+            imputed.update(batch.imputed)
+        positive = encoding.classes[-1] if encoding.classes else None
         return {
             "method": record.settings.get("method"),
             "seed": record.settings.get("seed"),
             "target": record.target,
+            "likelihood": "bernoulli" if positive else "gaussian",
+            "positive_class": positive,
+            "outcome": f"log odds({record.target} = {positive})" if positive else record.target,
             "formula": chosen.formula,
             "template": chosen.template,
             "complexity": chosen.complexity,
@@ -88,6 +95,15 @@ class Model:
             "parameters": {
                 name: _summarise(value, np.array(chosen.draws[name]))
                 for name, value in chosen.values.items()
+            },
+            "site_offsets": {
+                name: _summarise(site.value, np.array(site.draws))
+                for name, site in chosen.site_offsets.items()
+            },
+            "imputed": {
+                x.name: {"value": x.fill, "rows": imputed[x.column]}
+                for x in encoding.inputs
+                if x.fill is not None
             },
             "diagnostics": dict(chosen.diagnostics),
             "rivals": [
@@ -102,56 +118,36 @@ class Model:
 
     def front(self) -> pd.DataFrame:
         """The contents of `front.csv`: the best formulas found. Empty for a loaded model."""
-        return files.front_table(self._run.front if self._run else [], self.formula)
+        error = "log_loss" if self._record.encoding.classes else "rmse"
+        return files.front_table(self._run.front if self._run else [], self.formula, error)
 
-    def predict(self, table: pd.DataFrame | str | PathLike[str]) -> pd.DataFrame:
+    def predict(
+        self,
+        table: pd.DataFrame | str | PathLike[str],
+        *,
+        site: str | None = None,
+        site_column: str | None = None,
+    ) -> pd.DataFrame:
         """Predictions with their 50% and 95% intervals, for each row of a table or file.
 
         Columns are matched by name, and only those in the formula are needed. A row with a missing
         input, or outside the formula's domain, is left empty, and its `note` says why.
+
+        A model with site intercepts takes the rows' `site`, or a `site_column` that names each
+        row's. Without them, or for a new site, it gives the average with a wider interval.
         """
         if isinstance(table, str | PathLike):
-            return self._predict(read_table(Path(table)))
-        return self._predict(Table.of(table, "The table")).set_axis(table.index)
-
-    def _predict(self, table: Table) -> pd.DataFrame:
-        from .predictive import predictive
-
-        used = sorted(inputs(self._printed) | inputs(self._template))
-        x = np.zeros((len(self._names), len(table.frame)))
-        x[used] = table.numbers([self._names[i] for i in used])
-        sigmas = np.array(self._chosen.draws["sigma"])
-        constants = np.reshape([self._chosen.draws[c] for c in self._constants], (-1, len(sigmas)))
-        columns = {"prediction": evaluate(self._printed, x)}
-        columns |= predictive(self._template, constants.T, sigmas, x)
-        defined = columns.pop("defined")
-        complete = ~np.isnan(x[used]).any(axis=0)
-        valid = complete & np.isfinite(columns["prediction"])
-        notes = np.full(x.shape[1], "", dtype=object)
-
-        def note(rows: NDArray[np.bool_], text: str) -> None:
-            notes[rows] += np.where(notes[rows] == "", text, f"; {text}").astype(object)
-
-        for i in used:
-            column = self._record.inputs[i]
-            note(np.isnan(x[i]), f"no prediction: {column.name} is missing")
-            note(
-                valid & ((x[i] < column.low) | (x[i] > column.high)),
-                f"extrapolated: {column.name} is outside {column.low:.12g} to {column.high:.12g}",
-            )
-        note(complete & ~valid, "no prediction: the formula is undefined for this row")
-        note(
-            valid & (defined < 0.99), "interval unreliable: undefined for some plausible constants"
-        )
-        frame = pd.DataFrame({name: np.where(valid, v, np.nan) for name, v in columns.items()})
-        return frame.assign(note=notes)[list(PREDICTION_COLUMNS)]
+            return predict_table(self, read_table(Path(table)), site, site_column)
+        predictions = predict_table(self, Table.of(table, "The table"), site, site_column)
+        return predictions.set_axis(table.index)
 
     def save(self, path: str | PathLike[str], force: bool = False) -> None:
         """Write the model to a `.json` file, or all result files to a folder.
 
         An existing result is replaced only with `force=True`.
         """
-        path, content = Path(path), self._record.model_dump_json() + "\n"
+        path, text = Path(path), self._record.model_dump_json()
+        content = f'{text[:-1]},"checksum":"{_checksum(text)}"}}\n'
         if path.suffix == ".json":
             if path.exists() and not force:
                 raise BFSRError(f"{path} exists. Name another file, or pass force=True.")
@@ -165,6 +161,20 @@ class Model:
             files.write_summary(staged[files.SUMMARY], self.summary())
             self.front().to_csv(staged[files.FRONT], index=False)
             files.write_posterior(staged[files.POSTERIOR], self._chosen)
+
+
+def predict_table(
+    model: Model, table: Table, site: str | None = None, site_column: str | None = None
+) -> pd.DataFrame:
+    from .prediction import predict  # SciPy is slow to import
+
+    if site is not None and site_column is not None:
+        raise BFSRError("Give the site or the site column, not both.")
+    if not ((site is None and site_column is None) or model._record.encoding.sites):
+        raise BFSRError("This model has no site intercepts, so leave the site out.")
+    sites = pd.Series("" if site is None else str(site), index=table.frame.index, dtype=str)
+    sites = sites if site_column is None else table.site_names(site_column)
+    return predict(model._record, model._printed, model._template, table, sites)
 
 
 def record_of(model: Model) -> ModelRecord:
@@ -184,13 +194,23 @@ def _summarise(value: float, draws: Array) -> dict[str, float]:
     }
 
 
+def _checksum(text: str | bytes) -> str:
+    """Of the values and not of their layout, so that a JSON formatter does no harm."""
+    content = json.loads(text, parse_int=float)
+    content.pop("checksum", None)
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+
+
 def load_model(path: str | PathLike[str]) -> Model:
     """Open a `model.json`, or the result folder that holds one. Nothing in it is executed."""
     path = Path(path)
     if path.is_dir():
         path /= files.MODEL
     try:
-        content = json.loads(path.read_bytes())
+        with path.open("rb") as file:
+            if os.fstat(file.fileno()).st_size > _LARGEST_FILE:
+                raise OSError(0, f"it is past the limit of {_LARGEST_FILE:,} bytes")
+            content = json.loads(text := file.read(_LARGEST_FILE))
     except OSError as error:
         raise BFSRError(f"Cannot read the model {path}: {error.strerror}.") from None
     except (ValueError, RecursionError):
@@ -203,7 +223,11 @@ def load_model(path: str | PathLike[str]) -> Model:
             f"reads {FORMAT_VERSION}. Upgrade bfsr-flower."
         )
     try:
-        return Model(ModelRecord.model_validate(content))
+        checksum = content.pop("checksum", None)
+        model = Model(ModelRecord.model_validate(content))
+        if checksum == _checksum(text):
+            return model
+        cause = "It was edited, since its checksum does not match. Use the file as it was written."
     except ValidationError as error:
         first = error.errors()[0]
         cause = f"{'.'.join(map(str, first['loc']))}: {first['msg']}."

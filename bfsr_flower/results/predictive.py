@@ -3,27 +3,51 @@
 Its quantiles are solved for, not sampled, so a row's interval depends on that row alone.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
-from scipy.special import ndtr, ndtri
+from scipy.special import expit, ndtr, ndtri
 
 from ..formulas.evaluation import Array, Evaluator
 from ..formulas.tree import Node
 
 QUANTILES = {"lower_50": 0.25, "upper_50": 0.75, "lower_95": 0.025, "upper_95": 0.975}
+_FIGURES = ("predictive_mean", *QUANTILES, "defined")
 _MOST_DRAWS = 1000
 _BLOCK_ROWS = 128
 _MOST_STEPS = 200
 _CLOSE = 0.01  # in sigmas; Newton's error after a step this short is about its square
 
 
-def predictive(tree: Node, constants: Array, sigmas: Array, x: Array) -> dict[str, Array]:
-    """The mean, the `QUANTILES`, and the share of draws that are `defined`, for each row of x."""
-    stride = -(-len(sigmas) // _MOST_DRAWS)
-    constants, sigmas = constants[::stride], sigmas[::stride]
-    result = {name: np.empty(x.shape[1]) for name in ("predictive_mean", *QUANTILES, "defined")}
+def _blocks(tree: Node, constants: Array, shifts: Array, x: Array) -> Iterator[tuple[slice, Array]]:
+    """Some rows, and the formula's shifted values for them: one column for each draw."""
     for start in range(0, x.shape[1], _BLOCK_ROWS):
         block = slice(start, start + _BLOCK_ROWS)
-        centres = np.array(Evaluator(tree, x[:, block]).values(constants).T, order="C")
+        yield block, np.array(Evaluator(tree, x[:, block]).values(constants).T + shifts, order="C")
+
+
+def probabilities(tree: Node, constants: Array, shifts: Array, x: Array) -> dict[str, Array]:
+    """As `predictive`, for the probability of a yes/no outcome."""
+    result = {name: np.empty(x.shape[1]) for name in _FIGURES}
+    for block, values in _blocks(tree, constants, shifts, x):
+        defined = np.isfinite(values)
+        result["defined"][block] = defined.mean(axis=1)
+        # Undefined draws sort last, so each row's quantiles lie among its first so many.
+        chances = np.sort(np.where(defined, expit(values), np.nan), axis=1)
+        counts = np.maximum(defined.sum(axis=1), 1)
+        result["predictive_mean"][block] = np.nansum(chances, axis=1) / counts
+        for name, level in QUANTILES.items():
+            result[name][block] = chances[np.arange(len(counts)), (level * counts).astype(int)]
+    return result
+
+
+def predictive(
+    tree: Node, constants: Array, shifts: Array, sigmas: Array, x: Array
+) -> dict[str, Array]:
+    """The mean, the `QUANTILES`, and the share of draws that are `defined`, for each row of x."""
+    stride = -(-len(sigmas) // _MOST_DRAWS)
+    sigmas, result = sigmas[::stride], {name: np.empty(x.shape[1]) for name in _FIGURES}
+    for block, centres in _blocks(tree, constants[::stride], shifts[::stride], x):
         defined = np.abs(centres) < 1e150
         with np.errstate(all="ignore"):
             weights = defined / defined.sum(axis=1, keepdims=True)

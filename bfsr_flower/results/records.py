@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, model_validator
+
+from ..tables.encoding import MISSING_LEVEL, Encoding, level_value
 
 FORMAT_VERSION = 1
 AlarmKind = Literal["mean", "range", "level", "constants", "noise"]
@@ -26,7 +28,8 @@ class BatchRecord(_Record):
     site: str
     rows: int = Field(ge=1)
     fingerprint: str = Field(pattern="^[0-9a-f]{16}$")
-    power: float = Field(gt=0)  # of its likelihood, when it was absorbed
+    power: float = Field(gt=0)  # of its likelihood
+    imputed: dict[str, int] = Field(default_factory=dict)  # how many values, by column
     retained: float = Field(default=1.0, ge=0, le=1)  # the share of that which is not forgotten
 
 
@@ -61,6 +64,7 @@ class FormulaRecord(_Record):
     complexity: int
     bic: float
     score: float
+    error: float  # on the training rows: the RMSE, or for a yes/no outcome the log loss
     objectives: dict[str, float] = Field(default_factory=dict)  # by their columns in front.csv
 
 
@@ -69,30 +73,44 @@ class MemoryRecord(_Record):
 
     estimate: list[float]
     summary: list[list[float]]
+    weight: float = Field(gt=0)
+    kurtosis: float = Field(ge=0)
+
+
+class OffsetRecord(_Record):
+    """How far a site's intercept lies from the formula's."""
+
+    value: float
+    draws: list[float]
 
 
 class PosteriorRecord(FormulaRecord):
     log_evidence: float
     log_prior: float
+    priors: dict[str, tuple[float, PositiveFloat]]
     chains: int = Field(ge=1)
     diagnostics: dict[str, float]
     draws: dict[str, list[float]]
+    site_offsets: dict[str, OffsetRecord]
     memory: MemoryRecord | None  # None: the formula cannot be updated
+
+    @property
+    def count(self) -> int:
+        """Of the draws. A yes/no formula without constants has none, and counts one a chain."""
+        return max(map(len, self.draws.values()), default=self.chains)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.draws.keys() != self.values.keys() or "sigma" not in self.draws:
-            raise ValueError("values and draws must name the same constants, and sigma")
-        count = len(self.draws["sigma"])
-        if not count or count % self.chains or any(len(d) != count for d in self.draws.values()):
+        if self.draws.keys() != self.values.keys():
+            raise ValueError("values and draws must name the same constants")
+        columns = [*self.draws.values(), *(site.draws for site in self.site_offsets.values())]
+        if not self.count or self.count % self.chains or any(len(d) != self.count for d in columns):
             raise ValueError("every constant needs the same number of draws in each chain")
-        if min(self.draws["sigma"]) <= 0:
+        if min(self.draws.get("sigma", [1.0])) <= 0:
             raise ValueError("sigma must be positive")
         if self.memory:
-            rows = self.memory.summary
-            if {len(self.memory.estimate) + 1, len(rows) - 1, *map(len, rows)} != {
-                len(self.values)
-            }:
+            rows, count = self.memory.summary, len(columns) - ("sigma" in self.draws)
+            if {len(self.memory.estimate) + 1, len(rows) - 1, *map(len, rows)} != {count + 1}:
                 raise ValueError("the memory does not match the number of constants")
         return self
 
@@ -103,6 +121,7 @@ class ModelRecord(_Record):
     target_mean: float
     target_spread: float = Field(gt=0)
     inputs: list[ColumnRecord]
+    encoding: Encoding
     sites: list[SiteRecord] = Field(min_length=1)
     batches: list[BatchRecord] = Field(min_length=1)
     settings: dict[str, Any]
@@ -110,6 +129,29 @@ class ModelRecord(_Record):
     drift: DriftRecord | None = None  # of the last update
     warnings: list[str]
     formulas: list[PosteriorRecord] = Field(min_length=1)  # the chosen one, then its rivals
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        encoding, variables = self.encoding, {v.name: v for v in self.encoding.variables}
+        if [x.name for x in encoding.inputs] != [column.name for column in self.inputs]:
+            raise ValueError("the inputs and their encoding do not agree")
+        for x in encoding.inputs:
+            if x.column not in variables:
+                raise ValueError(f"the encoding lacks the column of the input {x.name!r}")
+            if x.level not in (None, MISSING_LEVEL):
+                level_value(variables[x.column], x.level)
+        for level in encoding.classes:
+            level_value(encoding.target, level)
+        if encoding.classes and not (len(encoding.classes) == 2 and 0 < self.target_mean < 1):
+            raise ValueError("a yes/no outcome needs two classes, and a mean between 0 and 1")
+        if len(encoding.sites) < 2 * encoding.site_intercepts:
+            raise ValueError("site intercepts need two sites")
+        for formula in self.formulas:
+            if ("sigma" in formula.draws) == bool(encoding.classes):
+                raise ValueError("sigma goes with a numeric outcome, and only with that")
+            if formula.site_offsets.keys() != set(encoding.sites):
+                raise ValueError("the site offsets and the encoding do not agree")
+        return self
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,14 @@ from ..formulas.evaluation import Array
 
 
 def held_out_figures(predictions: pd.DataFrame, y: Array) -> dict[str, float]:
-    """R², and the shares of outcomes within the 50% and 95% intervals.
+    """R², the AUC of a yes/no outcome, and the shares of outcomes within the intervals.
 
     A row without a prediction is outside its intervals, and makes R² NaN.
     """
     figures = {"r2": float(1 - np.mean((predictions["prediction"].to_numpy() - y) ** 2) / y.var())}
+    if set(np.unique(y)) == {0, 1}:
+        ranks, yes = predictions["prediction"].rank().to_numpy(), y.sum()
+        figures["auc"] = float((ranks @ y - yes * (yes + 1) / 2) / (yes * (len(y) - yes)))
     for level in (50, 95):
         inside = (predictions[f"lower_{level}"] <= y) & (y <= predictions[f"upper_{level}"])
         figures[f"w{level}"] = float(inside.mean())

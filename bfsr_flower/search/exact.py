@@ -21,6 +21,7 @@ from ..formulas.tree import Node, anonymous, constant, inputs, labelled
 from ..protocol.dialogue import Dialogue, Phase
 from .additive import Additive, weighted_size
 from .children import best_children
+from .confirming import Confirmer
 from .guards import Guards
 from .niches import EVERYONE, Niche, choose, niches_for
 from .problem import SUPPORT, Candidate, Findings, Problem, supported
@@ -33,6 +34,7 @@ _MOST_INNER_CONSTANTS = 6  # in one term
 _GUESS_STARTS = 16
 _RUNNERS_UP = 0.25  # of the offspring
 _POLISHING_TRIPS = 5
+_ROUGH = 0.3  # an approximate score must gain this much to displace a confirmed one
 
 
 @dataclass(frozen=True)
@@ -78,8 +80,12 @@ class ExactMethod:
         self._tried: dict[str, float] = {}  # the best score of each shape ever solved
         self._runners_up: list[Node] = []  # new terms that get a second chance with new parents
         self._niches: Sequence[Niche] = EVERYONE
+        self._confirmer = (
+            None if problem.likelihood.least_squares else Confirmer(problem, self._scorer)
+        )
+        self._waiting: list[Additive] = []  # children that need the next fit phase
         self._effort = max(8, self._config.offspring // 8)  # formulas in a trip
-        self._early_refinements = self._effort // 2  # in the fit phase
+        self._refines_twice = self._confirmer is None  # else the evaluate phase has other work
 
     def propose(self, generation: int) -> Brood:
         if generation == 0:
@@ -97,7 +103,8 @@ class ExactMethod:
                 for term in self._maker.make(self._rng.choice(parents)):
                     if term not in terms and self._acceptable(term):
                         terms[term] = None
-        return Brood(self._refinements(self._early_refinements), parents, list(terms))
+        trials = self._refinements((1 if self._refines_twice else 3) * self._effort // 2)
+        return Brood([*trials, *map(Trial, self._waiting)], parents, list(terms))
 
     def _parents(self) -> list[Member]:
         return self._fittest(self._config.population)
@@ -109,8 +116,29 @@ class ExactMethod:
     def score(self, brood: Brood) -> Dialogue[None]:
         """Members enter the archive as they are scored, since each phase builds on the last."""
         crowded = yield from self._breed(brood)
-        if trials := self._refinements(self._effort) + [Trial(child) for child in crowded]:
+        if not self._refines_twice:
+            self._waiting = crowded
+            yield from self._confirm()
+        elif trials := self._refinements(self._effort) + [Trial(child) for child in crowded]:
             yield from self._try(trials, "evaluate")
+
+    def _confirm(self) -> Dialogue[None]:
+        """Where shared moments only approximate a score, only this lets a formula on the front."""
+        if self._confirmer is None:
+            return
+        members = [m for m in self._archive.values() if m.lean and not m.confirmed]
+        if not (members := self._choose(members, lambda m: m.score, self._effort)):
+            return
+        for old, new in zip(members, (yield from self._confirmer.confirm(members)), strict=True):
+            del self._archive[old.formula.shape]
+            if new:
+                self._archive[new.formula.shape] = new
+                self._enter_front(new)
+
+    def _enter_front(self, member: Member) -> None:
+        holder = self._front.get(member.size)
+        if member.lean and (holder is None or member.score < holder.score):
+            self._front[member.size] = member
 
     def _breed(self, brood: Brood) -> Dialogue[list[Additive]]:
         """The fit phase. Returns the children that need another trip."""
@@ -140,7 +168,7 @@ class ExactMethod:
     def select(self, scored: None) -> None:
         if self._use.niches and self._front:
             schema, best = self._problem.schema, min(self._front.values(), key=lambda m: m.score)
-            total = schema.rows * schema.target_spread**2
+            total = schema.rows * schema.likelihood.null_misfit(schema.target_mean)
             self._niches = niches_for(1 - best.solution.rss / total)
         members, room = list(self._archive.values()), 4 * max(self._effort, self._config.population)
         kept = self._choose(members, lambda m: m.outlook, room)
@@ -162,15 +190,18 @@ class ExactMethod:
 
     def _polish(self, leading: Callable[[], list[Member]], trips: int) -> Dialogue[None]:
         """Converge the leading formulas, and snap their constants."""
+        if self._confirmer or self._problem.federation.encoding.profiled:
+            trips = 1  # the rest are needed to settle the constants exactly
         for trip in range(trips):
             leaders = leading()
             members = list(dict.fromkeys([*leaders, *self._front.values()]))
             trials = self._steps([m for m in members if m.score - m.outlook > 1e-3])
-            if trip < trips - 1:
+            if trip < max(trips - 1, 1):
                 trials += self._snaps(leaders, thorough=True)
             if not trials:
                 break
             yield from self._try(trials, "evaluate")
+        yield from self._confirm()
         if not self._front:
             raise BFSRError(
                 "No formula with the required inputs fits within the limits. Raise "
@@ -219,7 +250,8 @@ class ExactMethod:
 
     def _leaders(self, count: int, within: float) -> list[Member]:
         members = dict.fromkeys([*self._front.values(), *self._archive.values()])
-        ranked = sorted((m for m in members if m.lean), key=lambda m: m.score)[:count]
+        sure = {*self._front.values(), *(m for m in members if m.confirmed or not self._confirmer)}
+        ranked = sorted((m for m in members if m.lean and m in sure), key=lambda m: m.score)[:count]
         return [member for member in ranked if member.score <= ranked[0].score + within]
 
     def _in_range(self, term: Node) -> bool:
@@ -260,7 +292,7 @@ class ExactMethod:
         for member in members if self._use.snapping else ():
             if member.snapped < 1 + thorough:
                 member.snapped = 1 + thorough
-                variants += snapped(member, self._scorer, self._problem.schema.rows, thorough)
+                variants += snapped(member, self._scorer, thorough)
         return [
             Trial(formula, waived=waived)
             for formula, waived in dict(variants).items()
@@ -308,16 +340,16 @@ class ExactMethod:
         for member in members.values():
             known = self._archive.get(shape := member.formula.shape)
             self._tried[shape] = min(member.score, self._tried.get(shape, math.inf))
-            if known is None or member.score < known.score - 1e-7:
+            if known is None or member.score < known.score - (_ROUGH if known.confirmed else 1e-7):
                 self._archive[shape] = member
-                holder = self._front.get(member.size)
-                if member.lean and (holder is None or member.score < holder.score):
-                    self._front[member.size] = member
+                if self._confirmer is None:
+                    self._enter_front(member)
 
     def _within_limits(self, member: Member) -> bool:
         required = self._problem.required
         return (
             member.size <= self._config.max_size
+            and (member.formula.intercept or not self._problem.needs_intercept)
             and member.constants <= self._scorer.max_constants
             and (not required or required <= set().union(*map(inputs, member.formula.parts)))
         )

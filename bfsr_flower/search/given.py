@@ -12,9 +12,8 @@ from ..protocol.dialogue import Dialogue
 from ..protocol.messages import Score
 from .additive import Additive
 from .fused import fit_and_fuse
-from .problem import Candidate, Problem
+from .problem import Candidate, Priors, Problem
 from .scoring import Member, Scorer
-from .settling import Priors, beliefs_about, settle, warn_if_moving
 from .starts import starts
 
 _LOCAL_STARTS = 24
@@ -25,34 +24,36 @@ _TIE = 1e-4  # in BIC; of equally good optima the first is taken, whatever round
 _CONVERGED = 1e-11  # the gain in BIC that a further step predicts
 
 
-def fit_given(problem: Problem, tree: Node, priors: Priors) -> Dialogue[Candidate]:
-    """The best fit, or with priors the posterior's mode."""
+def fit_given(problem: Problem, tree: Node, priors: Priors) -> Dialogue[list[Candidate]]:
+    """The best fit by least squares or fusion, and other starts if `settle` has work left."""
     if not priors:
-        return (yield from _fit_freely(problem, tree))
+        fits = yield from _fit_freely(problem, tree)
+        exact = problem.likelihood.least_squares or problem.config.fusion != "exact"
+        return fits[:1] if exact else fits
     # The rows alone may leave a constant anywhere, so the priors' means are a second start.
     means = {name: mean for name, (mean, _) in priors.items()}
-    config = problem.config.model_copy(
-        update={"initial_values": means | problem.config.initial_values}
-    )
+    initial = means | problem.config.initial_values
+    config = problem.config.model_copy(update={"initial_values": initial})
     quiet = replace(problem, config=config, warnings=[])
-    fits = [(yield from _fit_freely(quiet, tree))]
-    believed = beliefs_about(tree, priors)
-    fixed = {parameters(tree)[i]: number(mean) for i, (mean, _) in believed.items()}
+    fits = [replace((yield from _fit_freely(quiet, tree))[0], priors=priors)]
+    fixed = {parameters(tree)[i]: number(mean) for i, (mean, _) in fits[0].beliefs.items()}
     rest = map_leaves(tree, lambda leaf: fixed.get(leaf, leaf))
     with contextlib.suppress(BFSRError):
-        others = iter(constants((yield from _fit_freely(quiet, rest)).tree))
+        others = iter(constants((yield from _fit_freely(quiet, rest))[0].tree))
         values = [fixed[leaf].value if leaf in fixed else next(others) for leaf in parameters(tree)]
         fits.append(replace(fits[0], tree=with_constants(tree, values)))
-    for mode in (yield from settle(problem, fits, priors)):
-        warn_if_moving(mode, problem.warnings)
-        return mode.candidate
-    return fits[0]
+    return fits
 
 
-def _fit_freely(problem: Problem, tree: Node) -> Dialogue[Candidate]:
+def _fit_freely(problem: Problem, tree: Node) -> Dialogue[list[Candidate]]:
+    """The best fit, and then the other optima."""
     count, rows = len(parameters(tree)), problem.schema.rows
     if count >= rows:
-        raise BFSRError(f"The formula has {count} constants, so it needs more than {rows} rows.")
+        tempered = set(problem.federation.powers) != {1}
+        raise BFSRError(
+            f"The formula has {count} constants, which is too many for {rows} rows."
+            + " That is what the rows count as; lower search.temperature." * tempered
+        )
     exact = problem.config.fusion == "exact"
     given = problem.config.initial_values
     trees = starts(tree, problem.schema, given, _STARTS if exact else _LOCAL_STARTS)
@@ -63,7 +64,8 @@ def _fit_freely(problem: Problem, tree: Node) -> Dialogue[Candidate]:
     if not candidates:
         raise (yield from _undefined(problem, trees[0]))
     least = min(candidate.bic for candidate in candidates)
-    return next(candidate for candidate in candidates if candidate.bic <= least + _TIE)
+    best = next(candidate for candidate in candidates if candidate.bic <= least + _TIE)
+    return [best, *(candidate for candidate in candidates if candidate.bic > least + _TIE)]
 
 
 def _fit_pooled(problem: Problem, trees: list[Node]) -> Dialogue[list[Candidate | None]]:

@@ -29,10 +29,10 @@ def widen(low: float, high: float) -> Interval:
 class Guards:
     def __init__(self, schema: Schema, ops: Collection[str]) -> None:
         self.box = Box([widen(*ends) for ends in zip(schema.lows, schema.highs, strict=True)])
-        self._ops = set(ops)
+        self._ops, self._rows = set(ops), schema.rows
         # The canonical form turns no other operator into one that it was not given.
         self._unrestricted = self._ops >= {"add", "mul", "pow", "exp", "log"}
-        self._widest_swing = _WIDEST_SWING * schema.target_spread
+        self._widest_swing = _WIDEST_SWING * schema.likelihood.spread
         self._fewest_carriers = min(_FEWEST_CARRIERS, schema.rows / 10)
 
     def in_range(self, term: Node) -> bool:
@@ -42,6 +42,7 @@ class Guards:
     def well_carried(self, measured: Measured) -> NDArray[np.bool_]:
         """For each term, whether more than a handful of rows decide its weight."""
         carriers = measured.moments.effective_rows(measured.layout)
+        carriers *= self._rows / measured.moments.rows  # as if the average weight were 1
         plain = np.array([not term.args for term in measured.terms], bool)
         return plain | (carriers >= self._fewest_carriers)
 

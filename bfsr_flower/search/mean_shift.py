@@ -4,8 +4,6 @@ It is the paper's genetic programming with no fitting: a formula keeps the rando
 was born with, each site scores it, and the coordinator takes the mode of those scores.
 """
 
-import math
-
 import numpy as np
 
 from ..formulas.evaluation import Array
@@ -57,7 +55,7 @@ class MeanShiftMethod(PaperMethod):
                 standardised=True,
             )
             # On the scale of BIC, so that a size penalty means the same as in other methods.
-            fitness = rows * math.log(problem.likelihood.floored(rows * errors[i] ** 2, rows))
+            fitness = float(problem.likelihood.deviance(rows * errors[i] ** 2, rows))
             scored[i] = Individual(tree, candidate, fitness + candidate.penalty)
         return scored
 

@@ -9,8 +9,7 @@ import math
 import numpy as np
 
 from ..protocol.dialogue import Dialogue
-from .additive import Additive
-from .exact import Brood, ExactMethod, Trial, as_candidate
+from .exact import Brood, ExactMethod, as_candidate
 from .objectives import Assessed, assess, preference
 from .pareto import fronts, ranking
 from .problem import SUPPORT, Candidate, Findings, Problem
@@ -25,8 +24,7 @@ class MultiObjectiveMethod(ExactMethod):
         super().__init__(problem)
         self._population: dict[Member, Assessed] = {}  # best first
         self._seen: dict[str, float] = {}  # the score at which each shape was last assessed
-        self._waiting: list[Additive] = []  # children that need the next fit phase
-        self._early_refinements = 3 * self._effort // 2  # the evaluate phase makes none
+        self._refines_twice = False
 
     def _parents(self) -> list[Member]:
         """The winners of binary tournaments, after the formulas that fit all sites best."""
@@ -39,8 +37,7 @@ class MultiObjectiveMethod(ExactMethod):
         return list(dict.fromkeys([*leaders, *ranked[:1], *winners]))
 
     def score(self, brood: Brood) -> Dialogue[None]:
-        trials = [*brood.trials, *map(Trial, self._waiting)]
-        self._waiting = yield from self._breed(brood._replace(trials=trials))
+        yield from super().score(brood)
         yield from self._assess()
 
     def _assess(self) -> Dialogue[None]:
@@ -48,7 +45,8 @@ class MultiObjectiveMethod(ExactMethod):
         new = [
             member
             for shape, member in self._archive.items()
-            if member.lean and member.score < self._seen.get(shape, math.inf)
+            if member.lean and (member.confirmed or not self._confirmer)
+            if member.score < self._seen.get(shape, math.inf)
         ]
         if not new:
             return
@@ -65,7 +63,7 @@ class MultiObjectiveMethod(ExactMethod):
             return
         members, assessed = list(everyone), list(everyone.values())
         losses = np.array([found.vector() for found in assessed])
-        order = ranking(losses, preference(assessed, self._config.recommend))
+        order = ranking(losses, preference(assessed, self._config))
         self._population = {members[i]: assessed[i] for i in order[: self._config.population]}
 
     def _pareto_front(self) -> list[Candidate]:
@@ -75,7 +73,7 @@ class MultiObjectiveMethod(ExactMethod):
             return []
         levels = fronts(np.array([found.vector() for found in assessed]))
         front = [found for found, level in zip(assessed, levels, strict=True) if level == 0]
-        order = np.argsort(preference(front, self._config.recommend), kind="stable")
+        order = np.argsort(preference(front, self._config), kind="stable")
         return [front[i].candidate for i in order]
 
     def best(self) -> Candidate | None:

@@ -2,15 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..bayes.likelihood import Gaussian
+from ..config import SearchConfig
 from ..formulas.evaluation import Array
 from ..formulas.tree import parameters
 from ..protocol.dialogue import Dialogue
 from ..protocol.messages import Score
+from ..tables.schema import Schema
 from .problem import Candidate, Problem
 
 # A smaller gap in BIC is barely worth a mention (Kass and Raftery). Among dozens of formulas that
@@ -41,7 +42,7 @@ def assess(problem: Problem, candidates: Sequence[Candidate]) -> Dialogue[list[A
         candidate = candidates[i]
         losses = dict(zip(figures, measured[:, i], strict=True))
         losses["bic"] = _site_bics(problem, candidate, errors[i], rows * federation.powers)
-        shown = {"loss": losses["bic"], "rmse": np.sqrt(errors[i])}
+        shown = {"loss": losses["bic"], **error_figure(problem.schema, errors[i])}
         shown |= {name: losses[name] for name in figures}
         columns = {
             f"{name}_{site}": float(value)
@@ -58,6 +59,11 @@ def assess(problem: Problem, candidates: Sequence[Candidate]) -> Dialogue[list[A
     return results
 
 
+def error_figure(schema: Schema, misfit: Any) -> dict[str, Any]:
+    """An average misfit in its usual form, by its name."""
+    return {"log_loss": misfit / 2} if schema.binary else {"rmse": np.sqrt(misfit)}
+
+
 def _site_bics(problem: Problem, candidate: Candidate, errors: Array, counted: Array) -> Array:
     """Each site's BIC as if it had `counted` rows, with its share of the price of the formula.
 
@@ -65,13 +71,15 @@ def _site_bics(problem: Problem, candidate: Candidate, errors: Array, counted: A
     formula fit for a tenth of the rows. The outcome is standardised, since otherwise its unit
     would favour large sites or small ones.
     """
-    errors = errors / problem.schema.target_spread**2
-    deviances = [Gaussian(1.0).bic(m * e, m, 0) for m, e in zip(counted, errors, strict=True)]
+    likelihood = replace(problem.likelihood, spread=1.0)
+    if likelihood.least_squares:
+        errors = errors / problem.schema.target_spread**2
+    deviances = [likelihood.deviance(m * e, m) for m, e in zip(counted, errors, strict=True)]
     price = len(parameters(candidate.tree)) * np.log(counted.sum()) + candidate.penalty
     return np.array(deviances) + price * counted / counted.sum()
 
 
-def preference(assessed: Sequence[Assessed], rule: str) -> Array:
+def preference(assessed: Sequence[Assessed], config: SearchConfig) -> Array:
     """Lowest for the formula to recommend.
 
     Each objective is taken at its worst site, or averaged over sites, and scaled from 0 at the
@@ -80,11 +88,15 @@ def preference(assessed: Sequence[Assessed], rule: str) -> Array:
     """
     means = np.array([[values.mean() for values in a.losses.values()] for a in assessed])
     table = means
-    if rule == "worst_site":
+    if config.recommend == "worst_site":
         table = np.array([[values.max() for values in a.losses.values()] for a in assessed])
         ties = [_TIE * (name == "bic") for name in assessed[0].losses]
         table = np.maximum(table, table.min(axis=0) + ties)
-    return _scaled(table).max(axis=1) + 1e-9 * _scaled(means).mean(axis=1)
+    scaled = _scaled(table)
+    if "size" in config.objectives:  # or the largest would score worst, however small it is
+        sizes = table[:, (column := config.objectives.index("size"))]
+        scaled[:, column] = (sizes - sizes.min()) / config.max_size
+    return scaled.max(axis=1) + 1e-9 * _scaled(means).mean(axis=1)
 
 
 def _scaled(table: Array) -> Array:

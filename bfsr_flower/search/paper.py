@@ -47,7 +47,7 @@ class Scaling:
             (mean if abs(mean) > _FAR_FROM_ZERO * spread else 0.0, spread or 1.0)
             for mean, spread in zip(schema.means, schema.spreads, strict=True)
         ]
-        self._outcome = schema.target_mean, schema.target_spread
+        self._outcome = schema.centre, schema.likelihood.spread
 
     def to_user(self, tree: Node) -> Node:
         return _unscale(self._on_inputs(tree, _scale), *self._outcome)

@@ -1,17 +1,19 @@
 """What every method is given, and what it hands to the posterior stage."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from ..bayes.likelihood import Gaussian
+from ..bayes.likelihood import Likelihood
 from ..bayes.memory import Memory
 from ..config import SearchConfig
 from ..formulas.evaluation import Array
-from ..formulas.tree import Node
+from ..formulas.tree import Node, parameters
 from ..protocol.dialogue import Federation
 from ..tables.schema import Schema
 
 # A formula further than this behind the best has strong evidence against it (Kass and Raftery).
 SUPPORT = 6.0
+Priors = Mapping[str, tuple[float, float]]  # a normal's mean and SD, by the constant's name
 
 
 @dataclass(frozen=True)
@@ -26,8 +28,13 @@ class Problem:
     warnings: list[str] = field(default_factory=list)
 
     @property
-    def likelihood(self) -> Gaussian:
-        return Gaussian(self.schema.target_spread)
+    def likelihood(self) -> Likelihood:
+        return self.schema.likelihood
+
+    @property
+    def needs_intercept(self) -> bool:
+        """It stands for the sites' average, or makes a score's risks right on average."""
+        return self.federation.encoding.site_intercepts or self.schema.binary
 
     @property
     def varying(self) -> list[int]:
@@ -46,11 +53,18 @@ class Candidate:
     local_fits: Array | None = None  # one row for each site, where sites fit on their own
     standardised: bool = False  # the tree scales its inputs and outcome with fixed numbers
     memory: Memory | None = None  # of the rows that earlier runs absorbed
+    priors: Priors = field(default_factory=dict)
     objectives: dict[str, float] = field(default_factory=dict)  # by their columns in front.csv
 
     @property
     def score(self) -> float:
         return self.bic + self.penalty
+
+    @property
+    def beliefs(self) -> dict[int, tuple[float, float]]:
+        """The priors, by the position of their constant."""
+        names = [f"c{leaf.label}" for leaf in parameters(self.tree)]
+        return {i: self.priors[name] for i, name in enumerate(names) if name in self.priors}
 
 
 @dataclass(frozen=True)

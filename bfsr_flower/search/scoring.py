@@ -3,13 +3,14 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from ..bayes.moments import Moments
 from ..bayes.regression import Design, Regressions, Solution
 from ..formulas.evaluation import Array
-from ..formulas.tree import Node, inputs
+from ..formulas.tree import Node, inputs, number
 from ..protocol.dialogue import Dialogue, Phase
 from ..protocol.messages import Measure
 from .additive import Additive, extra_nodes, weighted_size
@@ -18,6 +19,7 @@ from .problem import Problem
 FIRST_RADIUS = 0.6
 _WIDEST_RADIUS = 3.0
 _SHRINK = 0.3
+_SUREST = 0.05  # the least weight of a row, as a share of its weight under a constant formula
 
 
 @dataclass(eq=False, slots=True)
@@ -38,6 +40,7 @@ class Member:
     waived: float = 0.0  # of the penalty, for numbers that the data pin down precisely
     lean: bool = True  # no term or intercept is worth dropping
     snapped: int = 0  # 1 once snaps were tried, and 2 once thorough ones were
+    confirmed: bool = False  # its constants have converged under its own weights
 
     def waive(self, amount: float) -> None:
         self.score -= amount - self.waived
@@ -80,6 +83,12 @@ class Scorer:
         self.constant_price = math.log(self._rows)
         # With fewer rows for each constant, BIC rewards interpolating them.
         self.max_constants = max(2, self._rows // 3)
+        self.reference: Node | None = None  # whose weights the moments take
+        self._least_weight = 0.0
+        if not self._likelihood.least_squares:
+            self.reference = number(problem.schema.centre)
+            # A row that the reference is sure of must not look free to get wrong.
+            self._least_weight = _SUREST * problem.schema.target_spread**2
 
     def surcharge(self, term: Node) -> float:
         """What a term adds to the score beyond its constants and the penalty on its nodes.
@@ -97,9 +106,10 @@ class Scorer:
         return weighted_size(term), term.free + 1, self.surcharge(term)
 
     def deviance_change(self, rss: float, change: float) -> float:
-        floored = self._likelihood.floored
-        ratio = floored(max(rss + change, 0.0), self._rows) / floored(rss, self._rows)
-        return self._rows * math.log(ratio)
+        return float(self._likelihood.deviance_change(rss, change, self._rows))
+
+    def variance(self, rss: float) -> float:
+        return rss / self._rows if self._likelihood.least_squares else 1.0
 
     def measure(
         self,
@@ -117,7 +127,7 @@ class Scorer:
         crossed = tuple(dict.fromkeys(place(base)))
         groups = tuple(dict.fromkeys(place(formula.parts) for formula in formulas))
         place(candidates)
-        question = Measure(tuple(position), crossed, groups)
+        question = Measure(tuple(position), crossed, groups, self.reference, self._least_weight)
         return Measured(question, (yield from self._problem.federation.measure(question, phase)))
 
     def solve(self, formulas: Sequence[Additive], measured: Measured) -> list[Member | None]:
@@ -183,12 +193,13 @@ class Scorer:
                 holders = [(t.size, i) for i, t in enumerate(formula.terms) if column in inputs(t)]
                 if holders:
                     kept[g, 1 + min(holders)[1]] = True
+        kept[:, 0] = self._problem.needs_intercept
         prices = np.where(kept, np.nan, parts @ [self.penalty, self.constant_price, 1] * by_score)
         with np.errstate(all="ignore"):
             active, intercepts = measured.regressions(formulas, derivatives=False).prune(
                 prices,
                 parts[:, :, :2] / room[:, None, :],
-                self._likelihood.floored(0.0, self._rows),
+                partial(self._likelihood.deviance_change, rows=self._rows),
             )
         pruned = []
         for formula, stays, intercept in zip(

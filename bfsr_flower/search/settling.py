@@ -1,10 +1,10 @@
-"""Moves whole formulas to the mode of their posterior, where more than the sites' rows bear on it.
+"""Moves whole formulas to the mode of their posterior, where least squares alone does not find it.
 
-That is the memory of rows absorbed earlier, or the user's priors. Each round trip takes one damped
-Gauss-Newton step for every formula. One that is linear in its constants needs a single step.
+That is so with another likelihood, with priors, or with the memory of rows absorbed earlier.
+Each round trip takes one damped Gauss-Newton step for every formula.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -13,35 +13,37 @@ import numpy as np
 from ..bayes.coordinates import Coordinates
 from ..bayes.curvature import Curvature
 from ..formulas.evaluation import Array
-from ..formulas.tree import Node, constants, parameters, with_constants
+from ..formulas.linear import linear_parts
+from ..formulas.tree import Node, constants, with_constants
 from ..protocol.dialogue import Dialogue
 from ..protocol.messages import Measure
 from .problem import Candidate, Problem
 
-Priors = Mapping[str, tuple[float, float]]  # a mean and SD, by the constant's name
 _MOST_TRIPS = 20
 _CONVERGED = 1e-6  # the fall in deviance that a further step predicts
+_SMALL_GAIN = 0.5
 
 
-def beliefs_about(tree: Node, priors: Priors) -> dict[int, tuple[float, float]]:
-    """The priors, by the position of their constant."""
-    names = [f"c{leaf.label}" for leaf in parameters(tree)]
-    return {i: priors[name] for i, name in enumerate(names) if name in priors}
+def whole(tree: Node) -> Measure:
+    """The question whose answer gives a formula's `Curvature`."""
+    return Measure((tree,), reference=tree)
 
 
 def linearise(
     problem: Problem, candidates: Sequence[Candidate], charts: Sequence[Coordinates]
 ) -> Dialogue[list[Curvature | None]]:
     """Each formula's curvature over all rows, old ones too; None where it is undefined."""
-    question = Measure(tuple(candidate.tree for candidate in candidates))
-    moments = yield from problem.federation.measure(question, "fit")
+    questions = [whole(candidate.tree) for candidate in candidates]
+    answers = yield from problem.federation.measure_each(questions, "fit")
     curvatures: list[Curvature | None] = []
-    for i, (candidate, chart) in enumerate(zip(candidates, charts, strict=True)):
+    for candidate, chart, question, moments in zip(
+        candidates, charts, questions, answers, strict=True
+    ):
         chain = chart.jacobian()
-        total = Curvature.of(i, moments, question.layout, chain)
+        total = Curvature.of(moments, question.layout, chain)
         if candidate.memory:
             total += candidate.memory.curvature(np.array(constants(candidate.tree)), chain)
-        curvatures.append(total if moments.defined[i] and np.isfinite(total.gram).all() else None)
+        curvatures.append(total if moments.defined[0] and np.isfinite(total.gram).all() else None)
     return curvatures
 
 
@@ -53,6 +55,7 @@ class _Descent:
     height: float  # minus twice the log posterior, but for a constant
     variance: float
     damping: float = 0.0
+    runs_off: bool = False
 
     @classmethod
     def at(
@@ -61,20 +64,25 @@ class _Descent:
         chart: Coordinates,
         curvature: Curvature,
         problem: Problem,
-        priors: Priors,
+        bend: bool,
     ) -> "_Descent":
         values, chain = constants(candidate.tree), chart.jacobian()
-        beliefs = beliefs_about(candidate.tree, priors).items()
         rows = np.reshape(
-            [np.append(chain[i], mean - values[i]) / sd for i, (mean, sd) in beliefs],
+            [np.append(chain[i], m - values[i]) / sd for i, (m, sd) in candidate.beliefs.items()],
             (-1, len(values) + 1),
         )
-        bic = float(problem.likelihood.bic(curvature.rss, curvature.rows, len(values)))
-        variance = problem.likelihood.sigma(curvature.rss, curvature.rows) ** 2
+        count = len(values) - bool(problem.schema.sites)  # the intercept is the offsets' average
+        bic = float(problem.likelihood.bic(curvature.rss, problem.schema.rows, count))
+        variance = problem.likelihood.sigma(curvature.rss, problem.schema.rows) ** 2
+        gram = curvature.gram + variance * rows.T @ rows
+        if not bend:
+            parts = linear_parts(candidate.tree)
+            inner = sorted(set(range(len(values))).difference(parts.weights, [parts.intercept]))
+            gram[inner], gram[:, inner] = 0, 0
         return cls(
             replace(candidate, rss=curvature.rss, bic=bic),
             chart,
-            replace(curvature, gram=curvature.gram + variance * rows.T @ rows),
+            replace(curvature, gram=gram),
             bic + float(rows[:, -1] @ rows[:, -1]),
             variance,
         )
@@ -90,6 +98,15 @@ class _Descent:
     def gain(self) -> float:
         return float(self.shift() @ self.curvature.gradient) / self.variance
 
+    def flattened(self, later: "_Descent") -> bool:
+        """Whether a full step gained little, and left far less curvature along its way.
+
+        So it goes when classes are separated: the best constants lie at infinity.
+        """
+        shift = self.shift()
+        before, after = (shift @ d.curvature.information @ shift for d in (self, later))
+        return bool(not self.damping and self.gain() < _SMALL_GAIN and after < 0.6 * before)
+
     def trial(self) -> Candidate:
         (values,) = self.chart.constants((self.chart.estimate + self.shift())[None])
         values = np.where(np.isfinite(values), values, constants(self.candidate.tree))
@@ -100,20 +117,27 @@ class Mode(NamedTuple):
     candidate: Candidate
     height: float  # minus twice the log posterior, but for a constant
     converged: bool
+    separated: bool
 
 
-def settle(problem: Problem, starts: Sequence[Candidate], priors: Priors) -> Dialogue[list[Mode]]:
-    """The best mode that each formula reaches from its starts, if it is defined at any."""
+def settle(
+    problem: Problem, starts: Sequence[Candidate], bend: bool = True
+) -> Dialogue[list[Mode]]:
+    """The best mode that each formula reaches from its starts, if it is defined at any.
+
+    Without `bend`, only the intercept and the weights move.
+    """
     descents: dict[int, _Descent] = {}
-    trials = dict(enumerate(starts))
+    trials, enough = dict(enumerate(starts)), _CONVERGED if bend else _CONVERGED**0.5
     for trip in range(_MOST_TRIPS):
         charts = [Coordinates(trial.tree, problem.schema.anchors) for trial in trials.values()]
         curvatures = yield from linearise(problem, list(trials.values()), charts)
         for (i, trial), chart, curvature in zip(trials.items(), charts, curvatures, strict=True):
             old = descents.get(i)
-            new = curvature and _Descent.at(trial, chart, curvature, problem, priors)
+            new = curvature and _Descent.at(trial, chart, curvature, problem, bend)
             if new and (old is None or new.height < old.height):
                 new.damping = old.damping / 10 if old else 0.0
+                new.runs_off = problem.schema.binary and bool(old and old.flattened(new))
                 descents[i] = new
             elif old:
                 old.damping = max(10 * old.damping, 1e-3)
@@ -122,14 +146,14 @@ def settle(problem: Problem, starts: Sequence[Candidate], priors: Priors) -> Dia
             if descent.height < best.setdefault(descent.shape, descent).height:
                 best[descent.shape] = descent
         moving = sorted(
-            (i for i, descent in descents.items() if descent.gain() > _CONVERGED),
+            (i for i, d in descents.items() if d.gain() > enough and not d.runs_off),
             key=lambda i: descents[i].height - best[descents[i].shape].height,
         )
         # Of several starts, ever fewer stay in the race.
         trials = {i: descents[i].trial() for i in moving[: len(best) + (32 >> trip // 2)]}
         if not trials:
             break
-    return [Mode(d.candidate, d.height, d.gain() < 0.01) for d in best.values()]
+    return [Mode(d.candidate, d.height, d.gain() < 0.01, d.runs_off) for d in best.values()]
 
 
 def warn_if_moving(mode: Mode, warnings: list[str]) -> None:

@@ -37,7 +37,7 @@ class _Option(NamedTuple):
 
 
 class _Snapper:
-    def __init__(self, member: Member, scorer: Scorer, rows: float, thorough: bool) -> None:
+    def __init__(self, member: Member, scorer: Scorer, thorough: bool) -> None:
         self._member, self._scorer, self._thorough = member, scorer, thorough
         formula, self._tree = member.formula, member.tree()
         batch, g = member.source
@@ -59,7 +59,7 @@ class _Snapper:
         self.values: Array = self._start + shift[order] * near
         self.covariance: Array = covariance[np.ix_(order, order)]
         self.fixed: dict[int, float] = {}
-        self._noise = member.solution.rss / rows
+        self._noise = scorer.variance(member.solution.rss)
 
     def _is_exponent(self, path: Path) -> bool:
         node = self._tree
@@ -126,7 +126,7 @@ class _Snapper:
         self.fixed[i] = target
 
 
-def snapped(member: Member, scorer: Scorer, rows: float, thorough: bool) -> list[Variant]:
+def snapped(member: Member, scorer: Scorer, thorough: bool) -> list[Variant]:
     """Simpler variants that are worth a trial: the greedy chain of snaps, and its first links.
 
     During the search constants go to 0 and exponents to halves. A `thorough` pass, for the final
@@ -135,7 +135,7 @@ def snapped(member: Member, scorer: Scorer, rows: float, thorough: bool) -> list
     variants = []
     try:
         with np.errstate(all="ignore"):
-            snapper = _Snapper(member, scorer, rows, thorough)
+            snapper = _Snapper(member, scorer, thorough)
             options, waived = snapper.options(), member.waived
             for _, i, target, extra in options[1:3]:
                 formula = snapper.formula({i: target}, snapper.conditioned(i, target))

@@ -48,14 +48,14 @@ def _weighted(tree: Node, schema: Schema, labels: set[int]) -> Node:
     """The tree with its intercept and weights, if among `labels`, on the outcome's scale."""
     parts, values = linear_parts(tree), np.array(constants(tree))
     if parts.intercept is not None:
-        values[parts.intercept] = schema.target_mean
+        values[parts.intercept] = schema.centre
     for weight, term in zip(parts.weights, parts.terms, strict=True):
         mean, spread = _scales(term, schema)
         if parts.intercept is None:
-            size = math.hypot(schema.target_mean, schema.target_spread) / math.hypot(mean, spread)
-            values[weight] = math.copysign(size, schema.target_mean * mean)
+            size = math.hypot(schema.centre, schema.likelihood.spread) / math.hypot(mean, spread)
+            values[weight] = math.copysign(size, schema.centre * mean)
         else:
-            values[weight] = schema.target_spread / spread
+            values[weight] = schema.likelihood.spread / spread
     chosen = [leaf.label in labels for leaf in parameters(tree)]
     return with_constants(tree, np.where(chosen, values, constants(tree)))
 
@@ -94,7 +94,7 @@ def _draw(chain: list[Node], waiting: set[int], schema: Schema, rng: Random) -> 
         return rng.choice((-mean + spread * factor, mean * abs(factor), factor))
     if parent.op != "mul":
         return factor
-    outcome = math.hypot(schema.target_mean, schema.target_spread)
+    outcome = math.hypot(schema.centre, schema.likelihood.spread)
     wanted = rng.choice((1.0, 1.0, 1.0, 1.0, outcome, 1 / outcome))
     if len(chain) > 2 and chain[2].op == "add":
         settled = [a for a in beside(1) if not waiting & {n.label for n in constant_leaves(a)}]

@@ -1,39 +1,40 @@
 """Answers the coordinator's questions from a site's rows."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cached_property, partial
 
 import numpy as np
 
+from ..bayes.coordinates import Coordinates
+from ..bayes.draws import DrawLikelihood
 from ..bayes.fusion import fit_locally, local_precision
-from ..bayes.likelihood import DrawLikelihood
-from ..bayes.moments import measure, pool
 from ..bayes.update import SamplingError, Update
-from ..formulas.evaluation import Array, Evaluator, Program, evaluate, gather
+from ..formulas.evaluation import Evaluator, evaluate
 from ..protocol.messages import (
     Answer,
     Chains,
     CountOutside,
     Counts,
     Describe,
+    EachMeasured,
     FitLocally,
     LocalFits,
     LogLikelihoods,
     Measure,
+    MeasureEach,
     Request,
     Sample,
     Samples,
     Score,
     Scores,
-    Selection,
+    Survey,
     Weigh,
 )
 from ..tables.reading import Table
 from .figures import FIGURES
+from .measuring import blocks, measure_rows
 from .rows import Rows, select_rows
-
-_BLOCK_ROWS = 512  # bounds the memory of a batch of terms, however long the table
-_BLOCK_CELLS = 2**21
+from .survey import survey
 
 
 class Site:
@@ -41,18 +42,21 @@ class Site:
 
     def __init__(self, name: str, load: Callable[[], Table]) -> None:
         self.name, self._load = name, load
-        self._selected: tuple[Selection, Rows] | None = None
+        self._rows: Rows | None = None
 
     @cached_property
     def _table(self) -> Table:
         return self._load()
 
     def answer(self, request: Request) -> Answer:
-        if self._selected is None or self._selected[0] != request.selection:
-            self._selected = None  # frees the old rows first
-            self._selected = request.selection, select_rows(self._table, request.selection)
-        rows = self._selected[1]
-        match question := request.question:
+        if isinstance(question := request.question, Survey):
+            return survey(self._table, question)
+        assert request.encoding is not None
+        if self._rows is None or self._rows.encoding != request.encoding:
+            self._rows = None  # frees the old rows first
+            self._rows = select_rows(self._table, request.encoding, self.name)
+        rows = self._rows
+        match question:
             case Describe():
                 return rows.describe(question)
             case FitLocally():
@@ -60,11 +64,13 @@ class Site:
             case Score():
                 return _score(question, rows)
             case CountOutside():
-                outside = (rows.x < question.lows[:, None]) | (rows.x > question.highs[:, None])
+                x = rows.x[: len(question.lows)]
+                outside = (x < question.lows[:, None]) | (x > question.highs[:, None])
                 return Counts(outside.sum(axis=1, dtype=float))
             case Measure():
-                layout = question.layout
-                return pool((measure(b, layout) for b in _blocks(*question.code, rows)), layout)
+                return measure_rows(question, rows)
+            case MeasureEach():
+                return EachMeasured(tuple(measure_rows(part, rows) for part in question.parts))
             case Sample():
                 return _sample(question, rows)
             case Weigh():
@@ -75,11 +81,13 @@ def _fit(question: FitLocally, rows: Rows) -> LocalFits:
     defined, fits, precisions = [], [np.empty(0)], [np.empty(0)]
     for code in question.code:
         formula, start = Evaluator(code, rows.x), code.constants
-        fitted = fit_locally(formula, rows.y, start, question.evaluations, question.tolerance)
+        fitted = fit_locally(
+            formula, rows.likelihood, rows.y, start, question.evaluations, question.tolerance
+        )
         defined.append(fitted is not None)
         fits.append(start if fitted is None else fitted)
         if question.with_precision:
-            precisions.append(local_precision(formula, fits[-1]).ravel())
+            precisions.append(local_precision(formula, rows.likelihood, fits[-1]).ravel())
     return LocalFits(
         len(rows.y), np.array(defined, bool), np.concatenate(fits), np.concatenate(precisions)
     )
@@ -88,23 +96,14 @@ def _fit(question: FitLocally, rows: Rows) -> LocalFits:
 def _score(question: Score, rows: Rows) -> Scores:
     rss = np.zeros(len(question.formulas))
     with np.errstate(all="ignore"):
-        for columns in _blocks(*question.code, rows):
-            residuals = columns[:-1] - columns[-1]
-            rss += np.einsum("ij,ij->i", residuals, residuals)
+        for _, columns in blocks(*question.code, rows):
+            rss += rows.likelihood.misfits(columns[:-1], columns[-1]).sum(axis=1)
     defined = rss < 1e250
     figures = np.zeros((len(question.figures), len(rss)))
     for i in np.flatnonzero(defined) if question.figures else ():
-        values = evaluate(question.formulas[i], rows.x)
+        values = rows.likelihood.mean(evaluate(question.formulas[i], rows.x))
         figures[:, i] = [FIGURES[name](values, rows.y) for name in question.figures]
     return Scores(len(rows.y), defined, np.where(defined, rss, 0.0), figures)
-
-
-def _blocks(program: Program, registers: list[int], rows: Rows) -> Iterator[Array]:
-    """The registers' values and then the outcome, for one block of rows after another."""
-    step = max(_BLOCK_ROWS, _BLOCK_CELLS // (len(program.registers) + len(registers)))
-    for start in range(0, len(rows.y), step):
-        block = rows.values[:, start : start + step]
-        yield gather([*program.run(block), block[-1]], [*registers, -1], block.shape[1])
 
 
 def _sample(question: Sample, rows: Rows) -> Samples:
@@ -118,7 +117,8 @@ def _sample(question: Sample, rows: Rows) -> Samples:
     )
     results: list[Chains | None] = []
     for i, (tree, prior) in enumerate(zip(question.formulas, question.priors, strict=True)):
-        update = Update(prior, tree, question.anchors, question.likelihood, rows.x, rows.y)
+        coordinates = Coordinates(tree, question.anchors, question.plain[i])
+        update = Update(prior, coordinates, question.likelihood, rows.x, rows.y)
         start = update.approximation()
         streams = np.random.default_rng([question.seed, i]).spawn(question.chains)
         try:

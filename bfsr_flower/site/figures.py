@@ -29,15 +29,6 @@ def wasserstein(values: Array, y: Array) -> float:
     return float(np.abs(np.sort(values) - np.sort(y)).mean())
 
 
-def kurtosis(values: Array, y: Array) -> float:
-    """Of the residuals; 3 is a normal distribution's."""
-    residuals = y - values - (y - values).mean()
-    if not (size := np.abs(residuals).max()):
-        return 3.0
-    squares = (residuals / size) ** 2
-    return float(np.mean(squares**2) / squares.mean() ** 2)
-
-
 FIGURES: dict[str, Callable[[Array, Array], float]] = {
-    figure.__name__: figure for figure in (weighted_error, kendall, wasserstein, kurtosis)
+    figure.__name__: figure for figure in (weighted_error, kendall, wasserstein)
 }

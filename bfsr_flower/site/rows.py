@@ -1,26 +1,30 @@
-"""A site's usable rows under the study's selection of columns, and their description."""
+"""A site's usable rows under the study's encoding, and their description."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
+from ..bayes.likelihood import Bernoulli, Gaussian, Likelihood
 from ..errors import BFSRError
 from ..formulas.evaluation import Array
-from ..protocol.messages import Describe, Description, Selection
+from ..protocol.messages import Describe, Description
+from ..tables.encoding import MISSING_LEVEL, Encoding, input_values, outcome_values, read_column
 from ..tables.fingerprints import contains, fingerprint, row_hashes
+from ..tables.limits import MAX_CELLS, check_limit
 from ..tables.reading import Table
-from ..tables.schema import MAX_INPUTS, column_key, round_up
+from ..tables.schema import round_up
+from .survey import check_size
 
 _MOST_DROPPED = 0.2
-_LARGEST = 1e50
 
 
 @dataclass(frozen=True)
 class Rows:
-    columns: tuple[str, ...]
-    excluded: tuple[str, ...]
-    values: Array  # one row for each input, then one for the target
+    encoding: Encoding
+    values: Array  # one row for each input, one for each site's intercept, and the outcome
     dropped: int
+    imputed: Array  # for each input, as is the next
+    unknown: Array
 
     @property
     def x(self) -> Array:
@@ -30,63 +34,68 @@ class Rows:
     def y(self) -> Array:
         return self.values[-1]
 
+    @property
+    def likelihood(self) -> Likelihood:
+        """For misfits, which do not depend on the outcome's spread."""
+        return Bernoulli() if self.encoding.classes else Gaussian(1.0)
+
     def describe(self, question: Describe) -> Description:
-        order = sorted(range(len(self.columns)), key=lambda i: column_key(self.columns[i]))
-        hashes = row_hashes(self.values[i] for i in order)
+        hashes, centred = row_hashes(self.values), self.y - self.y.mean()
         spreads = [float(column.std()) if np.ptp(column) else 0.0 for column in self.values]
         extremes = list(zip(self.values.min(axis=1), self.values.max(axis=1), spreads, strict=True))
         return Description(
-            columns=self.columns,
-            excluded=self.excluded,
             rows=len(self.y),
             rows_dropped=self.dropped,
             means=self.values.mean(axis=1),
             spreads=np.array(spreads),
             lows=np.array([0.0 - round_up(-low, spread) for low, _, spread in extremes]),
             highs=np.array([round_up(high, spread) for _, high, spread in extremes]),
+            covariances=np.array([(v - v.mean()) @ centred / len(v) for v in self.values]),
+            imputed=np.append(self.imputed, 0),
+            unknown=np.append(self.unknown, 0),
             fingerprint=fingerprint(hashes),
             repeats=tuple(i for i, old in enumerate(question.absorbed) if contains(hashes, *old)),
         )
 
 
-def select_rows(table: Table, selection: Selection) -> Rows:
-    if not len(table.frame):
+def select_rows(table: Table, encoding: Encoding, site: str) -> Rows:
+    count, width = len(table.frame), len(encoding.inputs)
+    if not count:
         raise BFSRError(f"{table.source} has no rows.")
-    target = table.columns[table.position(selection.target)]
-    present = set(map(column_key, table.columns))
-    excluded = tuple(name for name in selection.exclude if column_key(name) in present)
-    skipped = set(map(column_key, (target, *excluded)))
-    wanted = table.columns if selection.inputs is None else selection.inputs
-    inputs = [table.columns[table.position(n)] for n in wanted if column_key(n) not in skipped]
-    if len(inputs) > MAX_INPUTS:
-        raise BFSRError(
-            f"{table.source} has {len(inputs)} inputs, and the limit is {MAX_INPUTS}. "
-            "Choose some with --features."
-        )
-    if "" in inputs:
-        raise BFSRError(
-            f"{table.source} has a column without a name, perhaps row numbers. Name or remove it, "
-            "or choose the inputs with --features."
-        )
-    y = table.numbers([target])
-    values = np.vstack([table.numbers(inputs, " Or leave the column out with --exclude."), y])
-    columns, missing = (*inputs, target), np.isnan(values)
-    incomplete = missing.any(axis=0)
-    dropped = int(incomplete.sum())
-    if dropped > _MOST_DROPPED * y.size:
-        counts = sorted(zip(missing.sum(axis=1).tolist(), columns, strict=True), reverse=True)
-        worst = ", ".join(f"{name!r} ({count})" for count, name in counts[:8] if count)
-        raise BFSRError(
-            f"{table.source} would lose {dropped} of its {y.size} rows to missing values, "
-            f"which is more than a fifth. Values are missing in {worst}. Leave such columns out "
-            "with --exclude, or fill in or remove the incomplete rows."
-        )
+    check_limit(table.source, count * (width + len(encoding.sites)), MAX_CELLS, "cells of inputs")
+    values = np.zeros((width + len(encoding.sites) + 1, count))
+    values[-1] = outcome_values(table, encoding)
+    values[width:-1] = np.reshape([name == site for name in encoding.sites], (-1, 1))
+    check_size(table, encoding.target.name, values[-1])
+    gaps = {encoding.target.name: int(np.isnan(values[-1]).sum())}
+    imputed, unknown, has_outcome = np.zeros(width), np.zeros(width), ~np.isnan(values[-1])
+    for variable in encoding.variables:
+        column = read_column(table, variable)
+        check_size(table, variable.name, column.values)
+        for i, wanted in enumerate(encoding.inputs):
+            if wanted.column == variable.name and wanted.level != MISSING_LEVEL:
+                unknown[i] = (column.unknown & has_outcome).sum()
+                if wanted.fill is None:
+                    gaps[variable.name] = int(column.missing.sum())
+                else:
+                    imputed[i] = (column.missing & has_outcome).sum()
+            if wanted.column == variable.name:
+                values[i] = input_values(column, wanted)
+    incomplete = np.isnan(values).any(axis=0)
+    if (dropped := int(incomplete.sum())) > _MOST_DROPPED * count:
+        raise BFSRError(_too_many_dropped(table, encoding, dropped, gaps))
     if dropped:
         values = np.ascontiguousarray(values[:, ~incomplete])
-    for name, column in zip(columns, values, strict=True):
-        if (size := np.abs(column).max()) and not 1 / _LARGEST < size < _LARGEST:
-            raise BFSRError(
-                f"{table.source}, column {name!r}: its largest value must lie between "
-                f"{1 / _LARGEST:.0e} and {_LARGEST:.0e} in size. Use another unit."
-            )
-    return Rows(columns, excluded, values, dropped)
+    return Rows(encoding, values, dropped, imputed, unknown)
+
+
+def _too_many_dropped(table: Table, encoding: Encoding, dropped: int, gaps: dict[str, int]) -> str:
+    worst = sorted((name for name in gaps if gaps[name]), key=lambda name: -gaps[name])
+    listed = ", ".join(f"{name!r} ({gaps[name]})" for name in worst[:10])
+    ways = "Leave such columns out with --exclude, or impute them with --set data.missing=impute."
+    if gaps[encoding.target.name] > _MOST_DROPPED * len(table.frame):
+        ways = "An outcome is never imputed, so remove the rows that have none."
+    return (
+        f"{table.source} would lose {dropped} of its {len(table.frame)} rows to missing values, "
+        f"which is more than a fifth. Values are missing in {listed}. {ways}"
+    )

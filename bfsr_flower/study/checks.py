@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from ..formulas.tree import constants
+from ..formulas.tree import constants, parameters
 from ..results.records import PosteriorRecord
-from ..search.settling import Priors, beliefs_about
+from ..search.problem import Priors
 from .closing import WORST_PARETO_K
 from .inference import CHAINS, Inference
 
@@ -49,29 +49,36 @@ def _sampler_warnings(figures: dict[str, float], draws: int) -> list[str]:
     return warnings
 
 
-def _prior_conflicts(inference: Inference, priors: Priors, names: list[str]) -> list[str]:
+def _prior_conflicts(
+    inference: Inference, priors: Priors, names: list[str], has_sigma: bool
+) -> list[str]:
     """The constants whose prior and whose estimate from the rows alone are far apart."""
     curvature, chain = inference.curvature, inference.coordinates.jacobian()
     (inverse, _), (rss, rank) = curvature.inverse(), curvature.least()
     estimates = constants(inference.candidate.tree) + chain @ inverse @ curvature.gradient
-    variances = (chain @ inverse * chain).sum(axis=1) * rss / max(curvature.rows - rank, 1)
+    noise = rss / max(curvature.rows - rank, 1) if has_sigma else 1.0
+    variances = (chain @ inverse * chain).sum(axis=1) * noise
     vague = inference.unidentified(())
     return [
         names[i]
-        for i, (mean, sd) in beliefs_about(inference.candidate.tree, priors).items()
-        if i not in vague and abs(estimates[i] - mean) > _CONFLICT * math.sqrt(sd**2 + variances[i])
+        for i, (mean, sd) in inference.candidate.beliefs.items()
+        if names[i] in priors and i not in vague
+        if abs(estimates[i] - mean) > _CONFLICT * math.sqrt(sd**2 + variances[i])
     ]
 
 
 def posterior_warnings(inference: Inference, record: PosteriorRecord, priors: Priors) -> list[str]:
-    names, figures = list(record.values), inference.diagnostics
+    names = [f"c{leaf.label}" for leaf in parameters(inference.candidate.tree)]
+    figures = inference.diagnostics
     warnings = _sampler_warnings(figures, len(inference.points))
-    if priors and (conflicts := _prior_conflicts(inference, priors, names)):
+    if priors and (
+        conflicts := _prior_conflicts(inference, priors, names, "sigma" in record.values)
+    ):
         warnings.append(
             f"The rows contradict the prior of {', '.join(conflicts)}, and the result is a "
             "compromise that neither supports. Check the prior's units."
         )
-    believed = beliefs_about(inference.candidate.tree, priors)
+    believed = inference.candidate.beliefs
     if not inference.candidate.standardised and (positions := inference.unidentified(believed)):
         warnings.append(
             "The data cannot tell these constants apart, or say nothing about them: "

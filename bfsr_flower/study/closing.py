@@ -19,7 +19,7 @@ from ..search.problem import Problem
 from .inference import CHAINS, Inference
 
 WORST_PARETO_K = 0.7
-_MOST_ROUNDS = 4  # which keeps a default run on three sites within 50 round trips
+_MOST_ROUNDS = 3  # which keeps a default run on three sites within 50 round trips
 _OVERSAMPLING = 4  # proposals in a round, for each draw that is kept
 
 

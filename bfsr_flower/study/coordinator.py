@@ -39,6 +39,7 @@ class Study(ABC):
         self._config, self.monitor = config, monitor or Monitor()
         self._warnings: list[str] = []
         self.round_trips = 0
+        self._introduced = 0.0  # when the handshake ended
 
     def run(self) -> Dialogue[Model]:
         dialogue, answers = self._stages(), None
@@ -49,8 +50,6 @@ class Study(ABC):
                 return stop.value
             answers = yield ask
             self.round_trips += 1
-            if self.round_trips == 1:
-                self._introduced = time.perf_counter()
 
     @abstractmethod
     def _prepare(self) -> Dialogue[Groundwork]:
@@ -76,6 +75,7 @@ class Study(ABC):
             inputs=[
                 ColumnRecord(name=n, mean=m, spread=s, low=a, high=b) for n, m, s, a, b in columns
             ],
+            encoding=problem.federation.encoding,
             sites=work.sites,
             batches=work.batches,
             settings=config.model_dump(mode="json"),
@@ -84,7 +84,7 @@ class Study(ABC):
             warnings=self._warnings,
             formulas=formulas,
         )
-        others = [describe(candidate, problem, work.given) for candidate in work.findings.front]
+        others = [describe(candidate, problem) for candidate in work.findings.front]
         seconds = {
             "search": sampling - self._introduced,
             "posterior": sampled - sampling,

@@ -9,12 +9,16 @@ import numpy as np
 
 from ..bayes.tempering import site_powers
 from ..errors import BFSRError, suggest
+from ..formulas.linear import linear_parts
 from ..formulas.parsing import parse
+from ..formulas.symbolic import template
 from ..formulas.tree import parameters
 from ..protocol.dialogue import Dialogue
 from ..protocol.messages import Describe
 from ..search.exact import ExactMethod
+from ..search.finishing import finish
 from ..search.given import fit_given
+from ..search.intercepts import with_site_inputs
 from ..search.loop import Method, evolve
 from ..search.mean_shift import MeanShiftMethod
 from ..search.multi_objective import MultiObjectiveMethod
@@ -22,7 +26,8 @@ from ..search.objectives import assess
 from ..search.paper import PaperMethod
 from ..search.problem import Candidate, Findings, Problem
 from .coordinator import Groundwork, Study
-from .handshake import check_can_fit, handshake
+from .handshake import agree, check_can_fit, introduce
+from .oddities import giveaways
 from .plan import Monitor, Plan
 from .presentation import describe
 
@@ -38,7 +43,7 @@ _WASTEFUL = 0.2  # a share of the rows, below which tempering gets a warning
 class Fitting(Study):
     def __init__(self, plan: Plan, monitor: Monitor | None = None) -> None:
         super().__init__(plan.config, monitor)
-        self._plan, self._selection = plan, plan.selection()
+        self._plan, self._survey = plan, plan.survey()
         _check_settings(plan)
 
     def method(self, problem: Problem) -> Method[Any, Any]:
@@ -46,7 +51,10 @@ class Fitting(Study):
 
     def _prepare(self) -> Dialogue[Groundwork]:
         config, text = self._config, self._plan.formula
-        met = yield from handshake(self._selection, Describe(), self._warnings)
+        encoding = yield from agree(self._survey, config, text is not None, self._warnings)
+        if encoding.classes:
+            config = self._config = config.for_yes_no()
+        met = yield from introduce(encoding, Describe(), self._warnings)
         problem = Problem(
             met.federation, met.schema, config.search, config.seed, warnings=self._warnings
         )
@@ -54,18 +62,32 @@ class Fitting(Study):
         self._warnings += [f"{twins} They count twice." for twins in met.twins()]
         if config.method == "multi_objective":
             problem = _tempered(problem, [site.rows for site in met.sites.values()])
+        if text is None and len(encoding.inputs) > 1:
+            self._warnings += giveaways(met.sites, problem.schema)
+        whole = with_site_inputs(problem, met.federation.sites) if encoding.profiled else problem
+        self._introduced = time.perf_counter()
         findings = yield from self._search(problem) if text is None else self._fit(problem, text)
+        findings = yield from finish(whole, findings, given=text is not None)
+        best = findings.supported[0]
+        if text is not None:
+            if config.method == "multi_objective":
+                (assessed,) = yield from assess(problem, [best])
+                best = assessed.candidate if assessed else best
+            findings = Findings([best], [])
         batches = met.batch_records(0, problem.federation.powers)
-        return Groundwork(problem, findings, met.site_records(), batches, given=text is not None)
+        return Groundwork(whole, findings, met.site_records(), batches, given=text is not None)
 
     def _fit(self, problem: Problem, text: str) -> Dialogue[Findings]:
         self.monitor.report("Fitting", 0, 1)
         tree = parse(text, problem.schema.column)
-        best = yield from fit_given(problem, tree, self._config.posterior.priors)
-        if self._config.method == "multi_objective":
-            (assessed,) = yield from assess(problem, [best])
-            best = assessed.candidate if assessed else best
-        return Findings([best], [best])
+        printed = parse(template(tree, problem.schema.inputs), problem.schema.column)
+        for leaf in sorted(set(parameters(tree)).difference(parameters(printed))):
+            raise BFSRError(
+                f"The constant c{leaf.label} has no effect on the formula. Leave it out."
+            )
+        if problem.federation.encoding.site_intercepts and linear_parts(tree).intercept is None:
+            raise BFSRError("With model.site_intercepts the formula needs an intercept: c0 + ...")
+        return Findings((yield from fit_given(problem, tree, self._config.posterior.priors)), [])
 
     def _search(self, problem: Problem) -> Dialogue[Findings]:
         search, column = problem.config, problem.schema.column

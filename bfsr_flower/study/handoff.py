@@ -34,6 +34,7 @@ def visit_sites(
             formulas=tuple(inference.candidate.tree for inference in inferences),
             priors=tuple(priors),
             anchors=anchors,
+            plain=tuple(inference.coordinates.plain for inference in inferences),
             likelihood=replace(problem.likelihood, power=power),
             sampler=config.sampler,
             chains=CHAINS,
@@ -44,7 +45,7 @@ def visit_sites(
         sampled = []
         for inference, chains in zip(inferences, answer.chains, strict=True):
             if chains is not None:
-                _absorb(inference, chains, is_mcmc)
+                _absorb(inference, chains, is_mcmc, problem.likelihood.least_squares)
                 sampled.append(inference)
         if not sampled:
             problem.warnings.append(
@@ -72,10 +73,11 @@ def _first_prior(
     return fit_normal(points)
 
 
-def _absorb(inference: Inference, chains: Chains, is_mcmc: bool) -> None:
+def _absorb(inference: Inference, chains: Chains, is_mcmc: bool, has_sigma: bool) -> None:
     inference.points, inference.chains = np.concatenate(chains.points), CHAINS
     inference.log_evidence += float(np.logaddexp.reduce(chains.log_evidence) - math.log(CHAINS))
-    figures, earlier = chain_diagnostics(chains.points), inference.diagnostics
+    points = chains.points[:, :, : None if has_sigma or chains.points.shape[2] == 1 else -1]
+    figures, earlier = chain_diagnostics(points), inference.diagnostics
     if is_mcmc:  # a site's poor chains spoil what it hands on, so the worst site's figures count
         for name in figures.keys() & earlier.keys():
             figures[name] = (max if name == "r_hat" else min)(figures[name], earlier[name])

@@ -1,14 +1,17 @@
-"""The first round: agree on the columns, and pool their scales and ranges."""
+"""The first round: agree on how to read the columns, then pool their scales and ranges."""
 
-from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..errors import BFSRError, suggest
+from ..config import Config
+from ..errors import BFSRError
 from ..protocol.dialogue import Ask, Dialogue, Federation
-from ..protocol.messages import Describe, Description, Request, Selection
+from ..protocol.messages import Columns, Describe, Description, Request, Survey
 from ..results.records import BatchRecord, SiteRecord
-from ..tables.schema import Schema, column_key, pooled
+from ..tables.encoding import Encoding
+from ..tables.schema import Schema, pooled
+from .agreement import Agreement
+from .oddities import by_column, differences, missing_values
 
 _FEWEST_ROWS = 3
 
@@ -16,7 +19,7 @@ _FEWEST_ROWS = 3
 class Introductions(NamedTuple):
     federation: Federation
     sites: dict[str, Description]
-    schemas: dict[str, Schema]  # each site's own, with the columns in one order
+    schemas: dict[str, Schema]  # each site's own
 
     @property
     def schema(self) -> Schema:
@@ -30,7 +33,14 @@ class Introductions(NamedTuple):
 
     def batch_records(self, update: int, powers: Sequence[float]) -> list[BatchRecord]:
         return [
-            BatchRecord(update=update, site=name, rows=s.rows, fingerprint=s.fingerprint, power=p)
+            BatchRecord(
+                update=update,
+                site=name,
+                rows=s.rows,
+                fingerprint=s.fingerprint,
+                power=p,
+                imputed=by_column(self.federation.encoding, s.imputed),
+            )
             for (name, s), p in zip(self.sites.items(), powers, strict=True)
         ]
 
@@ -44,21 +54,22 @@ class Introductions(NamedTuple):
         ]
 
 
-def handshake(
-    selection: Selection, question: Describe, warnings: list[str]
+def agree(survey: Survey, config: Config, given: bool, warnings: list[str]) -> Dialogue[Encoding]:
+    answers: dict[str, Columns] = yield Ask(Request(None, survey), "fit")
+    agreement = Agreement(survey, dict(sorted(answers.items())), config, given)
+    encoding = agreement.encoding()
+    warnings += agreement.warnings
+    return encoding
+
+
+def introduce(
+    encoding: Encoding, question: Describe, warnings: list[str]
 ) -> Dialogue[Introductions]:
-    replies: dict[str, Description] = yield Ask(Request(selection, question), "fit")
-    sites = dict(sorted(replies.items()))
-    columns = _shared_columns(sites, selection)
-    for name, site in sites.items():
-        if site.rows_dropped:
-            total = site.rows_dropped + site.rows
-            warnings.append(
-                f"Site {name!r}: {site.rows_dropped} of {total} rows dropped for missing values."
-            )
-    agreed = Selection(columns[-1], tuple(columns[:-1]))
-    schemas = {name: _aligned(columns, site) for name, site in sites.items()}
-    return Introductions(Federation(tuple(sites), agreed, (1.0,) * len(sites)), sites, schemas)
+    answers: dict[str, Description] = yield Ask(Request(encoding, question), "fit")
+    sites = dict(sorted(answers.items()))
+    warnings += [*missing_values(sites, encoding), *differences(sites, encoding)]
+    schemas = {name: _schema(encoding, site) for name, site in sites.items()}
+    return Introductions(Federation(tuple(sites), encoding, (1.0,) * len(sites)), sites, schemas)
 
 
 def check_can_fit(schema: Schema, warnings: list[str]) -> None:
@@ -74,40 +85,16 @@ def check_can_fit(schema: Schema, warnings: list[str]) -> None:
             warnings.append(f"The input {name!r} has the same value in every row.")
 
 
-def _shared_columns(sites: dict[str, Description], selection: Selection) -> list[str]:
-    """The inputs in an order that no file decides, then the target, as most sites spell them."""
-    spellings: dict[str, Counter[str]] = {}
-    for site in sites.values():
-        for name in site.columns:
-            spellings.setdefault(column_key(name), Counter())[name] += 1
-    names = {key: counts.most_common(1)[0][0] for key, counts in sorted(spellings.items())}
-    for name in selection.exclude:
-        if not any(name in site.excluded for site in sites.values()):
-            raise BFSRError(
-                f"No site has a column {name!r} to exclude. {suggest(name, names.values())}"
-            )
-    for site_name, site in sites.items():
-        present = set(map(column_key, site.columns))
-        if absent := [repr(name) for key, name in names.items() if key not in present]:
-            raise BFSRError(
-                f"Site {site_name!r} lacks columns that other sites have: {', '.join(absent)}. "
-                "Give each column one name at all sites, or leave it out with --exclude."
-            )
-    target = names.pop(column_key(selection.target))
-    return [*names.values(), target]
-
-
-def _aligned(columns: list[str], site: Description) -> Schema:
-    position = {column_key(name): i for i, name in enumerate(site.columns)}
-    *order, target = (position[column_key(name)] for name in columns)
+def _schema(encoding: Encoding, site: Description) -> Schema:
     return Schema(
-        tuple(columns[:-1]),
-        columns[-1],
-        site.rows,
-        site.means[order],
-        site.spreads[order],
-        site.lows[order],
-        site.highs[order],
-        float(site.means[target]),
-        float(site.spreads[target]),
+        inputs=tuple(x.name for x in encoding.inputs),
+        target=encoding.target.name,
+        rows=site.rows,
+        means=site.means[:-1],
+        spreads=site.spreads[:-1],
+        lows=site.lows[:-1],
+        highs=site.highs[:-1],
+        target_mean=float(site.means[-1]),
+        target_spread=float(site.spreads[-1]),
+        binary=bool(encoding.classes),
     )

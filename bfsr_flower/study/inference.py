@@ -8,7 +8,7 @@ import numpy as np
 from ..bayes.coordinates import Coordinates
 from ..bayes.curvature import Curvature
 from ..bayes.laplace import laplace_posterior
-from ..bayes.likelihood import Gaussian
+from ..bayes.likelihood import Likelihood
 from ..bayes.priors import Prior, unidentified
 from ..formulas.evaluation import Array, Evaluator, evaluate
 from ..formulas.tree import constants
@@ -33,11 +33,12 @@ class Inference:
 
     def unidentified(self, believed: Iterable[int]) -> list[int]:
         """The constants that neither the rows nor the user's priors determine."""
-        information, positions = self.curvature.information.copy(), list(believed)
-        information[positions, positions] += information[positions, positions] + 1e-100
-        return unidentified(information, self.coordinates.jacobian())
+        rest = sorted(set(range(len(self.coordinates.estimate))).difference(believed))
+        block = np.ix_(rest, rest)
+        found = unidentified(self.curvature.information[block], self.coordinates.jacobian()[block])
+        return [rest[i] for i in found]
 
-    def nonlinearity(self, anchors: Array) -> float:
+    def nonlinearity(self, anchors: Array, likelihood: Likelihood) -> float:
         """How far the formula is from its linearisation, in sigmas, at one draw in twenty."""
         tree = self.candidate.tree
         formula = Evaluator(tree, anchors[:, np.isfinite(evaluate(tree, anchors))])
@@ -45,12 +46,15 @@ class Inference:
         shifts = (self.points[:, :-1] - self.coordinates.estimate) @ self.coordinates.jacobian().T
         with np.errstate(all="ignore"):
             linear = formula.values(at) + shifts @ formula.jacobian(at)
-            errors = np.abs(formula.values(draws[:, :-1]) - linear) / np.exp(draws[:, -1:])
+            errors = (
+                np.abs(formula.values(draws[:, :-1]) - linear)
+                / likelihood.variance(draws[:, -1:]) ** 0.5
+            )
         errors = np.where(errors < _LARGEST, errors, _LARGEST)
         return float(np.quantile(errors.mean(axis=1), 0.95)) if errors.size else 0.0
 
     def laplace(
-        self, likelihood: Gaussian, draws: int, rng: np.random.Generator
+        self, likelihood: Likelihood, draws: int, rng: np.random.Generator
     ) -> tuple[Array, float]:
         points, evidence = laplace_posterior(
             self.prior, self.coordinates.estimate, self.curvature, likelihood, draws, rng

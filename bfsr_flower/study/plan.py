@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from ..config import Config
 from ..errors import BFSRError
-from ..formulas.parsing import columns_of
-from ..protocol.messages import Selection
+from ..formulas.parsing import columns_of, split_indicator
+from ..protocol.messages import Survey
 from ..tables.schema import column_key
 
 
@@ -17,20 +17,21 @@ class Plan:
     exclude: tuple[str, ...] = ()
     formula: str | None = None
 
-    def selection(self) -> Selection:
+    def survey(self) -> Survey:
         """The columns to ask about. A given formula needs only those that it names."""
         if self.formula is not None and self.config.method == "mean_shift":
             raise BFSRError("The method 'mean_shift' fits no constants. Use 'exact' or 'paper'.")
         inputs = self.features
-        if inputs is None and self.formula is not None:
-            inputs = tuple(columns_of(self.formula))
+        if self.formula is not None:
+            named = columns_of(self.formula)
+            inputs = tuple(named) if inputs is None else (*inputs, *filter(split_indicator, named))
         if inputs is not None:
             if column_key(self.target) in map(column_key, inputs):
                 raise BFSRError(f"The target {self.target!r} cannot also be an input.")
             inputs = tuple({column_key(name): name for name in inputs}.values())
         if column_key(self.target) in map(column_key, self.exclude):
             raise BFSRError(f"The target {self.target!r} cannot be excluded.")
-        return Selection(self.target, inputs, self.exclude)
+        return Survey(self.target, inputs, self.exclude, self.config.data.categorical)
 
 
 class Monitor:

@@ -7,10 +7,9 @@ from ..bayes.curvature import Curvature
 from ..bayes.priors import Prior, paper_prior, unit_information_prior, with_beliefs
 from ..config import MCMC_SAMPLERS, PosteriorConfig
 from ..errors import BFSRError
-from ..formulas.linear import linear_parts
 from ..protocol.dialogue import Dialogue
 from ..search.problem import Candidate, Problem
-from ..search.settling import beliefs_about, linearise
+from ..search.settling import linearise
 from .closing import close
 from .handoff import visit_sites
 from .inference import Inference
@@ -22,11 +21,12 @@ _STREAM = 1  # keeps this stage's random numbers apart from the search's
 def infer(
     problem: Problem, candidates: list[Candidate], config: PosteriorConfig, monitor: Monitor
 ) -> Dialogue[list[Inference]]:
-    anchors = problem.schema.anchors[:, : 0 if _plain_constants(candidates[0], config) else None]
-    charts = [Coordinates(candidate.tree, anchors) for candidate in candidates]
+    # The paper's prior is on the standardised constants themselves, so those get no anchors.
+    anchors = problem.schema.anchors[:, : 0 if candidates[0].standardised else None]
+    charts = [Coordinates(c.tree, anchors, tuple(c.beliefs)) for c in candidates]
     curvatures = yield from linearise(problem, candidates, charts)
     inferences = [
-        Inference(candidate, chart, curvature, _prior(problem, candidate, chart, curvature, config))
+        Inference(candidate, chart, curvature, _prior(problem, candidate, chart, curvature))
         for candidate, chart, curvature in zip(candidates, charts, curvatures, strict=True)
         if curvature
     ]
@@ -46,15 +46,9 @@ def infer(
             problem.likelihood, config.draws, rng
         )
         inference.chains = 1
-        inference.diagnostics = {"nonlinearity": inference.nonlinearity(problem.schema.anchors)}
+        bend = inference.nonlinearity(problem.schema.anchors, problem.likelihood)
+        inference.diagnostics = {"nonlinearity": bend}
     return inferences
-
-
-def _plain_constants(candidate: Candidate, config: PosteriorConfig) -> bool:
-    """Whether the prior is on a weight or intercept itself, which `Coordinates` would replace."""
-    parts = linear_parts(candidate.tree)
-    believed = beliefs_about(candidate.tree, config.priors).keys()
-    return candidate.standardised or not believed.isdisjoint((*parts.weights, parts.intercept))
 
 
 def _prior(
@@ -62,12 +56,12 @@ def _prior(
     candidate: Candidate,
     chart: Coordinates,
     curvature: Curvature,
-    config: PosteriorConfig,
 ) -> Prior:
-    rows, spread = problem.schema.rows, problem.schema.target_spread
+    rows, spread = problem.schema.rows, problem.schema.likelihood.spread
     if candidate.local_fits is None:
         sigma = problem.likelihood.sigma(curvature.rss, rows)
         prior = unit_information_prior(chart.estimate, curvature.information, sigma, rows)
+        precision = curvature.information / (rows * sigma**2)
     else:
         fits, units = candidate.local_fits, np.ones(len(chart.estimate))
         if not candidate.standardised:
@@ -76,4 +70,5 @@ def _prior(
             units = spread / np.where(effects > 0, effects, spread)
             fits = np.linalg.solve(chart.jacobian(), (fits - fits[0]).T).T
         prior = paper_prior(chart.estimate, np.ptp(fits, axis=0), units, spread)
-    return with_beliefs(prior, beliefs_about(candidate.tree, config.priors))
+        precision = np.diag(prior.root.diagonal()[:-1] ** -2)
+    return with_beliefs(prior, precision, candidate.beliefs)

@@ -25,7 +25,9 @@ from ..formulas.tree import (
     with_constants,
 )
 from ..protocol.dialogue import Dialogue
-from ..results.records import FormulaRecord, MemoryRecord, PosteriorRecord
+from ..results.records import FormulaRecord, MemoryRecord, OffsetRecord, PosteriorRecord
+from ..search.intercepts import without_offsets
+from ..search.objectives import error_figure
 from ..search.problem import Candidate, Problem
 from ..search.settling import linearise
 from .inference import Inference
@@ -89,12 +91,15 @@ def _record(tree: Node, candidate: Candidate, problem: Problem, given: bool) -> 
     names = problem.schema.inputs
     sigma = problem.likelihood.sigma(candidate.rss, problem.schema.rows)
     tree = _rounded(tree, problem, sigma, given)
+    noise = {"sigma": sigma} if problem.likelihood.least_squares else {}
+    (error,) = error_figure(problem.schema, candidate.rss / problem.schema.rows).values()
     if not (given or problem.updates):
         tree = symbolic.simplified(tree, names)
     return FormulaRecord(
         formula=symbolic.text(tree, names),
         template=symbolic.template(tree, names),
-        values={f"c{leaf.label}": leaf.value for leaf in parameters(tree)} | {"sigma": sigma},
+        values={f"c{leaf.label}": leaf.value for leaf in parameters(tree)} | noise,
+        error=error,
         complexity=symbolic.complexity(tree, names),
         bic=candidate.bic,
         score=candidate.score,
@@ -102,8 +107,9 @@ def _record(tree: Node, candidate: Candidate, problem: Problem, given: bool) -> 
     )
 
 
-def describe(candidate: Candidate, problem: Problem, given: bool = False) -> FormulaRecord:
-    return _record(_in_user_units(candidate, np.empty((0, 0)))[0], candidate, problem, given)
+def describe(candidate: Candidate, problem: Problem) -> FormulaRecord:
+    """A formula from the search."""
+    return _record(_in_user_units(candidate, np.empty((0, 0)))[0], candidate, problem, given=False)
 
 
 def describe_posteriors(
@@ -119,20 +125,35 @@ def describe_posteriors(
         curvatures = yield from linearise(problem, candidates, charts)
     records = []
     for i, (inference, (tree, values)) in enumerate(zip(inferences, shown, strict=True)):
-        record, curvature = _record(tree, inference.candidate, problem, given), curvatures[i]
+        memory, sites = None, {}
+        if curvature := curvatures[i]:
+            memory = MemoryRecord(
+                estimate=constants(tree),
+                summary=summarise(curvature, charts[i].jacobian()).tolist(),
+                weight=curvature.rows,
+                kurtosis=curvature.kurtosis,
+            )
+        if names := problem.federation.encoding.sites:
+            tree, values, offsets = without_offsets(tree, values, problem)
+            sites = {
+                name: OffsetRecord(value=own[0], draws=own[1:])
+                for name, own in zip(names, offsets.T.tolist(), strict=True)
+            }
+        record, priors = (
+            _record(tree, inference.candidate, problem, given),
+            inference.candidate.priors,
+        )
         columns = [*values.T.tolist(), np.exp(draws[i][:, -1]).tolist()]
-        memory = None
-        if curvature:
-            summary = summarise(curvature, charts[i].jacobian())
-            memory = MemoryRecord(estimate=constants(tree), summary=summary.tolist())
         records.append(
             PosteriorRecord(
                 **dict(record),
                 log_evidence=inference.log_evidence,
                 log_prior=-inference.candidate.penalty / 2,
+                priors={name: priors[name] for name in record.values if name in priors},
                 chains=inference.chains,
                 diagnostics=inference.diagnostics,
-                draws=dict(zip(record.values, columns, strict=True)),
+                draws=dict(zip(record.values, columns, strict=False)),
+                site_offsets=sites,
                 memory=memory,
             )
         )
@@ -148,5 +169,5 @@ def front(sampled: Sequence[FormulaRecord], others: list[FormulaRecord]) -> list
         for record in sorted([*sampled, *others], key=lambda r: (r.complexity, r.bic)):
             if not kept or record.bic < kept[-1].bic - 1e-6:
                 kept.append(record)
-    distinct = {record.formula: record for record in [*kept, chosen]}
+    distinct = {record.template: record for record in [*kept, chosen]}
     return sorted(distinct.values(), key=lambda r: (r.complexity, r.bic))

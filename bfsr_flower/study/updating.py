@@ -1,5 +1,6 @@
 """Continual learning: new rows update a stored model, with no access to the old ones."""
 
+import time
 from collections.abc import Mapping
 from dataclasses import replace
 from itertools import groupby
@@ -7,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from ..bayes.memory import Memory
+from ..bayes.tempering import site_powers
 from ..config import Config, flatten, make_config
 from ..errors import BFSRError
 from ..formulas.linear import linear_parts
-from ..formulas.parsing import parse
-from ..formulas.tree import parameters, with_constants
+from ..formulas.parsing import columns_of
 from ..protocol.dialogue import Dialogue
-from ..protocol.messages import Describe, Score, Selection
+from ..protocol.messages import Describe, Score
 from ..results.model import Model, record_of
 from ..results.records import BatchRecord, DriftRecord, ModelRecord, SiteRecord
+from ..search.intercepts import with_site_inputs
 from ..search.problem import Candidate, Findings, Problem
 from ..search.settling import Mode, settle, warn_if_moving
 from ..search.starts import starts
@@ -24,10 +25,12 @@ from ..tables.fingerprints import joined
 from ..tables.schema import Schema, pooled
 from .coordinator import Groundwork, Study
 from .drift import check_drift, drift_warnings
-from .handshake import Introductions, handshake
+from .handshake import Introductions, introduce
 from .plan import Monitor
+from .stored import stored_candidates, stored_schema
 
 _CHANGEABLE = ("seed", "posterior.sampler", "posterior.draws", "update.forgetting")
+_STRANGE_SHARE = 0.02  # of a site's rows, which may have a level too rare to be known
 _FRESH_STARTS = 64
 _CHANCE_ROWS = 4  # so few rows of a coarse table can recur inside a longer one by chance
 
@@ -46,26 +49,35 @@ class Updating(Study):
 
     def _prepare(self) -> Dialogue[Groundwork]:
         old, config, kept = self._old, self._config, self._config.update.forgetting
-        stored, number = _stored_schema(old), 1 + max(batch.update for batch in old.batches)
-        candidates = _stored_candidates(old, stored)
-        met = yield from self._meet(Selection(stored.target, stored.inputs))
-        powers = self._powers(met)
+        number = 1 + max(batch.update for batch in old.batches)
+        met = yield from self._meet()
+        self._introduced = time.perf_counter()
+        powers, rescaled = self._powers(met)
+        stored, weight = stored_schema(old), kept * rescaled
         weighted = [
             replace(schema, rows=power * schema.rows)
             for schema, power in zip(met.schemas.values(), powers, strict=True)
         ]
         problem = Problem(
             replace(met.federation, powers=powers),
-            pooled([replace(stored, rows=kept * stored.rows), *weighted]),
+            pooled([replace(stored, rows=weight * stored.rows), *weighted]),
             config.search,
             config.seed,
             updates=number,
             warnings=self._warnings,
         )
+        if known := old.encoding.sites:
+            problem = with_site_inputs(problem, list(dict.fromkeys([*known, *met.sites])))
+            stored = replace(stored, sites=problem.schema.sites)
         self.monitor.report("Updating", 0, 1)
-        usable = yield from self._defined(problem, candidates)
-        modes, drift = yield from self._absorb(problem, usable, stored, met)
-        batches = [b.model_copy(update={"retained": kept * b.retained}) for b in old.batches]
+        usable = yield from self._defined(problem, stored_candidates(old, stored, problem))
+        modes, drift = yield from self._absorb(problem, usable, weight, stored, met)
+        batches = [
+            batch.model_copy(
+                update={"retained": kept * batch.retained, "power": rescaled * batch.power}
+            )
+            for batch in old.batches
+        ]
         return Groundwork(
             problem,
             Findings([mode.candidate for mode in modes], []),
@@ -76,12 +88,16 @@ class Updating(Study):
         )
 
     def _absorb(
-        self, problem: Problem, usable: list[Candidate], stored: Schema, met: Introductions
+        self,
+        problem: Problem,
+        usable: list[Candidate],
+        weight: float,
+        stored: Schema,
+        met: Introductions,
     ) -> Dialogue[tuple[list[Mode], DriftRecord]]:
         """The modes over old and new rows, and how those differ under the leading formula."""
-        kept, priors = self._config.update.forgetting, self._config.posterior.priors
-        faded = [replace(c, memory=c.memory.faded(kept)) for c in usable if c.memory]
-        modes = yield from settle(problem, faded, priors)
+        faded = [replace(c, memory=c.memory.faded(weight)) for c in usable if c.memory]
+        modes = yield from settle(problem, faded)
         if len(modes) < len(faded):
             raise BFSRError(
                 "The formula overflows on the new rows. Check their units, or run a new search."
@@ -95,22 +111,31 @@ class Updating(Study):
             # The old rows may have led to the wrong valley, which no small step leaves.
             trees = starts(faded[0].tree, problem.schema, {}, _FRESH_STARTS)[1:]
             fresh = [replace(faded[0], tree=tree) for tree in trees]
-            for mode in (yield from settle(problem, fresh, priors)):
+            for mode in (yield from settle(problem, fresh)):
                 if mode.height < modes[0].height - 1:
                     modes[0], drift = mode, (yield from compare(mode))
                     self._warnings.append(
                         "The new rows moved the constants to another optimum, where the old rows "
                         "are remembered only roughly. Fit all rows afresh if you can."
                     )
-        self._warnings += drift_warnings(drift)
+        self._warnings += drift_warnings(drift, stored.binary)
         warn_if_moving(min(modes, key=lambda m: m.height + m.candidate.penalty), self._warnings)
         return modes, drift
 
-    def _meet(self, selection: Selection) -> Dialogue[Introductions]:
+    def _meet(self) -> Dialogue[Introductions]:
         """The handshake, which refuses rows that the model holds already."""
         batches = self._old.batches
         question = Describe(tuple((batch.rows, batch.fingerprint) for batch in batches))
-        met = yield from handshake(selection, question, self._warnings)
+        encoding = replace(self._old.encoding, sites=())
+        met = yield from introduce(encoding, question, self._warnings)
+        used = {name for record in self._old.formulas for name in columns_of(record.template)}
+        for name, site in met.sites.items():
+            for x, count in zip(encoding.inputs, site.unknown, strict=False):
+                if x.name in used and count > max(2, _STRANGE_SHARE * site.rows):
+                    raise BFSRError(
+                        f"Site {name!r} has {count:.0f} rows with a level of {x.column!r} that the "
+                        "model does not know. Spell the levels as before, or run a new search."
+                    )
         for name, site in met.sites.items():
             for batch in (batches[i] for i in site.repeats):
                 if batch.rows == site.rows or batch.rows > _CHANCE_ROWS:
@@ -131,15 +156,24 @@ class Updating(Study):
             raise BFSRError(f"{twins} Leave one out.")
         return met
 
-    def _powers(self, met: Introductions) -> tuple[float, ...]:
-        """Under `multi_objective` a new site counts as one of its size did, but never over."""
+    def _powers(self, met: Introductions) -> tuple[tuple[float, ...], float]:
+        """The new rows' powers, and a factor for the old ones'.
+
+        Under `multi_objective` they follow each site's rows so far. The old rows are remembered
+        only as a whole, so one factor gives them the total weight that they should now have.
+        """
         if self._config.method != "multi_objective":
-            return (1.0,) * len(met.sites)
-        first, temperature = self._old.batches[0], self._config.search.temperature
-        return tuple(
-            min(1.0, first.power * (first.rows / site.rows) ** temperature)
-            for site in met.sites.values()
-        )
+            return (1.0,) * len(met.sites), 1.0
+        kept, batches = self._config.update.forgetting, self._old.batches
+        sizes = dict.fromkeys([*met.sites, *(batch.site for batch in batches)], 0.0)
+        for batch in batches:
+            sizes[batch.site] += batch.rows * batch.retained
+        old = np.array(list(sizes.values()))
+        new = [met.sites[name].rows if name in met.sites else 0 for name in sizes]
+        counted = np.maximum(kept * old + new, 1)
+        powers = site_powers(counted, self._config.search.temperature)
+        before = sum(batch.rows * batch.retained * batch.power for batch in batches)
+        return tuple(powers[: len(met.sites)].tolist()), float(powers @ old / before)
 
     def _defined(self, problem: Problem, candidates: list[Candidate]) -> Dialogue[list[Candidate]]:
         """The formulas that are defined on every new row."""
@@ -168,36 +202,6 @@ def _inherited(old: ModelRecord, settings: Mapping[str, Any]) -> Config:
         raise BFSRError(f"An update cannot change {key}. It takes {', '.join(_CHANGEABLE)}.")
     stored = {k: v for k, v in flatten(old.settings) if k not in ("seed", "update.forgetting")}
     return make_config({**stored, **settings})
-
-
-def _stored_schema(old: ModelRecord) -> Schema:
-    figures = np.reshape([(c.mean, c.spread, c.low, c.high) for c in old.inputs], (-1, 4))
-    return Schema(
-        inputs=tuple(column.name for column in old.inputs),
-        target=old.target,
-        rows=sum(batch.rows * batch.power * batch.retained for batch in old.batches),
-        means=figures[:, 0],
-        spreads=figures[:, 1],
-        lows=figures[:, 2],
-        highs=figures[:, 3],
-        target_mean=old.target_mean,
-        target_spread=old.target_spread,
-    )
-
-
-def _stored_candidates(old: ModelRecord, schema: Schema) -> list[Candidate]:
-    candidates = []
-    for record in old.formulas:
-        if record.memory:
-            tree = parse(record.template, schema.column)
-            if len(parameters(tree)) != len(record.memory.estimate):
-                raise BFSRError("The model is damaged: a template and its memory do not agree.")
-            tree = with_constants(tree, record.memory.estimate)
-            memory = Memory(tree, np.array(record.memory.summary), schema.rows, schema.anchors)
-            candidates.append(Candidate(tree, 0.0, 0.0, -2 * record.log_prior, memory=memory))
-    if not candidates:
-        raise BFSRError("This model holds no memory of its rows, so it cannot be updated.")
-    return candidates
 
 
 def _occasion(batch: BatchRecord) -> str:

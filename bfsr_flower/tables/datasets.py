@@ -76,7 +76,7 @@ def simulate_sites(
         table = Table.of(frame, f"The dataset {dataset!r}")
         config = config.model_copy(update={"rows": config.rows or rows})
     elif dataset.lower().endswith(SUFFIXES):
-        table = read_table(Path(dataset), config.site_column)
+        table = read_table(Path(dataset))
     else:
         raise BFSRError(f"There is no dataset {dataset!r}. {suggest(dataset, DATASETS)}")
     return partition(table, target, config, seed, features, exclude)
@@ -92,10 +92,11 @@ def _load(name: str) -> tuple[pd.DataFrame, int | None]:
 
         return load_diabetes(as_frame=True, scaled=False).frame, None
     public = PMLB[name]
-    frame = read_table(locate(public)).frame
+    frame = read_table(locate(public)).typed()
     if name == "bodyfat":  # its outcome was computed from the density
         frame = frame.drop(columns="Density")
         frame["site"] = (frame["Age"] < 45).map({True: "age-22-to-44", False: "age-45-to-81"})
+    frame = frame.astype(dict.fromkeys(public.one_hot, int))
     return pd.get_dummies(frame, columns=list(public.one_hot), dtype=float), public.training_rows
 
 

@@ -31,7 +31,7 @@ def partition(
 ) -> Partition:
     """Hold out a quarter of the rows that have an outcome, and deal the rest or some of it."""
     rng = np.random.default_rng(seed)
-    frame = table.frame[~np.isnan(table.numbers([target])[0])]
+    frame = table.frame[~np.isnan(_outcomes(table, target))]
     shuffled = frame.iloc[rng.permutation(len(frame))]
     test, pool = shuffled.iloc[: len(frame) // 4], shuffled.iloc[len(frame) // 4 :]
     if test.empty:
@@ -40,23 +40,31 @@ def partition(
     if rows > len(pool):
         raise BFSRError(f"Cannot deal {rows} rows: {len(pool)} remain after the test set.")
     if config.site_column:
-        sites = Table(pool.iloc[:rows], table.source).split(config.site_column)
+        sites = table.part(pool.iloc[:rows]).split(config.site_column)
     else:
         if config.skew == "target":
-            key = Table(pool, table.source).numbers([target])[0]
+            key = _outcomes(table.part(pool), target)
         else:
             wanted = set(map(column_key, features or table.columns))
             wanted -= set(map(column_key, (target, *exclude)))
-            key = _first_component(pool.loc[:, [column_key(c) in wanted for c in table.columns]])
+            inputs = pool.loc[:, [column_key(c) in wanted for c in table.columns]]
+            key = _first_component(table.part(inputs).typed())
         owner = _deal(key, site_sizes(rows, config.clients, config.last_share), config.alpha, rng)
         width = len(str(config.clients))
         sites = {
-            f"site-{i + 1:0{width}}": Table(pool[owner == i], table.source)
-            for i in range(config.clients)
+            f"site-{i + 1:0{width}}": table.part(pool[owner == i]) for i in range(config.clients)
         }
     if config.pooled:
-        sites = {"pooled": Table(pd.concat([site.frame for site in sites.values()]), table.source)}
-    return Partition(sites, Table(test, table.source))
+        sites = {"pooled": table.part(pd.concat([site.frame for site in sites.values()]))}
+    return Partition(sites, table.part(test))
+
+
+def _outcomes(table: Table, target: str) -> Array:
+    """Numbers in the outcome's order. Two classes of text are numbered."""
+    cells = table.cells(target)
+    if cells.marks or cells.is_meant_as_numbers:
+        return table.read_numbers(target, cells)
+    return np.where(cells.missing, np.nan, cells.levels[1])
 
 
 def site_sizes(rows: int, sites: int, size_ratio: float) -> list[int]:

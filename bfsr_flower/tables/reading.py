@@ -1,15 +1,13 @@
-"""Reads a table, and takes numbers from its columns by name.
+"""Reads a table, and takes values from its columns by name.
 
 Messages name the file, row and column at fault but never a cell's content, since a site's
 messages travel to the coordinator.
 """
 
-import csv
-import gzip
-import warnings
-import zlib
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from functools import partial
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -17,135 +15,159 @@ import pandas as pd
 
 from ..errors import BFSRError, suggest
 from ..formulas.evaluation import Array
+from .cells import Cells
+from .delimited import read_delimited
+from .layout import Sheet
+from .limits import MAX_COLUMNS, check_limit
 from .schema import column_key
+from .workbooks import read_excel, read_parquet
 
-SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz")
+SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".xlsx", ".xlsm", ".parquet")
 
 
 class Table:
-    def __init__(self, frame: pd.DataFrame, source: str) -> None:
-        """`frame` is indexed by each row's position in `source`, which messages name."""
-        self.frame, self.source = frame, source
-        self.columns = [str(name).strip() for name in frame.columns]
+    def __init__(self, sheet: Sheet, source: str, whole: "Table | None" = None) -> None:
+        self.sheet, self.frame, self.source, self._whole = sheet, sheet.frame, source, whole
+        self.columns = [str(name).strip() for name in sheet.frame.columns]
+        self._positions = defaultdict(list)
+        for position, name in enumerate(self.columns):
+            self._positions[column_key(name)].append(position)
 
     @classmethod
     def of(cls, frame: pd.DataFrame, source: str) -> "Table":
         if not isinstance(frame, pd.DataFrame):
             raise BFSRError(f"{source} must be a pandas DataFrame, not {type(frame).__name__}.")
-        return cls(frame.reset_index(drop=True), source)
+        check_limit(source, frame.shape[1], MAX_COLUMNS, "columns")
+        return cls(Sheet(frame.reset_index(drop=True)), source)
+
+    def part(self, frame: pd.DataFrame) -> "Table":
+        """Some of this table's rows and columns, which keep their row numbers."""
+        return Table(replace(self.sheet, frame=frame), self.source, self._whole or self)
+
+    def has(self, name: str) -> bool:
+        return column_key(name) in self._positions
 
     def position(self, name: str) -> int:
         """The column called `name`, whatever its case and padding."""
-        key = column_key(name)
-        found = [i for i, column in enumerate(self.columns) if column_key(column) == key]
-        if not found:
+        if not self.has(name):
             raise BFSRError(f"{self.source} has no column {name!r}. {suggest(name, self.columns)}")
-        if len(found) > 1:
+        if len(found := self._positions[column_key(name)]) > 1:
             raise BFSRError(
                 f"{self.source} has {len(found)} columns called {name!r}, counting other letter "
                 "cases. Give each its own name."
             )
         return found[0]
 
-    def numbers(self, names: Sequence[str], way_out: str = "") -> Array:
+    def cells(self, name: str) -> Cells:
+        return Cells(self.frame.iloc[:, self.position(name)])
+
+    def place(self, row: int, name: str) -> str:
+        """Where a cell is, for a message."""
+        below = self.frame.index[row] + 1
+        where = f"data row {below}"
+        if self.sheet.header_row:
+            where = f"row {self.sheet.header_row + below} ({where})"
+        return f"{self.source}, {where}, column {name!r}"
+
+    def numbers(self, names: Sequence[str]) -> Array:
         """One row for each named column, with NaN for a missing value."""
         result = np.empty((len(names), len(self.frame)))
         for i, name in enumerate(names):
-            cells = self.frame.iloc[:, self.position(name)]
-            if cells.dtype.kind not in "biuf":
-                cells = cells.astype(object)
-                cells = cells.mask(cells.map(lambda cell: str(cell).strip() == "").astype(bool))
-            values = pd.to_numeric(cells, errors="coerce")
-            if values.dtype.kind == "c":
-                raise BFSRError(f"{self.source}, column {name!r}: complex numbers are not read.")
-            result[i] = values.to_numpy(float, na_value=np.nan)
-            unread = ~np.isfinite(result[i]) & cells.notna().to_numpy()
-            if unread.any():
-                raise BFSRError(
-                    f"{self.source}, data row {cells.index[unread.argmax()] + 1}, column {name!r}: "
-                    "the value is not a finite number. Write numbers with a decimal point, and "
-                    f"leave missing ones empty.{way_out}"
-                )
+            result[i] = self.read_numbers(name, self.cells(name))
         return result
+
+    def typed(self) -> pd.DataFrame:
+        """The frame, with each column that holds only numbers as floats."""
+        frame = self.frame.copy()
+        for i, name in enumerate(self.columns):
+            if (cells := Cells(frame.iloc[:, i])).marks:
+                frame.isetitem(i, self.read_numbers(name, cells))
+        return frame
+
+    def read_numbers(self, name: str, cells: Cells) -> Array:
+        if not cells.marks:
+            row, cause = cells.fault()
+            raise BFSRError(
+                f"{self.place(row, name)}: {cause}. Write a plain number, or leave the cell empty."
+            )
+        values = cells.numbers(self._decimal_mark(name, cells))
+        if (infinite := np.isinf(values)).any():
+            raise BFSRError(f"{self.place(int(infinite.argmax()), name)}: the value is infinite.")
+        return values
+
+    def _decimal_mark(self, name: str, cells: Cells) -> str:
+        """A column such as 1,234 and 5,678 follows the file's other columns."""
+        if len(cells.marks) == 1:
+            return min(cells.marks)
+        point, comma = cells.first_with("."), cells.first_with(",")
+        if point is None and comma is None:
+            return "."
+        evident = (self._whole or self)._evident_marks
+        if comma is None and "," not in evident and (evident or self.sheet.decimal_point):
+            return "."
+        if len(evident) == 1 and (point is None or not self.sheet.decimal_point):
+            return min(evident)
+        sign, row = ("point", point) if comma is None else ("comma", comma)
+        raise BFSRError(
+            f"{self.place(row or 0, name)}: the {sign} could mark decimals or thousands, and the "
+            "file does not show which. Save it without thousands separators, and with another "
+            "number of decimals than three."
+        )
+
+    @cached_property
+    def _evident_marks(self) -> set[str]:
+        columns = (Cells(column) for _, column in self.frame.items())
+        return {min(marks) for cells in columns if len(marks := cells.marks) == 1}
 
     def split(self, column: str) -> dict[str, "Table"]:
         """One table for each value of a column, without that column."""
         position = self.position(column)
-        labels = self.frame.iloc[:, position]
-        names = labels.astype(object).map(lambda label: str(label).strip())
-        if (absent := labels.isna() | (names == "")).any():
+        names = self.site_names(column)
+        if (absent := (names == "").to_numpy()).any():
             raise BFSRError(
-                f"{self.source}, data row {absent.idxmax() + 1}: the site column {column!r} is "
-                "empty. Give every row a site."
+                f"{self.place(int(absent.argmax()), column)}: the site column is empty. Give every "
+                "row a site."
             )
         rest = self.frame.iloc[:, [i for i in range(len(self.columns)) if i != position]]
-        return {str(name): Table(rows, self.source) for name, rows in rest.groupby(names)}
+        return {str(name): self.part(rows) for name, rows in rest.groupby(names)}
+
+    def site_names(self, column: str) -> pd.Series:
+        """Each row's text in a column, in the first spelling of those that differ only in case."""
+        names = self.frame.iloc[:, self.position(column)].astype(str).fillna("").str.strip()
+        first: dict[str, str] = {}
+        return names.map({n: first.setdefault(column_key(n), n) for n in names.unique()})
 
 
-def read_table(path: Path, text_column: str | None = None) -> Table:
-    """A CSV or TSV file in UTF-8, gzipped or not. `text_column` is kept as it is written."""
+def read_table(path: Path) -> Table:
+    """A CSV, TSV, Excel or Parquet file, known by its content and not by its name."""
     try:
-        separator, header = _header(path)
-        read = partial(
-            pd.read_csv,
-            path,
-            sep=separator,
-            header=0,
-            names=range(len(header)),
-            index_col=False,
-            compression="gzip" if _is_gzip(path) else None,
-            skip_blank_lines=len(header) > 1,
-        )
-        with warnings.catch_warnings():
-            warnings.simplefilter("error", pd.errors.ParserWarning)
-            warnings.simplefilter("ignore", pd.errors.DtypeWarning)
-            frame = read()
-            for i, name in enumerate(header):
-                if text_column and column_key(name) == column_key(text_column):
-                    frame[i] = read(usecols=[i], dtype=str, keep_default_na=False)[i]
+        with path.open("rb") as file:
+            start = file.read(4)
+        if start == b"\xd0\xcf\x11\xe0":
+            raise BFSRError(
+                f"{path} is in Excel's old format, or has a password. Save it as .xlsx or CSV."
+            )
+        reader = {b"PK\x03\x04": read_excel, b"PAR1": read_parquet}.get(start)
+        sheet = reader(path) if reader else read_delimited(path, start.startswith(b"\x1f\x8b"))
+    except BFSRError:
+        raise
     except FileNotFoundError:
         raise BFSRError(f"The file {path} does not exist. Check its name and folder.") from None
-    except (OSError, EOFError, zlib.error) as error:
-        cause = getattr(error, "strerror", None) or "it is damaged"
+    except Exception as error:  # each library has errors of its own, whose text may hold a cell
+        cause = getattr(error, "strerror", None) or "it is damaged, or holds no table"
         raise BFSRError(f"Cannot read {path}: {cause}.") from None
-    except UnicodeDecodeError:
-        raise BFSRError(f"{path} is not text in UTF-8. Save it as 'CSV UTF-8'.") from None
-    except (pd.errors.ParserError, pd.errors.ParserWarning, csv.Error):
-        raise BFSRError(
-            f"{path} has a row with more cells than its first line has names, or an unclosed "
-            "quote. The first line must name every column."
-        ) from None
-    frame.columns = header
-    unused = [not name.strip() and frame.iloc[:, i].isna().all() for i, name in enumerate(header)]
-    return Table(frame.loc[:, ~np.array(unused)] if any(unused) else frame, str(path))
-
-
-def _is_gzip(path: Path) -> bool:
-    return path.suffix.lower() == ".gz"
-
-
-def _header(path: Path) -> tuple[str, list[str]]:
-    """The separator that gives the first line the most names, and those names."""
-    splits = []
-    for separator in "\t;,":
-        with (gzip.open if _is_gzip(path) else open)(path, "rt", encoding="utf-8-sig") as file:
-            rows = csv.reader(file, delimiter=separator)
-            header = next((row for row in rows if "".join(row).strip()), None)
-        if header is None:
-            raise BFSRError(f"{path} is empty. It needs a line of column names, then the rows.")
-        splits.append((separator, header))
-    return max(reversed(splits), key=lambda split: len(split[1]))
+    return Table(sheet, str(path))
 
 
 def site_name(path: Path) -> str:
-    return Path(path.stem).stem if _is_gzip(path) else path.stem
+    return Path(path.stem).stem if path.suffix.lower() == ".gz" else path.stem
 
 
 def read_sites(paths: Iterable[Path], site_column: str | None = None) -> dict[str, Table]:
     """The sites in some files: one for each file, or for each value of `site_column`."""
     sites: dict[str, Table] = {}
     for path in paths:
-        table = read_table(path, site_column)
+        table = read_table(path)
         if table.frame.empty:
             raise BFSRError(f"{path} has column names but no rows.")
         found = table.split(site_column) if site_column else {site_name(path): table}

@@ -9,10 +9,10 @@ from statistics import NormalDist
 
 import numpy as np
 
+from ..bayes.likelihood import Bernoulli, Gaussian, Likelihood
 from ..errors import BFSRError, suggest
 from ..formulas.evaluation import Array
 
-MAX_INPUTS = 500
 _ANCHORS = 32
 
 
@@ -26,9 +26,10 @@ def without(names: Sequence[str], name: str | None) -> tuple[str, ...]:
 
 
 def find_column(name: str, names: Sequence[str]) -> int:
-    for position, known in enumerate(names):
-        if column_key(known) == column_key(name):
-            return position
+    for wanted in name, f"[{name}]":  # a list of settings takes an indicator's brackets for its own
+        for position, known in enumerate(names):
+            if column_key(known) == column_key(wanted):
+                return position
     raise BFSRError(f"The study has no input {name!r}. {suggest(name, names)}")
 
 
@@ -56,6 +57,17 @@ class Schema:
     highs: Array
     target_mean: float
     target_spread: float
+    binary: bool = False  # the outcome is yes or no
+    sites: int = 0  # how many further inputs stand for sites' intercepts
+
+    @property
+    def likelihood(self) -> Likelihood:
+        return Bernoulli() if self.binary else Gaussian(self.target_spread)
+
+    @property
+    def centre(self) -> float:
+        """A formula's typical value; `likelihood.spread` is its typical variation."""
+        return self.likelihood.link(self.target_mean)
 
     def column(self, name: str) -> int:
         return find_column(name, self.inputs)
@@ -73,7 +85,8 @@ class Schema:
                 rows[i] = mean * np.exp(math.sqrt(variance) * z - variance / 2)
             else:
                 rows[i] = mean + spread * z
-        return np.clip(rows, self.lows[:, None], self.highs[:, None])
+        rows = np.clip(rows, self.lows[:, None], self.highs[:, None])
+        return np.pad(rows, ((0, self.sites), (0, 0)))
 
 
 def pooled(parts: Sequence[Schema]) -> Schema:
@@ -95,4 +108,5 @@ def pooled(parts: Sequence[Schema]) -> Schema:
         highs=np.max([part.highs for part in parts], axis=0),
         target_mean=float(means[-1]),
         target_spread=float(spreads[-1]),
+        binary=parts[0].binary,
     )

@@ -14,10 +14,10 @@ from threadpoolctl import threadpool_limits
 from bfsr_flower.errors import BFSRError
 
 from ..jobs import write_text
-from . import learning, report, trials
+from . import heart, learning, report, trials
 from .laws import FRESH, LAWS
 
-_PARTS = ("tables", "laws", "scaling", "ablations", "updates", "drift", "multi_objective")
+_PARTS = ("tables", "laws", "scaling", "ablations", "updates", "drift", "multi_objective", "heart")
 _TABLES = ("pollen", "houses", "echo", "breast")
 
 
@@ -49,6 +49,10 @@ def _measure(part: str, store: Store, seeds: range) -> str:
             store.grid(trials.scaling, sites=[1], rows=(10**4, 10**5, 10**6)),
             store.grid(trials.scaling, sites=(3, 30, 100), rows=[1000]),
         )
+    if part == "heart":
+        if not heart.files():
+            return "Skipped: BFSR_DATA_DIR has no folder heart with the four hospitals' files.\n"
+        return report.heart(store.grid(heart.heart, seed=seeds))
     if part == "updates":
         grid = {"law": learning.FORMULAS, "order": learning.ORDERS, "seed": seeds}
         return report.updates(store.grid(learning.batches, **grid))

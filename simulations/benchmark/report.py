@@ -128,3 +128,14 @@ def multi_objective(discordant: pd.DataFrame, ten_sites: pd.DataFrame) -> str:
             | {name: _fit(table) for name, table in own}
         )
     return _markdown(rows)
+
+
+def heart(records: pd.DataFrame) -> str:
+    row: dict[str, object] = {
+        "AUC": f"{records['auc'].median():.3f}",
+        "Logistic regression": f"{records['logistic_auc'].median():.3f}",
+        "Worst gain": f"{(records['auc'] - records['logistic_auc']).min():+.3f}",
+        "Largest size": records["complexity"].max(),
+        "Most round trips": records["round_trips"].max(),
+    }
+    return _markdown([row])

@@ -3,7 +3,8 @@ import pytest
 from scipy import stats
 
 from bfsr_flower.bayes.coordinates import Coordinates
-from bfsr_flower.bayes.likelihood import DrawLikelihood, Gaussian
+from bfsr_flower.bayes.draws import DrawLikelihood
+from bfsr_flower.bayes.likelihood import Gaussian
 from bfsr_flower.bayes.proposals import StudentT
 from bfsr_flower.formulas.evaluation import evaluate
 from bfsr_flower.formulas.parsing import parse

@@ -64,7 +64,11 @@ def test_pruning_is_backward_elimination_by_bic():
     batch = Regressions(
         [Design(range(6), True, None, [], [])], measure(data.copy(), layout), layout
     )
-    active, intercept = batch.prune(np.full((1, 7), np.log(200)), np.zeros((1, 7, 1)), 0.0)
+    active, intercept = batch.prune(
+        np.full((1, 7), np.log(200)),
+        np.zeros((1, 7, 1)),
+        lambda rss, rise: 200 * np.log1p(rise / rss),
+    )
     assert np.flatnonzero(active[0]).tolist() == [1, 4]
     assert not intercept[0]
     assert ols(data, [1, 4], False).bic < min(ols(data, [1, 4]).bic, ols(data, [1], False).bic)

@@ -18,7 +18,7 @@ from flwr.common import FitIns, ndarrays_to_parameters, parameters_to_ndarrays
 from bfsr_flower import load_model, update
 from bfsr_flower.flower.client_app import client_fn
 from bfsr_flower.flower.wire import from_arrays, to_arrays
-from bfsr_flower.protocol.messages import Describe, Request, Selection
+from bfsr_flower.protocol.messages import Request, Survey
 from bfsr_flower.protocol.packing import pack, unpack
 from tests.cases import fit, linear_table, split
 
@@ -122,7 +122,7 @@ def test_node_refuses_a_folder_that_does_not_suit_the_run(tmp_path, nodes, overr
         table.to_csv(tmp_path / f"{name}.csv", index=False)
     node = {"partition-id": 0, "num-partitions": nodes}
     context = Context(0, 0, node, RecordDict(), {"dataset": str(tmp_path), "overrides": overrides})
-    question = ndarrays_to_parameters(to_arrays(pack(Request(Selection("y"), Describe()))))
+    question = ndarrays_to_parameters(to_arrays(pack(Request(None, Survey("y")))))
     reply = client_fn(context).fit(FitIns(question, {})).parameters
     assert advice in unpack(from_arrays(parameters_to_ndarrays(reply))).answer.reason
 

@@ -44,7 +44,7 @@ def test_bad_text_is_refused_with_its_cause(text, cause):
         columns_of(text)
 
 
-@given(st.text("xc01.e+-*/^()` log", max_size=25))
+@given(st.text("xc01.e+-*/^()[=]` log", max_size=25))
 def test_any_text_is_read_or_refused(text):
     with contextlib.suppress(BFSRError):
         names = columns_of(text)

@@ -2,17 +2,20 @@ import numpy as np
 import pytest
 
 from bfsr_flower import BFSRError
-from bfsr_flower.protocol.messages import Measure, Reply, Request, Score, Scores, Selection
+from bfsr_flower.protocol.messages import Measure, Reply, Request, Score, Scores
 from bfsr_flower.protocol.packing import pack, unpack
+from bfsr_flower.tables.encoding import Encoding, Input, Variable
 from tests.trees import random_tree
 
-SELECTION = Selection("età", ("a", '"b"'))
+ENCODING = Encoding(
+    Variable("età", "number"), (), (Variable('"b"', "flag"),), (Input('"b"', fill=0.5),)
+)
 
 
 def test_trees_survive_exactly():
     rng = np.random.default_rng(0)
     request = Request(
-        SELECTION, Measure(tuple(random_tree(rng, 4) for _ in range(50)), (1,), ((2, 3),))
+        ENCODING, Measure(tuple(random_tree(rng, 4) for _ in range(50)), (1,), ((2, 3),))
     )
     assert unpack(pack(request)) == request
 
@@ -28,10 +31,10 @@ def test_shared_subtree_is_sent_once():
     tree = max(
         (random_tree(np.random.default_rng(seed), 6) for seed in range(9)), key=lambda t: t.size
     )
-    one, two = (len(pack(Request(SELECTION, Score((tree,) * count)))) for count in (1, 2))
+    one, two = (len(pack(Request(ENCODING, Score((tree,) * count)))) for count in (1, 2))
     assert two - one < 30 < one / 10
 
 
 def test_other_version_is_refused():
     with pytest.raises(BFSRError, match="protocol version 9"):
-        unpack(pack(Request(SELECTION, Score(()))).replace(b'"version":1', b'"version":9'))
+        unpack(pack(Request(ENCODING, Score(()))).replace(b'"version":1', b'"version":9'))

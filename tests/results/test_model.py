@@ -41,7 +41,7 @@ def test_quantiles_of_a_skewed_mixture_are_solved():
         rng.uniform(0.5, 1, 300),
         np.array([[0, 1, 4, 12.0]]),
     )
-    result = predictive(parse("exp(c0*x)", ["x"].index), rates[:, None], sigmas, x)
+    result = predictive(parse("exp(c0*x)", ["x"].index), rates[:, None], 0 * sigmas, sigmas, x)
     for name, level in QUANTILES.items():
         mass = stats.norm.cdf(result[name][:, None], np.exp(x.T * rates), sigmas).mean(axis=1)
         np.testing.assert_allclose(mass, level, atol=1e-4)

@@ -107,3 +107,8 @@ def test_tiny_site_that_costs_most_rows_gets_a_warning():
 def test_mistake_is_named(settings, method, message):
     with pytest.raises(BFSRError, match=message):
         fit(linear_table(), settings, method=method)
+
+
+def test_size_as_an_objective_does_not_cost_a_term_that_matters():
+    model = fit(linear_table(), {"search.objectives": "bic,size"}, **METHOD)
+    assert model.summary()["template"] == LINEAR

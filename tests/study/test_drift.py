@@ -65,3 +65,25 @@ def test_change_too_small_to_matter_raises_no_alarm_in_many_rows():
     old = fit({"old": linear_table(100_000)}, FEW_DRAWS, formula=LINEAR)
     new = update(old, {"new": linear_table(100_000, 1).eval("y = y + 0.07")})
     assert not new.summary()["drift"]["detected"]
+
+
+def test_skewed_noise_in_small_sites_rarely_raises_an_alarm():
+    def rows(count, seed):
+        skewed = np.random.default_rng([seed, 1]).lognormal(size=count)
+        return linear_table(count, seed).eval("y = 1.7*a - 0.37*b").assign(y=lambda t: t.y + skewed)
+
+    def detected(i):
+        old = fit({"old": rows(500, i)}, FEW_DRAWS, formula=LINEAR)
+        new = {f"site {k}": rows(30, 100 * (i + 1) + k) for k in range(5)}
+        return update(old, new).summary()["drift"]["detected"]
+
+    assert sum(map(detected, range(40))) <= 4
+
+
+def test_line_that_fits_each_range_alone_calls_for_a_new_search():
+    old, new = (
+        linear_table(100, i).eval(f"a = a/6 + {5 * i}").eval("y = a**2 + b/14") for i in (0, 1)
+    )
+    assert update(fit(old, formula="c0 + c1*a"), {"new": new}).summary()["drift"][
+        "new_search_advised"
+    ]

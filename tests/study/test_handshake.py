@@ -1,5 +1,4 @@
 import numpy as np
-import pandas as pd
 import pytest
 
 from bfsr_flower import BFSRError
@@ -39,7 +38,7 @@ def test_columns_that_are_not_used_may_hold_anything(sites):
         (lambda t: t.assign(A=1), "2 columns called"),
         (lambda t: t.assign(b=["<0.5", *t.b[1:]]), "data row 1, column 'b'"),
         (lambda t: t.assign(b=[1, np.inf, *t.b[2:]]), "data row 2, column 'b'"),
-        (lambda t: t.assign(b=pd.Timestamp("2020-01-01")), "column 'b'"),
+        (lambda t: t.assign(b="high"), "'b' holds numbers at 'site00' and categories at 'site01'"),
         (
             lambda t: t.assign(b=t.b.mask(np.arange(80) < 17)),
             "lose 17 of its 80 rows.*'b' \\(17\\)",

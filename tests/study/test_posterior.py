@@ -75,7 +75,7 @@ def test_paper_posterior_and_summed_evidence_match_quadrature(sampler):
     else:  # three hand-offs each add their Monte Carlo error
         assert_matches(model, *reference, effective=DRAWS / 6, evidence_error=0.25)
         assert model.summary()["diagnostics"]["r_hat"] < 1.02
-        assert model.summary()["round_trips"] == 4 + 3
+        assert model.summary()["round_trips"] == 5 + 3
 
 
 @pytest.fixture(scope="module")
@@ -116,7 +116,7 @@ def test_closing_round_gives_the_pooled_posterior_in_any_order(pooled_decay, ord
     model = fit(sites, SMC, formula="c0 + c1*exp(c2*t)")
     assert_matches(model, *reference, effective=DRAWS / 2, evidence_error=0.06)
     assert model.summary()["diagnostics"]["pareto_k"] < 0.7
-    assert not model.summary()["warnings"]
+    assert all("another unit" in text for text in model.summary()["warnings"])  # as ranges differ
 
 
 @pytest.mark.parametrize("sampler", ["smc", "laplace"])
@@ -172,7 +172,7 @@ def test_sampling_starts_where_the_formula_is_defined():
     x = np.linspace(1, 5, 40)[None]
     tree = with_constants(parse("log(t + c0)", ["t"].index), [-0.5])
     handed_over = Prior(np.array([-3.0, -2.0]), np.diag([0.1, 1.0]))
-    update = Update(handed_over, tree, x[:, :0], Gaussian(1.0), x, np.log(x[0] - 0.5))
+    update = Update(handed_over, Coordinates(tree, x[:, :0]), Gaussian(1.0), x, np.log(x[0] - 0.5))
     z = update.approximation().draw(200, np.random.default_rng(0))
     assert np.isfinite(update.log_joint(z)).mean() > 0.3
 

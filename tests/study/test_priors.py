@@ -56,10 +56,25 @@ def test_prior_that_the_rows_contradict_gets_a_warning():
         ("c7=normal(0,1)", LINEAR, "names no constant: 'c7'"),
         ("c1=normal(0,1)", None, "given formula"),
         ("c1=gamma(2,1)", LINEAR, r"normal\(MEAN,SD\)"),
-        ("c1=normal(0,0)", LINEAR, "greater than 0"),
+        ("c1=normal(0,0)", LINEAR, "greater than"),
         ("c1=normal(nan,1)", LINEAR, "finite"),
     ],
 )
 def test_mistake_in_a_prior_is_named(priors, formula, message):
     with pytest.raises(BFSRError, match=message):
         fit(linear_table(), {"posterior.priors": priors}, formula=formula)
+
+
+def test_constant_that_the_rows_cannot_identify_keeps_its_prior():
+    model = fit(
+        linear_table().assign(b=1.0), {"posterior.priors": "c2=normal(1,5)"}, formula=LINEAR
+    )
+    assert (values(model)["c2"], values(model, "sd")["c2"]) == pytest.approx((1, 5), rel=0.01)
+
+
+def test_vague_prior_leaves_an_input_with_a_large_offset_alone():
+    table = linear_table().eval("a = a + 2e6")
+    vague, plain = (
+        fit(table, s, formula=LINEAR) for s in ({"posterior.priors": "c1=normal(2,9)"}, {})
+    )
+    assert values(vague, "sd") == pytest.approx(values(plain, "sd"), rel=0.01)

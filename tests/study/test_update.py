@@ -172,3 +172,20 @@ def test_update_leaves_the_wrong_valley_that_a_narrow_first_batch_chose():
     assert values(old)["c2"] > 0
     whole = values(fit(pd.concat([first, table]), formula=DECAY))
     assert values(new) == pytest.approx(whole, rel=0.02)
+
+
+def test_noise_free_rows_are_remembered_exactly():
+    old, new = linear_table(100).eval("y = 1 + 2*a + b"), linear_table(50, seed=1)
+    model = update(fit(old, formula=LINEAR), {"new": new})
+    assert_same_posterior(model, fit(pd.concat([old, new]), formula=LINEAR), 0.01, 0.01)
+
+
+def test_multi_objective_weighs_a_new_site_as_a_fit_would():
+    sites, options = (
+        split(linear_table(900), 60, 200),
+        {"formula": LINEAR, "method": "multi_objective"},
+    )
+    old = fit({name: sites[name] for name in ("site00", "site01")}, **options)
+    assert_same_posterior(
+        update(old, {"site02": sites["site02"]}), fit(sites, **options), 0.01, 0.01
+    )

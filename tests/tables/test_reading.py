@@ -1,33 +1,95 @@
+import contextlib
 import gzip
+import io
+import tracemalloc
 
 import numpy as np
+import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bfsr_flower import BFSRError
+from bfsr_flower.protocol.messages import Survey
+from bfsr_flower.site.survey import survey
+from bfsr_flower.tables.encoding import Variable, read_column
 from bfsr_flower.tables.reading import read_sites, read_table
 from bfsr_flower.tables.schema import round_up
 
-CLEAN = "a,b\n1,0.1\n3,\n"
+CLEAN = "età,b,ok,sex\n1250.5,0.125,1,F\n-3,,0,M\n4,2,0,F\n"
+SEMICOLONS = CLEAN.replace(",", ";")
+FRAME = pd.read_csv(io.StringIO(CLEAN))
+
+
+def workbook(*sheets, **options):
+    with pd.ExcelWriter(content := io.BytesIO()) as writer:
+        for i, frame in enumerate(sheets):
+            frame.to_excel(writer, sheet_name=f"page {i}", index=False, **options)
+    return content.getvalue()
+
+
+VARIANTS = {
+    "clean": CLEAN.encode(),
+    "tabs": CLEAN.replace(",", "\t").encode(),
+    "bars": CLEAN.replace(",", "|").encode(),
+    "semicolons": SEMICOLONS.encode(),
+    "spaces": CLEAN.replace(",,", ",NA,").replace(",", "  ").encode(),
+    "declared separator": f"sep=;\n{SEMICOLONS}".encode(),
+    "decimal commas": SEMICOLONS.replace(".", ",").encode(),
+    "quoted decimal commas": CLEAN.replace("1250.5,0.125", '"1250,5","0,125"').encode(),
+    "thousands by commas": CLEAN.replace("1250.5", '"1,250.5"').encode(),
+    "thousands by points": SEMICOLONS.replace(".", ",").replace("1250", "1.250").encode(),
+    "thousands by spaces": CLEAN.replace("1250", "1\u00a0250").encode(),
+    "thousands by apostrophes": CLEAN.replace("1250", "1'250").encode(),
+    "typeset signs": CLEAN.replace("-3", "\u22123").replace("0.125", "+1.25E-01").encode(),
+    "BOM and CRLF": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
+    "CR": CLEAN.replace("\n", "\r").encode(),
+    "UTF-16": CLEAN.replace(",", "\t").encode("utf-16"),
+    "UTF-16 without BOM": CLEAN.encode("utf-16-be"),
+    "Windows": CLEAN.encode("cp1252"),
+    "decomposed accent": CLEAN.replace("à", "a\u0300").encode(),
+    "titles": f"Kidney study, north\nExported:,2026-01-05,,\n\n{CLEAN}".encode(),
+    "wide title": f"Study, north, wards, all\n\n{CLEAN}".encode(),
+    "blank rows": f"\n{CLEAN}".replace("\n-3", "\n\n,,,\n-3").encode() + b",,,\n\n",
+    "padding": CLEAN.replace(",", " , ").replace("\n", " \n").encode(),
+    "empty columns": "".join(f",{line},,\n" for line in CLEAN.splitlines()).encode(),
+    "footers": f"{CLEAN}Total,2.125,1,\n\nSource: the ward's register\n".encode(),
+    "repeated header": CLEAN.replace("\n4", "\netà,b,ok,sex\n4").encode(),
+    "other spellings": b"ET\xc3\x80,B,Ok,Sex\n1250.5,.125,TRUE,F\n-3,n/a,No ,m\n4,2.,false,f\n",
+    "more spellings": "età,b,ok,sex\n1250.5,0.125,y,F\n-3,-,N,M\n4,2,n,F\n".encode(),
+    "gzip": gzip.compress(CLEAN.encode(), mtime=0),
+    "Excel": workbook(FRAME.astype({"ok": bool})),
+    "Excel, offset": workbook(FRAME, pd.DataFrame({"note": ["none"]}), startrow=2, startcol=1),
+    "Excel, as text": workbook(FRAME.astype(str)),
+    "Parquet": FRAME.astype({"ok": "boolean", "sex": "category"}).to_parquet(),
+}
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_usual_ways_to_save_a_table_read_alike(tmp_path, variant):
+    (tmp_path / "t.csv").write_bytes(VARIANTS[variant])
+    table = read_table(tmp_path / "t.csv")
+    wanted = [[1250.5, -3, 4], [0.125, np.nan, 2]]
+    np.testing.assert_array_equal(table.numbers(["età", "b"]), wanted)
+    assert list(read_column(table, Variable("ok", "flag")).values) == [1, 0, 0]
+    assert list(read_column(table, Variable("sex", "category", ("F", "M"))).values) == [0, 1, 0]
+    assert len(table.columns) == 4
 
 
 @pytest.mark.parametrize(
-    ("name", "content"),
+    ("content", "wanted"),
     [
-        ("t.csv", CLEAN.encode()),
-        ("t.tsv", CLEAN.replace(",", "\t").encode()),
-        ("t.csv", CLEAN.replace(",", ";").encode()),
-        ("t.csv", CLEAN.replace("\n", "\r\n").encode("utf-8-sig")),
-        ("t.csv", b'\n"A", b ,\n 1 ,0.1,\n\n3,NA,\n'),
-        ("t.csv.gz", gzip.compress(CLEAN.encode(), mtime=0)),
+        ("a,b\n1.250,1\n", 1.25),
+        ("a;b\n1.250;0.5\n", 1.25),
+        ("a;b\n1.250;0,5\n", 1250),
+        ("a;b\n1,250;0,5\n", 1.25),
+        ('a,b\n"1,250",0.5\n', 1250),
+        ("a\n1,25\n2,5\n", 1.25),
     ],
 )
-def test_usual_spellings_read_alike(tmp_path, name, content):
-    (tmp_path / name).write_bytes(content)
-    ((site, table),) = read_sites([tmp_path / name]).items()
-    assert site == "t"
-    np.testing.assert_array_equal(table.numbers(["a", "b"]), [[1, 3], [0.1, np.nan]])
+def test_three_digits_after_a_mark_follow_the_rest_of_the_file(tmp_path, content, wanted):
+    (tmp_path / "t.csv").write_text(content)
+    assert read_table(tmp_path / "t.csv").numbers(["a"])[0, 0] == wanted
 
 
 @pytest.mark.parametrize(
@@ -35,17 +97,75 @@ def test_usual_spellings_read_alike(tmp_path, name, content):
     [
         (b"", "is empty"),
         (b"a,b\n", "no rows"),
-        (b"a,b\n1,2,3\n4,5,6\n", "more cells"),
-        (b"a,b\n1,2\n4,5,6\n", "more cells"),
-        (b"a,b\n1,2\n\xe9,3\n", "UTF-8"),
+        (b"1,2\n3,4\n", "no row of column names"),
+        (b"a,b\n1,2,3\n4,5,6\n", "row 2: there are more cells"),
+        (b"a,b\n1,2\n4,5,6\n", "row 3: there are more cells"),
+        (b"a,b\n" + b"1,2\n" * 300 + b"4,5,6\n", "row 302: there are more cells"),
+        (b'a,b\n1,2\n"3,4\n5,6\n', "row 3: a quote is opened"),
         (b"a,a\n1,2\n", "2 columns called 'a'"),
-        (b"a;b\n1;2\n1,5;3\n", "data row 2, column 'a'"),
+        (b"a;b\n1;2\n1,500;3\n", r"row 3 \(data row 2\), column 'a': the comma could mark"),
+        (b"a;b\n1.500;3\n", "column 'a': the point could mark"),
+        (b"a;b\n1.5;2\n2.5;2\n1,5;3\n", "row 4 .* another decimal mark"),
+        (b"Title\n\na,b,c\n1,2,3\n<0.5,3,4\n", "t.csv, row 5 .*column 'a': the value is a bound"),
+        (b"a,b\n1,2\n1e999,3\n", "row 3 .* infinite"),
+        (b"a,b\n1\x002,3\n", "no CSV, TSV, Excel or Parquet"),
+        (b"\xd0\xcf\x11\xe0", "old format"),
+        (b"PK\x03\x04 and no more", "damaged"),
+        (VARIANTS["Parquet"][:-9], "damaged"),
+        (VARIANTS["gzip"][:-9], "damaged"),
+        (workbook(FRAME, FRAME), "several sheets: 'page 0', 'page 1'"),
     ],
+    ids=lambda value: value[:20] if isinstance(value, str) else "",
 )
 def test_faulty_file_is_refused_with_its_cause(tmp_path, content, cause):
     (tmp_path / "t.csv").write_bytes(content)
     with pytest.raises(BFSRError, match=cause):
         read_sites([tmp_path / "t.csv"])["t"].numbers(["a"])
+
+
+@pytest.mark.parametrize(
+    ("header", "line", "millions", "limit"),
+    [
+        (b"a,b\n", b"1,2\n", 11, "10,000,000 rows"),
+        (b"a,b\n", b"1" * 100, 1, "bytes in a line"),
+        (b"a," * 6000 + b"\n", b"\n", 0, "5,000 columns"),
+        (b"a," * 99 + b"b\n", b"1\n", 1, "50,000,000 cells"),
+        (b"a,b\n", b"1" * 999 + b"\n", 2, "1,073,741,824 bytes"),
+    ],
+    ids=["rows", "line", "columns", "cells", "bytes"],
+)
+def test_file_past_a_limit_is_refused_in_little_memory(tmp_path, header, line, millions, limit):
+    member = gzip.compress(line * 10_000)
+    (tmp_path / "t.csv.gz").write_bytes(gzip.compress(header) + member * 100 * millions)
+    tracemalloc.start()
+    with pytest.raises(BFSRError, match=f"past the limit of .*{limit}"):
+        read_table(tmp_path / "t.csv.gz")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 50e6
+
+
+_PIECES = [*',;\t|" \n\r.-+e<', "1", "23", "456", "a", "NA", "yes", "é", "\ufeff", "Total", "\0"]
+
+
+@settings(max_examples=300)
+@given(
+    st.lists(st.sampled_from(_PIECES), max_size=40).map(lambda parts: "".join(parts).encode())
+    | st.builds(
+        lambda content, at, byte: (
+            content[: at % len(content)] + byte + content[at % len(content) + 1 :]
+        ),
+        st.sampled_from(list(VARIANTS.values())),
+        st.integers(0, 10_000),
+        st.binary(max_size=2),
+    )
+)
+def test_any_file_is_read_or_refused_without_a_traceback(tmp_path_factory, content):
+    (path := tmp_path_factory.getbasetemp() / "any.csv").write_bytes(content)
+    with contextlib.suppress(BFSRError):
+        table = read_table(path)
+        report = survey(table, Survey(table.columns[-1]))
+        assert len(report.inputs) < len(table.columns)
 
 
 def test_blank_line_of_a_single_column_is_a_missing_value(tmp_path):

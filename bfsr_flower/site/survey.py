@@ -1,0 +1,155 @@
+"""What a site says about its columns, before the study has agreed how to read them."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+
+from ..errors import BFSRError
+from ..formulas.evaluation import Array
+from ..formulas.parsing import split_indicator
+from ..protocol.messages import ColumnReport, Columns, Content, Survey
+from ..tables.cells import Cells
+from ..tables.limits import MAX_INPUTS, MAX_LEVELS
+from ..tables.reading import Table
+from ..tables.schema import column_key
+
+FEWEST_IN_LEVEL = 3  # a rarer text could be a patient's name, and does not leave the site
+_LARGEST = 1e50
+_OWNERS = "patient|pat|subject|participant|record|case|row|sample|study|visit|hospital|nhs"
+_IDENTIFIER = re.compile(
+    rf"(.* )?(id|identifier|mrn|uuid|ssn)|id .*|({_OWNERS}) ?(id|no|nr|num|number)"
+    r"|patient|subject|participant|unnamed \d+|"
+)
+
+
+def survey(table: Table, question: Survey) -> Columns:
+    if not len(table.frame):
+        raise BFSRError(f"{table.source} has no rows.")
+    target = table.columns[table.position(question.target)]
+    excluded = tuple(name for name in question.exclude if table.has(name))
+    skipped = set(map(column_key, (target, *excluded)))
+    wanted = table.columns if question.features is None else question.features
+    names: dict[str, bool] = {}  # whether its levels are wanted, whatever it holds
+    for name in wanted:
+        parts = None if table.has(name) else split_indicator(name)
+        if column_key(name := parts[0] if parts else name) not in skipped:
+            name = name and table.columns[table.position(name)]
+            names[name] = names.get(name, False) or bool(parts)
+    if len(names) > MAX_INPUTS:
+        raise BFSRError(
+            f"{table.source} has {len(names)} inputs, and the limit is {MAX_INPUTS}. "
+            "Choose some with --features."
+        )
+    categorical = set(map(column_key, question.categorical))
+    reports = []
+    for name, indicated in names.items():
+        if not name:
+            reports.append(ColumnReport(name, "unusable", remark="has no name"))
+            continue
+        cells, declared = table.cells(name), column_key(name) in categorical
+        if question.features is None and not declared and _is_identifier(name, cells):
+            reports.append(ColumnReport(name, "unusable", remark="looks like an identifier"))
+        else:
+            reports.append(_report(table, name, cells, declared, indicated))
+    return Columns(
+        len(table.frame),
+        _outcome(table, target),
+        tuple(reports),
+        excluded,
+        (*table.sheet.cautions,),
+    )
+
+
+def _is_identifier(name: str, cells: Cells) -> bool:
+    """By its name. Distinct numbers alone prove nothing: they may be days, or doses."""
+    words = re.sub(r"[\W_]+", " ", re.sub(r"(?<=[a-z])(?=I[Dd]$)", " ", name)).strip().lower()
+    if not _IDENTIFIER.fullmatch(words) or not words or cells.flags is not None:
+        return False
+    return "." not in cells.marks or not np.nansum(
+        np.nan_to_num(cells.numbers("."), posinf=0, neginf=0) % 1
+    )
+
+
+def _report(table: Table, name: str, cells: Cells, declared: bool, indicated: bool) -> ColumnReport:
+    if (flags := cells.flags) is not None:
+        content: Content = "empty" if np.isnan(flags).all() else "0/1" if cells.marks else "yes/no"
+        report = _of_numbers(name, content, flags)
+    elif declared or cells.is_categorical:
+        report = ColumnReport(name, "text", int(cells.missing.sum()))
+    elif not cells.marks and cells.is_dates:
+        return ColumnReport(name, "unusable", remark="holds dates")
+    elif cells.marks or cells.is_meant_as_numbers:
+        try:
+            report = _of_numbers(name, "numbers", _within_limits(table, name, cells))
+        except BFSRError as error:
+            return ColumnReport(name, "faulty", remark=str(error))
+        if not indicated or cells.distinct > 4 * MAX_LEVELS:
+            return report
+    else:
+        report = ColumnReport(name, "text", int(cells.missing.sum()))
+    if cells.distinct > 20 * MAX_LEVELS:
+        return _too_many_levels(name)
+    labels, codes = cells.levels
+    counts = np.bincount(codes[codes >= 0], minlength=len(labels))
+    common = np.flatnonzero(counts >= FEWEST_IN_LEVEL)
+    if report.content == "text":
+        if len(labels) > MAX_LEVELS:
+            return _too_many_levels(name)
+        if not declared and len(labels) > 10 and counts[common].sum() < counts.sum() / 2:
+            return ColumnReport(name, "unusable", remark="holds free text or identifiers")
+    if not cells.marks:
+        report = replace(report, remark=table.place(cells.fault()[0], name))
+    return replace(
+        report, levels=tuple(labels[i] for i in common), counts=tuple(counts[common].tolist())
+    )
+
+
+def _too_many_levels(name: str) -> ColumnReport:
+    remark = f"has more than the limit of {MAX_LEVELS} levels, as free text or identifiers do"
+    return ColumnReport(name, "unusable", remark=remark)
+
+
+def _within_limits(table: Table, name: str, cells: Cells) -> Array:
+    values = table.read_numbers(name, cells)
+    check_size(table, name, values)
+    return values
+
+
+def check_size(table: Table, name: str, values: Array) -> None:
+    if (size := np.abs(np.nan_to_num(values)).max()) and not 1 / _LARGEST < size < _LARGEST:
+        raise BFSRError(
+            f"{table.source}, column {name!r}: its largest value must lie between "
+            f"{1 / _LARGEST:.0e} and {_LARGEST:.0e} in size. Use another unit."
+        )
+
+
+def _of_numbers(name: str, content: Content, values: Array) -> ColumnReport:
+    present = values[~np.isnan(values)]
+    mean, spread = (float(present.mean()), float(present.std())) if len(present) else (0.0, 0.0)
+    return ColumnReport(name, content, len(values) - len(present), mean, spread)
+
+
+def _outcome(table: Table, name: str) -> ColumnReport:
+    """Its levels are named if it has at most two, however few rows each has."""
+    cells = table.cells(name)
+    if cells.flags is not None:
+        report = _report(table, name, cells, declared=False, indicated=False)
+    elif cells.marks or cells.is_meant_as_numbers:
+        values = _within_limits(table, name, cells)
+        report = _of_numbers(name, "numbers", values)
+        distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
+        if len(distinct) > 2:
+            return report
+        labels = [repr(value) for value in distinct.tolist()]
+        return replace(report, levels=tuple(labels), counts=tuple(counts.tolist()))
+    else:
+        report = ColumnReport(name, "text", int(cells.missing.sum()))
+        if cells.distinct > 20 or len(cells.levels[0]) > 2:
+            raise BFSRError(
+                f"{table.place(cells.fault()[0], name)}: the outcome is neither a number nor one "
+                "of two classes. Recode it."
+            )
+    labels, codes = cells.levels
+    counts = np.bincount(codes[codes >= 0], minlength=len(labels))
+    return replace(report, levels=tuple(labels), counts=tuple(counts.tolist()))

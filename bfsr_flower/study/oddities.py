@@ -1,0 +1,101 @@
+"""What looks wrong in the sites' descriptions of their rows, in plain words."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from ..protocol.messages import Description
+from ..tables.encoding import Encoding
+from ..tables.schema import Schema
+
+_FEWEST_ROWS = 10  # at a site, for its figures to mean anything
+_NEARLY_EQUAL = 0.98  # a correlation
+_UNIT_FACTOR = 1.8  # pounds to kilograms is 2.2
+
+
+def missing_values(sites: Mapping[str, Description], encoding: Encoding) -> Iterator[str]:
+    for name, site in sites.items():
+        if site.rows_dropped:
+            total = site.rows_dropped + site.rows
+            yield f"Site {name!r}: {site.rows_dropped} of {total} rows dropped for missing values."
+    imputed, unknown = (
+        by_column(encoding, np.sum([getattr(site, field) for site in sites.values()], axis=0))
+        for field in ("imputed", "unknown")
+    )
+    if imputed:
+        listed = ", ".join(f"{name!r} ({count})" for name, count in imputed.items())
+        yield (
+            f"Missing values were imputed by the mean over all sites, in {listed}. The intervals "
+            "treat them as known."
+        )
+    for name, count in unknown.items():
+        yield f"{count} rows have a rare level of {name!r}, which gets no input of its own."
+
+
+def by_column(encoding: Encoding, counts: np.ndarray) -> dict[str, int]:
+    """Counts that are given for each input, for each column that has any."""
+    return {x.column: round(n) for x, n in zip(encoding.inputs, counts, strict=False) if n}
+
+
+def differences(sites: Mapping[str, Description], encoding: Encoding) -> Iterator[str]:
+    """Columns that are constant at one site, or that seem to be in another unit there."""
+    sites = {name: site for name, site in sites.items() if site.rows >= _FEWEST_ROWS}
+    kinds = {variable.name: variable.kind for variable in encoding.variables}
+    columns: dict[str, list[int]] = {}
+    for i, x in enumerate(encoding.inputs):
+        columns.setdefault(x.column, []).extend([i] * (x.level != "missing"))
+    for column, own in {**columns, encoding.target.name: [-1]}.items():
+        varying = {name: site for name, site in sites.items() if site.spreads[own].any()}
+        for name in sorted(sites.keys() - varying.keys()) if varying else ():
+            site = sites[name]
+            what = (
+                "no value" if site.imputed[own[0]] >= site.rows else "the same value in every row"
+            )
+            yield f"Site {name!r} has {what} of {column!r}, which varies at other sites."
+        is_number = kinds.get(column, encoding.target.kind) == "number"
+        if is_number and own and varying and (own == [-1] or not encoding.inputs[own[0]].level):
+            yield from _other_units(column, own[0], varying)
+
+
+def _other_units(column: str, i: int, sites: Mapping[str, Description]) -> Iterator[str]:
+    """Each site is compared with the one that holds the middle row, by typical size."""
+    names = sorted(sites, key=lambda name: np.hypot(sites[name].means[i], sites[name].spreads[i]))
+    totals = np.cumsum([sites[name].rows for name in names])
+    middle = names[int(np.searchsorted(totals, totals[-1] / 2))]
+    for name in sorted(set(names) - {middle}):
+        small, large = sorted((sites[name], sites[middle]), key=lambda site: site.spreads[i])
+        wider, gap = large.spreads[i] / small.spreads[i], abs(large.means[i] - small.means[i])
+        error = np.hypot(*(site.spreads[i] / site.rows**0.5 for site in (small, large)))
+        factor = large.means[i] / small.means[i] if small.means[i] else 0.0
+        # A change of unit scales the mean and the SD alike, up to the SDs' sampling error.
+        slack = 2.0 if factor > 5 else 1.15 + (2 / small.rows + 2 / large.rows) ** 0.5
+        scaled = (
+            factor > _UNIT_FACTOR and factor / slack < wider < factor * slack and gap > 4 * error
+        )
+        measured = all(site.imputed[i] < site.rows / 2 for site in (small, large))
+        if measured and (scaled or wider > 8 or gap > 8 * large.spreads[i]):
+            own, other = (
+                f"{s.means[i]:.4g} ± {s.spreads[i]:.2g}" for s in (sites[name], sites[middle])
+            )
+            yield (
+                f"Site {name!r} may have {column!r} in another unit: it is {own} there, and "
+                f"{other} at {middle!r}."
+            )
+
+
+def giveaways(sites: Mapping[str, Description], schema: Schema) -> Iterator[str]:
+    """Inputs that nearly equal the outcome, in some unit."""
+    if schema.rows < _FEWEST_ROWS:
+        return
+    means = np.append(schema.means, schema.target_mean)
+    products = [
+        site.rows * (site.covariances + (site.means - means) * (site.means[-1] - means[-1]))
+        for site in sites.values()
+    ]
+    covariances = np.sum(products, axis=0)[:-1] / schema.rows
+    for name, covariance, spread in zip(schema.inputs, covariances, schema.spreads, strict=True):
+        if spread and abs(r := covariance / spread / schema.target_spread) > _NEARLY_EQUAL:
+            yield (
+                f"The input {name!r} nearly equals the outcome (their correlation is {r:.3f}). If "
+                "one was computed from the other, leave it out with --exclude."
+            )

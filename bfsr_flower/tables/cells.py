@@ -1,0 +1,202 @@
+"""What a column's cells can mean: missing, yes or no, a number, a date or a category's level."""
+
+import re
+from decimal import Decimal
+from functools import cached_property
+from numbers import Real
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from ..bayes.moments import Indices
+from ..formulas.evaluation import Array
+from .schema import column_key
+
+Mask = NDArray[np.bool_]
+
+MISSING = frozenset(
+    ["", "na", "n/a", "n.a.", "n.a", "nan", "null", "<na>", "nat", "missing", "?", ".", "\\n"]
+) | {"#n/a", "#na", "#null!", "#div/0!", "#value!", "#num!", "#ref!"}
+# These could name a category, so they mean missing only among numbers, or among yes and no.
+_ABSENT = frozenset(
+    ["none", "nil", "unknown", "unk", "nd", "n.d.", "n/d", "k.a.", "not available", "not done"]
+) | {"-", "--", "---", "..", "\u2013", "\u2014"}
+_TRUE = ("true", "yes", "wahr", "ja", "vrai", "oui", "vero", "sì", "sí", "si", "verdadero")
+_FALSE = ("false", "no", "falsch", "nein", "faux", "non", "falso")
+_FLAGS = dict.fromkeys((*_TRUE, "1", "y", "t"), 1.0) | dict.fromkeys((*_FALSE, "0", "n", "f"), 0.0)
+
+_SPACES = " \u00a0\u202f\u2009'\u2019"
+
+
+def _number_pattern(mark: str, thousands: str) -> str:
+    whole = rf"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{thousands}{_SPACES}][0-9]{{3}})+)"
+    digits = f"(?:{whole}(?:[{mark}][0-9]*)?|[{mark}][0-9]+)"
+    return f"[-+\u2212]?{digits}(?:e[-+]?[0-9]+)?"
+
+
+_OTHER_MARK = {".": ",", ",": "."}
+_NUMBER = {mark: _number_pattern(mark, other) for mark, other in _OTHER_MARK.items()}
+_ANY_NUMBER = "|".join(_NUMBER.values())
+_CENSORED = "[<>\u2264\u2265]=? *[0-9.,]+"
+_WITH_UNIT = "[~$€£]? *[+-]?[0-9][0-9.,]* *(?:%|€|°?[a-zµ/]{1,8})?"
+_MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_CLOCK = "[0-9]{1,2}:[0-9]{2}"
+_DAYS = (
+    "[0-9]{1,4}[-/.][0-9]{1,2}[-/.][0-9]{1,4}",
+    "[0-9]{1,2}[-/. ]*" + _MONTH + "[-/., ]*[0-9]{2,4}",
+    _MONTH + "[-/. ]+[0-9][0-9, ]{1,8}",
+    "(?:19|20)[0-9]{2}-[01][0-9]",
+)
+_DATE = f"(?:{'|'.join(_DAYS)})(?:[t ]{_CLOCK}.*)?|{_CLOCK}.*"
+
+
+def is_data(cell: object) -> bool:
+    """Whether a cell is a number or date, and so no column's name."""
+    if not isinstance(cell, str):
+        return cell is not None
+    return bool(re.fullmatch(f"{_ANY_NUMBER}|{_DATE}", cell.strip().lower()))
+
+
+def level_key(label: str) -> str:
+    """Labels with one key are one level: `No `, `no` and `NO`, or `2`, `02` and `2.0`."""
+    key = " ".join(column_key(label).split())
+    if match := re.fullmatch(r"(-?)0*([0-9]+)(?:[.,]0*|[.,]([0-9]+))?", key):
+        return match[1] + match[2] + (f".{match[3]}" if match[3] else "")
+    return key
+
+
+def flag_of(label: str) -> float | None:
+    return _FLAGS.get(level_key(label))
+
+
+class Cells:
+    """Cells that hold numbers already are `_native`. Each distinct text is interpreted once."""
+
+    def __init__(self, cells: pd.Series) -> None:
+        self.is_categorical = isinstance(cells.dtype, pd.CategoricalDtype)
+        self._native = np.full(len(cells), np.nan)
+        if cells.dtype.kind in "biuf":
+            self._native, cells = cells.to_numpy(float, na_value=np.nan), pd.Series([], dtype=str)
+        elif not isinstance(cells.dtype, pd.StringDtype):
+            cells = cells.astype(object)
+            native = np.array([isinstance(c, Real | Decimal | np.bool_) for c in cells], bool)
+            self._native[native] = [float(str(c)) if type(c) is int else c for c in cells[native]]
+            cells = cells.mask(native).map(str, na_action="ignore").astype(str)
+        codes, texts = pd.factorize(cells)
+        texts = pd.Series(texts, dtype=str).str.strip()
+        self._lower = texts.str.lower()
+        self._texts, self._blank = texts, self._lower.isin(MISSING).to_numpy()
+        self._codes = codes if len(codes) else np.full(len(self._native), -1)
+        self._absent = self._blank | self._lower.isin(_ABSENT).to_numpy()
+
+    def _by_row(
+        self, values: NDArray[np.generic], native: Array | Mask | bool
+    ) -> NDArray[np.generic]:
+        return np.where(
+            self._codes < 0, native, np.append(values, values.dtype.type(0))[self._codes]
+        )
+
+    def _rows(self, chosen: Mask) -> Mask:
+        return self._by_row(chosen, False).astype(bool)
+
+    def _matching(self, pattern: str) -> Mask:
+        return self._lower.str.fullmatch(pattern).to_numpy(bool)
+
+    @cached_property
+    def missing(self) -> Mask:
+        return self._by_row(self._blank, np.isnan(self._native)).astype(bool)
+
+    @cached_property
+    def flags(self) -> Array | None:
+        """Ones and zeros, if every cell is yes, no or missing."""
+        words = self._lower[~self._absent]
+        if (
+            words.nunique() > len(_FLAGS)
+            or not np.isin(self._native[self._is_native], (0, 1)).all()
+        ):
+            return None
+        keys = set(map(level_key, words.unique()))
+        # T and N, or Y and F, are the initials of something else.
+        if not keys <= _FLAGS.keys() or (keys & {"t", "f"} and keys & {"y", "n"}):
+            return None
+        values = np.array([flag_of(text) for text in self._lower], float)
+        return self._by_row(values, self._native).astype(float)
+
+    @property
+    def _is_native(self) -> Mask:
+        return ~np.isnan(self._native)
+
+    @cached_property
+    def _fits(self) -> dict[str, Mask]:
+        return {mark: self._matching(pattern) | self._absent for mark, pattern in _NUMBER.items()}
+
+    @cached_property
+    def marks(self) -> frozenset[str]:
+        """The decimal marks under which every cell is a number."""
+        return frozenset(mark for mark, fits in self._fits.items() if fits.all())
+
+    def first_with(self, sign: str) -> int | None:
+        """The first row with this sign in a number."""
+        found = self._lower.str.contains(sign, regex=False).to_numpy(bool) & ~self._absent
+        return int(self._rows(found).argmax()) if found.any() else None
+
+    def numbers(self, mark: str) -> Array:
+        texts = self._lower.mask(self._absent, "nan")
+        texts = texts.str.replace(f"[{_OTHER_MARK[mark]}{_SPACES}+]", "", regex=True)
+        texts = texts.str.replace(",", ".").str.replace("\u2212", "-")
+        values = texts.astype("float64[pyarrow]").to_numpy(float, na_value=np.nan)
+        return self._by_row(values, self._native).astype(float)
+
+    def fault(self) -> tuple[int, str]:
+        """The first row that keeps the column from being numbers, and why."""
+        if (text := ~(self._fits["."] | self._fits[","])).any():
+            row = int(self._rows(text).argmax())
+            if self._matching(_CENSORED)[self._codes[row]]:
+                return row, "the value is a bound (< or >) and not a number"
+            return row, "the value is not a number"
+        rarer = min((self._rows(~fits) for fits in self._fits.values()), key=np.count_nonzero)
+        return int(rarer.argmax()), "the value has another decimal mark than the rest of its column"
+
+    def _share(self, pattern: str, native: bool = False) -> float:
+        present = ~(self.missing | self._rows(self._absent))
+        chosen = self._by_row(self._matching(pattern), native)[present]
+        return float(chosen.astype(bool).mean()) if chosen.size else 0.0
+
+    @property
+    def is_dates(self) -> bool:
+        return self._share(_DATE) > 0.8
+
+    @property
+    def is_meant_as_numbers(self) -> bool:
+        """Whether the cells that are no numbers are more likely faults than levels."""
+        share = self._share(_ANY_NUMBER, native=True)
+        if share >= 0.5 or (share and self._share(_CENSORED)):
+            return True
+        return len(self._texts) > 12 and self._share(f"{_WITH_UNIT}|{_CENSORED}", True) > 0.9
+
+    @property
+    def distinct(self) -> int:
+        """At least the number of levels, and quick to find."""
+        natives = len(np.unique(self._native[self._is_native]))
+        return natives + int(self._lower[~self._blank].nunique())
+
+    @cached_property
+    def levels(self) -> tuple[list[str], Indices]:
+        """Each level in its commonest spelling, and each row's level; -1 where it is missing."""
+        values, positions = np.unique(self._native[self._is_native], return_inverse=True)
+        labels = [*self._texts, *(f"{value:.15g}" for value in values)]
+        codes = np.where(self.missing, -1, self._codes)
+        codes[self._is_native] = len(self._texts) + positions
+        counts, merged = (
+            np.bincount(codes[codes >= 0], minlength=len(labels)),
+            np.full(len(labels) + 1, -1),
+        )
+        found: dict[str, int] = {}
+        spellings = []
+        for i in sorted(np.flatnonzero(counts), key=lambda i: (-counts[i], labels[i])):
+            if (key := level_key(labels[i])) not in found:
+                found[key] = len(found)
+                spellings.append(key if is_data(key) else " ".join(labels[i].split()))
+            merged[i] = found[key]
+        return spellings, merged[codes]
