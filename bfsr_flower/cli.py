@@ -1,5 +1,7 @@
 """The `bfsr` command. Each subcommand imports what it needs, so that `--help` is instant."""
 
+import io
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -35,6 +37,12 @@ Exclude = Annotated[str, typer.Option(metavar="A,B", help="Columns to leave out.
 SiteColumn = Annotated[
     str | None, typer.Option(metavar="COL", help="A column that names each row's site.")
 ]
+
+
+@app.callback()
+def _print_any_name() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a console's encoding may lack a name's letters
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 @contextmanager

@@ -19,7 +19,7 @@ _LARGEST = 1e50
 _OWNERS = "patient|pat|subject|participant|record|case|row|sample|study|visit|hospital|nhs"
 _IDENTIFIER = re.compile(
     rf"(.* )?(id|identifier|mrn|uuid|ssn)|id .*|({_OWNERS}) ?(id|no|nr|num|number)"
-    r"|patient|subject|participant|unnamed \d+|"
+    r"|patient|subject|participant|unnamed \d+|(.* )?(date|dob)|date .*"
 )
 
 
@@ -49,7 +49,9 @@ def survey(table: Table, question: Survey) -> Columns:
             continue
         cells, declared = table.cells(name), column_key(name) in categorical
         if question.features is None and not declared and _is_identifier(name, cells):
-            reports.append(ColumnReport(name, "unusable", remark="looks like an identifier"))
+            reports.append(
+                ColumnReport(name, "unusable", remark="looks like an identifier or a date")
+            )
         else:
             reports.append(_report(table, name, cells, declared, indicated))
     return Columns(
@@ -64,7 +66,7 @@ def survey(table: Table, question: Survey) -> Columns:
 def _is_identifier(name: str, cells: Cells) -> bool:
     """By its name. Distinct numbers alone prove nothing: they may be days, or doses."""
     words = re.sub(r"[\W_]+", " ", re.sub(r"(?<=[a-z])(?=I[Dd]$)", " ", name)).strip().lower()
-    if not _IDENTIFIER.fullmatch(words) or not words or cells.flags is not None:
+    if not _IDENTIFIER.fullmatch(words) or cells.flags is not None:
         return False
     return "." not in cells.marks or not np.nansum(
         np.nan_to_num(cells.numbers("."), posinf=0, neginf=0) % 1

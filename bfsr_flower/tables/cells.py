@@ -1,6 +1,7 @@
 """What a column's cells can mean: missing, yes or no, a number, a date or a category's level."""
 
 import re
+import unicodedata
 from decimal import Decimal
 from functools import cached_property
 from numbers import Real
@@ -11,7 +12,6 @@ from numpy.typing import NDArray
 
 from ..bayes.moments import Indices
 from ..formulas.evaluation import Array
-from .schema import column_key
 
 Mask = NDArray[np.bool_]
 
@@ -39,6 +39,7 @@ _OTHER_MARK = {".": ",", ",": "."}
 _NUMBER = {mark: _number_pattern(mark, other) for mark, other in _OTHER_MARK.items()}
 _ANY_NUMBER = "|".join(_NUMBER.values())
 _CENSORED = "[<>\u2264\u2265]=? *[0-9.,]+"
+_BOOKKEEPING = r"\([0-9.,]+\)|[0-9.,]+-"  # negative numbers, or perhaps something else
 _WITH_UNIT = "[~$€£]? *[+-]?[0-9][0-9.,]* *(?:%|€|°?[a-zµ/]{1,8})?"
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _CLOCK = "[0-9]{1,2}:[0-9]{2}"
@@ -60,7 +61,8 @@ def is_data(cell: object) -> bool:
 
 def level_key(label: str) -> str:
     """Labels with one key are one level: `No `, `no` and `NO`, or `2`, `02` and `2.0`."""
-    key = " ".join(column_key(label).split())
+    key = " ".join(unicodedata.normalize("NFKC", label).casefold().split())
+    key = key.removesuffix(".") or key
     if match := re.fullmatch(r"(-?)0*([0-9]+)(?:[.,]0*|[.,]([0-9]+))?", key):
         return match[1] + match[2] + (f".{match[3]}" if match[3] else "")
     return key
@@ -112,7 +114,7 @@ class Cells:
         """Ones and zeros, if every cell is yes, no or missing."""
         words = self._lower[~self._absent]
         if (
-            words.nunique() > len(_FLAGS)
+            len(words) > 10 * len(_FLAGS)
             or not np.isin(self._native[self._is_native], (0, 1)).all()
         ):
             return None
@@ -143,8 +145,9 @@ class Cells:
 
     def numbers(self, mark: str) -> Array:
         texts = self._lower.mask(self._absent, "nan")
-        texts = texts.str.replace(f"[{_OTHER_MARK[mark]}{_SPACES}+]", "", regex=True)
-        texts = texts.str.replace(",", ".").str.replace("\u2212", "-")
+        if mark != "." or texts.str.contains("[^-0-9.ena]").any():
+            texts = texts.str.replace(f"[{_OTHER_MARK[mark]}{_SPACES}+]", "", regex=True)
+            texts = texts.str.replace(",", ".").str.replace("\u2212", "-")
         values = texts.astype("float64[pyarrow]").to_numpy(float, na_value=np.nan)
         return self._by_row(values, self._native).astype(float)
 
@@ -171,9 +174,12 @@ class Cells:
     def is_meant_as_numbers(self) -> bool:
         """Whether the cells that are no numbers are more likely faults than levels."""
         share = self._share(_ANY_NUMBER, native=True)
-        if share >= 0.5 or (share and self._share(_CENSORED)):
+        if share >= 0.5 or (share and self._share(f"{_CENSORED}|{_BOOKKEEPING}")):
             return True
-        return len(self._texts) > 12 and self._share(f"{_WITH_UNIT}|{_CENSORED}", True) > 0.9
+        return (
+            len(self._texts) > 12
+            and self._share(f"{_WITH_UNIT}|{_CENSORED}|{_BOOKKEEPING}", True) > 0.9
+        )
 
     @property
     def distinct(self) -> int:

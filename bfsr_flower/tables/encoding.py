@@ -8,7 +8,7 @@ import numpy as np
 from ..errors import BFSRError
 from ..formulas.evaluation import Array
 from ..formulas.parsing import indicator
-from .cells import Cells, Mask, flag_of, level_key
+from .cells import Mask, flag_of, level_key
 from .reading import Table
 
 MISSING_LEVEL = "missing"  # no real level, since that spelling means a missing value
@@ -77,21 +77,24 @@ def level_value(variable: Variable, level: str) -> float:
 
 
 def read_column(table: Table, variable: Variable) -> Column:
-    cells = table.cells(variable.name)
-    if variable.kind == "category":
+    if variable.kind == "number":
+        values = table.read_numbers(variable.name)
+    elif variable.kind == "category":
         known = {level_key(level): i for i, level in enumerate(variable.levels)}
-        labels, codes = cells.levels
+        labels, codes = table.cells(variable.name).levels
         values = np.array([*(known.get(level_key(label), -1) for label in labels), np.nan])[codes]
     else:
-        values = _numbers(table, variable, cells)
+        values = _flags(table, variable)
     unknown = (values < 0) & (variable.kind == "category")
     return Column(variable, values, np.isnan(values), unknown)
 
 
-def _numbers(table: Table, variable: Variable, cells: Cells) -> Array:
-    if variable.kind == "flag" and cells.flags is not None:
+def _flags(table: Table, variable: Variable) -> Array:
+    """Other numbers pass too, since the study's rows may have held only 0 and 1 by chance."""
+    cells = table.cells(variable.name)
+    if cells.flags is not None:
         return cells.flags
-    if variable.kind == "flag" and not cells.marks:
+    if not cells.marks:
         labels, codes = cells.levels
         odd = np.array([*(flag_of(label) is None for label in labels), False])[codes]
         raise BFSRError(

@@ -85,9 +85,9 @@ def tidy(body: pd.DataFrame, header: Row, position: int, source: str) -> Sheet:
 
     for row in np.flatnonzero((_texts(body[first]) == names[first]) & (len(columns) > 1)):
         kept[row] = [text_of(cell) for cell in body.iloc[row].fillna("")] != names
-    for row in _footers(body, used, kept, columns):
-        kept[row] = False
-        sheet.cautions.append(f"Row {position + 2 + row} was skipped as a total or a footnote.")
+    for footer in _footers(body, used, kept, columns):
+        kept[footer] = False
+        sheet.cautions.append(f"Row {position + 2 + footer} was skipped as a total or a footnote.")
     sheet.frame = body.loc[kept, columns].set_axis([names[i] for i in columns], axis=1)
     return sheet
 

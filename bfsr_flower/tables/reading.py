@@ -29,6 +29,7 @@ class Table:
     def __init__(self, sheet: Sheet, source: str, whole: "Table | None" = None) -> None:
         self.sheet, self.frame, self.source, self._whole = sheet, sheet.frame, source, whole
         self.columns = [str(name).strip() for name in sheet.frame.columns]
+        self._parsed: dict[str, Array] = {}
         self._positions = defaultdict(list)
         for position, name in enumerate(self.columns):
             self._positions[column_key(name)].append(position)
@@ -73,7 +74,7 @@ class Table:
         """One row for each named column, with NaN for a missing value."""
         result = np.empty((len(names), len(self.frame)))
         for i, name in enumerate(names):
-            result[i] = self.read_numbers(name, self.cells(name))
+            result[i] = self.read_numbers(name)
         return result
 
     def typed(self) -> pd.DataFrame:
@@ -84,7 +85,11 @@ class Table:
                 frame.isetitem(i, self.read_numbers(name, cells))
         return frame
 
-    def read_numbers(self, name: str, cells: Cells) -> Array:
+    def read_numbers(self, name: str, cells: Cells | None = None) -> Array:
+        """`cells` are the column's, if they are at hand."""
+        if (values := self._parsed.get(key := column_key(name))) is not None:
+            return values
+        cells = cells or self.cells(name)
         if not cells.marks:
             row, cause = cells.fault()
             raise BFSRError(
@@ -93,6 +98,8 @@ class Table:
         values = cells.numbers(self._decimal_mark(name, cells))
         if (infinite := np.isinf(values)).any():
             raise BFSRError(f"{self.place(int(infinite.argmax()), name)}: the value is infinite.")
+        if isinstance(self.frame.dtypes.iloc[self.position(name)], pd.StringDtype):
+            self._parsed[key] = values
         return values
 
     def _decimal_mark(self, name: str, cells: Cells) -> str:

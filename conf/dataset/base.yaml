@@ -1,4 +1,4 @@
-source: ???  # a dataset's name, or the path of a CSV or TSV file
+source: ???  # a dataset's name, or the path of a table's file
 target: target
 features: null
 exclude: []

@@ -43,7 +43,7 @@ def test_edited_model_is_refused(stored, position, junk):
         node[key] = junk
     assume(content != json.loads(stored[1]))
     path.write_text(json.dumps(content))
-    with pytest.raises(BFSRError, match="model.json"):
+    with pytest.raises(BFSRError, match=r"model\.json"):
         load_model(path)
 
 
