@@ -14,6 +14,8 @@ from .config import make_config
 from .errors import BFSRError
 from .results.model import Model, load_model
 from .site.answers import Site
+from .site.policy import Policy
+from .study.checkpoints import Checkpoint
 from .study.coordinator import Study
 from .study.fitting import Fitting
 from .study.plan import Monitor, Plan
@@ -102,13 +104,17 @@ def _names(names: Sequence[str]) -> tuple[str, ...]:
     return (names,) if isinstance(names, str) else tuple(map(str, names))
 
 
-def run_study(study: Study, tables: Mapping[str, Table]) -> Model:
+def run_study(
+    study: Study,
+    tables: Mapping[str, Table],
+    policy: Policy | None = None,
+    checkpoint: Checkpoint | None = None,
+) -> Model:
     from .flower.in_process import run_in_process  # slow to import
 
     with _interrupt_stops_search(study.monitor):
-        return run_in_process(
-            study, [Site(name, partial(tables.__getitem__, name)) for name in tables]
-        )
+        sites = [Site(name, partial(tables.__getitem__, name), policy) for name in tables]
+        return run_in_process(study, sites, checkpoint)
 
 
 @contextmanager

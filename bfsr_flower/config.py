@@ -154,6 +154,13 @@ class Config(_Section):
     model: ModelConfig
     update: UpdateConfig
 
+    def changes(self) -> dict[str, Any]:
+        """The settings that are not the defaults, which a later version's new keys leave alone."""
+        own, usual = (
+            dict(flatten(c.model_dump())) for c in (self, make_config(method=self.method))
+        )
+        return {key: own[key] for key in sorted(own) if key == "method" or own[key] != usual[key]}
+
     def for_yes_no(self) -> "Config":
         """A yes/no row says less than a measurement does, and a score is meant to be short."""
         if "max_size" in self.search.model_fields_set:

@@ -1,4 +1,4 @@
-"""The error that a user can put right."""
+"""The errors that users see."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -15,3 +15,7 @@ def suggest(word: str, known: Iterable[str]) -> str:
         return f"Did you mean {nearest[0]!r}?"
     more = ", ..." if len(choices) > 20 else ""
     return f"Choose from: {', '.join(choices[:20])}{more}."
+
+
+class SiteError(RuntimeError):
+    """A site failed or fell silent, through no mistake in the input."""

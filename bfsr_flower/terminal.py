@@ -1,5 +1,6 @@
 """What the command line shows. Names are printed as text, never as markup."""
 
+import json
 import math
 from collections import defaultdict
 from pathlib import Path
@@ -15,8 +16,7 @@ from rich.text import Text
 
 from .formulas.parsing import columns_of
 from .protocol.messages import Columns
-from .results.files import RESULT_FILES
-from .results.model import Model
+from .results.files import FRONT, RESULT_FILES, SUMMARY
 from .study.plan import Monitor
 
 _FRONT_ROWS = 12
@@ -25,9 +25,10 @@ _FRONT_ROWS = 12
 class ProgressBar(Monitor):
     """Shows the stage and the best formula so far, on standard error if that is a terminal."""
 
-    def __init__(self) -> None:
+    def __init__(self, logs: bool = False) -> None:
+        """A long run `logs` each step where there is no terminal."""
         console = Console(stderr=True)
-        self.shows_formulas = console.is_terminal
+        self.shows_formulas, self._logs = console.is_terminal, logs and not console.is_terminal
         self._bar = Progress(
             TextColumn("{task.description}"),
             BarColumn(bar_width=16),
@@ -57,7 +58,12 @@ class ProgressBar(Monitor):
         if self.shows_formulas:
             self._bar.stop()
 
+    def notice(self, text: str) -> None:
+        self._bar.console.print(text, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
     def report(self, stage: str, done: int, total: int, best: str = "") -> None:
+        if self._logs:
+            self.notice(f"{stage} {done}/{total} {best}".rstrip())
         if self.stop_requested:
             stage += " (Ctrl-C again aborts)"
         self._bar.update(self._task, description=stage, completed=done, total=total)
@@ -99,13 +105,18 @@ def _show_front(console: Console, front: pd.DataFrame, sites: list[str]) -> None
     console.print(title, table, "", sep="\n")
 
 
-def show(model: Model, folder: Path, remarks: tuple[str, ...] = ()) -> None:
-    console, summary = Console(markup=False, highlight=False, emoji=False), model.summary()
-    front = model.front()
+def show(folder: Path, remarks: tuple[str, ...] = ()) -> None:
+    """The result that a run has left in this folder."""
+    console = Console(markup=False, highlight=False, emoji=False)
+    summary = json.loads((folder / SUMMARY).read_bytes())
+    front, formula = (
+        pd.read_csv(folder / FRONT, dtype={"formula": str}, na_filter=False),
+        summary["formula"],
+    )
     if len(front) > 1:
         _show_front(console, front, [site["name"] for site in summary["sites"]])
 
-    console.print(f"{summary['outcome']} = {model.formula}", style="bold", soft_wrap=True)
+    console.print(f"{summary['outcome']} = {formula}", style="bold", soft_wrap=True)
     console.print(f"{' ' * len(summary['outcome'])} = {summary['template']}\n", soft_wrap=True)
     table = _table("constant", "value", "95% interval")
     offsets = {f"offset at {site}": figures for site, figures in summary["site_offsets"].items()}
@@ -116,7 +127,7 @@ def show(model: Model, folder: Path, remarks: tuple[str, ...] = ()) -> None:
         table.add_row(Text(name), value, f"{low} to {high}")
     console.print(table, "")
 
-    used = [name for name in columns_of(model.formula) if name in summary["imputed"]]
+    used = [name for name in columns_of(formula) if name in summary["imputed"]]
     if fills := ", ".join(f"{name} = {summary['imputed'][name]['value']}" for name in used):
         console.print(f"A missing value counts as: {fills}", soft_wrap=True)
     sites = ", ".join(f"{site['name']} ({site['rows']} rows)" for site in summary["sites"])
@@ -128,6 +139,8 @@ def show(model: Model, folder: Path, remarks: tuple[str, ...] = ()) -> None:
     console.print(f"{summary['round_trips']} round trips in {summary['seconds']['total']:.0f} s")
     for remark in remarks:
         console.print(remark, soft_wrap=True)
+    if "drift" in summary and not summary["drift"]["detected"]:
+        console.print("No drift was found.")
     for warning in summary["warnings"]:
         console.print(f"Warning: {warning}", style="yellow", soft_wrap=True)
     console.print(f"Results are in {folder.absolute()}: {', '.join(RESULT_FILES)}", soft_wrap=True)

@@ -14,14 +14,14 @@ from bfsr_flower.errors import BFSRError
 from bfsr_flower.formulas.evaluation import Array
 from bfsr_flower.results.model import Model, predict_table, record_of
 from bfsr_flower.results.validation import held_out_figures
-from bfsr_flower.site.rows import select_rows
+from bfsr_flower.site.selection import select_rows
 from bfsr_flower.site.survey import survey
 from bfsr_flower.study.agreement import Agreement
 from bfsr_flower.study.coordinator import Study
 from bfsr_flower.study.fitting import Fitting
 from bfsr_flower.study.plan import Monitor, Plan
 from bfsr_flower.study.updating import Updating
-from bfsr_flower.tables.encoding import outcome_values
+from bfsr_flower.tables.columns import outcome_values
 from bfsr_flower.tables.partitions import Partition
 from bfsr_flower.tables.reading import Table
 

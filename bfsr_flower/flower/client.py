@@ -1,6 +1,7 @@
 """A site as a Flower client."""
 
 import logging
+from dataclasses import replace
 from functools import lru_cache
 
 from flwr.client import NumPyClient
@@ -8,8 +9,9 @@ from flwr.common import NDArrays, Scalar
 
 from ..errors import BFSRError
 from ..protocol.messages import Answer, Refusal, Reply
-from ..protocol.packing import pack, unpack
+from ..protocol.packing import digest, pack, unpack
 from ..site.answers import Site
+from ..site.audit import AuditLog
 from .wire import REPLY_KEY, computing, from_arrays, to_arrays
 
 _log = logging.getLogger(__name__)
@@ -20,8 +22,8 @@ _read_request = lru_cache(maxsize=1)(unpack)
 class BFSRClient(NumPyClient):
     """Both phases carry one packed question and return one packed reply."""
 
-    def __init__(self, site: Site, expected_sites: int = 0) -> None:
-        self._site, self._expected_sites = site, expected_sites
+    def __init__(self, site: Site, expected_sites: int = 0, audit: AuditLog | None = None) -> None:
+        self._site, self._expected_sites, self._audit = site, expected_sites, audit
 
     def fit(
         self, parameters: NDArrays, config: dict[str, Scalar]
@@ -34,14 +36,26 @@ class BFSRClient(NumPyClient):
         return 0.0, 0, {REPLY_KEY: self._reply(parameters)}
 
     def _reply(self, parameters: NDArrays) -> bytes:
+        data, request, fingerprint = from_arrays(parameters), None, ""
         answer: Answer | Refusal
         try:
             with computing():
-                answer = self._site.answer(_read_request(from_arrays(parameters)))
+                answer = self._site.answer(request := _read_request(data))
+            fingerprint = self._site.fingerprint
         except BFSRError as error:
             answer = Refusal(str(error), is_input_error=True)
         except Exception as error:
-            # The text of an unforeseen error could hold a row's value, so it stays here.
-            _log.exception("Site %r failed", self._site.name)
-            answer = Refusal(type(error).__name__, is_input_error=False)
-        return pack(Reply(self._site.name, answer, self._expected_sites))
+            answer = self._failure(error)
+        reply = Reply(self._site.name, answer, self._expected_sites, digest(data), fingerprint)
+        try:
+            packed = pack(reply)
+            if self._audit:
+                self._audit.record(request, reply, len(packed))
+        except Exception as error:  # what is not on record does not leave
+            return pack(replace(reply, answer=self._failure(error), fingerprint=""))
+        return packed
+
+    def _failure(self, error: Exception) -> Refusal:
+        """The text of an unforeseen error could hold a row's value, so it stays here."""
+        _log.error("Site %r failed", self._site.name, exc_info=error)
+        return Refusal(type(error).__name__, is_input_error=False)

@@ -1,77 +1,89 @@
-"""The ClientApp of `flwr run`: which rows a node holds."""
+"""The ClientApp: which rows a node holds, under which policy.
 
-from functools import partial
+A deployed node takes all of that from its own node config. It starts a process for each message,
+so this module imports little.
+"""
+
+import os
 from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn
 
 from flwr.app import Context
 from flwr.client import Client
 from flwr.clientapp import ClientApp
 
-from ..config import PARTITION, column_names, make_partition
 from ..errors import BFSRError
 from ..site.answers import Site
-from ..tables.datasets import DATASETS, simulate_sites
-from ..tables.reading import SUFFIXES, Table, read_table, site_name
+from ..site.audit import AuditLog
+from ..site.policy import Policy, read_policy
+from ..site.rows import RowCache
+from ..tables.schema import site_name
 from .client import BFSRClient
-from .run_config import overrides
+
+if TYPE_CHECKING:
+    from ..tables.reading import Table
+
+_NO_DATASET = ("", "diabetes")  # the defaults of the two app folders
 
 
 def client_fn(context: Context) -> Client:
-    node = context.node_config
-    nodes = int(node.get("num-partitions", 0))
-    if "data-path" in node:  # a site's own choice, which the run config cannot override
-        site = _file_site(Path(str(node["data-path"])))
-    elif "partition-id" in node and nodes:
-        site = _simulated_site(context, int(node["partition-id"]), nodes)
+    node, audit, nodes = context.node_config, None, 0
+    if "data-path" in node:
+        path = Path(str(node["data-path"]))
+        name = str(node.get("site-name") or site_name(path))
+        log = node.get("audit-path") or path.with_name(f"{site_name(path)}-audit.jsonl")
+        audit = AuditLog(Path(str(log)), str(context.run_id))
     else:
-        site = _refusing("node", "Start the node with --node-config 'data-path=\"FILE\"'.")
-    return BFSRClient(site, nodes).to_client()
+        nodes = int(node.get("num-partitions", 0))
+        name = f"node-{int(node.get('partition-id', 0)) + 1}"
+    try:
+        if audit:
+            site = _deployed_site(context, name, path, audit)
+        elif "partition-id" in node and nodes:
+            from .simulated import simulated_site
+
+            site = simulated_site(context, int(node["partition-id"]), nodes)
+        else:
+            raise BFSRError("Start the node with --node-config 'data-path=\"FILE\"'.")
+    except BFSRError as error:
+        site = _refusing(name, str(error))
+    except OSError:
+        site = _refusing(name, "Its audit log cannot be read.")
+    return BFSRClient(site, nodes, audit).to_client()
 
 
-def _file_site(path: Path) -> Site:
-    return Site(site_name(path), lambda: read_table(path))
+def _deployed_site(context: Context, name: str, path: Path, audit: AuditLog) -> Site:
+    node, run = context.node_config, context.run_config
+    if run.get("dataset", "") not in _NO_DATASET or run.get("policy"):
+        raise BFSRError(
+            "A site chooses its own file and policy, so the run config may name neither."
+        )
+    policy = read_policy(Path(str(node["policy-path"]))) if "policy-path" in node else Policy()
+    column = str(node.get("site-column", ""))
+
+    def load() -> "Table":
+        from ..tables.reading import read_table
+
+        try:
+            table = read_table(path)
+        except BFSRError as error:  # the site's folders are its own business
+            raise BFSRError(str(error).replace(os.fspath(path), path.name)) from None
+        table.source = path.name
+        return table.split(column)[name] if column else table
+
+    cache = (
+        RowCache(Path(str(node["cache-path"])), path, (name, column))
+        if "cache-path" in node
+        else None
+    )
+    return Site(name, load, policy, cache, audit.count())
 
 
 def _refusing(name: str, reason: str) -> Site:
-    def load() -> Table:
+    def load() -> NoReturn:
         raise BFSRError(reason)
 
     return Site(name, load)
-
-
-def _simulated_site(context: Context, index: int, nodes: int) -> Site:
-    try:
-        sites = _simulated_sites(context, nodes)
-        if len(sites) != nodes:
-            raise BFSRError(
-                f"There are {len(sites)} sites and {nodes} nodes. Add "
-                f"--federation-config 'num-supernodes={len(sites)}'."
-            )
-    except BFSRError as error:
-        return _refusing(f"node-{index + 1}", str(error))
-    return sites[index]
-
-
-def _simulated_sites(context: Context, nodes: int) -> list[Site]:
-    run = context.run_config
-    dataset = str(run["dataset"])
-    if dataset in DATASETS or dataset.lower().endswith(SUFFIXES):
-        config = make_partition({"partition.clients": nodes} | overrides(context))
-        features, exclude = (column_names(str(run[key])) for key in ("features", "exclude"))
-        tables = simulate_sites(
-            dataset, str(run["target"]), config, int(run["seed"]), features, exclude
-        ).sites
-        return [Site(name, partial(tables.__getitem__, name)) for name in tables]
-    folder = Path(dataset).absolute()
-    paths = sorted(path for path in folder.glob("*") if path.name.lower().endswith(SUFFIXES))
-    if not paths:
-        raise BFSRError(
-            f"{dataset!r} is no dataset ({', '.join(DATASETS)}), no table's file and no folder "
-            f"of such files. It was looked for at {folder}; give an absolute path."
-        )
-    if any(key.startswith(PARTITION) for key in overrides(context)):
-        raise BFSRError("A folder's files are its sites, so leave out the partition keys.")
-    return list(map(_file_site, paths))
 
 
 app = ClientApp(client_fn=client_fn)

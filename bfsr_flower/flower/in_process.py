@@ -1,6 +1,6 @@
 """Runs the strategy and its clients in this process, with no Ray and no socket."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from flwr.common import (
     DisconnectRes,
@@ -18,6 +18,7 @@ from flwr.server.client_proxy import ClientProxy
 
 from ..results.model import Model
 from ..site.answers import Site
+from ..study.checkpoints import Checkpoint
 from ..study.coordinator import Study
 from .client import BFSRClient
 from .server import BFSRServer
@@ -53,9 +54,12 @@ class InProcessProxy(ClientProxy):
         return DisconnectRes(reason="")
 
 
-def run_in_process(study: Study, sites: Iterable[Site]) -> Model:
+def run_in_process(
+    study: Study, sites: Sequence[Site], checkpoint: Checkpoint | None = None
+) -> Model:
     models: list[Model] = []
-    server = BFSRServer(BFSRStrategy(study), models.append)
+    roster = {site.name: site.name for site in sites}
+    server = BFSRServer(BFSRStrategy(study, roster, checkpoint=checkpoint), models.append)
     server.set_max_workers(1)  # a site's work is many short NumPy calls, which threads slow down
     for site in sites:
         server.client_manager().register(InProcessProxy(site))

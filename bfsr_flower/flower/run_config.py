@@ -1,11 +1,25 @@
-"""The settings in a Flower run config that have no key of their own."""
+"""The keys of a Flower run config."""
 
 import shlex
+from collections.abc import Iterable
 
 from flwr.app import Context
 
 from ..config import parse_assignments
 from ..errors import BFSRError
+
+MISTAKE = "Mistake in the input: "  # starts the text of a failed run, if the user can put it right
+# As in pyproject.toml, which an installed package does not have.
+DEFAULTS: dict[str, object] = {
+    **dict.fromkeys(("features", "exclude", "formula", "model", "out", "method", "overrides"), ""),
+    **{"dataset": "diabetes", "target": "target", "seed": 0, "force": False, "resume": False},
+    **{"roster": "", "patience": 3600, "policy": ""},
+}
+
+
+def list_of(names: Iterable[str]) -> str:
+    """What `column_names` reads back."""
+    return ",".join("`" + name.replace("`", "``") + "`" for name in names)
 
 
 def overrides(context: Context) -> dict[str, str]:

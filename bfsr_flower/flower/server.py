@@ -21,13 +21,13 @@ class BFSRServer(Server):
         self._study_strategy, self._deliver = strategy, deliver
 
     def fit(self, num_rounds: int, timeout: float | None) -> tuple[History, float]:
-        """`num_rounds` is ignored: the study decides when it has finished."""
+        """The arguments are ignored: the strategy decides when to wait, and when it is done."""
         started, logger = time.perf_counter(), logging.getLogger("flwr")
         logger.addFilter(_drop_round_chatter)
         try:
             for server_round in count(1):
-                self.fit_round(server_round, timeout)
-                self.evaluate_round(server_round, timeout)
+                self.fit_round(server_round, self._study_strategy.timeout)
+                self.evaluate_round(server_round, self._study_strategy.timeout)
                 if self._study_strategy.model is not None:
                     self._deliver(self._study_strategy.model)
                     break

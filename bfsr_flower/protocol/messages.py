@@ -70,6 +70,7 @@ class Description:
     unknown: Array  # how many rows have a level that the study does not know
     fingerprint: str
     repeats: tuple[int, ...]  # positions in `Describe.absorbed`
+    most_constants: int | None  # that the site's policy allows in a formula
 
 
 @dataclass(frozen=True)
@@ -115,6 +116,7 @@ class Scores:
     defined: NDArray[np.bool_]
     rss: Array
     figures: Array  # figure, formula
+    objection: str = ""  # of the site's policy, to the first formula that it refuses
 
 
 @dataclass(frozen=True)
@@ -244,3 +246,5 @@ class Reply:
     site: str
     answer: Answer | Refusal
     expected_sites: int  # how many sites the runtime was started with, or 0 if unknown
+    question: str  # the digest of the request that this answers
+    fingerprint: str  # of the rows that it was answered from; empty for a survey or refusal

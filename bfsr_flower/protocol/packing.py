@@ -5,6 +5,7 @@ go into one table of nodes, so a subtree that many formulas share is sent once.
 """
 
 import dataclasses
+import hashlib
 import json
 import math
 from typing import Any, get_args
@@ -76,6 +77,10 @@ def pack(message: Request | Reply) -> bytes:
     header = json.dumps(content, separators=(",", ":")).encode()
     header += b" " * (-len(header) % _WORD)
     return b"".join([len(header).to_bytes(_WORD, "little"), header, *packer.chunks])
+
+
+def digest(message: bytes) -> str:
+    return hashlib.sha256(message).hexdigest()[:32]
 
 
 def unpack(data: bytes) -> Any:

@@ -8,7 +8,8 @@ from ..bayes.likelihood import Bernoulli
 from ..formulas.evaluation import Array, evaluate
 from ..formulas.tree import Node, inputs, parameters
 from ..tables.cells import Mask
-from ..tables.encoding import MISSING_LEVEL, input_values, read_column
+from ..tables.columns import input_values, read_column
+from ..tables.encoding import MISSING_LEVEL
 from ..tables.reading import Table
 from ..tables.schema import column_key
 from .predictive import QUANTILES, predictive, probabilities

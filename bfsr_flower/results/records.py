@@ -5,7 +5,8 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, model_validator
 
-from ..tables.encoding import MISSING_LEVEL, Encoding, level_value
+from ..tables.columns import level_value
+from ..tables.encoding import MISSING_LEVEL, Encoding
 
 FORMAT_VERSION = 1
 AlarmKind = Literal["mean", "range", "level", "constants", "noise"]

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..errors import BFSRError
 from ..formulas.evaluation import evaluate
 from ..formulas.linear import linear_parts
 from ..formulas.tree import constants, inputs, parameters, with_constants
 from ..protocol.dialogue import Dialogue
+from .given import undefined
 from .intercepts import priced, with_offsets
 from .problem import SUPPORT, Candidate, Findings, Problem
 from .settling import settle, warn_if_moving
@@ -36,7 +36,7 @@ def finish(problem: Problem, findings: Findings, given: bool) -> Dialogue[Findin
         )
         modes = yield from settle(problem, [_tamed(m.candidate, problem) for m in modes], given)
     if not modes:
-        raise BFSRError("The formula's values are too large to work with. Use other units.")
+        raise (yield from undefined(problem, starts[0].tree))
     warn_if_moving(modes[0], problem.warnings)
     best = modes[0].candidate.score
     rivals = [m.candidate for m in modes[1:] if not m.separated]

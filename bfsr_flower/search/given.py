@@ -62,7 +62,7 @@ def _fit_freely(problem: Problem, tree: Node) -> Dialogue[list[Candidate]]:
     )
     candidates = [candidate for candidate in fitted if candidate]
     if not candidates:
-        raise (yield from _undefined(problem, trees[0]))
+        raise (yield from undefined(problem, trees[0]))
     least = min(candidate.bic for candidate in candidates)
     best = next(candidate for candidate in candidates if candidate.bic <= least + _TIE)
     return [best, *(candidate for candidate in candidates if candidate.bic > least + _TIE)]
@@ -113,9 +113,14 @@ def _fitted(tree: Node, member: Member) -> Node:
     return with_constants(tree, values)
 
 
-def _undefined(problem: Problem, tree: Node) -> Dialogue[BFSRError]:
+def undefined(problem: Problem, tree: Node) -> Dialogue[BFSRError]:
     answers = yield from problem.federation.ask(Score((tree,)), "evaluate")
-    sites = zip(problem.federation.sites, answers, strict=True)
+    sites = list(zip(problem.federation.sites, answers, strict=True))
+    for site, answer in sites:
+        if answer.objection:
+            return BFSRError(
+                f"The policy of site {site!r} refuses the formula: {answer.objection}."
+            )
     where = ", ".join(repr(site) for site, answer in sites if not answer.defined[0])
     return BFSRError(
         f"The formula is undefined on some rows{f' of {where}' if where else ''}: look for a "

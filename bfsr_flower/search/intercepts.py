@@ -24,6 +24,7 @@ from ..formulas.tree import (
     operands,
     with_constants,
 )
+from ..tables.schema import column_key
 from .problem import Candidate, Problem
 
 MAX_SITES = 50
@@ -34,6 +35,8 @@ _WIDTH = 2.5  # of an offset's prior, in the formula's typical spread
 def with_site_inputs(problem: Problem, sites: Sequence[str]) -> Problem:
     if not 2 <= len(sites) <= MAX_SITES:
         raise BFSRError(f"model.site_intercepts needs from 2 to {MAX_SITES} sites.")
+    if len(set(map(column_key, sites))) < len(sites):
+        raise BFSRError("Two sites' names differ only in letter case. Spell each site one way.")
     encoding = replace(problem.federation.encoding, sites=tuple(sites))
     return replace(
         problem,

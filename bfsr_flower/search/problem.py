@@ -24,6 +24,7 @@ class Problem:
     seed: int
     required: frozenset[int] = frozenset()
     guesses: tuple[Node, ...] = ()
+    most_constants: int | None = None  # that every site's policy allows
     updates: int = 0  # of the model, this one included
     warnings: list[str] = field(default_factory=list)
 

@@ -83,6 +83,8 @@ class Scorer:
         self.constant_price = math.log(self._rows)
         # With fewer rows for each constant, BIC rewards interpolating them.
         self.max_constants = max(2, self._rows // 3)
+        if problem.most_constants is not None:
+            self.max_constants = min(self.max_constants, problem.most_constants)
         self.reference: Node | None = None  # whose weights the moments take
         self._least_weight = 0.0
         if not self._likelihood.least_squares:

@@ -104,6 +104,7 @@ class _Descent:
         So it goes when classes are separated: the best constants lie at infinity.
         """
         shift = self.shift()
+        shift[list(self.candidate.beliefs)] = 0  # a prior holds those, however flat the likelihood
         before, after = (shift @ d.curvature.information @ shift for d in (self, later))
         return bool(not self.damping and self.gain() < _SMALL_GAIN and after < 0.6 * before)
 

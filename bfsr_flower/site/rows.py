@@ -1,21 +1,17 @@
-"""A site's usable rows under the study's encoding, and their description."""
+"""A site's encoded rows, and their cache between messages."""
 
+import contextlib
+import hashlib
+import os
+import zipfile
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
 from ..bayes.likelihood import Bernoulli, Gaussian, Likelihood
-from ..errors import BFSRError
 from ..formulas.evaluation import Array
-from ..protocol.messages import Describe, Description
-from ..tables.encoding import MISSING_LEVEL, Encoding, input_values, outcome_values, read_column
-from ..tables.fingerprints import contains, fingerprint, row_hashes
-from ..tables.limits import MAX_CELLS, check_limit
-from ..tables.reading import Table
-from ..tables.schema import round_up
-from .survey import check_size
-
-_MOST_DROPPED = 0.2
+from ..tables.encoding import Encoding
 
 
 @dataclass(frozen=True)
@@ -25,6 +21,7 @@ class Rows:
     dropped: int
     imputed: Array  # for each input, as is the next
     unknown: Array
+    fingerprint: str
 
     @property
     def x(self) -> Array:
@@ -39,63 +36,35 @@ class Rows:
         """For misfits, which do not depend on the outcome's spread."""
         return Bernoulli() if self.encoding.classes else Gaussian(1.0)
 
-    def describe(self, question: Describe) -> Description:
-        hashes, centred = row_hashes(self.values), self.y - self.y.mean()
-        spreads = [float(column.std()) if np.ptp(column) else 0.0 for column in self.values]
-        extremes = list(zip(self.values.min(axis=1), self.values.max(axis=1), spreads, strict=True))
-        return Description(
-            rows=len(self.y),
-            rows_dropped=self.dropped,
-            means=self.values.mean(axis=1),
-            spreads=np.array(spreads),
-            lows=np.array([0.0 - round_up(-low, spread) for low, _, spread in extremes]),
-            highs=np.array([round_up(high, spread) for _, high, spread in extremes]),
-            covariances=np.array([(v - v.mean()) @ centred / len(v) for v in self.values]),
-            imputed=np.append(self.imputed, 0),
-            unknown=np.append(self.unknown, 0),
-            fingerprint=fingerprint(hashes),
-            repeats=tuple(i for i, old in enumerate(question.absorbed) if contains(hashes, *old)),
-        )
 
+class RowCache:
+    """A deployed site starts a process for each message, and should not parse its file for each."""
 
-def select_rows(table: Table, encoding: Encoding, site: str) -> Rows:
-    count, width = len(table.frame), len(encoding.inputs)
-    if not count:
-        raise BFSRError(f"{table.source} has no rows.")
-    check_limit(table.source, count * (width + len(encoding.sites)), MAX_CELLS, "cells of inputs")
-    values = np.zeros((width + len(encoding.sites) + 1, count))
-    values[-1] = outcome_values(table, encoding)
-    values[width:-1] = np.reshape([name == site for name in encoding.sites], (-1, 1))
-    check_size(table, encoding.target.name, values[-1])
-    gaps = {encoding.target.name: int(np.isnan(values[-1]).sum())}
-    imputed, unknown, has_outcome = np.zeros(width), np.zeros(width), ~np.isnan(values[-1])
-    for variable in encoding.variables:
-        column = read_column(table, variable)
-        check_size(table, variable.name, column.values)
-        for i, wanted in enumerate(encoding.inputs):
-            if wanted.column == variable.name and wanted.level != MISSING_LEVEL:
-                unknown[i] = (column.unknown & has_outcome).sum()
-                if wanted.fill is None:
-                    gaps[variable.name] = int(column.missing.sum())
-                else:
-                    imputed[i] = (column.missing & has_outcome).sum()
-            if wanted.column == variable.name:
-                values[i] = input_values(column, wanted)
-    incomplete = np.isnan(values).any(axis=0)
-    if (dropped := int(incomplete.sum())) > _MOST_DROPPED * count:
-        raise BFSRError(_too_many_dropped(table, encoding, dropped, gaps))
-    if dropped:
-        values = np.ascontiguousarray(values[:, ~incomplete])
-    return Rows(encoding, values, dropped, imputed, unknown)
+    def __init__(self, path: Path, source: Path, context: object) -> None:
+        """`context` is whatever else decides the rows, besides the file and the encoding."""
+        self._path, self._stamp = path, ""
+        with contextlib.suppress(OSError):  # taken before the file is read, so never too new
+            facts = source.stat()
+            times = facts.st_mtime_ns, facts.st_ctime_ns
+            self._stamp = repr((str(source), facts.st_ino, facts.st_size, times, context))
 
+    def _key(self, encoding: Encoding) -> str:
+        return hashlib.sha256(f"{self._stamp}{encoding!r}".encode()).hexdigest()
 
-def _too_many_dropped(table: Table, encoding: Encoding, dropped: int, gaps: dict[str, int]) -> str:
-    worst = sorted((name for name in gaps if gaps[name]), key=lambda name: -gaps[name])
-    listed = ", ".join(f"{name!r} ({gaps[name]})" for name in worst[:10])
-    ways = "Leave such columns out with --exclude, or impute them with --set data.missing=impute."
-    if gaps[encoding.target.name] > _MOST_DROPPED * len(table.frame):
-        ways = "An outcome is never imputed, so remove the rows that have none."
-    return (
-        f"{table.source} would lose {dropped} of its {len(table.frame)} rows to missing values, "
-        f"which is more than a fifth. Values are missing in {listed}. {ways}"
-    )
+    def load(self, encoding: Encoding) -> Rows | None:
+        unreadable = OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile
+        with contextlib.suppress(*unreadable), np.load(self._path) as stored:
+            if self._stamp and str(stored["key"]) == self._key(encoding):
+                counts = int(stored["dropped"]), stored["imputed"], stored["unknown"]
+                return Rows(encoding, stored["values"], *counts, str(stored["fingerprint"]))
+        return None
+
+    def store(self, rows: Rows) -> None:
+        partial = self._path.with_suffix(".partial")
+        fields = {name: value for name, value in vars(rows).items() if name != "encoding"}
+        with contextlib.suppress(OSError):  # without a cache the site is only slower
+            with open(
+                partial, "wb", opener=lambda path, flags: os.open(path, flags, 0o600)
+            ) as file:
+                np.savez(file, key=self._key(rows.encoding), **fields)
+            partial.replace(self._path)

@@ -10,20 +10,53 @@ from ..formulas.evaluation import Array
 from ..formulas.parsing import split_indicator
 from ..protocol.messages import ColumnReport, Columns, Content, Survey
 from ..tables.cells import Cells
+from ..tables.columns import read_column
+from ..tables.encoding import Kind, Variable
 from ..tables.limits import MAX_INPUTS, MAX_LEVELS
 from ..tables.reading import Table
 from ..tables.schema import column_key
+from .description import without_rare
+from .policy import Policy, check_counts
 
 FEWEST_IN_LEVEL = 3  # a rarer text could be a patient's name, and does not leave the site
 _LARGEST = 1e50
-_OWNERS = "patient|pat|subject|participant|record|case|row|sample|study|visit|hospital|nhs"
+_OWNERS = (
+    "patient|pat|subject|participant|record|case|row|sample|study|visit|hospital|nhs|encounter"
+)
 _IDENTIFIER = re.compile(
     rf"(.* )?(id|identifier|mrn|uuid|ssn)|id .*|({_OWNERS}) ?(id|no|nr|num|number)"
     r"|patient|subject|participant|unnamed \d+|(.* )?(date|dob)|date .*"
 )
 
 
-def survey(table: Table, question: Survey) -> Columns:
+def survey(table: Table, question: Survey, policy: Policy | None = None) -> Columns:
+    columns = _survey(table, question)
+    if policy is None:
+        return columns
+    check_counts(policy, columns.rows - columns.target.missing, columns.target.counts)
+    inputs = tuple(_guarded(table, report, policy) for report in columns.inputs)
+    return replace(columns, target=_guarded(table, columns.target, policy), inputs=inputs)
+
+
+def _guarded(table: Table, report: ColumnReport, policy: Policy) -> ColumnReport:
+    """Without the figures that rest on too few rows."""
+    common = [i for i, count in enumerate(report.counts) if count >= policy.min_category]
+    report = replace(
+        report,
+        levels=tuple(report.levels[i] for i in common),
+        counts=tuple(report.counts[i] for i in common),
+    )
+    if report.content not in ("0/1", "yes/no", "numbers"):
+        return report
+    kind: Kind = "number" if report.content == "numbers" else "flag"
+    values = read_column(table, Variable(report.name, kind)).values
+    if len(values := values[~np.isnan(values)]) < policy.min_category:
+        return ColumnReport(report.name, "empty", len(table.frame))
+    values = without_rare(values, policy.min_category)
+    return replace(report, mean=float(values.mean()), spread=float(values.std()))
+
+
+def _survey(table: Table, question: Survey) -> Columns:
     if not len(table.frame):
         raise BFSRError(f"{table.source} has no rows.")
     target = table.columns[table.position(question.target)]

@@ -10,7 +10,8 @@ from ..errors import BFSRError, suggest
 from ..formulas.parsing import indicator, split_indicator
 from ..protocol.messages import ColumnReport, Columns, Survey
 from ..tables.cells import flag_of, is_data, level_key
-from ..tables.encoding import MISSING_LEVEL, Encoding, Input, Kind, Variable, level_value
+from ..tables.columns import level_value
+from ..tables.encoding import MISSING_LEVEL, Encoding, Input, Kind, Variable
 from ..tables.limits import MAX_INPUTS, MAX_LEVELS
 from ..tables.schema import column_key
 
@@ -100,6 +101,8 @@ class Agreement:
                     "name it in data.categorical if it holds codes."
                 )
         kind = _kind(name, reports, column_key(name) in self._declared)
+        if kind == "number":
+            self._check_coding(name, reports)
         if kind != "category":
             return Variable(name, kind)
         levels = _levels(reports.values())
@@ -108,13 +111,27 @@ class Agreement:
             self._set_aside(name, many if levels else "has no level that is common enough to use")
             return None
         own = {site: set(map(level_key, r.levels)) for site, r in reports.items() if r.levels}
-        for site, keys in own.items():
-            if len(own) > 1 and not any(keys & other for s, other in own.items() if s != site):
-                self.warnings.append(
-                    f"Site {site!r} shares no level of {name!r} with another site. If it only "
-                    "spells them differently, give each level one spelling."
-                )
+        linked = set(next(iter(own.values())))
+        for _ in own:  # the levels that sites with a level in common pass on
+            linked.update(*(keys for keys in own.values() if keys & linked))
+        if apart := [site for site, keys in own.items() if not keys & linked]:
+            self.warnings.append(
+                f"Site {', '.join(map(repr, apart))} shares no level of {name!r} with "
+                f"{next(iter(own))!r}. If it only spells them differently, give each one spelling."
+            )
         return Variable(name, kind, tuple(levels))
+
+    def _check_coding(self, name: str, reports: Reports, is_outcome: bool = False) -> None:
+        """Warn if one site has 0 and 1, and another 1 and 2, or for an outcome anything else."""
+        flags = [site for site, r in reports.items() if r.content == "0/1" and r.spread]
+        for site, r in reports.items():
+            ones_and_twos = math.isclose(r.spread**2, (r.mean - 1) * (2 - r.mean), rel_tol=1e-6)
+            if flags and r.content == "numbers" and (ones_and_twos or is_outcome):
+                self.warnings.append(
+                    f"The column {name!r} holds only 0 and 1 at {flags[0]!r}, and other numbers at "
+                    f"{site!r}, so it is taken as a measurement. If it means yes or no, recode it."
+                )
+                return
 
     def _inputs(self, variable: Variable, reports: Reports) -> list[Input]:
         """A category has an input for each level, or if it has two, for the first."""
@@ -184,6 +201,17 @@ class Agreement:
         elif kind == "number":
             many = any(r.content == "numbers" and not r.levels for r in reports.values())
             levels = [] if many else sorted((v for v in levels if is_data(v)), key=float)
+            if (
+                len(levels) > 2
+                and model.likelihood == "auto"
+                and all(r.spread for r in reports.values())
+            ):
+                raise BFSRError(
+                    f"The outcome {name!r} has two values at each site, but not the same two. Code "
+                    "it one way, or set model.likelihood=gaussian if it is a measurement."
+                )
+            if len(levels) != 2 and model.likelihood == "auto":
+                self._check_coding(name, reports, is_outcome=True)
         if kind == "category" and (len(levels) != 2 or model.likelihood == "gaussian"):
             raise BFSRError(
                 f"The outcome {name!r} is text, with the classes {', '.join(map(repr, levels))} "
@@ -212,6 +240,8 @@ def _kind(name: str, reports: Reports, declared: bool) -> Kind:
     contents = {report.content for report in reports.values()}
     if declared and not {"0/1", "yes/no"} <= contents <= _KINDS["flag"]:
         return "category"
+    if contents == {"yes/no"} and [level.lower() for level in _levels(reports.values())] == ["f"]:
+        return "category"  # more likely female than false
     for kind, covered in _KINDS.items():
         if contents <= covered:
             return kind

@@ -36,6 +36,7 @@ class Groundwork:
 
 class Study(ABC):
     def __init__(self, config: Config, monitor: Monitor | None = None) -> None:
+        self._settings = config.changes()
         self._config, self.monitor = config, monitor or Monitor()
         self._warnings: list[str] = []
         self.round_trips = 0
@@ -50,6 +51,11 @@ class Study(ABC):
                 return stop.value
             answers = yield ask
             self.round_trips += 1
+
+    @property
+    @abstractmethod
+    def identity(self) -> str:
+        """Differs between studies that would not ask the same."""
 
     @abstractmethod
     def _prepare(self) -> Dialogue[Groundwork]:

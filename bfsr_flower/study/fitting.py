@@ -1,5 +1,6 @@
 """A new study: the handshake, then a search or a given formula."""
 
+import json
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -17,7 +18,7 @@ from ..protocol.dialogue import Dialogue
 from ..protocol.messages import Describe
 from ..search.exact import ExactMethod
 from ..search.finishing import finish
-from ..search.given import fit_given
+from ..search.given import fit_given, undefined
 from ..search.intercepts import with_site_inputs
 from ..search.loop import Method, evolve
 from ..search.mean_shift import MeanShiftMethod
@@ -26,7 +27,7 @@ from ..search.objectives import assess
 from ..search.paper import PaperMethod
 from ..search.problem import Candidate, Findings, Problem
 from .coordinator import Groundwork, Study
-from .handshake import agree, check_can_fit, introduce
+from .handshake import Introductions, agree, check_can_fit, introduce
 from .oddities import giveaways
 from .plan import Monitor, Plan
 from .presentation import describe
@@ -46,6 +47,11 @@ class Fitting(Study):
         self._plan, self._survey = plan, plan.survey()
         _check_settings(plan)
 
+    @property
+    def identity(self) -> str:
+        plan = self._plan
+        return json.dumps([plan.target, plan.features, plan.exclude, plan.formula, self._settings])
+
     def method(self, problem: Problem) -> Method[Any, Any]:
         return METHODS[self._config.method](problem)
 
@@ -54,10 +60,15 @@ class Fitting(Study):
         encoding = yield from agree(self._survey, config, text is not None, self._warnings)
         if encoding.classes:
             config = self._config = config.for_yes_no()
+            if config.method == "mean_shift":
+                self._warnings.append(
+                    "mean_shift fits no constants, so its intervals have no width."
+                )
         met = yield from introduce(encoding, Describe(), self._warnings)
         problem = Problem(
             met.federation, met.schema, config.search, config.seed, warnings=self._warnings
         )
+        problem = _under_policies(problem, met, searching=text is None)
         check_can_fit(problem.schema, self._warnings)
         self._warnings += [f"{twins} They count twice." for twins in met.twins()]
         if config.method == "multi_objective":
@@ -87,6 +98,8 @@ class Fitting(Study):
             )
         if problem.federation.encoding.site_intercepts and linear_parts(tree).intercept is None:
             raise BFSRError("With model.site_intercepts the formula needs an intercept: c0 + ...")
+        if problem.most_constants is not None and len(parameters(tree)) > problem.most_constants:
+            raise (yield from undefined(problem, tree))
         return Findings((yield from fit_given(problem, tree, self._config.posterior.priors)), [])
 
     def _search(self, problem: Problem) -> Dialogue[Findings]:
@@ -142,6 +155,20 @@ def _check_settings(plan: Plan) -> None:
         for name in sorted(set(named).difference(names)):
             hint = suggest(name, names) if names else "Give a formula that has constants."
             raise BFSRError(f"{key} names no constant: {name!r}. {hint}")
+
+
+def _under_policies(problem: Problem, met: Introductions, searching: bool) -> Problem:
+    limits = {n: s.most_constants for n, s in met.sites.items() if s.most_constants is not None}
+    if not limits:
+        return problem
+    site = min(limits, key=limits.__getitem__)
+    if limits[site] < 1:
+        raise BFSRError(f"The policy of site {site!r} allows no constant in a formula.")
+    if searching and limits[site] < min(problem.config.max_size, problem.schema.rows) // 4:
+        problem.warnings.append(
+            f"The policy of site {site!r} limits formulas to {limits[site]} constants."
+        )
+    return replace(problem, most_constants=limits[site])
 
 
 def _tempered(problem: Problem, sizes: list[int]) -> Problem:

@@ -83,6 +83,15 @@ def _other_units(column: str, i: int, sites: Mapping[str, Description]) -> Itera
             )
 
 
+def one_class_sites(sites: Mapping[str, Description], encoding: Encoding) -> Iterator[str]:
+    for name, site in sites.items():
+        if encoding.classes and encoding.site_intercepts and not site.spreads[-1]:
+            yield (
+                f"Site {name!r} has one class only, so its intercept rests on the prior. That "
+                "pulls the average intercept, and with it the predictions for a new site."
+            )
+
+
 def giveaways(sites: Mapping[str, Description], schema: Schema) -> Iterator[str]:
     """Inputs that nearly equal the outcome, in some unit."""
     if schema.rows < _FEWEST_ROWS:

@@ -47,5 +47,8 @@ class Monitor:
     def report(self, stage: str, done: int, total: int, best: str = "") -> None:
         pass
 
+    def notice(self, text: str) -> None:
+        """News of the sites or the checkpoint, which is no part of the result."""
+
     def count_bytes(self, to_sites: int, from_sites: int) -> None:
         pass

@@ -6,8 +6,8 @@ from ..bayes.coordinates import Coordinates
 from ..bayes.curvature import Curvature
 from ..bayes.priors import Prior, paper_prior, unit_information_prior, with_beliefs
 from ..config import MCMC_SAMPLERS, PosteriorConfig
-from ..errors import BFSRError
 from ..protocol.dialogue import Dialogue
+from ..search.given import undefined
 from ..search.problem import Candidate, Problem
 from ..search.settling import linearise
 from .closing import close
@@ -31,7 +31,7 @@ def infer(
         if curvature
     ]
     if not inferences:
-        raise BFSRError("The formula's values are too large to work with. Use other units.")
+        raise (yield from undefined(problem, candidates[0].tree))
     rng = np.random.default_rng([problem.seed, _STREAM, problem.updates])
     if config.sampler != "laplace":
         sampled = yield from visit_sites(problem, inferences, anchors, config, monitor, rng)

@@ -1,5 +1,6 @@
 """Continual learning: new rows update a stored model, with no access to the old ones."""
 
+import json
 import time
 from collections.abc import Mapping
 from dataclasses import replace
@@ -46,6 +47,11 @@ class Updating(Study):
         self._old = record_of(model)
         changes = {**settings} if seed is None else {**settings, "seed": seed}
         super().__init__(_inherited(self._old, changes), monitor)
+
+    @property
+    def identity(self) -> str:
+        batches = [batch.fingerprint for batch in self._old.batches]
+        return json.dumps([self._old.formulas[0].formula, batches, self._settings])
 
     def _prepare(self) -> Dialogue[Groundwork]:
         old, config, kept = self._old, self._config, self._config.update.forgetting
@@ -118,6 +124,11 @@ class Updating(Study):
                         "The new rows moved the constants to another optimum, where the old rows "
                         "are remembered only roughly. Fit all rows afresh if you can."
                     )
+        if self._old.formulas[0].priors.keys() - self._config.posterior.priors.keys():
+            self._warnings.append(
+                "The first rows separated the two classes, so the weights keep a weak prior, and "
+                "those rows are remembered only roughly."
+            )
         self._warnings += drift_warnings(drift, stored.binary)
         warn_if_moving(min(modes, key=lambda m: m.height + m.candidate.penalty), self._warnings)
         return modes, drift
@@ -180,6 +191,11 @@ class Updating(Study):
         question = Score(tuple(candidate.tree for candidate in candidates))
         answers = yield from problem.federation.ask(question, "evaluate")
         defined = np.array([answer.defined & (answer.rss < 1e100) for answer in answers])
+        for site, answer in zip(problem.federation.sites, answers, strict=True):
+            if answer.objection and not defined.all(axis=0).any():
+                raise BFSRError(
+                    f"The policy of site {site!r} refuses the formula: {answer.objection}."
+                )
         if not defined.all():
             sites = zip(problem.federation.sites, defined, strict=True)
             where = ", ".join(repr(site) for site, flags in sites if not flags.all())

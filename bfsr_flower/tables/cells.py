@@ -42,7 +42,7 @@ _CENSORED = "[<>\u2264\u2265]=? *[0-9.,]+"
 _BOOKKEEPING = r"\([0-9.,]+\)|[0-9.,]+-"  # negative numbers, or perhaps something else
 _WITH_UNIT = "[~$€£]? *[+-]?[0-9][0-9.,]* *(?:%|€|°?[a-zµ/]{1,8})?"
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
-_CLOCK = "[0-9]{1,2}:[0-9]{2}"
+_CLOCK = r"[0-9]{1,2}:[0-5][0-9]\b"
 _DAYS = (
     "[0-9]{1,4}[-/.][0-9]{1,2}[-/.][0-9]{1,4}",
     "[0-9]{1,2}[-/. ]*" + _MONTH + "[-/., ]*[0-9]{2,4}",
@@ -122,6 +122,8 @@ class Cells:
         # T and N, or Y and F, are the initials of something else.
         if not keys <= _FLAGS.keys() or (keys & {"t", "f"} and keys & {"y", "n"}):
             return None
+        if self._lower.isin(("none", "nil")).any() and set(map(_FLAGS.get, keys)) == {1.0}:
+            return None  # beside yes alone, none is an answer
         values = np.array([flag_of(text) for text in self._lower], float)
         return self._by_row(values, self._native).astype(float)
 
@@ -142,6 +144,10 @@ class Cells:
         """The first row with this sign in a number."""
         found = self._lower.str.contains(sign, regex=False).to_numpy(bool) & ~self._absent
         return int(self._rows(found).argmax()) if found.any() else None
+
+    @property
+    def has_integers(self) -> bool:
+        return bool(self._matching("[-+]?[0-9]+").any())
 
     def numbers(self, mark: str) -> Array:
         texts = self._lower.mask(self._absent, "nan")

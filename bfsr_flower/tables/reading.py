@@ -19,7 +19,7 @@ from .cells import Cells
 from .delimited import read_delimited
 from .layout import Sheet
 from .limits import MAX_COLUMNS, check_limit
-from .schema import column_key
+from .schema import column_key, site_name
 from .workbooks import read_excel, read_parquet
 
 SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".xlsx", ".xlsm", ".parquet")
@@ -110,7 +110,9 @@ class Table:
         if point is None and comma is None:
             return "."
         evident = (self._whole or self)._evident_marks
-        if comma is None and "," not in evident and (evident or self.sheet.decimal_point):
+        usual = self.sheet.decimal_point
+        usual = not cells.has_integers if usual is None else usual
+        if comma is None and "," not in evident and (evident or usual):
             return "."
         if len(evident) == 1 and (point is None or not self.sheet.decimal_point):
             return min(evident)
@@ -164,10 +166,6 @@ def read_table(path: Path) -> Table:
         cause = getattr(error, "strerror", None) or "it is damaged, or holds no table"
         raise BFSRError(f"Cannot read {path}: {cause}.") from None
     return Table(sheet, str(path))
-
-
-def site_name(path: Path) -> str:
-    return Path(path.stem).stem if path.suffix.lower() == ".gz" else path.stem
 
 
 def read_sites(paths: Iterable[Path], site_column: str | None = None) -> dict[str, Table]:

@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from statistics import NormalDist
 
 import numpy as np
@@ -19,6 +20,10 @@ _ANCHORS = 32
 def column_key(name: str) -> str:
     """Names with one key are one column."""
     return unicodedata.normalize("NFC", name).strip().casefold()
+
+
+def site_name(path: Path) -> str:
+    return Path(path.stem).stem if path.suffix.lower() == ".gz" else path.stem
 
 
 def without(names: Sequence[str], name: str | None) -> tuple[str, ...]:

@@ -43,7 +43,7 @@ def read_excel(path: Path) -> Sheet:
             check_shape(str(path), len(grid), width := max(width, end))
     position = header_of(grid[:SAMPLE_ROWS], str(path))
     body = pd.DataFrame(grid[position + 1 :], dtype=object)
-    sheet = tidy(body, grid[position], position, str(path))
+    sheet = tidy(body, grid[position], position, str(path), padded=True)
     sheet.remarks.insert(0, f"Excel, sheet {page.title!r}.")
     return sheet
 

@@ -7,8 +7,9 @@ from flwr.server import SimpleClientManager
 from flwr.server.server import fit_clients
 
 from bfsr_flower.config import make_config
+from bfsr_flower.errors import SiteError
 from bfsr_flower.flower.in_process import InProcessProxy, run_in_process
-from bfsr_flower.flower.strategy import BFSRStrategy, SiteError
+from bfsr_flower.flower.strategy import BFSRStrategy
 from bfsr_flower.site.answers import Site
 from bfsr_flower.study.fitting import Fitting
 from bfsr_flower.study.plan import Plan
@@ -41,7 +42,7 @@ def test_failing_site_is_named_and_its_error_text_stays_there():
 
 
 def test_silent_site_is_named_and_never_left_out():
-    strategy, manager = BFSRStrategy(study()), SimpleClientManager()
+    strategy, manager = BFSRStrategy(study(), {"north": None, "south": None}), SimpleClientManager()
     for name in ("north", "south"):
         manager.register(InProcessProxy(site(name)))
     strategy.aggregate_fit(1, *fit_clients(strategy.configure_fit(1, None, manager), 1, None, 1))

@@ -22,7 +22,7 @@ def test_trees_survive_exactly():
 
 def test_arrays_survive_exactly():
     scores = Scores(7, np.array([True, False]), np.array([0.1, 1e-300]), np.empty((0, 2)))
-    answer = unpack(pack(Reply("north", scores, 3))).answer
+    answer = unpack(pack(Reply("north", scores, 3, "", ""))).answer
     np.testing.assert_array_equal(answer.defined, scores.defined, strict=True)
     np.testing.assert_array_equal(answer.rss, scores.rss, strict=True)
 

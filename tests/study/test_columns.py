@@ -194,3 +194,18 @@ def test_search_uses_missingness_that_tells_of_the_outcome():
 def test_mistake_is_named(table, options, cause):
     with pytest.raises(BFSRError, match=cause):
         fit(table, **options)
+
+
+def test_yes_and_no_coded_differently_at_one_site_do_not_pass_unnoticed(table):
+    sites = split(table.assign(smoker=1 * (table.smoker == "yes")), 200)
+    sites["site01"] = sites["site01"].eval("smoker = smoker + 1")
+    assert "'smoker' holds only 0 and 1 at 'site00'" in warnings_of(sites)[0]
+    with pytest.raises(BFSRError, match="two values at each site, but not the same two"):
+        fit(sites, target="smoker")
+
+
+def test_two_groups_of_sites_that_spell_levels_differently_get_a_warning(table):
+    sites = split(table, 100, 100, 100)
+    for name in ("site02", "site03"):
+        sites[name] = sites[name].replace({"F": "female", "M": "male"})
+    assert "'site02', 'site03' shares no level of 'sex'" in warnings_of(sites)[0]

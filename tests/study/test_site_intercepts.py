@@ -92,6 +92,8 @@ def test_yes_no_outcome_with_a_site_of_one_class(formula):
     got = model.predict(rows, site_column="site").prediction
     assert np.abs(got - reference.predict(rows)).mean() < (0.002 if formula else 0.02)
     assert 2 < model.summary()["site_offsets"]["all ill"]["value"] < 8
+    warnings = " ".join(model.summary()["warnings"])
+    assert ("'all ill' has one class only" in warnings, "separates" in warnings) == (True, False)
 
 
 def test_mistake_is_named():

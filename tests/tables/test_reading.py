@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 from bfsr_flower import BFSRError
 from bfsr_flower.protocol.messages import Survey
 from bfsr_flower.site.survey import survey
-from bfsr_flower.tables.encoding import Variable, read_column
+from bfsr_flower.tables.columns import read_column
+from bfsr_flower.tables.encoding import Variable
 from bfsr_flower.tables.reading import read_sites, read_table
 from bfsr_flower.tables.schema import round_up
 
@@ -53,7 +54,7 @@ VARIANTS = {
     "blank rows": f"\n{CLEAN}".replace("\n-3", "\n\n,,,\n-3").encode() + b",,,\n\n",
     "padding": CLEAN.replace(",", " , ").replace("\n", " \n").encode(),
     "empty columns": "".join(f",{line},,\n" for line in CLEAN.splitlines()).encode(),
-    "footers": f"{CLEAN}Total,2.125,1,\n\nSource: the ward's register\n".encode(),
+    "footers": f"{CLEAN}Total,2.125,1,F\n\nSource: the ward's register\n".encode(),
     "repeated header": CLEAN.replace("\n4", "\netà,b,ok,sex\n4").encode(),
     "other spellings": b"ET\xc3\x80,B,Ok,Sex\n1250.5,.125,TRUE,F\n-3,n/a,No ,m\n4,2.,false,f\n",
     "more spellings": "età,b,ok,sex\n1250.5,0.125,y,F\n-3,-,N,M\n4,2,n,F\n".encode(),
@@ -102,6 +103,9 @@ def test_three_digits_after_a_mark_follow_the_rest_of_the_file(tmp_path, content
         (b"a,b\n1,2\n4,5,6\n", "row 3: there are more cells"),
         (b"a,b\n" + b"1,2\n" * 300 + b"4,5,6\n", "row 302: there are more cells"),
         (b'a,b\n1,2\n"3,4\n5,6\n', "row 3: a quote is opened"),
+        (b"a,b,c\n1,2,3\n4,5\n", "row 3: there are fewer cells"),
+        (b'a,b\n1,"tall\n2,x\n3,5 ft"\n4,x\n', "near row 2: a quote opens"),
+        (b"a\tb\n250.000\t1\n950\t2\n", "the point could mark"),
         (b"a,a\n1,2\n", "2 columns called 'a'"),
         (b"a;b\n1;2\n1,500;3\n", r"row 3 \(data row 2\), column 'a': the comma could mark"),
         (b"a;b\n1.500;3\n", "column 'a': the point could mark"),
@@ -166,6 +170,34 @@ def test_any_file_is_read_or_refused_without_a_traceback(tmp_path_factory, conte
         table = read_table(path)
         report = survey(table, Survey(table.columns[-1]))
         assert len(report.inputs) < len(table.columns)
+
+
+@pytest.mark.parametrize(
+    ("above", "below", "extra"),
+    [
+        ("", "\n,280,7\n", []),
+        ("", "Summe,280,7\n", []),
+        ("", "Total (n=7),280,7\nMax,70,1\n", []),
+        ("", "Mean,40,1\nSD,21.6,0\nMin,10,1\n", []),
+        ("", "SD,60,2\n", [60]),
+        ("", "total,900,1\n", [900]),
+        ("Study X, North\n", "", []),
+        ("Hospital,North\nWard,3\nExported,2024-01-05\n\n", "", []),
+    ],
+)
+def test_titles_and_totals_are_told_from_patients(tmp_path, above, below, extra):
+    rows = "".join(f"P{i},{10 * i},1\n" for i in range(1, 8))
+    (tmp_path / "t.csv").write_text(f"{above}response,a,Na\n{rows}{below}")
+    assert list(read_table(tmp_path / "t.csv").numbers(["a"])[0]) == [*range(10, 80, 10), *extra]
+
+
+@pytest.mark.parametrize(
+    ("content", "wanted"),
+    [('a\n1\n""\n', [1, np.nan]), ("a\n1\n2\n\n\n", [1, 2]), ("New patients\na\n1\n2", [1, 2])],
+)
+def test_single_column_keeps_its_rows(tmp_path, content, wanted):
+    (tmp_path / "t.csv").write_text(content)
+    np.testing.assert_array_equal(read_table(tmp_path / "t.csv").numbers(["a"])[0], wanted)
 
 
 def test_blank_line_of_a_single_column_is_a_missing_value(tmp_path):

@@ -1,0 +1,36 @@
+"""The `bfsr` command. Each subcommand imports what it needs, so that `--help` is instant."""
+
+import io
+import sys
+
+import typer
+
+from . import deployed, local
+from .options import plain_errors
+
+
+def _group(description: str) -> typer.Typer:
+    return typer.Typer(
+        help=description,
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,  # they would print local variables, and so rows
+        rich_markup_mode=None,
+    )
+
+
+app = _group("One short formula with honest uncertainty, from sites that share no rows.")
+_study, _site = _group("Coordinate a study across real sites."), _group("Join a study as a site.")
+app.add_typer(_study, name="study")
+app.add_typer(_site, name="site")
+
+for _command in local.demo, local.fit, local.predict, local.update, local.check, deployed.rehearse:
+    app.command()(plain_errors()(_command))
+for _owner, _name, _function in deployed.COMMANDS:
+    {"study": _study, "site": _site}[_owner].command(_name)(plain_errors()(_function))
+
+
+@app.callback()
+def _print_any_name() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a console's encoding may lack a name's letters
+        sys.stdout.reconfigure(errors="backslashreplace")

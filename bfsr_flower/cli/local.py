@@ -1,0 +1,197 @@
+"""The commands that work on files on this machine."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from .options import (
+    Exclude,
+    Features,
+    Folder,
+    Force,
+    Formula,
+    Method,
+    ModelPath,
+    PolicyFile,
+    Resume,
+    Seed,
+    Settings,
+    SiteColumn,
+    SiteFiles,
+    Target,
+    make_plan,
+    resumable,
+)
+
+if TYPE_CHECKING:
+    from ..study.coordinator import Study
+
+
+def demo(
+    out: Annotated[
+        Path | None, typer.Option(help="Folder for the results.  [default: results/demo]")
+    ] = None,
+    seed: Seed = None,
+    force: Force = False,
+) -> None:
+    """Fit the diabetes data over three simulated sites, and test on held-out patients."""
+    from ..api import run_study
+    from ..config import PartitionConfig, make_config
+    from ..results.files import check_folder, fresh_folder
+    from ..results.validation import held_out_figures
+    from ..study.fitting import Fitting
+    from ..study.plan import Plan
+    from ..tables.datasets import DEMO, TARGET, simulate_sites
+    from ..terminal import ProgressBar, show
+
+    config, out = make_config(seed=seed), out or fresh_folder("demo")
+    check_folder(out, force)
+    with ProgressBar() as bar:
+        split = simulate_sites(DEMO, TARGET, PartitionConfig(), config.seed)
+        model = run_study(Fitting(Plan(TARGET, config), bar), split.sites)
+    model.save(out, force)
+    test = split.test.frame
+    figures = held_out_figures(model.predict(test), test[TARGET].to_numpy())
+    remark = (
+        f"Held-out R² is {figures['r2']:.2f} on {len(test)} patients. Coverage of the 95% "
+        f"intervals is {figures['w95']:.0%}, and of the 50% intervals {figures['w50']:.0%}."
+    )
+    show(out, (remark,))
+
+
+def _run(
+    study: "Study",
+    files: list[Path],
+    site_column: str | None,
+    policy: Path | None,
+    out: Path,
+    resume: bool,
+    force: bool,
+) -> None:
+    from ..api import run_study
+    from ..site.policy import read_policy
+    from ..study.checkpoints import Checkpoint
+    from ..tables.reading import read_sites
+
+    checkpoint, limits = (
+        Checkpoint(out, study.identity, resume, force),
+        read_policy(policy) if policy else None,
+    )
+    with resumable(out):
+        model = run_study(study, read_sites(files, site_column), limits, checkpoint)
+        model.save(out, force)
+    checkpoint.discard()
+
+
+def fit(
+    files: SiteFiles,
+    target: Target,
+    out: Folder,
+    site_column: SiteColumn = None,
+    features: Features = None,
+    exclude: Exclude = "",
+    method: Method = None,
+    formula: Formula = None,
+    seed: Seed = None,
+    settings: Settings = None,
+    policy: PolicyFile = None,
+    resume: Resume = False,
+    force: Force = False,
+) -> None:
+    """Find one formula for the sites' files. Ctrl-C ends the search and keeps the best so far."""
+    from ..results.files import check_folder
+    from ..study.fitting import Fitting
+    from ..terminal import ProgressBar, show
+
+    plan = make_plan(target, features, exclude, settings, site_column, method, formula, seed)
+    check_folder(out, force)
+    with ProgressBar() as bar:
+        _run(Fitting(plan, bar), files, site_column, policy, out, resume, force)
+    show(out)
+
+
+def update(
+    model: ModelPath,
+    files: SiteFiles,
+    out: Folder,
+    site_column: SiteColumn = None,
+    seed: Seed = None,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--set", metavar="KEY=VALUE", help="A setting, such as update.forgetting=0.8."
+        ),
+    ] = None,
+    policy: PolicyFile = None,
+    resume: Resume = False,
+    force: Force = False,
+) -> None:
+    """Check new rows for drift, and write a model that holds them too. MODEL stays as it is."""
+    from ..config import parse_assignments
+    from ..results.files import check_update_folder
+    from ..results.model import load_model
+    from ..study.updating import Updating
+    from ..terminal import ProgressBar, show
+
+    old = load_model(model)
+    check_update_folder(out, force, model)
+    with ProgressBar() as bar:
+        study = Updating(old, parse_assignments(settings or ()), seed, bar)
+        _run(study, files, site_column, policy, out, resume, force)
+    show(out, (f"Before this update: {old.formula}",))
+
+
+def predict(
+    model: ModelPath,
+    file: Annotated[Path, typer.Argument(help="A table with the formula's columns.")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The CSV file to write.")],
+    site: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The rows' site, for site intercepts.")
+    ] = None,
+    site_column: SiteColumn = None,
+) -> None:
+    """Predict each row of a file, with 50% and 95% intervals."""
+    from ..results.files import write_predictions
+    from ..results.model import load_model, predict_table
+    from ..tables.reading import read_table
+
+    loaded, table = load_model(model), read_table(file)
+    predictions = predict_table(loaded, table, site, site_column)
+    write_predictions(out, predictions)
+    for remark in (*table.sheet.remarks[1:], *table.sheet.cautions):
+        typer.echo(remark)
+    if loaded.summary()["site_offsets"] and not (site or site_column):
+        typer.echo("These are for a new site. For a known one, give --site or --site-column.")
+    typer.echo(f"Wrote {len(predictions)} rows to {out.absolute()}")
+    if noted := int((predictions["note"] != "").sum()):
+        empty = int(predictions["prediction"].isna().sum())
+        typer.echo(f"{noted} of them have a note, and {empty} have no prediction.")
+
+
+def check(
+    file: Annotated[Path, typer.Argument(metavar="SITE_FILE", help="This site's table.")],
+    target: Target,
+    features: Features = None,
+    exclude: Exclude = "",
+    settings: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="A setting, such as data.missing=impute."),
+    ] = None,
+    policy: Annotated[Path | None, typer.Option(metavar="FILE", help="The site's policy.")] = None,
+) -> None:
+    """Show how a site's file is read, and what a study would drop or refuse. Nothing is sent."""
+    from ..protocol.messages import Columns, Request
+    from ..site.answers import Site
+    from ..site.policy import read_policy
+    from ..study.preflight import preflight
+    from ..tables.reading import read_table
+    from ..tables.schema import site_name
+    from ..terminal import show_columns
+
+    plan, table = make_plan(target, features, exclude, settings), read_table(file)
+    site = Site(site_name(file), lambda: table, read_policy(policy) if policy else None)
+    columns = site.answer(Request(None, plan.survey()))
+    assert isinstance(columns, Columns)
+    show_columns(str(file), table.sheet.remarks, columns)
+    typer.echo("\n".join(preflight(plan, site.answer, site.name)))

@@ -1,0 +1,84 @@
+"""The options that commands share, and how errors end a command."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ..errors import BFSRError, SiteError
+
+if TYPE_CHECKING:
+    from ..study.plan import Plan
+
+Seed = Annotated[int | None, typer.Option(help="One seed gives one result.  [default: 0]")]
+Force = Annotated[bool, typer.Option("--force", help="Replace a result that --out holds.")]
+Folder = Annotated[Path, typer.Option(metavar="DIR", help="Folder for the results.")]
+ModelPath = Annotated[Path, typer.Argument(help="A model.json, or the folder that holds it.")]
+SiteFiles = Annotated[
+    list[Path],
+    typer.Argument(
+        metavar="SITE_FILE...", help="One CSV, TSV, Excel or Parquet file for each site."
+    ),
+]
+Target = Annotated[str, typer.Option(metavar="COL", help="The outcome's column.")]
+Features = Annotated[
+    str | None, typer.Option(metavar="A,B", help="The inputs.  [default: all other columns]")
+]
+Exclude = Annotated[str, typer.Option(metavar="A,B", help="Columns to leave out.")]
+SiteColumn = Annotated[
+    str | None, typer.Option(metavar="COL", help="A column that names each row's site.")
+]
+Method = Annotated[
+    str | None, typer.Option(help="exact, paper, mean_shift or multi_objective.  [default: exact]")
+]
+Formula = Annotated[
+    str | None, typer.Option(help="Fit this, without a search: 'c0 + c1*log(age)'.")
+]
+Settings = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="A setting, such as search.generations=30."),
+]
+PolicyFile = Annotated[Path | None, typer.Option(metavar="FILE", help="A policy for every site.")]
+Resume = Annotated[bool, typer.Option("--resume", help="Go on with the unfinished study in --out.")]
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    try:
+        yield
+    except (BFSRError, SiteError) as error:
+        typer.echo(f"Error: {error}", err=True)
+        raise typer.Exit(2 if isinstance(error, BFSRError) else 1) from None
+
+
+@contextmanager
+def resumable(out: Path) -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        from ..study.checkpoints import holds_checkpoint
+
+        if holds_checkpoint(out):
+            typer.echo(f"{out} holds the progress so far. --resume goes on from there.", err=True)
+        raise
+
+
+def make_plan(
+    target: str,
+    features: str | None,
+    exclude: str,
+    settings: list[str] | None,
+    site_column: str | None = None,
+    method: str | None = None,
+    formula: str | None = None,
+    seed: int | None = None,
+) -> "Plan":
+    from ..config import column_names, make_config, parse_assignments
+    from ..study.plan import Plan
+    from ..tables.schema import without
+
+    config = make_config(parse_assignments(settings or ()), method=method, seed=seed)
+    inputs = None if features is None else column_names(features)
+    return Plan(target, config, inputs, without(column_names(exclude), site_column), formula)

@@ -1,0 +1,1 @@
+"""A study across real sites: folders, keys, and Flower's own SuperLink and SuperNodes."""

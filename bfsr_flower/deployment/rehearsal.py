@@ -1,0 +1,57 @@
+"""The whole path of a real study, with real processes on loopback."""
+
+import shutil
+import tempfile
+from collections.abc import Mapping
+from contextlib import ExitStack
+from pathlib import Path
+
+from ..errors import BFSRError, SiteError
+from ..study.plan import Monitor
+from .launcher import launch, register_sites
+from .processes import ending_on_signals, free_ports, program, running
+from .site import POLICY, SiteSettings, init_site, node_command
+from .study import AUTHORITY, add_site, init_study, serving
+
+_PATIENCE = 180  # seconds; on loopback, a site that is away this long will not come back
+
+
+def rehearse(
+    sites: Mapping[str, Path],
+    site_column: str | None,
+    policy: Path | None,
+    run_config: Mapping[str, object],
+    monitor: Monitor,
+) -> None:
+    try:
+        proxy = bool(program("nginx"))
+    except BFSRError:
+        proxy = False
+        monitor.notice("nginx is not installed, so the sites connect to the SuperLink directly.")
+    with ending_on_signals(), ExitStack() as stack:
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="bfsr-rehearsal-")))
+        (port, link_port), study = free_ports(2), scratch / "study"
+        monitor.report("Starting", 0, len(sites))
+        init_study(study, "127.0.0.1", port, link_port)
+        folders = [scratch / f"site-{i}" for i in range(len(sites))]
+        for folder, (name, path) in zip(folders, sites.items(), strict=True):
+            settings = SiteSettings(
+                name=name,
+                data=path.absolute(),
+                coordinator=f"127.0.0.1:{port if proxy else link_port}",
+                site_column=site_column,
+            )
+            add_site(study, name, init_site(folder, settings, study / AUTHORITY))
+            if policy:
+                shutil.copyfile(policy, folder / POLICY)
+        stack.enter_context(serving(study, proxy))
+        register_sites(study)
+        for folder in folders:
+            stack.enter_context(running(*node_command(folder), folder / "supernode.log"))
+        try:
+            launch(study, {**run_config, "patience": _PATIENCE}, monitor)
+        except SiteError as error:
+            kept = Path(tempfile.mkdtemp(prefix="bfsr-rehearsal-logs-"))
+            for log in scratch.glob("*/*.log"):
+                shutil.copyfile(log, kept / f"{log.parent.name}-{log.name}")
+            raise SiteError(f"{error} The processes' logs are in {kept}.") from None

@@ -1,0 +1,74 @@
+"""What a site says about its encoded rows in the handshake, and before an update."""
+
+import math
+
+import numpy as np
+
+from ..formulas.evaluation import Array
+from ..protocol.messages import CountOutside, Counts, Describe, Description
+from ..tables.fingerprints import contains, row_hashes
+from ..tables.schema import round_up
+from .policy import Policy
+from .rows import Rows
+
+_WHOLE_STEP = 5  # a bound on whole numbers leaves this many values open
+
+
+def describe(question: Describe, rows: Rows, policy: Policy | None) -> Description:
+    hashes, centred = row_hashes(rows.values), rows.y - rows.y.mean()
+    figures = []
+    for values in rows.values:
+        if policy:
+            values = without_rare(values, policy.min_category)
+        spread = float(values.std()) if np.ptp(values) else 0.0
+        low, high = 0.0 - _bound(-values, spread, policy), _bound(values, spread, policy)
+        covariance = (values - values.mean()) @ centred / len(values)
+        figures.append((values.mean(), spread, low, high, covariance))
+    means, spreads, lows, highs, covariances = np.array(figures).T
+    fewest = policy.min_rows if policy else 1  # a short run of rows could be a guess at a patient
+    return Description(
+        rows=len(rows.y),
+        rows_dropped=rows.dropped,
+        means=means,
+        spreads=spreads,
+        lows=lows,
+        highs=highs,
+        covariances=covariances,
+        imputed=np.append(rows.imputed, 0),
+        unknown=np.append(rows.unknown, 0),
+        fingerprint=rows.fingerprint,
+        repeats=tuple(
+            i
+            for i, (count, wanted) in enumerate(question.absorbed)
+            if count >= fewest and contains(hashes, count, wanted)
+        ),
+        most_constants=policy.most_constants(len(rows.y)) if policy else None,
+    )
+
+
+def without_rare(values: Array, fewest: int) -> Array:
+    """A constant column, if fewer than so many rows differ from all the others."""
+    usual = np.sort(values)[len(values) // 2]
+    return np.full_like(values, usual) if (values != usual).sum() < fewest else values
+
+
+def _bound(values: Array, spread: float, policy: Policy | None) -> float:
+    """A round number above the largest value. Under a policy it never pins down a rare one."""
+    largest = float(values.max())
+    if policy is None or (values == largest).sum() >= policy.min_category:
+        return round_up(largest, spread)
+    if not (values % 1).any() and spread < 4 * _WHOLE_STEP:
+        bound = (math.floor(largest / _WHOLE_STEP) + 1) * _WHOLE_STEP
+        return float(bound) if bound or largest >= 0 else -0.5  # it keeps its sign
+    return round_up(largest or spread / 10, spread)
+
+
+def count_outside(question: CountOutside, rows: Rows, policy: Policy | None) -> Counts:
+    counts = []
+    for values, low, high in zip(rows.x, question.lows, question.highs, strict=False):
+        if policy:  # or a series of such questions could close in on a value
+            spread = float(values.std())
+            low, high = -round_up(-low, spread), round_up(high, spread)
+        count = int(((values < low) | (values > high)).sum())
+        counts.append(count if policy is None or count >= policy.min_category else 0)
+    return Counts(np.array(counts, float))

@@ -1,0 +1,70 @@
+"""Whether a term or a formula would tell of single rows.
+
+A column singles out k rows if they carry nearly all its variation. Its cross-product with the
+outcome would then be little else than their outcomes.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..formulas.evaluation import Array, Evaluator, evaluate
+from ..formulas.linear import linear_parts
+from ..formulas.tree import Node, constants, labelled
+from .policy import Policy
+from .rows import Rows
+
+_NEARLY_ALL = 0.95
+
+
+class Concentration:
+    """Follows some columns over blocks of rows."""
+
+    def __init__(self, fewest: int) -> None:
+        self._few, self._rows = fewest - 1, 0
+
+    @np.errstate(all="ignore")
+    def add(self, block: Array) -> None:
+        block = np.nan_to_num(block, posinf=0, neginf=0)
+        if not self._rows:
+            self._centre = np.median(block, axis=1, keepdims=True)
+            self._sums, self._squares = np.zeros((2, len(block)))
+            self._extremes = block[:, :0]
+        block -= self._centre
+        self._rows += block.shape[1]
+        self._sums += block.sum(axis=1)
+        self._squares += np.einsum("ij,ij->i", block, block)
+        both = np.hstack([self._extremes, block])
+        if both.shape[1] > self._few:
+            order = np.argpartition(-np.abs(both), self._few, axis=1)[:, : self._few]
+            both = np.take_along_axis(both, order, axis=1)
+        self._extremes = both
+
+    @np.errstate(all="ignore")
+    def singles_out(self) -> NDArray[np.bool_]:
+        total = self._squares - self._sums**2 / self._rows
+        others = max(self._rows - self._extremes.shape[1], 1)
+        rest = self._squares - (self._extremes**2).sum(axis=1)
+        rest -= (self._sums - self._extremes.sum(axis=1)) ** 2 / others
+        varies = total > self._rows * (1e-15 * self._centre[:, 0]) ** 2
+        return varies & ~(rest >= (1 - _NEARLY_ALL) * total)
+
+
+def singles_out(columns: Array, fewest: int) -> NDArray[np.bool_]:
+    concentration = Concentration(fewest)
+    concentration.add(columns)
+    return concentration.singles_out()
+
+
+def objection(policy: Policy | None, tree: Node, rows: Rows) -> str:
+    """Why the policy refuses a whole formula; empty if it does not."""
+    if policy is None:
+        return ""
+    slopes = Evaluator(tree, rows.x).jacobian(np.array(constants(tree)))
+    # Of the sites' offsets only this site's own bears on its rows, and it stands for the intercept.
+    if len(slopes) - len(rows.encoding.sites) > (most := policy.most_constants(len(rows.y))):
+        return f"it allows at most {most} constants"
+    if offset := linear_parts(labelled(tree)).offset:
+        slopes = np.vstack([slopes, evaluate(offset, rows.x)])
+    if singles_out(slopes, policy.min_term_rows).any():
+        return f"a term singles out fewer than {policy.min_term_rows} rows"
+    return ""
