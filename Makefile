@@ -3,13 +3,16 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 DEVELOP := simulation,experiments,test,lint
 
-.PHONY: demo test lint install develop
+.PHONY: demo test test-slow lint install develop
 
 demo: install
 	$(BIN)/bfsr demo
 
 test: develop
 	$(BIN)/python -m pytest
+
+test-slow: develop
+	$(BIN)/python -m pytest -m slow
 
 lint: develop
 	$(BIN)/ruff check .

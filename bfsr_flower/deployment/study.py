@@ -80,7 +80,7 @@ def init_study(folder: Path, host: str, port: int, link_port: int) -> None:
 
 
 def refresh(folder: Path) -> None:
-    """Write the app and Flower's connection, which follow this installation and the folder's path."""
+    """Write the app and Flower's connection, which follow the installation and the folder."""
     settings = StudySettings.read(folder)
     for path in (package := folder / "app" / "bfsr_study"), folder / "flwr":
         path.mkdir(parents=True, exist_ok=True)
