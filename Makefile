@@ -9,7 +9,7 @@ demo: install
 	$(BIN)/bfsr demo
 
 test: develop
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses=2 --dist=loadfile
 
 test-slow: develop
 	$(BIN)/python -m pytest -m slow

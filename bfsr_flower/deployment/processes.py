@@ -8,14 +8,18 @@ import socket
 import subprocess
 import sysconfig
 import time
+import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+
+import psutil
 
 from ..errors import BFSRError, SiteError
 
 _STARTUP = 120.0  # seconds
 _GRACE = 10.0
+_MARK = "BFSR_STARTED_AS"
 
 
 def program(name: str) -> str:
@@ -63,7 +67,7 @@ def running(
     with log.open("ab") as output:
         process = subprocess.Popen(
             list(map(str, command)),
-            env=env,
+            env={**env, _MARK: (mark := uuid.uuid4().hex)},
             cwd=log.parent,
             stdin=subprocess.DEVNULL,
             stdout=output,
@@ -79,18 +83,35 @@ def running(
             time.sleep(0.1)
         yield process
     finally:
-        _end(process)
+        _end(process, mark)
 
 
-def _end(process: subprocess.Popen[bytes]) -> None:
+def _end(process: subprocess.Popen[bytes], mark: str) -> None:
     try:
         with contextlib.suppress(ProcessLookupError, subprocess.TimeoutExpired):
             os.killpg(process.pid, signal.SIGTERM)
             process.wait(_GRACE)
     finally:  # also on a second Ctrl-C
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, signal.SIGKILL)
+        process.kill()
         process.wait()
+        deadline = time.monotonic() + _GRACE
+        while (left := _descendants(mark)) and time.monotonic() < deadline:
+            for other in left:
+                with contextlib.suppress(psutil.Error):
+                    other.kill()
+            time.sleep(0.05)
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)  # nginx's workers clear their environment
+
+
+def _descendants(mark: str) -> list[psutil.Process]:
+    """By what they inherited, since orphans lose their parent and may leave their group."""
+    found = []
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error):
+            if process.environ().get(_MARK) == mark:
+                found.append(process)
+    return found
 
 
 @contextlib.contextmanager
