@@ -61,7 +61,9 @@ def resumable(out: Path) -> Iterator[None]:
         from ..study.checkpoints import holds_checkpoint
 
         if holds_checkpoint(out):
-            typer.echo(f"{out} holds the progress so far. --resume goes on from there.", err=True)
+            typer.echo(
+                f"{out} holds the progress. To go on, repeat the command with --resume.", err=True
+            )
         raise
 
 

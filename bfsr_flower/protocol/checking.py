@@ -88,6 +88,7 @@ def _fits(request: m.Request, answer: m.Answer) -> bool:
                 _shaped(*((array, (len(request.encoding.inputs) + 1,)) for array in arrays))
                 and a.rows > 0
                 and bool((a.spreads >= 0).all() and (a.lows <= a.highs).all())
+                and all(i < len(request.encoding.inputs) for i in a.refused)
                 and all(i < len(q.absorbed) for i in a.repeats)
                 and bool(re.fullmatch("[0-9a-f]{16}", a.fingerprint))
             )

@@ -37,6 +37,7 @@ class ColumnReport:
     levels: tuple[str, ...] = ()  # but for those of very few rows
     counts: tuple[int, ...] = ()
     remark: str = ""  # where it is faulty, what makes it unusable, or where its first text is
+    ones_and_twos: bool = False  # which may be a way to write no and yes
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,7 @@ class Description:
     fingerprint: str
     repeats: tuple[int, ...]  # positions in `Describe.absorbed`
     most_constants: int | None  # that the site's policy allows in a formula
+    refused: tuple[int, ...]  # inputs that single out rows, so that its policy refuses them
 
 
 @dataclass(frozen=True)

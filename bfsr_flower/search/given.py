@@ -119,7 +119,8 @@ def undefined(problem: Problem, tree: Node) -> Dialogue[BFSRError]:
     for site, answer in sites:
         if answer.objection:
             return BFSRError(
-                f"The policy of site {site!r} refuses the formula: {answer.objection}."
+                f"The policy of site {site!r} refuses the formula: {answer.objection}. "
+                "The site needs more rows or a looser policy, or must be left out."
             )
     where = ", ".join(repr(site) for site, answer in sites if not answer.defined[0])
     return BFSRError(

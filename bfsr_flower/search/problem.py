@@ -25,6 +25,7 @@ class Problem:
     required: frozenset[int] = frozenset()
     guesses: tuple[Node, ...] = ()
     most_constants: int | None = None  # that every site's policy allows
+    refused: frozenset[int] = frozenset()  # inputs whose every function would single out rows
     updates: int = 0  # of the model, this one included
     warnings: list[str] = field(default_factory=list)
 
@@ -39,8 +40,12 @@ class Problem:
 
     @property
     def varying(self) -> list[int]:
-        """The inputs that are not constant."""
-        return [i for i, spread in enumerate(self.schema.spreads) if spread > 0]
+        """The inputs that are not constant, and that no policy refuses."""
+        return [
+            i
+            for i, spread in enumerate(self.schema.spreads)
+            if spread > 0 and i not in self.refused
+        ]
 
 
 @dataclass(frozen=True)

@@ -69,12 +69,11 @@ class Site:
     def table(self) -> "Table":
         """Only the columns on offer."""
         table = self._load()
-        offered = [i for i, name in enumerate(table.columns) if self._offers(name)]
-        return (
-            table
-            if len(offered) == len(table.columns)
-            else table.part(table.frame.iloc[:, offered])
-        )
+        if self._policy:
+            offered = [i for i, name in enumerate(table.columns) if self._offers(name)]
+            table = table.part(table.frame.iloc[:, offered])
+            table.discreet = True
+        return table
 
     def _offers(self, name: str) -> bool:
         offered = self._policy.columns if self._policy else None

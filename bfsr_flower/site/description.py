@@ -1,17 +1,16 @@
 """What a site says about its encoded rows in the handshake, and before an update."""
 
-import math
-
 import numpy as np
 
 from ..formulas.evaluation import Array
 from ..protocol.messages import CountOutside, Counts, Describe, Description
 from ..tables.fingerprints import contains, row_hashes
 from ..tables.schema import round_up
+from .disclosure import singles_out
 from .policy import Policy
 from .rows import Rows
 
-_WHOLE_STEP = 5  # a bound on whole numbers leaves this many values open
+_OPEN = 5  # a bound leaves at least this many values open, at the column's resolution
 
 
 def describe(question: Describe, rows: Rows, policy: Policy | None) -> Description:
@@ -43,6 +42,11 @@ def describe(question: Describe, rows: Rows, policy: Policy | None) -> Descripti
             if count >= fewest and contains(hashes, count, wanted)
         ),
         most_constants=policy.most_constants(len(rows.y)) if policy else None,
+        refused=tuple(
+            i
+            for i, x in enumerate(rows.x)
+            if policy and singles_out(x[None], policy.min_term_rows)[0]
+        ),
     )
 
 
@@ -53,14 +57,16 @@ def without_rare(values: Array, fewest: int) -> Array:
 
 
 def _bound(values: Array, spread: float, policy: Policy | None) -> float:
-    """A round number above the largest value. Under a policy it never pins down a rare one."""
+    """A round number above the largest value. Under a policy it does not pin down a rare one."""
     largest = float(values.max())
     if policy is None or (values == largest).sum() >= policy.min_category:
         return round_up(largest, spread)
-    if not (values % 1).any() and spread < 4 * _WHOLE_STEP:
-        bound = (math.floor(largest / _WHOLE_STEP) + 1) * _WHOLE_STEP
-        return float(bound) if bound or largest >= 0 else -0.5  # it keeps its sign
-    return round_up(largest or spread / 10, spread)
+    bound = round_up(largest or spread / 10, spread)
+    for digits in range(7):
+        if np.array_equal(values.round(digits), values):
+            steps = (round(largest * 10**digits) // _OPEN + 1) * _OPEN
+            return max(bound, (steps if steps or largest >= 0 else -0.5) / 10**digits)  # same sign
+    return bound
 
 
 def count_outside(question: CountOutside, rows: Rows, policy: Policy | None) -> Counts:

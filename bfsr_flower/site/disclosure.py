@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ..formulas.evaluation import Array, Evaluator, evaluate
 from ..formulas.linear import linear_parts
-from ..formulas.tree import Node, constants, labelled
+from ..formulas.tree import Node, constants, labelled, parameters
 from .policy import Policy
 from .rows import Rows
 
@@ -62,9 +62,11 @@ def objection(policy: Policy | None, tree: Node, rows: Rows) -> str:
     slopes = Evaluator(tree, rows.x).jacobian(np.array(constants(tree)))
     # Of the sites' offsets only this site's own bears on its rows, and it stands for the intercept.
     if len(slopes) - len(rows.encoding.sites) > (most := policy.most_constants(len(rows.y))):
-        return f"it allows at most {most} constants"
+        return f"it allows at most {most} constants on so few rows (max_constants_per_row)"
     if offset := linear_parts(labelled(tree)).offset:
         slopes = np.vstack([slopes, evaluate(offset, rows.x)])
-    if singles_out(slopes, policy.min_term_rows).any():
-        return f"a term singles out fewer than {policy.min_term_rows} rows"
+    if (found := singles_out(slopes, policy.min_term_rows)).any():
+        names = [f"the term of c{leaf.label}" for leaf in parameters(labelled(tree))]
+        which = [*names, "a term"][int(found.argmax())]
+        return f"{which} singles out fewer than {policy.min_term_rows} rows (min_term_rows)"
     return ""

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from ..errors import BFSRError, suggest
 
+_WAY_OUT = "Leave the site out of the study."
 TEMPLATE = """\
 # What this site answers. A change takes effect with the next question.
 format_version = 1
@@ -16,7 +17,7 @@ format_version = 1
 # The columns on offer, the outcome among them. Without this line, all are.
 # columns = ["age", "sex", "egfr"]
 
-min_rows = 10                 # with fewer usable rows, the site takes no part
+min_rows = 10                 # with fewer usable rows, the site refuses the study
 min_category = 3              # the fewest rows in a reported level, or in an outcome class
 max_constants_per_row = 0.33  # in one formula
 min_term_rows = 3             # a term may not single out fewer rows
@@ -57,9 +58,9 @@ def read_policy(path: Path) -> Policy:
 
 def check_counts(policy: Policy, rows: int, classes: Iterable[int]) -> None:
     if rows < policy.min_rows:
-        raise BFSRError(f"Its policy asks for at least {policy.min_rows} usable rows.")
+        raise BFSRError(f"Its policy asks for at least {policy.min_rows} usable rows. {_WAY_OUT}")
     if any(0 < count < policy.min_category for count in classes):
         raise BFSRError(
             f"Its policy asks for at least {policy.min_category} rows in each class of the outcome "
-            "that it has."
+            f"that it has. {_WAY_OUT}"
         )

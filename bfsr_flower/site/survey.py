@@ -1,5 +1,6 @@
 """What a site says about its columns, before the study has agreed how to read them."""
 
+import math
 import re
 from dataclasses import replace
 
@@ -26,6 +27,7 @@ _OWNERS = (
 _IDENTIFIER = re.compile(
     rf"(.* )?(id|identifier|mrn|uuid|ssn)|id .*|({_OWNERS}) ?(id|no|nr|num|number)"
     r"|patient|subject|participant|unnamed \d+|(.* )?(date|dob)|date .*"
+    r"|((first|last|full|family|given|patient) ?)?name|surname|initials"
 )
 
 
@@ -39,12 +41,17 @@ def survey(table: Table, question: Survey, policy: Policy | None = None) -> Colu
 
 
 def _guarded(table: Table, report: ColumnReport, policy: Policy) -> ColumnReport:
-    """Without the figures that rest on too few rows."""
+    """Without the figures that rest on too few rows, and with the others rounded.
+
+    The description that follows has exact figures of the complete rows. If these were exact too,
+    the difference would be a dropped row.
+    """
+    fewest = policy.min_category
     common = [i for i, count in enumerate(report.counts) if count >= policy.min_category]
     report = replace(
         report,
         levels=tuple(report.levels[i] for i in common),
-        counts=tuple(report.counts[i] for i in common),
+        counts=tuple(fewest * round(report.counts[i] / fewest) for i in common),
     )
     if report.content not in ("0/1", "yes/no", "numbers"):
         return report
@@ -53,7 +60,11 @@ def _guarded(table: Table, report: ColumnReport, policy: Policy) -> ColumnReport
     if len(values := values[~np.isnan(values)]) < policy.min_category:
         return ColumnReport(report.name, "empty", len(table.frame))
     values = without_rare(values, policy.min_category)
-    return replace(report, mean=float(values.mean()), spread=float(values.std()))
+    mean, spread = float(values.mean()), float(values.std())
+    if spread:
+        step = 2.0 ** math.ceil(math.log2(4 * spread / len(values)))
+        mean, spread = step * round(mean / step), step * math.ceil(spread / step)
+    return replace(report, mean=mean, spread=spread)
 
 
 def _survey(table: Table, question: Survey) -> Columns:
@@ -162,7 +173,10 @@ def check_size(table: Table, name: str, values: Array) -> None:
 def _of_numbers(name: str, content: Content, values: Array) -> ColumnReport:
     present = values[~np.isnan(values)]
     mean, spread = (float(present.mean()), float(present.std())) if len(present) else (0.0, 0.0)
-    return ColumnReport(name, content, len(values) - len(present), mean, spread)
+    coded = spread > 0 and bool(np.isin(present, (1, 2)).all())
+    return ColumnReport(
+        name, content, len(values) - len(present), mean, spread, ones_and_twos=coded
+    )
 
 
 def _outcome(table: Table, name: str) -> ColumnReport:

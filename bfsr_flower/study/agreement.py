@@ -125,8 +125,7 @@ class Agreement:
         """Warn if one site has 0 and 1, and another 1 and 2, or for an outcome anything else."""
         flags = [site for site, r in reports.items() if r.content == "0/1" and r.spread]
         for site, r in reports.items():
-            ones_and_twos = math.isclose(r.spread**2, (r.mean - 1) * (2 - r.mean), rel_tol=1e-6)
-            if flags and r.content == "numbers" and (ones_and_twos or is_outcome):
+            if flags and r.content == "numbers" and (r.ones_and_twos or is_outcome):
                 self.warnings.append(
                     f"The column {name!r} holds only 0 and 1 at {flags[0]!r}, and other numbers at "
                     f"{site!r}, so it is taken as a measurement. If it means yes or no, recode it."
@@ -189,7 +188,7 @@ class Agreement:
             for label, rows_of_label in zip(report.levels, report.counts, strict=True):
                 with contextlib.suppress(ValueError):  # a spelling of missing, among numbers
                     count += rows_of_label * (level_value(variable, label) == wanted)
-        return round(count / rows, 4)
+        return round(min(count / rows, 1), 4)
 
     def _outcome(self, reports: Reports) -> tuple[Variable, tuple[str, ...]]:
         name, model = _name(reports), self._config.model

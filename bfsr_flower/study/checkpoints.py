@@ -56,6 +56,8 @@ class Checkpoint:
 
     def replay(self, question: str) -> list[bytes] | None:
         """The stored replies to the next question, if that has this digest."""
+        if not self._path(1).exists():  # a survey alone has no fingerprint to show a changed file
+            return None
         unreadable = OSError, KeyError, zipfile.BadZipFile
         with contextlib.suppress(*unreadable), zipfile.ZipFile(self._path(self._next)) as file:
             if self._resume and file.read("question") == question.encode():

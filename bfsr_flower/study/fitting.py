@@ -109,7 +109,10 @@ class Fitting(Study):
             raise BFSRError("No input varies, so there is nothing to build a formula from.")
         problem = replace(problem, required=frozenset(map(column, search.required)), guesses=trees)
         for position in sorted(problem.required.difference(problem.varying)):
-            raise BFSRError(f"The required input {problem.schema.inputs[position]!r} never varies.")
+            cause = (
+                "is refused by a site's policy" if position in problem.refused else "never varies"
+            )
+            raise BFSRError(f"The required input {problem.schema.inputs[position]!r} {cause}.")
         deadline = time.monotonic() + (search.time_limit or float("inf"))
         shown: tuple[Candidate | None, str] = None, ""
 
@@ -168,7 +171,9 @@ def _under_policies(problem: Problem, met: Introductions, searching: bool) -> Pr
         problem.warnings.append(
             f"The policy of site {site!r} limits formulas to {limits[site]} constants."
         )
-    return replace(problem, most_constants=limits[site])
+    # A site describes an input as constant if it differs in only a few rows.
+    refused = frozenset(i for own in met.sites.values() for i in own.refused if not own.spreads[i])
+    return replace(problem, most_constants=limits[site], refused=refused)
 
 
 def _tempered(problem: Problem, sizes: list[int]) -> Problem:

@@ -11,7 +11,7 @@ from ..results.records import BatchRecord, SiteRecord
 from ..tables.encoding import Encoding
 from ..tables.schema import Schema, pooled
 from .agreement import Agreement
-from .oddities import by_column, differences, missing_values, one_class_sites
+from .oddities import by_column, differences, missing_values, one_class_sites, refused_inputs
 
 _FEWEST_ROWS = 3
 
@@ -68,7 +68,7 @@ def introduce(
     answers: dict[str, Description] = yield Ask(Request(encoding, question), "fit")
     sites = dict(sorted(answers.items()))
     warnings += [*missing_values(sites, encoding), *differences(sites, encoding)]
-    warnings += one_class_sites(sites, encoding)
+    warnings += [*one_class_sites(sites, encoding), *refused_inputs(sites, encoding)]
     schemas = {name: _schema(encoding, site) for name, site in sites.items()}
     return Introductions(Federation(tuple(sites), encoding, (1.0,) * len(sites)), sites, schemas)
 

@@ -47,7 +47,8 @@ def differences(sites: Mapping[str, Description], encoding: Encoding) -> Iterato
     for column, own in {**columns, encoding.target.name: [-1]}.items():
         varying = {name: site for name, site in sites.items() if site.spreads[own].any()}
         for name in sorted(sites.keys() - varying.keys()) if varying else ():
-            site = sites[name]
+            if set(own).intersection((site := sites[name]).refused):
+                continue
             what = (
                 "no value" if site.imputed[own[0]] >= site.rows else "the same value in every row"
             )
@@ -80,6 +81,15 @@ def _other_units(column: str, i: int, sites: Mapping[str, Description]) -> Itera
             yield (
                 f"Site {name!r} may have {column!r} in another unit: it is {own} there, and "
                 f"{other} at {middle!r}."
+            )
+
+
+def refused_inputs(sites: Mapping[str, Description], encoding: Encoding) -> Iterator[str]:
+    for name, site in sites.items():
+        if refused := ", ".join(repr(encoding.inputs[i].name) for i in site.refused):
+            yield (
+                f"The policy of site {name!r} refuses {refused} as a term, since a few rows carry "
+                "nearly all the variation there (min_term_rows). That holds for the whole study."
             )
 
 

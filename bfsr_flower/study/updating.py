@@ -194,7 +194,8 @@ class Updating(Study):
         for site, answer in zip(problem.federation.sites, answers, strict=True):
             if answer.objection and not defined.all(axis=0).any():
                 raise BFSRError(
-                    f"The policy of site {site!r} refuses the formula: {answer.objection}."
+                    f"The policy of site {site!r} refuses the formula: {answer.objection}. "
+                    "The site needs more rows or a looser policy, or must be left out."
                 )
         if not defined.all():
             sites = zip(problem.federation.sites, defined, strict=True)

@@ -7,6 +7,7 @@ messages travel to the coordinator.
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from difflib import get_close_matches
 from functools import cached_property
 from pathlib import Path
 
@@ -15,7 +16,7 @@ import pandas as pd
 
 from ..errors import BFSRError, suggest
 from ..formulas.evaluation import Array
-from .cells import Cells
+from .cells import Cells, is_data
 from .delimited import read_delimited
 from .layout import Sheet
 from .limits import MAX_COLUMNS, check_limit
@@ -26,6 +27,8 @@ SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".xlsx", ".xlsm", ".parquet")
 
 
 class Table:
+    discreet = False  # whether messages keep from listing its columns
+
     def __init__(self, sheet: Sheet, source: str, whole: "Table | None" = None) -> None:
         self.sheet, self.frame, self.source, self._whole = sheet, sheet.frame, source, whole
         self.columns = [str(name).strip() for name in sheet.frame.columns]
@@ -51,7 +54,11 @@ class Table:
     def position(self, name: str) -> int:
         """The column called `name`, whatever its case and padding."""
         if not self.has(name):
-            raise BFSRError(f"{self.source} has no column {name!r}. {suggest(name, self.columns)}")
+            # In a file without a header, the names would be a patient's values.
+            doubtful = self.discreet or any(map(is_data, self.columns))
+            known = get_close_matches(name, self.columns, n=1) if doubtful else self.columns
+            hint = suggest(name, known) if known else "Check that a row names the columns."
+            raise BFSRError(f"{self.source} has no column {name!r}. {hint}")
         if len(found := self._positions[column_key(name)]) > 1:
             raise BFSRError(
                 f"{self.source} has {len(found)} columns called {name!r}, counting other letter "

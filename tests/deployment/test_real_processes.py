@@ -136,7 +136,7 @@ def test_rehearsal_leaves_no_process_after_ctrl_c(machine):
     run.send_signal(signal.SIGINT)
     assert run.wait(120) != 0
     assert not machine.processes()
-    assert "--resume goes on" in machine.log("run.log")
+    assert "repeat the command with --resume" in machine.log("run.log")
     bfsr("fit", machine.files[0], *SEARCH, "--out", machine.folder / "out", "--resume")
 
 

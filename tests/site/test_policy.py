@@ -112,6 +112,7 @@ def test_search_goes_on_without_what_one_site_refuses(method):
     )
     assert "age" in model.formula
     assert "sex" not in model.formula
+    assert model.summary()["warnings"][0].startswith("The policy of site 'b' refuses '[sex=F]'")
     if method == "exact":  # the paper's formulas gain constants when their scaling is folded in
         assert len(model.summary()["parameters"].keys() - {"sigma"}) <= 4
 
@@ -155,6 +156,21 @@ def test_range_leaves_more_than_one_value_open_for_a_rare_extreme(low):
         assert (answer.lows[0], answer.highs[0]) == (15, 40)
 
 
+def test_range_of_decimals_leaves_five_values_open():
+    answer = ask(linear_table(20).assign(a=np.round(3.7 + np.arange(20) / 10, 1)), m.Describe())
+    assert (answer.lows[0], answer.highs[0]) == (3.5, 6.0)
+
+
+def test_two_handshake_replies_do_not_give_a_dropped_row_away():
+    def guess(seed):
+        table = linear_table(60, seed)
+        table.loc[0, "a"] = np.nan
+        survey, description = ask(table, m.Survey("y")), ask(table, m.Describe())
+        return (60 * survey.target.mean - 59 * description.means[-1] - table.y[0]) / table.y.std()
+
+    assert np.std(list(map(guess, range(40)))) > 1
+
+
 MARKERS = 987654.3125, -123456.8125, "Zebulon"
 
 
@@ -164,6 +180,8 @@ MARKERS = 987654.3125, -123456.8125, "Zebulon"
         (lambda t: t, {}),
         (lambda t: t, {"method": "paper", "search.population": 10, "search.offspring": 10}),
         (lambda t: t, {"formula": "c0*log(age)"}),
+        (lambda t: t.set_axis([*MARKERS, "F", "no"], axis=1), {}),
+        (lambda t: t.assign(name=["Zebulon"] * 40 + ["other"] * 40), {}),
         (lambda t: t, {"target": "ward"}),
         (lambda t: t, {"data.categorical": "age"}),
         (lambda t: t.assign(age=["Zebulon", *t.age[1:]]), {}),
