@@ -14,8 +14,10 @@ import psutil
 import pytest
 from flwr.app import Context, RecordDict
 from flwr.common import FitIns, ndarrays_to_parameters, parameters_to_ndarrays
+from typer.testing import CliRunner
 
 from bfsr_flower import load_model, update
+from bfsr_flower.cli import app
 from bfsr_flower.flower.client_app import client_fn
 from bfsr_flower.flower.wire import from_arrays, to_arrays
 from bfsr_flower.protocol.messages import Request, Survey
@@ -77,12 +79,19 @@ def test_three_nodes_give_the_demos_model(run):
 
 
 @needs_ray
-def test_folder_of_site_files_gives_the_model_of_fit(run, tmp_path):
+def test_folder_of_site_files_resumes_a_local_study_to_the_model_of_fit(run, tmp_path):
     sites = split(linear_table(), 150)
     for name, table in sites.items():
         table.to_csv(tmp_path / f"{name}.csv", index=False)
     config = {"dataset": str(tmp_path), "target": "y", "method": "paper", "overrides": QUICK}
-    log = flwr_run(run, 2, out=str(tmp_path / "out"), **config)
+    (tmp_path / "policy.toml").write_text("max_questions = 2\nmin_category = 1")
+    words = ["fit", *map(str, sorted(tmp_path.glob("*.csv"))), "--target", "y", "--method", "paper"]
+    words += [word for setting in QUICK.split() for word in ("--set", setting)]
+    words += ["--out", str(tmp_path / "out"), "--policy", str(tmp_path / "policy.toml")]
+    assert "--resume" in CliRunner().invoke(app, words).stderr
+    log = flwr_run(run, 2, out=str(tmp_path / "out"), resume=True, **config)
+    assert "Resumed after 2 round trips" in log
+    assert not (tmp_path / "out/checkpoint").exists()
     assert f"y = {fit(sites, method='paper').formula}" in log
 
 

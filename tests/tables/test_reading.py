@@ -4,6 +4,7 @@ import io
 import tracemalloc
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 from hypothesis import given, settings
@@ -226,3 +227,15 @@ def test_two_files_with_one_name_are_refused(tmp_path):
 def test_extreme_is_rounded_outward_a_little_and_keeps_its_sign(size, spread, sign):
     value = sign * size
     assert value < round_up(value, spread) <= value + 0.51 * min(size, spread)
+
+
+def test_workbook_and_parquet_file_past_a_limit_are_refused_before_they_are_unpacked(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["a", "b"])
+    book.active.append([1, 2])
+    book.active["ZZ1000000"] = 1
+    book.save(tmp_path / "sparse.xlsx")
+    pd.DataFrame({"a": np.zeros(10_000_001, np.int8)}).to_parquet(tmp_path / "long.parquet")
+    for name, limit in ("sparse.xlsx", "cells"), ("long.parquet", "rows"):
+        with pytest.raises(BFSRError, match=f"past the limit of .* {limit}"):
+            read_table(tmp_path / name)
