@@ -82,7 +82,7 @@ class Moments:
         sums = ("rows", "crossed", "paired", "cubes", "fourths", "misfit", "tails")
         return replace(self, **{name: weight * getattr(self, name) for name in sums})
 
-    def about(self, layout: Layout, misfits: Array, squares: float) -> "Moments":
+    def about(self, misfits: Array, squares: float) -> "Moments":
         """With a reference formula's misfits, whose weighted squared residuals sum to `squares`.
 
         The gap between the two joins the outcome's own square. Every RSS that follows from the

@@ -1,5 +1,7 @@
 """What a study's folder and a site's have in common: a private place, and one file of settings."""
 
+import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import ClassVar, Literal, Self
 
@@ -34,6 +36,12 @@ class Settings(BaseModel):
     def write(self, folder: Path) -> None:
         with replacing(folder / self.file) as partial:
             partial.write_text(self.model_dump_json(indent=2) + "\n", encoding="utf-8")
+
+
+def as_toml(values: Mapping[str, object]) -> str:
+    """JSON's strings, numbers and booleans are TOML's too."""
+    lines = (f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in values.items())
+    return "".join(lines).replace("\x7f", "\\u007f")
 
 
 def make_private(folder: Path) -> None:

@@ -12,8 +12,9 @@ from typing import Any
 from ..errors import BFSRError, SiteError
 from ..flower.run_config import MISTAKE, list_of
 from ..study.plan import Monitor
+from .folders import as_toml
 from .processes import environment, is_listening, program
-from .study import CONNECTION, StudySettings, as_toml, refresh
+from .study import CONNECTION, StudySettings, refresh
 
 _PROGRESS = re.compile(r"(Fitting|Search|Updating|Posterior) (\d+)/(\d+) ?(.*)")
 _NEWS = ("No answer came", "Waiting for", "Resumed", "A node called", "The reply of", "Finished:")

@@ -1,6 +1,5 @@
 """A site's folder: its key, policy and audit log, and the SuperNode that uses them."""
 
-import json
 import re
 import shlex
 import shutil
@@ -10,7 +9,7 @@ from typing import ClassVar
 
 from ..errors import BFSRError
 from ..site.policy import TEMPLATE, read_policy
-from .folders import HOST, Settings, make_private
+from .folders import HOST, Settings, as_toml, make_private
 from .keys import certificate_fingerprint, make_node_key
 from .processes import environment, free_ports, program
 
@@ -52,8 +51,7 @@ def node_command(folder: Path) -> tuple[list[str], dict[str, str]]:
         "audit-path": str(folder / AUDIT),
         "cache-path": str(folder / "rows-cache.npz"),
     }
-    lines = (f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in config.items())
-    (folder / "node-config.toml").write_text("".join(lines), encoding="utf-8")
+    (folder / "node-config.toml").write_text(as_toml(config), encoding="utf-8")
     command = [
         *(program("flower-supernode"), "--superlink", settings.coordinator),
         *("--root-certificates", str(folder / "ca.crt")),

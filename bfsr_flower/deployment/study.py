@@ -1,10 +1,9 @@
 """A coordinator's folder: its certificates, roster and Flower app, and its servers."""
 
-import json
 import os
 import re
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from importlib.metadata import version
 from importlib.resources import files
@@ -17,7 +16,7 @@ from pydantic import BaseModel, Field
 from ..errors import BFSRError, SiteError, suggest
 from ..flower.run_config import DEFAULTS
 from ..tables.schema import column_key
-from .folders import HOST, Settings, make_private
+from .folders import HOST, Settings, as_toml, make_private
 from .keys import make_certificates, read_public_key
 from .processes import environment, program, running
 
@@ -56,12 +55,6 @@ class StudySettings(Settings):
     port: int = Field(ge=1, le=65535)
     link_port: int = Field(ge=1, le=65535)
     sites: dict[str, Member] = Field(default_factory=dict)
-
-
-def as_toml(values: Mapping[str, object]) -> str:
-    """JSON's strings, numbers and booleans are TOML's too."""
-    lines = (f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in values.items())
-    return "".join(lines).replace("\x7f", "\\u007f")
 
 
 def init_study(folder: Path, host: str, port: int, link_port: int) -> None:
@@ -105,13 +98,12 @@ def add_site(folder: Path, name: str, key_file: Path) -> None:
     settings.write(folder)
 
 
-def remove_site(folder: Path, name: str) -> Member:
+def remove_site(folder: Path, name: str) -> None:
     settings = StudySettings.read(folder)
     if name not in settings.sites:
         raise BFSRError(f"The study has no site {name!r}. {suggest(name, settings.sites)}")
-    member = settings.sites.pop(name)
+    del settings.sites[name]
     settings.write(folder)
-    return member
 
 
 @contextmanager

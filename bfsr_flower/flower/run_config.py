@@ -7,6 +7,7 @@ from flwr.app import Context
 
 from ..config import parse_assignments
 from ..errors import BFSRError
+from ..formulas.parsing import in_backticks
 
 MISTAKE = "Mistake in the input: "  # starts the text of a failed run, if the user can put it right
 # As in pyproject.toml, which an installed package does not have.
@@ -19,7 +20,7 @@ DEFAULTS: dict[str, object] = {
 
 def list_of(names: Iterable[str]) -> str:
     """What `column_names` reads back."""
-    return ",".join("`" + name.replace("`", "``") + "`" for name in names)
+    return ",".join(map(in_backticks, names))
 
 
 def overrides(context: Context) -> dict[str, str]:

@@ -37,16 +37,16 @@ def quote(name: str) -> str:
         return name
     if (parts := split_indicator(name)) and indicator(*parts) == name:
         return name
-    return _in_backticks(name)
+    return in_backticks(name)
 
 
-def _in_backticks(name: str) -> str:
+def in_backticks(name: str) -> str:
     return "`" + name.replace("`", "``") + "`"
 
 
 def indicator(column: str, level: str) -> str:
     """The name of the input that is 1 where a column has a level, such as `[sex=F]`."""
-    parts = (p if re.fullmatch(_PLAIN_PART, p) else _in_backticks(p) for p in (column, level))
+    parts = (p if re.fullmatch(_PLAIN_PART, p) else in_backticks(p) for p in (column, level))
     return f"[{'='.join(parts)}]"
 
 

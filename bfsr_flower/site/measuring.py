@@ -78,7 +78,7 @@ def _measure(
         return measure(block, layout, None if weights is None else weights[chosen])
 
     total = pool(starmap(measured, source), layout)
-    return total.about(layout, misfits, squares)
+    return total.about(misfits, squares)
 
 
 def _own_intercept(likelihood: Likelihood, values: Array, y: Array) -> float:
