@@ -7,14 +7,17 @@ from .errors import BFSRError
 
 if TYPE_CHECKING:
     from .api import fit, update
+    from .estimator import BFSRClassifier, BFSRRegressor
     from .results.model import Model, load_model
 
-__all__ = ["BFSRError", "Model", "fit", "load_model", "update"]
+__all__ = ["BFSRClassifier", "BFSRError", "BFSRRegressor", "Model", "fit", "load_model", "update"]
 
 # Imported on first use, so that `bfsr --help` and a site's process start quickly.
 _HOMES = {
     "fit": ".api",
     "update": ".api",
+    "BFSRClassifier": ".estimator",
+    "BFSRRegressor": ".estimator",
     "Model": ".results.model",
     "load_model": ".results.model",
 }

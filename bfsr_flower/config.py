@@ -8,6 +8,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from .errors import BFSRError, suggest
 from .formulas.operators import BY_SPELLING, DEFAULT_SPELLINGS
+from .formulas.parsing import in_backticks
 
 OBJECTIVES = ("bic", "size", "weighted_error", "kendall", "wasserstein")
 MCMC_SAMPLERS = ("nuts", "hmc", "metropolis")
@@ -25,6 +26,11 @@ def column_names(text: str) -> tuple[str, ...]:
         name[1:-1].replace("``", "`") if re.fullmatch("`.+`", name) else name
         for name in _split(text)
     )
+
+
+def names_text(names: Iterable[str]) -> str:
+    """The reverse of `column_names`."""
+    return ",".join(in_backticks(name) if re.search(r"[,`\[\]]", name) else name for name in names)
 
 
 def _from_text(read: Callable[[str], Any]) -> BeforeValidator:
@@ -132,6 +138,10 @@ class UpdateConfig(_Section):
     forgetting: float = Field(default=1.0, ge=0.001, le=1)
 
 
+class ValidationConfig(_Section):
+    fraction: float = Field(default=0.0, ge=0, le=0.9)
+
+
 class DataConfig(_Section):
     missing: Literal["drop", "impute"] = "drop"
     categorical: Names = ()
@@ -153,6 +163,7 @@ class Config(_Section):
     data: DataConfig
     model: ModelConfig
     update: UpdateConfig
+    validation: ValidationConfig
 
     def changes(self) -> dict[str, Any]:
         """The settings that are not the defaults, which a later version's new keys leave alone."""
@@ -215,6 +226,7 @@ _SECTIONS: dict[str, type[_Section]] = {
     "data": DataConfig,
     "model": ModelConfig,
     "update": UpdateConfig,
+    "validation": ValidationConfig,
 }
 PARTITION = "partition."
 KEYS = (
@@ -294,3 +306,23 @@ def flatten(nested: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
             yield from flatten(value, f"{prefix}{key}.")
         else:
             yield prefix + key, value
+
+
+def setting_text(key: str, value: Any) -> str:
+    """A setting's value as `--set` takes it."""
+    if isinstance(value, Mapping):
+        own = "normal({0[0]!r},{0[1]!r})" if key == "posterior.priors" else "{!r}"
+        return ",".join(f"{name}={own.format(item)}" for name, item in value.items())
+    if isinstance(value, tuple | list):
+        return ";".join(value) if key == "search.guesses" else names_text(value)
+    return str(value).lower() if isinstance(value, bool) else "" if value is None else str(value)
+
+
+def as_options(settings: Mapping[str, Any]) -> list[str]:
+    return [
+        word
+        for key, value in settings.items()
+        for word in (
+            ["--set", f"{key}={setting_text(key, value)}"] if "." in key else [f"--{key}={value}"]
+        )
+    ]

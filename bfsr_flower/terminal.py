@@ -3,9 +3,10 @@
 import json
 import math
 from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 from types import TracebackType
-from typing import Self
+from typing import Any, Self
 
 import pandas as pd
 from rich import box
@@ -16,10 +17,23 @@ from rich.text import Text
 
 from .formulas.parsing import columns_of
 from .protocol.messages import Columns
-from .results.files import FRONT, RESULT_FILES, SUMMARY
+from .results.files import FRONT, REPORT, SUMMARY
+from .results.rounding import beside_sd
 from .study.plan import Monitor
 
 _FRONT_ROWS = 12
+_SCHEMES = {
+    "in_sample": "Training rows",
+    "leave_site_out": "Leaving one site out",
+    "held_out": "Validation rows",
+}
+_FIGURES = {
+    "r2": "R² {:.3f}",
+    "auc": "AUC {:.3f}",
+    "rmse": "RMSE {:.4g}",
+    "log_loss": "log loss {:.3f}",
+    "coverage_95": "{:.0%} in their 95% interval",
+}
 
 
 class ProgressBar(Monitor):
@@ -79,12 +93,6 @@ def _table(*headers: str) -> Table:
     return table
 
 
-def _figure(value: float, sd: float) -> str:
-    """With enough digits to show the uncertainty."""
-    digits = math.ceil(math.log10(abs(value) / sd)) + 2 if value and sd else 4
-    return f"{value:.{min(max(digits, 4), 15)}g}"
-
-
 def _show_front(console: Console, front: pd.DataFrame, sites: list[str]) -> None:
     """The rows that gain most on a smaller formula. A Pareto front is shown at its worst sites."""
     kind, label = ("rmse", "RMSE") if "rmse" in front else ("log_loss", "log loss")
@@ -99,10 +107,20 @@ def _show_front(console: Console, front: pd.DataFrame, sites: list[str]) -> None
             str(row.complexity),
             f"{loss[row.Index]:.1f}",
             f"{error[row.Index]:.4g}",
-            row.formula,
+            row.formula.removeprefix("'"),
         )
         table.add_row(*map(Text, cells), style="bold" if row.recommended else None)
     console.print(title, table, "", sep="\n")
+
+
+def _validation_lines(validation: dict[str, Any]) -> Iterator[str]:
+    for key, title in _SCHEMES.items():
+        if (scheme := validation[key]) and (own := scheme["overall"]):
+            figures = [
+                text.format(own[name]) for name, text in _FIGURES.items() if own[name] is not None
+            ]
+            optimistic = ", optimistic" * (key == "leave_site_out" and scheme["optimistic"])
+            yield f"{title} ({scheme['label']}{optimistic}): {', '.join(figures)}"
 
 
 def show(folder: Path, remarks: tuple[str, ...] = ()) -> None:
@@ -122,7 +140,7 @@ def show(folder: Path, remarks: tuple[str, ...] = ()) -> None:
     offsets = {f"offset at {site}": figures for site, figures in summary["site_offsets"].items()}
     for name, figures in (summary["parameters"] | offsets).items():
         value, low, high = (
-            _figure(figures[k], figures["sd"]) for k in ("value", "lower_95", "upper_95")
+            beside_sd(figures[k], figures["sd"]) for k in ("value", "lower_95", "upper_95")
         )
         table.add_row(Text(name), value, f"{low} to {high}")
     console.print(table, "")
@@ -132,6 +150,8 @@ def show(folder: Path, remarks: tuple[str, ...] = ()) -> None:
         console.print(f"A missing value counts as: {fills}", soft_wrap=True)
     sites = ", ".join(f"{site['name']} ({site['rows']} rows)" for site in summary["sites"])
     console.print(f"Sites: {sites}", soft_wrap=True)
+    for line in _validation_lines(summary["validation"]):
+        console.print(line, soft_wrap=True)
     if "divergences" in (figures := summary["diagnostics"]):
         line = "R-hat {r_hat:.3f}, bulk ESS {ess_bulk:.0f}, tail ESS {ess_tail:.0f}"
         line = line.format_map(defaultdict(lambda: math.nan, figures))
@@ -143,7 +163,8 @@ def show(folder: Path, remarks: tuple[str, ...] = ()) -> None:
         console.print("No drift was found.")
     for warning in summary["warnings"]:
         console.print(f"Warning: {warning}", style="yellow", soft_wrap=True)
-    console.print(f"Results are in {folder.absolute()}: {', '.join(RESULT_FILES)}", soft_wrap=True)
+    console.print(f"Results are in {folder.absolute()}", soft_wrap=True)
+    console.print(f"Report: {(folder / REPORT).absolute()}", soft_wrap=True)
 
 
 def show_columns(source: str, remarks: list[str], columns: Columns) -> None:
@@ -154,7 +175,7 @@ def show_columns(source: str, remarks: list[str], columns: Columns) -> None:
     for report in (columns.target, *columns.inputs):
         holds = ", ".join(map("{} ({})".format, report.levels, report.counts))
         if report.content == "numbers":
-            holds = f"mean {_figure(report.mean, report.spread)}, SD {report.spread:.4g}"
+            holds = f"mean {beside_sd(report.mean, report.spread)}, SD {report.spread:.4g}"
         elif report.content in ("faulty", "unusable"):
             holds = report.remark
         content = {"text": "categories", "unusable": "set aside"}.get(

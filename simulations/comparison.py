@@ -8,6 +8,8 @@ from typing import NamedTuple
 import pandas as pd
 from scipy import stats
 
+from bfsr_flower.results.files import spreadsheet_text
+
 from .sweeps import FIGURES
 
 _LEVEL = 0.05
@@ -117,15 +119,14 @@ def latex(summary: pd.DataFrame, figures: Sequence[str]) -> str:
     return _latex(_cells(summary, figures), _caption(summary))
 
 
-def csv(summary: pd.DataFrame) -> str:
-    """An apostrophe keeps a spreadsheet from reading a name as a formula."""
-    return summary.replace(r"^([=+\-@\t\r])", r"'\1", regex=True).to_csv(index=False)
-
-
 def plain(table: pd.DataFrame, caption: str) -> dict[str, str]:
     """A table without tests, by the suffix of each format."""
     cells = [
         [_Cell("" if pd.isna(x) else f"{x:.4g}" if isinstance(x, float) else str(x)) for x in row]
         for row in [table.columns, *table.itertuples(index=False)]
     ]
-    return {"md": _markdown(cells, caption), "tex": _latex(cells, caption), "csv": csv(table)}
+    return {
+        "md": _markdown(cells, caption),
+        "tex": _latex(cells, caption),
+        "csv": spreadsheet_text(table),
+    }

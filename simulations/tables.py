@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from bfsr_flower.errors import BFSRError
-from bfsr_flower.results.files import replacing
+from bfsr_flower.results.files import replacing, spreadsheet_text
 
 from . import comparison, figures
 from .chains import chain_tables
@@ -30,7 +30,7 @@ def write_tables(sweep: Path, out: Path) -> list[Path]:
             for suffix, text in [
                 ("md", comparison.markdown(summary, shown)),
                 ("tex", comparison.latex(summary, shown)),
-                ("csv", comparison.csv(summary)),
+                ("csv", spreadsheet_text(summary)),
             ]:
                 write_text(path := out / f"{name}.{suffix}", text)
                 written.append(path)

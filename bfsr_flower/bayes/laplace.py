@@ -48,13 +48,13 @@ def laplace_posterior(
     quantiles = (rng.permutation(draws) + 0.5) / draws
     last = np.interp(quantiles, (np.cumsum(mass) - mass / 2) / mass.sum(), grid)
     variance = likelihood.variance(prior.mean[-1] + prior.root[-1, -1] * last)[:, None]
-    noise = _balanced_normal(draws, len(values), rng)
+    noise = balanced_normal(draws, len(values), rng)
     precision = values + variance
     z = (pull + values * centre + noise * np.sqrt(variance * precision)) / precision
     return prior.points(np.column_stack([z @ rotation, last])), float(log_evidence)
 
 
-def _balanced_normal(count: int, size: int, rng: np.random.Generator) -> Array:
+def balanced_normal(count: int, size: int, rng: np.random.Generator) -> Array:
     """Normal draws whose mean and covariance are exact, so that summaries carry no noise."""
     z = rng.standard_normal((count, size))
     if count <= 2 * size:

@@ -153,7 +153,7 @@ def predict(
 ) -> None:
     """Predict each row of a file, with 50% and 95% intervals."""
     from ..results.files import write_predictions
-    from ..results.model import load_model, predict_table
+    from ..results.model import load_model, predict_table, record_of
     from ..tables.reading import read_table
 
     loaded, table = load_model(model), read_table(file)
@@ -161,12 +161,28 @@ def predict(
     write_predictions(out, predictions)
     for remark in (*table.sheet.remarks[1:], *table.sheet.cautions):
         typer.echo(remark)
-    if loaded.summary()["site_offsets"] and not (site or site_column):
+    if record_of(loaded).encoding.sites and not (site or site_column):
         typer.echo("These are for a new site. For a known one, give --site or --site-column.")
     typer.echo(f"Wrote {len(predictions)} rows to {out.absolute()}")
     if noted := int((predictions["note"] != "").sum()):
         empty = int(predictions["prediction"].isna().sum())
         typer.echo(f"{noted} of them have a note, and {empty} have no prediction.")
+
+
+def export(
+    model: ModelPath,
+    format_: Annotated[
+        str, typer.Option("--format", metavar="NAME", help="text, latex, python, r, sql or excel.")
+    ] = "text",
+    site: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The site, for site intercepts.")
+    ] = None,
+) -> None:
+    """Print the prediction as a formula or as code, at full precision."""
+    from ..results.model import load_model
+
+    # Always UTF-8: a console's own encoding could change a name, and so the code.
+    typer.echo(load_model(model).export(format_, site=site).encode(), nl=False)
 
 
 def check(

@@ -11,7 +11,7 @@ from flwr.serverapp import ServerApp
 
 from ..config import PARTITION, column_names, make_config, make_partition
 from ..errors import BFSRError
-from ..results.files import check_folder, check_update_folder, fresh_folder
+from ..results.files import REPORT, check_folder, check_update_folder, fresh_folder
 from ..results.model import Model, load_model
 from ..study.checkpoints import Checkpoint
 from ..study.coordinator import Study
@@ -93,7 +93,8 @@ def server_fn(context: Context) -> ServerAppComponents:
         print(f"Finished: {sent} MB from them.")
         for warning in summary["warnings"]:
             print(f"Warning: {warning}")
-        print(f"{summary['outcome']} = {model.formula}\nResults are in {out}", flush=True)
+        print(f"{summary['outcome']} = {model.formula}\nResults are in {out}")
+        print(f"Report: {out / REPORT}", flush=True)
 
     strategy = BFSRStrategy(study, _roster(str(run["roster"])), float(run["patience"]), checkpoint)
     return ServerAppComponents(server=_Server(strategy, deliver))

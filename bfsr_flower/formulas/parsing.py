@@ -62,7 +62,8 @@ def parse(text: str, column: Callable[[str], int]) -> Node:
     """The tree of `text`, with every constant at 1. `column` gives a name's position."""
     if len(text) > MAX_LENGTH:
         raise BFSRError(f"The formula is longer than the limit of {MAX_LENGTH} characters.")
-    parser = _Parser(text, column)
+    # A cell of front.csv has an apostrophe before a leading sign, for the sake of spreadsheets.
+    parser = _Parser(re.sub(r"^'(?=-)", " ", text), column)
     tree = parser.sum()
     parser.expect("end", "an operator")
     if tree.size > MAX_SIZE:

@@ -24,7 +24,6 @@ _FUNCTIONS = {
     "tanh": sympy.tanh,
     "abs": sympy.Abs,
 }
-_LATEX_ESCAPES = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
 
 
 def _number(value: float) -> Any:
@@ -129,15 +128,3 @@ def simplified(tree: Node, names: Sequence[str]) -> Node:
         parse(_print(smallest, inputs, constants, names), list(names).index),
         lambda leaf: constant(values[leaf.label], leaf.label) if leaf.free else leaf,
     )
-
-
-def latex(tree: Node, names: Sequence[str]) -> str:
-    def escape(match: re.Match[str]) -> str:
-        return _LATEX_ESCAPES.get(match[0], "\\" + match[0])
-
-    spellings = {
-        sympy.Symbol(name): r"\text{" + re.sub(r"[\\~^&%$#_{}]", escape, name) + "}"
-        for name in names
-    }
-    expression = to_sympy(tree, names)
-    return str(sympy.latex(expression, symbol_names=spellings, mul_symbol="dot", ln_notation=True))

@@ -9,7 +9,9 @@ from typing import Any, Literal, Union, cast, get_args, get_origin, get_type_hin
 
 import numpy as np
 
+from ..bayes.estimates import Estimates
 from ..bayes.moments import Moments
+from ..bayes.performance import Performance
 from ..formulas.tree import parameters
 from . import messages as m
 
@@ -21,7 +23,7 @@ class MalformedError(ValueError):
 def check_reply(request: m.Request, reply: object) -> m.Reply:
     if not isinstance(reply, m.Reply) or not _conforms(reply, m.Reply):
         raise MalformedError("it has a field of the wrong type, or a number that is not finite")
-    if not (isinstance(reply.answer, m.Refusal) or _fits(request, reply.answer)):
+    if not (isinstance(reply.answer, m.Refusal) or _fits(request, reply.answer, reply.site)):
         raise MalformedError("its type or shape does not fit the question")
     return reply
 
@@ -74,7 +76,22 @@ def _fits_moments(question: m.Measure, answer: Moments) -> bool:
     )
 
 
-def _fits(request: m.Request, answer: m.Answer) -> bool:
+def _fits_estimates(count: int, own: Estimates) -> bool:
+    arrays = own.values, own.errors, own.steps, own.step_errors
+    return own.sigma > 0 and _shaped(*((array, (count,)) for array in arrays))
+
+
+def _is_possible(figures: Performance | str) -> bool:
+    return isinstance(figures, str) or (
+        figures.rows > 0
+        and figures.groups.shape[1:] == (3,)
+        and len(figures.covered) in (0, 2)
+        and min(figures.outcome_variance, figures.squared_error, figures.misfit) >= 0
+        and min(figures.intercept_weight, figures.slope_weight) >= 0
+    )
+
+
+def _fits(request: m.Request, answer: m.Answer, site: str) -> bool:
     q, a = request.question, answer
     match q, a:
         case m.Survey(), m.Columns():
@@ -122,4 +139,12 @@ def _fits(request: m.Request, answer: m.Answer) -> bool:
             )
         case m.Weigh(), m.LogLikelihoods():
             return [(len(draws),) for draws in q.draws] == [values.shape for values in a.values]
+        case m.Validate(), m.Validation():
+            e = a.estimates
+            return (
+                len(a.refits) == sum(refit.left_out == site for refit in q.refits)
+                and all(map(_is_possible, (a.in_sample, a.held_out, *a.refits)))
+                and _fits(m.Request(request.encoding, q.undecided), a.undecided, site)
+                and (e is None or _fits_estimates(len(parameters(q.formula)), e))
+            )
     return False

@@ -44,15 +44,17 @@ class Federation:
 
     def measure(self, question: Measure, phase: Phase) -> Dialogue[Moments]:
         """The moments of all sites' rows together."""
-        return self._pooled((yield from self.ask(question, phase)), question.layout)
+        return self.pooled((yield from self.ask(question, phase)), question.layout)
 
-    def measure_each(self, parts: Sequence[Measure], phase: Phase) -> Dialogue[list[Moments]]:
+    def measure_each(self, parts: Sequence[Measure], phase: Phase) -> Dialogue[list[list[Moments]]]:
+        """For each part, every site's moments."""
         answers = yield from self.ask(MeasureEach(tuple(parts)), phase)
-        return [
-            self._pooled([answer.parts[i] for answer in answers], part.layout)
-            for i, part in enumerate(parts)
-        ]
+        return [[answer.parts[i] for answer in answers] for i in range(len(parts))]
 
-    def _pooled(self, answers: list[Moments], layout: Layout) -> Moments:
-        weighted = list(map(Moments.weighted, answers, self.powers))
+    def pooled(self, answers: Sequence[Moments], layout: Layout, without: str = "") -> Moments:
+        weighted = [
+            moments.weighted(power)
+            for site, moments, power in zip(self.sites, answers, self.powers, strict=True)
+            if not without or site != without
+        ]
         return (pool_within if self.encoding.profiled else pool)(weighted, layout)

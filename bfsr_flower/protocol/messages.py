@@ -7,8 +7,10 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from ..bayes.estimates import Estimates
 from ..bayes.likelihood import Likelihood
 from ..bayes.moments import Layout, Moments
+from ..bayes.performance import Performance
 from ..bayes.priors import Prior
 from ..formulas.evaluation import Array, Compiled, Program
 from ..formulas.tree import Node, parameters
@@ -62,6 +64,7 @@ class Description:
 
     rows: int
     rows_dropped: int
+    rows_held_out: int
     means: Array
     spreads: Array
     lows: Array  # rounded outward
@@ -69,7 +72,7 @@ class Description:
     covariances: Array  # with the outcome
     imputed: Array  # how many values
     unknown: Array  # how many rows have a level that the study does not know
-    fingerprint: str
+    fingerprint: str  # of the held-out rows too
     repeats: tuple[int, ...]  # positions in `Describe.absorbed`
     most_constants: int | None  # that the site's policy allows in a formula
     refused: tuple[int, ...]  # inputs that single out rows, so that its policy refuses them
@@ -214,6 +217,36 @@ class LogLikelihoods:
 
 
 @dataclass(frozen=True)
+class Predictor:
+    formula: Node
+    draws: Array  # rows of (constants, log sigma); without any there are no intervals
+    left_out: str = ""  # the site whose rows it was fitted without
+
+
+@dataclass(frozen=True)
+class Validate:
+    """The last question: how well do you find the model, and which constants would you give it?"""
+
+    model: Predictor
+    refits: tuple[Predictor, ...]  # a site judges those that left it out
+    undecided: Score  # refits of which the coordinator has yet to choose the best
+    formula: Node  # as printed, for the site's own estimates
+    bend: bool  # whether those move its inner constants together with its weights
+    likelihood: Likelihood
+
+
+@dataclass(frozen=True)
+class Validation:
+    """Text says why figures are withheld."""
+
+    in_sample: Performance | str
+    held_out: Performance | str
+    refits: tuple[Performance | str, ...]  # of those that left this site out
+    undecided: Scores
+    estimates: Estimates | None
+
+
+@dataclass(frozen=True)
 class Refusal:
     """The site cannot answer. The reason holds no row's value."""
 
@@ -222,7 +255,16 @@ class Refusal:
 
 
 Question = (
-    Survey | Describe | FitLocally | Score | CountOutside | Measure | MeasureEach | Sample | Weigh
+    Survey
+    | Describe
+    | FitLocally
+    | Score
+    | CountOutside
+    | Measure
+    | MeasureEach
+    | Sample
+    | Weigh
+    | Validate
 )
 Answer = (
     Columns
@@ -234,6 +276,7 @@ Answer = (
     | EachMeasured
     | Samples
     | LogLikelihoods
+    | Validation
 )
 
 

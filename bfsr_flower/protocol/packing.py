@@ -12,17 +12,20 @@ from typing import Any, get_args
 
 import numpy as np
 
+from ..bayes.estimates import Estimates
 from ..bayes.likelihood import Bernoulli, Gaussian
+from ..bayes.performance import Performance
 from ..bayes.priors import Prior
 from ..errors import BFSRError
 from ..formulas.tree import Node, branch, constant, input_, number
-from ..tables.encoding import Encoding, Input, Variable
-from .messages import Answer, Chains, ColumnReport, Question, Refusal, Reply, Request
+from ..tables.encoding import Encoding, Holdout, Input, Variable
+from .messages import Answer, Chains, ColumnReport, Predictor, Question, Refusal, Reply, Request
 
 VERSION = 1
 _PARTS = (
     *(Request, Reply, Refusal, Encoding, Input, Variable),
     *(ColumnReport, Chains, Gaussian, Bernoulli, Prior),
+    *(Holdout, Predictor, Performance, Estimates),
 )
 _TYPES = {kind.__name__: kind for kind in (*get_args(Question), *get_args(Answer), *_PARTS)}
 _LEAVES = {"input": input_, "number": number, "constant": constant}

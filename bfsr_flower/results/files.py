@@ -15,7 +15,8 @@ from ..errors import BFSRError
 from .records import FormulaRecord, PosteriorRecord
 
 MODEL, SUMMARY, FRONT, POSTERIOR = "model.json", "summary.json", "front.csv", "posterior.nc"
-RESULT_FILES = (MODEL, SUMMARY, FRONT, POSTERIOR)
+REPORT = "report.html"
+RESULT_FILES = (MODEL, SUMMARY, FRONT, POSTERIOR, REPORT)
 
 
 def check_folder(folder: Path, force: bool) -> None:
@@ -74,6 +75,16 @@ def write_summary(path: Path, summary: dict[str, Any]) -> None:
     path.write_text(text + "\n", encoding="utf-8")
 
 
+def spreadsheet_text(table: pd.DataFrame) -> str:
+    """As CSV. An apostrophe keeps a spreadsheet from taking text for a formula of its own."""
+    safe = table.replace({r"^(\s*[=+\-@])": r"'\1", r"\r\n?": "\n"}, regex=True)
+    return safe.rename(columns=lambda name: str(name).replace("\r", "\n")).to_csv(index=False)
+
+
+def write_table(path: Path, table: pd.DataFrame) -> None:
+    path.write_text(spreadsheet_text(table), encoding="utf-8", newline="")
+
+
 def front_table(front: list[FormulaRecord], chosen: str, error: str) -> pd.DataFrame:
     rows = []
     for row in front:
@@ -120,4 +131,4 @@ def write_predictions(path: Path, predictions: pd.DataFrame) -> None:
                     raise BFSRError(
                         f"{path} exists and does not hold predictions. Name another file."
                     )
-        predictions.to_csv(partial, index=False)
+        write_table(partial, predictions)

@@ -5,6 +5,7 @@ import json
 import os
 from collections import Counter
 from contextlib import ExitStack
+from html import escape
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -14,12 +15,13 @@ import pandas as pd
 from pydantic import ValidationError
 
 from ..errors import BFSRError
+from ..formulas import typesetting
 from ..formulas.evaluation import Array, evaluate
 from ..formulas.parsing import parse
 from ..formulas.tree import parameters, with_constants
 from ..tables.reading import Table, read_table
 from ..tables.schema import find_column
-from . import files
+from . import exports, files
 from .records import FORMAT_VERSION, ModelRecord, RunRecord
 
 _LARGEST_FILE = 2**29  # bytes
@@ -49,7 +51,20 @@ class Model:
             raise BFSRError("The formula and its template's values do not agree.")
 
     def __repr__(self) -> str:
-        return f"<bfsr_flower.Model {self.summary()['outcome']} = {self.formula}>"
+        return f"<bfsr_flower.Model {self._record.outcome} = {self.formula}>"
+
+    def _repr_html_(self) -> str:
+        formula = typesetting.mathml(self._printed, self._names, self._record.outcome)
+        warnings = (f"<p>Warning: {escape(text)}</p>" for text in self._record.warnings)
+        # The classes keep a notebook from taking dollar signs in names for LaTeX.
+        return f'<div class="tex2jax_ignore mathjax_ignore">{formula}{"".join(warnings)}</div>'
+
+    def _repr_latex_(self) -> str:
+        return f"$\\displaystyle {typesetting.latex_text(self._record.outcome)} = {self.latex()}$"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Trees hold hashes that differ between processes, so they are parsed anew."""
+        return Model, (self._record, self._run)
 
     @property
     def formula(self) -> str:
@@ -67,9 +82,14 @@ class Model:
 
     def latex(self) -> str:
         """The formula as LaTeX, for maths mode."""
-        from ..formulas.symbolic import latex
+        return typesetting.latex(self._printed, self._names)
 
-        return latex(self._fitted, self._names)
+    def export(self, format: str, *, site: str | None = None) -> str:
+        """The prediction as "text", "latex", "python", "r", "sql" or an "excel" formula.
+
+        A model with site intercepts gives the average site's, unless a `site` is named.
+        """
+        return exports.export(self._record, self._printed, format, site)
 
     def summary(self) -> dict[str, Any]:
         """The contents of `summary.json`. A loaded model lacks the figures of its run."""
@@ -85,7 +105,7 @@ class Model:
             "target": record.target,
             "likelihood": "bernoulli" if positive else "gaussian",
             "positive_class": positive,
-            "outcome": f"log odds({record.target} = {positive})" if positive else record.target,
+            "outcome": record.outcome,
             "formula": chosen.formula,
             "template": chosen.template,
             "complexity": chosen.complexity,
@@ -113,6 +133,8 @@ class Model:
             "sites": [site.model_dump() for site in record.sites],
             "batches": [batch.model_dump() for batch in record.batches],
             **({"drift": record.drift.model_dump()} if record.drift else {}),
+            "validation": record.validation and record.validation.model_dump(),
+            "agreement": {name: own.model_dump() for name, own in record.agreement.items()},
             "warnings": list(record.warnings),
         }
 
@@ -154,12 +176,16 @@ class Model:
             with files.replacing(path) as partial:
                 partial.write_text(content, encoding="utf-8")
             return
+        from .report import render  # slow to import
+
         files.check_folder(path, force)
+        page = render(self._record, self._run, self.summary())
         with ExitStack() as stack:  # no file is replaced until all are written
             staged = {n: stack.enter_context(files.replacing(path / n)) for n in files.RESULT_FILES}
             staged[files.MODEL].write_text(content, encoding="utf-8")
             files.write_summary(staged[files.SUMMARY], self.summary())
-            self.front().to_csv(staged[files.FRONT], index=False)
+            files.write_table(staged[files.FRONT], self.front())
+            staged[files.REPORT].write_text(page, encoding="utf-8")
             files.write_posterior(staged[files.POSTERIOR], self._chosen)
 
 

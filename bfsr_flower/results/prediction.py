@@ -2,18 +2,17 @@
 
 import numpy as np
 import pandas as pd
-from scipy.special import chdtri, ndtri
 
 from ..bayes.likelihood import Bernoulli
 from ..formulas.evaluation import Array, evaluate
-from ..formulas.tree import Node, inputs, parameters
+from ..formulas.tree import Node, inputs
 from ..tables.cells import Mask
 from ..tables.columns import input_values, read_column
 from ..tables.encoding import MISSING_LEVEL
 from ..tables.reading import Table
 from ..tables.schema import column_key
-from .predictive import QUANTILES, predictive, probabilities
-from .records import ModelRecord, PosteriorRecord
+from .predictive import QUANTILES, Ensemble, predictive, probabilities
+from .records import ModelRecord
 
 COLUMNS = ("prediction", "predictive_mean", *QUANTILES, "note")
 
@@ -34,21 +33,16 @@ def predict(
     notes = _Notes(len(table.frame))
     x, imputed = _inputs(record, used, table, notes)
     columns = {name: np.empty(x.shape[1]) for name in (*COLUMNS[:-1], "defined")}
-    names = [f"c{leaf.label}" for leaf in parameters(template)]
-    constants = np.reshape([chosen.draws[name] for name in names], (-1, chosen.count)).T
     known = {column_key(name): name for name in chosen.site_offsets}
     keys = sites.map(column_key).where(lambda keys: keys.isin(known.keys()), "").to_numpy()
     for key in np.unique(keys):
-        rows, offset = keys == key, chosen.site_offsets.get(known.get(key, ""))
-        values = evaluate(printed, x[:, rows]) + (offset.value if offset else 0.0)
-        shifts = np.array(offset.draws) if offset else np.zeros(chosen.count)
-        between = _between_sites(chosen) * (offset is None)
-        if record.encoding.classes:
+        rows = keys == key
+        offset, constants, shifts, sigmas = Ensemble.of(chosen, template, known.get(key))
+        values = evaluate(printed, x[:, rows]) + offset
+        if sigmas is None:
             values = np.where(np.isfinite(values), Bernoulli().mean(values), np.nan)
-            shifts += between * ndtri(_levels(chosen.count, stream=1))
             found = probabilities(template, constants, shifts, x[:, rows])
         else:
-            sigmas = np.hypot(chosen.draws["sigma"], between)
             found = predictive(template, constants, shifts, sigmas, x[:, rows])
         for name, column in {"prediction": values, **found}.items():
             columns[name][rows] = column
@@ -91,20 +85,3 @@ def _inputs(
         elif fills:
             imputed[variable.name] = column.missing
     return x, imputed
-
-
-def _levels(count: int, stream: int) -> Array:
-    """Evenly spread probabilities in a fixed, shuffled order."""
-    return (np.random.default_rng(stream).permutation(count) + 0.5) / count
-
-
-def _between_sites(chosen: PosteriorRecord) -> Array:
-    """For each draw, the SD of a new site's intercept around the average.
-
-    It follows from the K known sites' scatter, and is itself uncertain. Together the draws give
-    the Student-t interval with K - 1 degrees of freedom.
-    """
-    if not (count := len(chosen.site_offsets)):
-        return np.zeros(chosen.count)
-    squares = np.square([site.draws for site in chosen.site_offsets.values()]).sum(axis=0)
-    return np.sqrt(squares * (1 + 1 / count) / chdtri(count - 1, _levels(chosen.count, stream=0)))

@@ -4,19 +4,65 @@ Its quantiles are solved for, not sampled, so a row's interval depends on that r
 """
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit, ndtr, ndtri
+from scipy.special import chdtri, expit, ndtr, ndtri
 
 from ..formulas.evaluation import Array, Evaluator
-from ..formulas.tree import Node
+from ..formulas.tree import Node, parameters
+from .records import PosteriorRecord
 
 QUANTILES = {"lower_50": 0.25, "upper_50": 0.75, "lower_95": 0.025, "upper_95": 0.975}
 _FIGURES = ("predictive_mean", *QUANTILES, "defined")
 _MOST_DRAWS = 1000
 _BLOCK_ROWS = 128
 _MOST_STEPS = 200
-_CLOSE = 0.01  # in sigmas; Newton's error after a step this short is about its square
+CLOSE = 0.01  # in sigmas; Newton's error after a step this short is about its square
+
+
+class Ensemble(NamedTuple):
+    """The draws that predict one site's rows, or a new site's."""
+
+    offset: float  # of the printed formula
+    constants: Array
+    shifts: Array
+    sigmas: Array | None  # None for a yes/no outcome
+
+    @classmethod
+    def of(cls, chosen: PosteriorRecord, template: Node, site: str | None) -> "Ensemble":
+        names = [f"c{leaf.label}" for leaf in parameters(template)]
+        constants = np.reshape([chosen.draws[name] for name in names], (-1, chosen.count)).T
+        own, shifts = chosen.site_offsets.get(site or ""), np.zeros(chosen.count)
+        between, sigmas = np.zeros(chosen.count), None
+        if own:
+            shifts = np.array(own.draws)
+        elif chosen.site_offsets:
+            between = between_sites(np.array([o.draws for o in chosen.site_offsets.values()]))
+        if "sigma" in chosen.draws:
+            sigmas = thinned(np.hypot(chosen.draws["sigma"], between))
+        else:
+            shifts += between * ndtri(spread_levels(chosen.count, stream=1))
+        return cls(own.value if own else 0.0, thinned(constants), thinned(shifts), sigmas)
+
+
+def thinned(draws: Array) -> Array:
+    return draws[:: -(-len(draws) // _MOST_DRAWS)]
+
+
+def spread_levels(count: int, stream: int) -> Array:
+    """Evenly spread probabilities in a fixed, shuffled order."""
+    return (np.random.default_rng(stream).permutation(count) + 0.5) / count
+
+
+def between_sites(offsets: Array) -> Array:
+    """For each draw (a column), the SD of a new site's intercept around the average.
+
+    It follows from the K known sites' scatter, and is itself uncertain. Together the draws give
+    the Student-t interval with K - 1 degrees of freedom.
+    """
+    count, levels = len(offsets), spread_levels(offsets.shape[1], stream=0)
+    return np.sqrt(np.square(offsets).sum(axis=0) * (1 + 1 / count) / chdtri(count - 1, levels))
 
 
 def _blocks(tree: Node, constants: Array, shifts: Array, x: Array) -> Iterator[tuple[slice, Array]]:
@@ -45,9 +91,8 @@ def predictive(
     tree: Node, constants: Array, shifts: Array, sigmas: Array, x: Array
 ) -> dict[str, Array]:
     """The mean, the `QUANTILES`, and the share of draws that are `defined`, for each row of x."""
-    stride = -(-len(sigmas) // _MOST_DRAWS)
-    sigmas, result = sigmas[::stride], {name: np.empty(x.shape[1]) for name in _FIGURES}
-    for block, centres in _blocks(tree, constants[::stride], shifts[::stride], x):
+    result = {name: np.empty(x.shape[1]) for name in _FIGURES}
+    for block, centres in _blocks(tree, constants, shifts, x):
         defined = np.abs(centres) < 1e150
         with np.errstate(all="ignore"):
             weights = defined / defined.sum(axis=1, keepdims=True)
@@ -79,6 +124,6 @@ def _quantile(centres: Array, sigmas: Array, weights: Array, level: float) -> Ar
         moved = point[rows] - step
         inside = (low[rows] <= moved) & (moved <= high[rows])
         point[rows] = np.where(inside, moved, (low[rows] + high[rows]) / 2)
-        remaining = np.where(inside, np.abs(step), (high[rows] - low[rows]) / _CLOSE)
-        rows = rows[remaining > _CLOSE * sigmas.mean()]
+        remaining = np.where(inside, np.abs(step), (high[rows] - low[rows]) / CLOSE)
+        rows = rows[remaining > CLOSE * sigmas.mean()]
     return point

@@ -28,6 +28,7 @@ class BatchRecord(_Record):
     update: int = Field(ge=0)  # 0 for the first fit
     site: str
     rows: int = Field(ge=1)
+    rows_held_out: int = Field(default=0, ge=0)  # besides those; the fingerprint is of both
     fingerprint: str = Field(pattern="^[0-9a-f]{16}$")
     power: float = Field(gt=0)  # of its likelihood
     imputed: dict[str, int] = Field(default_factory=dict)  # how many values, by column
@@ -48,6 +49,69 @@ class DriftRecord(_Record):
     relation: bool
     new_search_advised: bool
     alarms: list[AlarmRecord]
+
+
+class GroupRecord(_Record):
+    """Rows with like predictions: one point of a calibration plot."""
+
+    rows: int
+    predicted: float
+    observed: float
+
+
+class FiguresRecord(_Record):
+    """None: the figure does not apply to this outcome, or the rows do not determine it."""
+
+    rows: int
+    rows_undefined: int  # besides those
+    rmse: float | None = None
+    r2: float | None = None
+    coverage_50: float | None = None
+    coverage_95: float | None = None
+    log_loss: float | None = None
+    brier: float | None = None
+    auc: float | None = None
+    calibration_intercept: float | None
+    calibration_slope: float | None
+    calibration_groups: list[GroupRecord] = Field(default_factory=list)
+
+
+class SchemeRecord(_Record):
+    """One way to validate."""
+
+    label: Literal["in-sample", "held-out"]
+    optimistic: bool
+    note: str
+    overall: FiguresRecord | None  # of the sites that gave figures
+    sites: dict[str, FiguresRecord]
+    withheld: dict[str, str]  # why a site gave none
+
+
+class ValidationRecord(_Record):
+    in_sample: SchemeRecord
+    held_out: SchemeRecord | None
+    leave_site_out: SchemeRecord | None
+
+
+class EstimateRecord(_Record):
+    value: float
+    se: PositiveFloat
+
+
+class AgreementRecord(_Record):
+    """One constant across the sites that can estimate it, which are at least two."""
+
+    term: str
+    sites: dict[str, EstimateRecord]
+    q: float
+    p: float
+    i2: float
+    tau: float
+    mean: float  # of a random-effects model, as is the interval
+    lower_95: float
+    upper_95: float
+    robust_p: float
+    disagree: bool
 
 
 class ColumnRecord(_Record):
@@ -128,8 +192,16 @@ class ModelRecord(_Record):
     settings: dict[str, Any]
     given: bool  # the formula is the user's own
     drift: DriftRecord | None = None  # of the last update
+    validation: ValidationRecord | None = None  # on the last run's rows, as is the next
+    agreement: dict[str, AgreementRecord] = Field(default_factory=dict)
     warnings: list[str]
     formulas: list[PosteriorRecord] = Field(min_length=1)  # the chosen one, then its rivals
+
+    @property
+    def outcome(self) -> str:
+        """What the formula gives."""
+        classes = self.encoding.classes
+        return f"log odds({self.target} = {classes[1]})" if classes else self.target
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -162,3 +234,6 @@ class RunRecord:
     round_trips: int
     seconds: dict[str, float]
     front: list[FormulaRecord]
+    progress: list[tuple[int, float]]  # each generation, and the best score so far
+    command: list[str]  # the words of a `bfsr` command that repeats the run
+    versions: dict[str, str]

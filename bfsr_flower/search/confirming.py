@@ -33,7 +33,8 @@ class Confirmer:
         ]
         answers = yield from self._problem.federation.measure_each(questions, "evaluate")
         successors: list[Member | None] = []
-        for member, question, moments in zip(members, questions, answers, strict=True):
+        for member, question, by_site in zip(members, questions, answers, strict=True):
+            moments = self._problem.federation.pooled(by_site, question.layout)
             (new,) = self._scorer.solve([member.formula], Measured(question, moments))
             if new is None or moments.misfit > self._before.pop(member, math.inf):
                 successors.append(None)

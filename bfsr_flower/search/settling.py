@@ -6,12 +6,14 @@ Each round trip takes one damped Gauss-Newton step for every formula.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from ..bayes.coordinates import Coordinates
 from ..bayes.curvature import Curvature
+from ..bayes.moments import Moments
 from ..formulas.evaluation import Array
 from ..formulas.linear import linear_parts
 from ..formulas.tree import Node, constants, with_constants
@@ -29,26 +31,44 @@ def whole(tree: Node) -> Measure:
     return Measure((tree,), reference=tree)
 
 
+def measure_whole(
+    problem: Problem, candidates: Sequence[Candidate]
+) -> Dialogue[list[list[Moments]]]:
+    """For each formula, every site's answer to `whole`."""
+    return problem.federation.measure_each([whole(c.tree) for c in candidates], "fit")
+
+
+def curvature_of(
+    problem: Problem,
+    candidate: Candidate,
+    chart: Coordinates,
+    by_site: Sequence[Moments],
+    without: str = "",
+) -> Curvature | None:
+    """Over all rows, old ones too, but for one site's; None where the formula is undefined."""
+    chain, layout, parts = chart.jacobian(), whole(candidate.tree).layout, []
+    if not without or len(by_site) > 1:
+        moments = problem.federation.pooled(by_site, layout, without)
+        if not moments.defined[0]:
+            return None
+        parts.append(Curvature.of(moments, layout, chain))
+    if candidate.memory:
+        parts.append(candidate.memory.curvature(np.array(constants(candidate.tree)), chain))
+    total = sum(parts[1:], parts[0])
+    return total if np.isfinite(total.gram).all() else None
+
+
 def linearise(
     problem: Problem, candidates: Sequence[Candidate], charts: Sequence[Coordinates]
 ) -> Dialogue[list[Curvature | None]]:
-    """Each formula's curvature over all rows, old ones too; None where it is undefined."""
-    questions = [whole(candidate.tree) for candidate in candidates]
-    answers = yield from problem.federation.measure_each(questions, "fit")
-    curvatures: list[Curvature | None] = []
-    for candidate, chart, question, moments in zip(
-        candidates, charts, questions, answers, strict=True
-    ):
-        chain = chart.jacobian()
-        total = Curvature.of(moments, question.layout, chain)
-        if candidate.memory:
-            total += candidate.memory.curvature(np.array(constants(candidate.tree)), chain)
-        curvatures.append(total if moments.defined[0] and np.isfinite(total.gram).all() else None)
-    return curvatures
+    answers = yield from measure_whole(problem, candidates)
+    return list(map(partial(curvature_of, problem), candidates, charts, answers))
 
 
 @dataclass
-class _Descent:
+class Descent:
+    """The best point so far on a formula's way down, and the step from there."""
+
     candidate: Candidate
     chart: Coordinates
     curvature: Curvature  # with each prior as one more row
@@ -64,16 +84,18 @@ class _Descent:
         chart: Coordinates,
         curvature: Curvature,
         problem: Problem,
+        weight: float,
         bend: bool,
-    ) -> "_Descent":
+    ) -> "Descent":
+        """`weight` is how many rows count."""
         values, chain = constants(candidate.tree), chart.jacobian()
         rows = np.reshape(
             [np.append(chain[i], m - values[i]) / sd for i, (m, sd) in candidate.beliefs.items()],
             (-1, len(values) + 1),
         )
         count = len(values) - bool(problem.schema.sites)  # the intercept is the offsets' average
-        bic = float(problem.likelihood.bic(curvature.rss, problem.schema.rows, count))
-        variance = problem.likelihood.sigma(curvature.rss, problem.schema.rows) ** 2
+        bic = float(problem.likelihood.bic(curvature.rss, weight, count))
+        variance = problem.likelihood.sigma(curvature.rss, weight) ** 2
         gram = curvature.gram + variance * rows.T @ rows
         if not bend:
             parts = linear_parts(candidate.tree)
@@ -98,7 +120,7 @@ class _Descent:
     def gain(self) -> float:
         return float(self.shift() @ self.curvature.gradient) / self.variance
 
-    def flattened(self, later: "_Descent") -> bool:
+    def flattened(self, later: "Descent") -> bool:
         """Whether a full step gained little, and left far less curvature along its way.
 
         So it goes when classes are separated: the best constants lie at infinity.
@@ -107,6 +129,12 @@ class _Descent:
         shift[list(self.candidate.beliefs)] = 0  # a prior holds those, however flat the likelihood
         before, after = (shift @ d.curvature.information @ shift for d in (self, later))
         return bool(not self.damping and self.gain() < _SMALL_GAIN and after < 0.6 * before)
+
+    def followed_by(self, new: "Descent | None") -> "Descent":
+        """Its trial's descent if that is lower, and else itself with a shorter step."""
+        if new and new.height < self.height:
+            return replace(new, damping=self.damping / 10)
+        return replace(self, damping=max(10 * self.damping, 1e-3))
 
     def trial(self) -> Candidate:
         (values,) = self.chart.constants((self.chart.estimate + self.shift())[None])
@@ -128,21 +156,23 @@ def settle(
 
     Without `bend`, only the intercept and the weights move.
     """
-    descents: dict[int, _Descent] = {}
+    descents: dict[int, Descent] = {}
     trials, enough = dict(enumerate(starts)), _CONVERGED if bend else _CONVERGED**0.5
     for trip in range(_MOST_TRIPS):
         charts = [Coordinates(trial.tree, problem.schema.anchors) for trial in trials.values()]
         curvatures = yield from linearise(problem, list(trials.values()), charts)
         for (i, trial), chart, curvature in zip(trials.items(), charts, curvatures, strict=True):
             old = descents.get(i)
-            new = curvature and _Descent.at(trial, chart, curvature, problem, bend)
-            if new and (old is None or new.height < old.height):
-                new.damping = old.damping / 10 if old else 0.0
-                new.runs_off = problem.schema.binary and bool(old and old.flattened(new))
+            new = None
+            if curvature:
+                new = Descent.at(trial, chart, curvature, problem, problem.schema.rows, bend)
+            if old:
+                if new and new.height < old.height:
+                    new.runs_off = problem.schema.binary and old.flattened(new)
+                descents[i] = old.followed_by(new)
+            elif new:
                 descents[i] = new
-            elif old:
-                old.damping = max(10 * old.damping, 1e-3)
-        best: dict[str, _Descent] = {}
+        best: dict[str, Descent] = {}
         for descent in descents.values():
             if descent.height < best.setdefault(descent.shape, descent).height:
                 best[descent.shape] = descent

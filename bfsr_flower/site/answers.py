@@ -31,6 +31,7 @@ from ..protocol.messages import (
     Score,
     Scores,
     Survey,
+    Validate,
     Weigh,
 )
 from ..tables.encoding import Encoding
@@ -38,9 +39,11 @@ from ..tables.schema import column_key
 from .description import count_outside, describe
 from .disclosure import objection
 from .figures import FIGURES
+from .holdout import hold_out
 from .measuring import blocks, measure_rows
-from .policy import Policy, check_counts
+from .policy import Policy, check_counts, class_counts
 from .rows import RowCache, Rows
+from .validating import validate
 
 if TYPE_CHECKING:
     from ..tables.reading import Table
@@ -94,9 +97,8 @@ class Site:
             if self._cache:
                 self._cache.store(rows)
         if self._policy:
-            classes = np.unique(rows.y, return_counts=True)[1]
-            check_counts(self._policy, len(rows.y), classes if len(classes) <= 2 else ())
-        return rows
+            check_counts(self._policy, len(rows.y), class_counts(rows.y))
+        return hold_out(rows, self._policy, self.name)
 
     def answer(self, request: Request) -> Answer:
         policy, self._asked = self._policy, self._asked + 1
@@ -133,6 +135,9 @@ class Site:
                 return _sample(question, rows, policy)
             case Weigh():
                 return _weigh(question, rows, policy)
+            case Validate():
+                undecided = _score(question.undecided, rows, policy)
+                return validate(question, undecided, rows, policy, self.name)
 
 
 def _fit(question: FitLocally, rows: Rows, policy: Policy | None) -> LocalFits:

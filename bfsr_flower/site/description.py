@@ -14,7 +14,8 @@ _OPEN = 5  # a bound leaves at least this many values open, at the column's reso
 
 
 def describe(question: Describe, rows: Rows, policy: Policy | None) -> Description:
-    hashes, centred = row_hashes(rows.values), rows.y - rows.y.mean()
+    centred = rows.y - rows.y.mean()
+    hashes = row_hashes(rows.usable if question.absorbed else ())
     figures = []
     for values in rows.values:
         if policy:
@@ -28,6 +29,7 @@ def describe(question: Describe, rows: Rows, policy: Policy | None) -> Descripti
     return Description(
         rows=len(rows.y),
         rows_dropped=rows.dropped,
+        rows_held_out=len(rows.held),
         means=means,
         spreads=spreads,
         lows=lows,

@@ -5,11 +5,12 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal
 
+import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from ..errors import BFSRError, suggest
+from ..formulas.evaluation import Array
 
-_WAY_OUT = "Leave the site out of the study."
 TEMPLATE = """\
 # What this site answers. A change takes effect with the next question.
 format_version = 1
@@ -57,10 +58,24 @@ def read_policy(path: Path) -> Policy:
 
 
 def check_counts(policy: Policy, rows: int, classes: Iterable[int]) -> None:
+    if lacking := _shortfall(policy, rows, classes):
+        raise BFSRError(f"Its policy asks for {lacking}. Leave the site out of the study.")
+
+
+def allows(policy: Policy | None, y: Array) -> bool:
+    """Whether figures may rest on the rows with these outcomes."""
+    return policy is None or not _shortfall(policy, len(y), class_counts(y))
+
+
+def class_counts(y: Array) -> list[int]:
+    """Empty for an outcome with more than two values."""
+    counts = np.unique(y, return_counts=True)[1]
+    return counts.tolist() if len(counts) <= 2 else []
+
+
+def _shortfall(policy: Policy, rows: int, classes: Iterable[int]) -> str:
     if rows < policy.min_rows:
-        raise BFSRError(f"Its policy asks for at least {policy.min_rows} usable rows. {_WAY_OUT}")
+        return f"at least {policy.min_rows} usable rows"
     if any(0 < count < policy.min_category for count in classes):
-        raise BFSRError(
-            f"Its policy asks for at least {policy.min_category} rows in each class of the outcome "
-            f"that it has. {_WAY_OUT}"
-        )
+        return f"at least {policy.min_category} rows in each class of the outcome that it has"
+    return ""

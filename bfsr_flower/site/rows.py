@@ -4,12 +4,14 @@ import contextlib
 import hashlib
 import os
 import zipfile
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
 from ..bayes.likelihood import Bernoulli, Gaussian, Likelihood
+from ..bayes.moments import Indices
 from ..formulas.evaluation import Array
 from ..tables.encoding import Encoding
 
@@ -17,11 +19,21 @@ from ..tables.encoding import Encoding
 @dataclass(frozen=True)
 class Rows:
     encoding: Encoding
-    values: Array  # one row for each input, one for each site's intercept, and the outcome
+    usable: Array  # one row for each input, one for each site's intercept, and the outcome
     dropped: int
     imputed: Array  # for each input, as is the next
     unknown: Array
     fingerprint: str
+    held: Indices = field(default_factory=lambda: np.empty(0, np.intp))  # positions in `usable`
+
+    @cached_property
+    def values(self) -> Array:
+        """The rows to fit."""
+        return np.delete(self.usable, self.held, axis=1) if len(self.held) else self.usable
+
+    @property
+    def held_out(self) -> Array:
+        return self.usable[:, self.held]
 
     @property
     def x(self) -> Array:
@@ -56,12 +68,13 @@ class RowCache:
         with contextlib.suppress(*unreadable), np.load(self._path) as stored:
             if self._stamp and str(stored["key"]) == self._key(encoding):
                 counts = int(stored["dropped"]), stored["imputed"], stored["unknown"]
-                return Rows(encoding, stored["values"], *counts, str(stored["fingerprint"]))
+                return Rows(encoding, stored["usable"], *counts, str(stored["fingerprint"]))
         return None
 
     def store(self, rows: Rows) -> None:
         partial = self._path.with_suffix(".partial")
-        fields = {name: value for name, value in vars(rows).items() if name != "encoding"}
+        names = "usable", "dropped", "imputed", "unknown", "fingerprint"
+        fields = {name: getattr(rows, name) for name in names}
         with contextlib.suppress(OSError):  # without a cache the site is only slower
             with open(
                 partial, "wb", opener=lambda path, flags: os.open(path, flags, 0o600)

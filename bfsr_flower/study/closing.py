@@ -19,7 +19,7 @@ from ..search.problem import Problem
 from .inference import CHAINS, Inference
 
 WORST_PARETO_K = 0.7
-_MOST_ROUNDS = 3  # which keeps a default run on three sites within 50 round trips
+_MOST_ROUNDS = 3
 _OVERSAMPLING = 4  # proposals in a round, for each draw that is kept
 
 
@@ -86,15 +86,20 @@ def _effective(weights: Array) -> float:
 
 
 def close(
-    problem: Problem, inferences: list[Inference], draws: int, rng: np.random.Generator
+    problem: Problem,
+    inferences: list[Inference],
+    draws: int,
+    trips: float,
+    rng: np.random.Generator,
 ) -> Dialogue[None]:
+    """Takes one round trip, and more if they are needed and `trips` allows them."""
     states = []
     for inference in inferences:
         laplace = inference.laplace(problem.likelihood, draws, rng)[0]
         proposals = [StudentT.fit(inference.points), StudentT.fit(laplace)]
         states.append(_Importance(inference, proposals, _OVERSAMPLING * draws))
     unsettled = states
-    for _ in range(_MOST_ROUNDS):
+    for _ in range(int(np.clip(trips, 1, _MOST_ROUNDS))):
         question = Weigh(
             tuple(state.inference.candidate.tree for state in unsettled),
             tuple(state.propose(rng) for state in unsettled),

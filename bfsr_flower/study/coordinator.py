@@ -1,8 +1,13 @@
-"""What every study shares: one dialogue that finds formulas, and then their posterior."""
+"""What every study shares: one dialogue for the formulas, their posterior and validation."""
 
+import math
+import platform
 import time
 from abc import ABC, abstractmethod
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
+from importlib import metadata
 
 from ..config import Config
 from ..protocol.dialogue import Dialogue
@@ -20,6 +25,7 @@ from .checks import posterior_warnings
 from .plan import Monitor
 from .posterior import infer
 from .presentation import describe, describe_posteriors, front
+from .validation import validate
 
 
 @dataclass(frozen=True)
@@ -32,6 +38,7 @@ class Groundwork:
     batches: list[BatchRecord]
     given: bool
     drift: DriftRecord | None = None
+    budget: float = math.inf  # round trips; steps that only refine a result stop short of it
 
 
 class Study(ABC):
@@ -39,6 +46,7 @@ class Study(ABC):
         self._settings = config.changes()
         self._config, self.monitor = config, monitor or Monitor()
         self._warnings: list[str] = []
+        self._progress: list[tuple[int, float]] = []
         self.round_trips = 0
         self._introduced = 0.0  # when the handshake ended
 
@@ -58,6 +66,10 @@ class Study(ABC):
         """Differs between studies that would not ask the same."""
 
     @abstractmethod
+    def _command(self) -> list[str]:
+        """The words of a `bfsr` command that would run this study."""
+
+    @abstractmethod
     def _prepare(self) -> Dialogue[Groundwork]:
         """The handshake, and the formulas that get a posterior."""
 
@@ -66,11 +78,21 @@ class Study(ABC):
         work = yield from self._prepare()
         problem, schema, sampling = work.problem, work.problem.schema, time.perf_counter()
         candidates = work.findings.supported
-        inferences = yield from infer(problem, candidates, config.posterior, self.monitor)
+        trips = work.budget - self.round_trips - 1  # the last one validates
+        inferences = yield from infer(problem, candidates, config.posterior, trips, self.monitor)
         inferences.sort(key=lambda i: i.candidate.penalty / 2 - i.log_evidence)
         formulas = yield from describe_posteriors(inferences, problem, work.given)
         self._warnings += posterior_warnings(inferences[0], formulas[0], config.posterior.priors)
         sampled = time.perf_counter()
+        self.monitor.report("Validation", 0, 1)
+        validation, agreement = yield from validate(
+            problem,
+            inferences[0],
+            formulas[0],
+            work.batches,
+            work.given,
+            work.budget - self.round_trips,
+        )
         columns = zip(
             schema.inputs, schema.means, schema.spreads, schema.lows, schema.highs, strict=True
         )
@@ -87,6 +109,8 @@ class Study(ABC):
             settings=config.model_dump(mode="json"),
             given=work.given,
             drift=work.drift,
+            validation=validation,
+            agreement=agreement,
             warnings=self._warnings,
             formulas=formulas,
         )
@@ -96,4 +120,22 @@ class Study(ABC):
             "posterior": sampled - sampling,
             "total": time.perf_counter() - started,
         }
-        return Model(record, RunRecord(self.round_trips, seconds, front(formulas, others)))
+        run = RunRecord(
+            self.round_trips,
+            seconds,
+            front(formulas, others),
+            self._progress,
+            self._command(),
+            _versions(),
+        )
+        return Model(record, run)
+
+
+@cache
+def _versions() -> dict[str, str]:
+    """At the coordinator."""
+    found = {"Python": platform.python_version(), "processor": platform.machine()}
+    for name in ("bfsr-flower", "flwr", "numpy", "scipy", "sympy", "pandas", "pymc"):
+        with suppress(metadata.PackageNotFoundError):
+            found[name] = metadata.version(name)
+    return found

@@ -1,6 +1,7 @@
 """A new study: the handshake, then a search or a given formula."""
 
 import json
+import math
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..bayes.tempering import site_powers
+from ..config import as_options, names_text
 from ..errors import BFSRError, suggest
 from ..formulas.linear import linear_parts
 from ..formulas.parsing import parse
@@ -52,6 +54,17 @@ class Fitting(Study):
         plan = self._plan
         return json.dumps([plan.target, plan.features, plan.exclude, plan.formula, self._settings])
 
+    def _command(self) -> list[str]:
+        plan = self._plan
+        options = {
+            "target": plan.target,
+            "features": names_text(plan.features or ()),
+            "exclude": names_text(plan.exclude),
+            "formula": plan.formula,
+        }
+        words = [f"--{name}={value}" for name, value in options.items() if value]
+        return ["fit", "SITE_FILE...", *words, *as_options({"seed": 0} | self._settings)]
+
     def method(self, problem: Problem) -> Method[Any, Any]:
         return METHODS[self._config.method](problem)
 
@@ -64,7 +77,7 @@ class Fitting(Study):
                 self._warnings.append(
                     "mean_shift fits no constants, so its intervals have no width."
                 )
-        met = yield from introduce(encoding, Describe(), self._warnings)
+        met = yield from introduce(encoding, Describe(), config, self._warnings)
         problem = Problem(
             met.federation, met.schema, config.search, config.seed, warnings=self._warnings
         )
@@ -86,7 +99,11 @@ class Fitting(Study):
                 best = assessed.candidate if assessed else best
             findings = Findings([best], [])
         batches = met.batch_records(0, problem.federation.powers)
-        return Groundwork(whole, findings, met.site_records(), batches, given=text is not None)
+        # The handshake and the search, a visit to each site, and nine for all else.
+        budget = 2 * config.search.generations + 13 + len(met.sites) if text is None else math.inf
+        return Groundwork(
+            whole, findings, met.site_records(), batches, text is not None, budget=budget
+        )
 
     def _fit(self, problem: Problem, text: str) -> Dialogue[Findings]:
         self.monitor.report("Fitting", 0, 1)
@@ -118,6 +135,8 @@ class Fitting(Study):
 
         def go_on(generation: int, best: Candidate | None) -> bool:
             nonlocal shown
+            if best and math.isfinite(best.score):
+                self._progress.append((generation, best.score))
             if (
                 best
                 and self.monitor.shows_formulas

@@ -1,6 +1,7 @@
 """The first round: agree on how to read the columns, then pool their scales and ranges."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from ..config import Config
@@ -8,7 +9,7 @@ from ..errors import BFSRError
 from ..protocol.dialogue import Ask, Dialogue, Federation
 from ..protocol.messages import Columns, Describe, Description, Request, Survey
 from ..results.records import BatchRecord, SiteRecord
-from ..tables.encoding import Encoding
+from ..tables.encoding import Encoding, Holdout
 from ..tables.schema import Schema, pooled
 from .agreement import Agreement
 from .oddities import by_column, differences, missing_values, one_class_sites, refused_inputs
@@ -37,6 +38,7 @@ class Introductions(NamedTuple):
                 update=update,
                 site=name,
                 rows=s.rows,
+                rows_held_out=s.rows_held_out,
                 fingerprint=s.fingerprint,
                 power=p,
                 imputed=by_column(self.federation.encoding, s.imputed),
@@ -63,12 +65,19 @@ def agree(survey: Survey, config: Config, given: bool, warnings: list[str]) -> D
 
 
 def introduce(
-    encoding: Encoding, question: Describe, warnings: list[str]
+    encoding: Encoding, question: Describe, config: Config, warnings: list[str]
 ) -> Dialogue[Introductions]:
+    fraction = config.validation.fraction
+    encoding = replace(encoding, holdout=Holdout(fraction, config.seed) if fraction else None)
     answers: dict[str, Description] = yield Ask(Request(encoding, question), "fit")
     sites = dict(sorted(answers.items()))
     warnings += [*missing_values(sites, encoding), *differences(sites, encoding)]
     warnings += [*one_class_sites(sites, encoding), *refused_inputs(sites, encoding)]
+    if fraction and (whole := [repr(n) for n, site in sites.items() if not site.rows_held_out]):
+        warnings.append(
+            f"No rows are held out at {', '.join(whole)}: one of the two parts would be empty, or "
+            "too small for the site's policy. All rows there go into the fit."
+        )
     schemas = {name: _schema(encoding, site) for name, site in sites.items()}
     return Introductions(Federation(tuple(sites), encoding, (1.0,) * len(sites)), sites, schemas)
 

@@ -9,6 +9,7 @@ from ..bayes.coordinates import Coordinates
 from ..bayes.curvature import Curvature
 from ..bayes.laplace import laplace_posterior
 from ..bayes.likelihood import Likelihood
+from ..bayes.moments import Moments
 from ..bayes.priors import Prior, unidentified
 from ..formulas.evaluation import Array, Evaluator, evaluate
 from ..formulas.tree import constants
@@ -25,6 +26,7 @@ class Inference:
     candidate: Candidate
     coordinates: Coordinates
     curvature: Curvature
+    by_site: list[Moments]  # from which the curvature follows
     prior: Prior
     points: Array = field(default_factory=lambda: np.empty(0))
     log_evidence: float = 0.0

@@ -9,7 +9,7 @@ from ..config import MCMC_SAMPLERS, PosteriorConfig
 from ..protocol.dialogue import Dialogue
 from ..search.given import undefined
 from ..search.problem import Candidate, Problem
-from ..search.settling import linearise
+from ..search.settling import curvature_of, measure_whole
 from .closing import close
 from .handoff import visit_sites
 from .inference import Inference
@@ -19,17 +19,21 @@ _STREAM = 1  # keeps this stage's random numbers apart from the search's
 
 
 def infer(
-    problem: Problem, candidates: list[Candidate], config: PosteriorConfig, monitor: Monitor
+    problem: Problem,
+    candidates: list[Candidate],
+    config: PosteriorConfig,
+    trips: float,
+    monitor: Monitor,
 ) -> Dialogue[list[Inference]]:
+    """`trips` is how many round trips this stage may take."""
     # The paper's prior is on the standardised constants themselves, so those get no anchors.
     anchors = problem.schema.anchors[:, : 0 if candidates[0].standardised else None]
-    charts = [Coordinates(c.tree, anchors, tuple(c.beliefs)) for c in candidates]
-    curvatures = yield from linearise(problem, candidates, charts)
-    inferences = [
-        Inference(candidate, chart, curvature, _prior(problem, candidate, chart, curvature))
-        for candidate, chart, curvature in zip(candidates, charts, curvatures, strict=True)
-        if curvature
-    ]
+    answers, inferences = (yield from measure_whole(problem, candidates)), []
+    for candidate, by_site in zip(candidates, answers, strict=True):
+        chart = Coordinates(candidate.tree, anchors, tuple(candidate.beliefs))
+        if curvature := curvature_of(problem, candidate, chart, by_site):
+            prior = _prior(problem, candidate, chart, curvature)
+            inferences.append(Inference(candidate, chart, curvature, by_site, prior))
     if not inferences:
         raise (yield from undefined(problem, candidates[0].tree))
     rng = np.random.default_rng([problem.seed, _STREAM, problem.updates])
@@ -38,7 +42,8 @@ def infer(
         # A chain that met no hand-off needs no correction, and is kept as it ran.
         handed_on = len(problem.federation.sites) > 1 or config.sampler not in MCMC_SAMPLERS
         if sampled and (problem.updates or (problem.config.fusion == "exact" and handed_on)):
-            yield from close(problem, sampled, len(sampled[0].points), rng)
+            left = trips - 1 - len(problem.federation.sites)
+            yield from close(problem, sampled, len(sampled[0].points), left, rng)
         if sampled:
             return sampled
     for inference in inferences:

@@ -25,7 +25,7 @@ def preflight(plan: Plan, answer: Callable[[Request], Answer], site: str) -> lis
 
     warnings: list[str] = []
     encoding = talk(agree(plan.survey(), plan.config, False, warnings))
-    met = talk(introduce(encoding, Describe(), warnings))
+    met = talk(introduce(encoding, Describe(), plan.config, warnings))
     if met.schema.target_spread:
         if len(encoding.inputs) > 1:
             warnings += giveaways(met.sites, met.schema)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..bayes.tempering import site_powers
-from ..config import Config, flatten, make_config
+from ..config import Config, as_options, flatten, make_config
 from ..errors import BFSRError
 from ..formulas.linear import linear_parts
 from ..formulas.parsing import columns_of
@@ -30,10 +30,21 @@ from .handshake import Introductions, introduce
 from .plan import Monitor
 from .stored import stored_candidates, stored_schema
 
-_CHANGEABLE = ("seed", "posterior.sampler", "posterior.draws", "update.forgetting")
+CHANGEABLE = (
+    "seed",
+    "posterior.sampler",
+    "posterior.draws",
+    "update.forgetting",
+    "validation.fraction",
+)
+_ONE_RUN = ("seed", "update.forgetting", "validation.fraction")  # settings that are not inherited
 _STRANGE_SHARE = 0.02  # of a site's rows, which may have a level too rare to be known
 _FRESH_STARTS = 64
 _CHANCE_ROWS = 4  # so few rows of a coarse table can recur inside a longer one by chance
+
+
+class NothingNewError(BFSRError):
+    """The model already holds every row that was offered."""
 
 
 class Updating(Study):
@@ -52,6 +63,10 @@ class Updating(Study):
     def identity(self) -> str:
         batches = [batch.fingerprint for batch in self._old.batches]
         return json.dumps([self._old.formulas[0].formula, batches, self._settings])
+
+    def _command(self) -> list[str]:
+        settings = {k: v for k, v in flatten(self._config.model_dump()) if k in CHANGEABLE}
+        return ["update", "MODEL", "SITE_FILE...", *as_options(settings)]
 
     def _prepare(self) -> Dialogue[Groundwork]:
         old, config, kept = self._old, self._config, self._config.update.forgetting
@@ -136,9 +151,9 @@ class Updating(Study):
     def _meet(self) -> Dialogue[Introductions]:
         """The handshake, which refuses rows that the model holds already."""
         batches = self._old.batches
-        question = Describe(tuple((batch.rows, batch.fingerprint) for batch in batches))
+        question = Describe(tuple((b.rows + b.rows_held_out, b.fingerprint) for b in batches))
         encoding = replace(self._old.encoding, sites=())
-        met = yield from introduce(encoding, question, self._warnings)
+        met = yield from introduce(encoding, question, self._config, self._warnings)
         used = {name for record in self._old.formulas for name in columns_of(record.template)}
         for name, site in met.sites.items():
             for x, count in zip(encoding.inputs, site.unknown, strict=False):
@@ -147,20 +162,24 @@ class Updating(Study):
                         f"Site {name!r} has {count:.0f} rows with a level of {x.column!r} that the "
                         "model does not know. Spell the levels as before, or run a new search."
                     )
+        everything = joined(site.fingerprint for site in met.sites.values())
+        known = {batch.fingerprint for batch in batches}
+        runs = [list(group) for _, group in groupby(batches, lambda batch: batch.update)]
+        known.update(joined(batch.fingerprint for batch in run) for run in runs)
+        offered = {site.fingerprint for site in met.sites.values()}
+        refusal = NothingNewError if everything in known or offered <= known else BFSRError
         for name, site in met.sites.items():
             for batch in (batches[i] for i in site.repeats):
-                if batch.rows == site.rows or batch.rows > _CHANCE_ROWS:
-                    raise BFSRError(
-                        f"Site {name!r} holds the {batch.rows} rows that the model has already "
+                rows = batch.rows + batch.rows_held_out
+                if batch.fingerprint == site.fingerprint or rows > _CHANCE_ROWS:
+                    raise refusal(
+                        f"Site {name!r} holds the {rows} rows that the model has already "
                         f"absorbed from {batch.site!r} in {_occasion(batch)}. Give new rows only."
                     )
-        everything = joined(site.fingerprint for site in met.sites.values())
-        offered = {everything, *(site.fingerprint for site in met.sites.values())}
-        for _, group in groupby(batches, lambda batch: batch.update):
-            together = list(group)
-            if joined(batch.fingerprint for batch in together) in offered:
-                raise BFSRError(
-                    f"The model has already absorbed these rows, in {_occasion(together[0])}. "
+        for run in runs:
+            if joined(batch.fingerprint for batch in run) in {everything, *offered}:
+                raise refusal(
+                    f"The model has already absorbed these rows, in {_occasion(run[0])}. "
                     "Give new rows only."
                 )
         for twins in met.twins():
@@ -213,11 +232,11 @@ class Updating(Study):
 
 
 def _inherited(old: ModelRecord, settings: Mapping[str, Any]) -> Config:
-    """The model's settings with these changes. The seed and forgetting are not inherited."""
+    """The model's settings with these changes."""
     make_config({"method": old.settings.get("method"), **settings})  # suggests a key if misspelt
-    for key in sorted(settings.keys() - set(_CHANGEABLE)):
-        raise BFSRError(f"An update cannot change {key}. It takes {', '.join(_CHANGEABLE)}.")
-    stored = {k: v for k, v in flatten(old.settings) if k not in ("seed", "update.forgetting")}
+    for key in sorted(settings.keys() - set(CHANGEABLE)):
+        raise BFSRError(f"An update cannot change {key}. It takes {', '.join(CHANGEABLE)}.")
+    stored = {k: v for k, v in flatten(old.settings) if k not in _ONE_RUN}
     return make_config({**stored, **settings})
 
 

@@ -19,12 +19,12 @@ MISSING = frozenset(
     ["", "na", "n/a", "n.a.", "n.a", "nan", "null", "<na>", "nat", "missing", "?", ".", "\\n"]
 ) | {"#n/a", "#na", "#null!", "#div/0!", "#value!", "#num!", "#ref!"}
 # These could name a category, so they mean missing only among numbers, or among yes and no.
-_ABSENT = frozenset(
+ABSENT = frozenset(
     ["none", "nil", "unknown", "unk", "nd", "n.d.", "n/d", "k.a.", "not available", "not done"]
 ) | {"-", "--", "---", "..", "\u2013", "\u2014"}
 _TRUE = ("true", "yes", "wahr", "ja", "vrai", "oui", "vero", "sì", "sí", "si", "verdadero")
 _FALSE = ("false", "no", "falsch", "nein", "faux", "non", "falso")
-_FLAGS = dict.fromkeys((*_TRUE, "1", "y", "t"), 1.0) | dict.fromkeys((*_FALSE, "0", "n", "f"), 0.0)
+FLAGS = dict.fromkeys((*_TRUE, "1", "y", "t"), 1.0) | dict.fromkeys((*_FALSE, "0", "n", "f"), 0.0)
 
 _SPACES = " \u00a0\u202f\u2009'\u2019"
 
@@ -69,7 +69,7 @@ def level_key(label: str) -> str:
 
 
 def flag_of(label: str) -> float | None:
-    return _FLAGS.get(level_key(label))
+    return FLAGS.get(level_key(label))
 
 
 class Cells:
@@ -90,7 +90,7 @@ class Cells:
         self._lower = texts.str.lower()
         self._texts, self._blank = texts, self._lower.isin(MISSING).to_numpy()
         self._codes = codes if len(codes) else np.full(len(self._native), -1)
-        self._absent = self._blank | self._lower.isin(_ABSENT).to_numpy()
+        self._absent = self._blank | self._lower.isin(ABSENT).to_numpy()
 
     def _by_row(
         self, values: NDArray[np.generic], native: Array | Mask | bool
@@ -113,16 +113,13 @@ class Cells:
     def flags(self) -> Array | None:
         """Ones and zeros, if every cell is yes, no or missing."""
         words = self._lower[~self._absent]
-        if (
-            len(words) > 10 * len(_FLAGS)
-            or not np.isin(self._native[self._is_native], (0, 1)).all()
-        ):
+        if len(words) > 10 * len(FLAGS) or not np.isin(self._native[self._is_native], (0, 1)).all():
             return None
         keys = set(map(level_key, words.unique()))
         # T and N, or Y and F, are the initials of something else.
-        if not keys <= _FLAGS.keys() or (keys & {"t", "f"} and keys & {"y", "n"}):
+        if not keys <= FLAGS.keys() or (keys & {"t", "f"} and keys & {"y", "n"}):
             return None
-        if self._lower.isin(("none", "nil")).any() and set(map(_FLAGS.get, keys)) == {1.0}:
+        if self._lower.isin(("none", "nil")).any() and set(map(FLAGS.get, keys)) == {1.0}:
             return None  # beside yes alone, none is an answer
         values = np.array([flag_of(text) for text in self._lower], float)
         return self._by_row(values, self._native).astype(float)

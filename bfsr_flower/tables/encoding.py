@@ -32,6 +32,14 @@ class Input:
 
 
 @dataclass(frozen=True)
+class Holdout:
+    """Each site keeps this share of its rows from the fit, to validate it on."""
+
+    fraction: float
+    seed: int
+
+
+@dataclass(frozen=True)
 class Encoding:
     """It goes with every question after the survey, since sites keep no state."""
 
@@ -41,6 +49,7 @@ class Encoding:
     inputs: tuple[Input, ...]
     site_intercepts: bool = False
     sites: tuple[str, ...] = ()  # each has an input after the others, which is 1 on its own rows
+    holdout: Holdout | None = None
 
     @property
     def profiled(self) -> bool:

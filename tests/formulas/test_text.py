@@ -88,7 +88,3 @@ def test_printed_and_simplified_formulas_read_back_with_the_same_values():
 
 def test_complexity_counts_sympy_nodes():
     assert symbolic.complexity(parse("x/y**2", NAMES.index), NAMES) == 5
-
-
-def test_latex_escapes_names():
-    assert symbolic.latex(parse("`a_b%`", ["a_b%"].index), ["a_b%"]) == r"\text{a\_b\%}"

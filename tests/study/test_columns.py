@@ -125,7 +125,8 @@ def test_site_that_stands_out_is_named_with_the_column(table, change, warning):
     sites = split(table, 150, 150)
     assert not warnings_of(sites)
     sites["site02"] = change(sites["site02"])
-    assert [text[: len(warning)] for text in warnings_of(sites)] == [warning]
+    warnings = [text for text in warnings_of(sites) if "disagree on" not in text]
+    assert [text[: len(warning)] for text in warnings] == [warning]
 
 
 def test_input_that_nearly_equals_the_outcome_gets_a_warning(table):

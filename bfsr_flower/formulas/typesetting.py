@@ -1,0 +1,111 @@
+"""A formula as LaTeX and as MathML. Names are set as text."""
+
+import re
+from collections.abc import Sequence
+from html import escape
+
+from .notation import Notation
+from .tree import Node, join, number
+
+_HALF = number(0.5)
+_LATEX_WORDS = {
+    "\\": "backslash",
+    "~": "asciitilde",
+    "^": "asciicircum",
+    "<": "less",
+    ">": "greater",
+    "|": "bar",
+    "`": "asciigrave",
+}
+
+
+def _scientific(value: float) -> tuple[str, str]:
+    """The shortest digits that give the value, and a power of ten or nothing."""
+    digits, _, exponent = (repr(value) if abs(value) < 1e7 else _shortest(value)).partition("e")
+    return digits.removesuffix(".0"), exponent and str(int(exponent))
+
+
+def _shortest(value: float) -> str:
+    return next(text for digits in range(17) if float(text := f"{value:.{digits}e}") == value)
+
+
+def latex_text(name: str) -> str:
+    def escaped(match: re.Match[str]) -> str:
+        word = _LATEX_WORDS.get(match[0])
+        return rf"\text{word}{{}}" if word else "\\" + match[0]
+
+    return r"\text{" + re.sub(r"[\\~^<>|`&%$#_{}]", escaped, " ".join(name.split())) + "}"
+
+
+class _Latex(Notation):
+    times = r" \cdot "
+
+    def brackets(self, text: str) -> str:
+        return rf"\left({text}\right)"
+
+    def number(self, value: float) -> str:
+        digits, exponent = _scientific(value)
+        return rf"{digits} \times 10^{{{exponent}}}" if exponent else digits
+
+    def fraction(self, above: Sequence[Node], below: Sequence[Node]) -> str:
+        return rf"\frac{{{self.write(join('mul', above))}}}{{{self.write(join('mul', below))}}}"
+
+    def power(self, base: Node, exponent: Node) -> str:
+        if exponent == _HALF:
+            return rf"\sqrt{{{self.write(base)}}}"
+        return f"{_base(self, base)}^{{{self.write(exponent)}}}"
+
+    def call(self, op: str, argument: Node) -> str:
+        if op == "abs":
+            return rf"\left|{self.write(argument)}\right|"
+        return "\\" + op.replace("log", "ln") + self.brackets(self.write(argument))
+
+
+def _base(notation: Notation, base: Node) -> str:
+    """A power of ten would otherwise seem to take the exponent alone."""
+    text = notation.atom(base)
+    return notation.brackets(text) if base.value > 0 and _scientific(base.value)[1] else text
+
+
+class _MathML(Notation):
+    plus, minus = '<mo form="infix">+</mo>', '<mo form="infix">&#x2212;</mo>'
+    negative, times = '<mo form="prefix">&#x2212;</mo>', "<mo>&#x22c5;</mo>"
+
+    def _row(self, tree: Node) -> str:
+        return f"<mrow>{self.write(tree)}</mrow>"
+
+    def brackets(self, text: str) -> str:
+        sign = "<mo>" if "<mfrac>" in text else '<mo stretchy="false">'
+        return f"<mrow>{sign}(</mo>{text}{sign})</mo></mrow>"
+
+    def number(self, value: float) -> str:
+        digits, exponent = _scientific(value)
+        power = exponent.replace("-", "&#x2212;")
+        scale = f"<mo>&#xd7;</mo><msup><mn>10</mn><mn>{power}</mn></msup>" if exponent else ""
+        return f"<mn>{digits}</mn>{scale}"
+
+    def fraction(self, above: Sequence[Node], below: Sequence[Node]) -> str:
+        return f"<mfrac>{self._row(join('mul', above))}{self._row(join('mul', below))}</mfrac>"
+
+    def power(self, base: Node, exponent: Node) -> str:
+        if exponent == _HALF:
+            return f"<msqrt>{self.write(base)}</msqrt>"
+        return f"<msup><mrow>{_base(self, base)}</mrow>{self._row(exponent)}</msup>"
+
+    def call(self, op: str, argument: Node) -> str:
+        if op == "abs":
+            return f"<mrow><mo>|</mo>{self.write(argument)}<mo>|</mo></mrow>"
+        return f"<mi>{op.replace('log', 'ln')}</mi>{self.brackets(self.write(argument))}"
+
+
+def latex(tree: Node, names: Sequence[str]) -> str:
+    """For maths mode."""
+    return _Latex(lambda i: latex_text(names[i])).write(tree)
+
+
+def mathml(tree: Node, names: Sequence[str], outcome: str = "") -> str:
+    """HTML with one element for each addend, since browsers do not break lines within one."""
+    parts = _MathML(lambda i: f"<mtext>{escape(names[i])}</mtext>").addends(tree)
+    if outcome:
+        parts.insert(0, f'<mtext>{escape(outcome)}</mtext><mo form="infix">=</mo>')
+    return "<wbr>".join(f'<math displaystyle="true">{part}</math>' for part in parts)

@@ -1,0 +1,95 @@
+"""A function in base R."""
+
+from collections.abc import Iterable
+
+from .recipe import (
+    FUNCTIONS,
+    MISSING_LEVELS,
+    MISSING_NUMBERS,
+    NO,
+    YES,
+    Code,
+    Language,
+    Recipe,
+    Source,
+)
+
+_LANGUAGE = Language("{}^{}", "power({}, {})", "nonzero({})", {op: op for op in FUNCTIONS})
+_HELPERS = r"""
+  plain <- function(text) tolower(trimws(text))
+  cells <- function(name) {
+    found <- which(plain(names(data)) == plain(name))
+    if (length(found) != 1) {
+      stop("The data need one column called '", name, "'. Read them with check.names = FALSE.")
+    }
+    data[[found]]
+  }
+  key <- function(x) {
+    text <- if (is.numeric(x)) sprintf("%.15g", as.numeric(x)) else as.character(x)
+    text <- sub("(.)[.]$", "\\1", gsub("[[:space:]]+", " ", plain(text)))
+    sub("^(-?)0*([0-9]+)([.,]0*)?$", "\\1\\2", text)
+  }
+  number <- function(name, yes_no = FALSE) {
+    x <- cells(name)
+    if (is.numeric(x) || is.logical(x)) return(as.numeric(x))
+    text <- plain(as.character(x))
+    if (yes_no) text <- ifelse(key(text) %in% yes, "1", ifelse(key(text) %in% no, "0", text))
+    text[text %in% missing_numbers] <- NA
+    values <- suppressWarnings(as.numeric(text))
+    if (any(is.na(values) & !is.na(text))) stop("The column '", name, "' holds text.")
+    values
+  }
+  level <- function(name, wanted, levels, missing = NA) {
+    x <- cells(name)
+    known <- ifelse(key(x) %in% key(levels), as.numeric(key(x) %in% key(wanted)), NA)
+    ifelse(is.na(x) | plain(as.character(x)) %in% missing_levels, missing, known)
+  }
+  filled <- function(x, value) ifelse(is.na(x), value, x)
+  nonzero <- function(x) ifelse(x == 0, NA, x)
+  power <- function(base, exponent) ifelse(is.na(base + exponent), NA, base^exponent)
+"""
+
+
+def _text(text: str) -> str:
+    """In ASCII, so that the file means the same in every locale."""
+    safe = (c if " " <= c <= "~" else f"\\U{{{ord(c):x}}}" for c in text.replace("\\", "\\\\"))
+    return '"' + "".join(safe).replace('"', '\\"') + '"'
+
+
+def _vector(texts: Iterable[str]) -> str:
+    return f"c({', '.join(map(_text, texts))})"
+
+
+def _input(source: Source) -> str:
+    variable, gap, name = source.variable, source.if_missing, _text(source.variable.name)
+    if variable.kind == "category":
+        wanted = "character()" if source.counts_missing else _text(source.wanted.level or "")
+        missing = "" if gap is None else f", missing = {gap!r}"
+        return f"level({name}, {wanted}, {_vector(variable.levels)}{missing})"
+    text = f"number({name}{', yes_no = TRUE' * (variable.kind == 'flag')})"
+    if source.counts_missing:
+        return f"as.numeric(is.na({text}))"
+    if source.equals is not None:
+        text = f"as.numeric({text} == {source.equals!r})"
+    return text if gap is None else f"filled({text}, {gap!r})"
+
+
+def function(recipe: Recipe) -> str:
+    addends = Code(_LANGUAGE, lambda i: recipe.sources[i].symbol).addends(recipe.tree)
+    words = {"missing_levels": MISSING_LEVELS, "missing_numbers": MISSING_NUMBERS}
+    lines = [
+        "# Exported by bfsr-flower.",
+        f"# bfsr_predict(data) gives {recipe.gives}",
+        "# for each row of a data frame, or NA where it has none.",
+        "bfsr_predict <- function(data) {",
+        *(f"  {name} <- {_vector(own)}" for name, own in (words | {"yes": YES, "no": NO}).items()),
+        _HELPERS,
+        *(f"  {source.symbol} <- {_input(source)}" for source in recipe.sources.values()),
+        "  value <- suppressWarnings((",
+        *(f"    {addend.strip()}" for addend in addends),
+        "  ))",
+        *["  value <- rep(value, nrow(data))"] * (not recipe.sources),
+        f"  ifelse(is.finite(value), {'plogis(value)' if recipe.binary else 'value'}, NA_real_)",
+        "}",
+    ]
+    return "\n".join([*lines, ""])

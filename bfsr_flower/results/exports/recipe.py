@@ -1,0 +1,133 @@
+"""What every export has to compute, and the notation that the programming languages share."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from ...errors import BFSRError, suggest
+from ...formulas.notation import Notation
+from ...formulas.tree import Node, inputs, join, number
+from ...tables.cells import ABSENT, FLAGS, MISSING
+from ...tables.columns import level_value
+from ...tables.encoding import MISSING_LEVEL, Input, Variable
+from ...tables.schema import column_key
+from ..records import ModelRecord
+
+MISSING_LEVELS = sorted(MISSING)
+MISSING_NUMBERS = sorted(MISSING | ABSENT)
+YES, NO = ([word for word, value in FLAGS.items() if value == wanted] for wanted in (1, 0))
+
+
+@dataclass(frozen=True)
+class Source:
+    """How an input comes from its column, as in `tables.columns`."""
+
+    symbol: str
+    variable: Variable
+    wanted: Input
+
+    @property
+    def counts_missing(self) -> bool:
+        return self.wanted.level == MISSING_LEVEL
+
+    @property
+    def equals(self) -> float | None:
+        """For a level of a column of numbers or flags, the number that it stands for."""
+        level = self.wanted.level
+        if level is None or self.counts_missing or self.variable.kind == "category":
+            return None
+        return float(level_value(self.variable, level))
+
+    @property
+    def if_missing(self) -> float | None:
+        return 1.0 if self.counts_missing else self.wanted.fill
+
+    @property
+    def missing_words(self) -> list[str]:
+        return MISSING_LEVELS if self.variable.kind == "category" else MISSING_NUMBERS
+
+
+@dataclass(frozen=True)
+class Recipe:
+    record: ModelRecord
+    formula: str
+    tree: Node
+    sources: dict[int, Source]  # by the input's position
+    site: str | None
+
+    @classmethod
+    def of(cls, record: ModelRecord, printed: Node, site: str | None) -> Self:
+        chosen, encoding = record.formulas[0], record.encoding
+        text, offsets = chosen.formula, chosen.site_offsets
+        if site is not None:
+            if not offsets:
+                raise BFSRError("This model has no site intercepts, so leave the site out.")
+            known = {column_key(name): name for name in offsets}
+            if column_key(site) not in known:
+                raise BFSRError(f"The model has no site {site!r}. {suggest(site, offsets)}")
+            offset = offsets[site := known[column_key(site)]].value
+            printed = join("add", (printed, number(offset)))
+            text += f" {'-' if offset < 0 else '+'} {abs(offset)!r}"
+        variables = {variable.name: variable for variable in encoding.variables}
+        sources = {
+            i: Source(f"x{n}", variables[encoding.inputs[i].column], encoding.inputs[i])
+            for n, i in enumerate(sorted(inputs(printed)), 1)
+        }
+        return cls(record, text, printed, sources, site)
+
+    @property
+    def binary(self) -> bool:
+        return bool(self.record.encoding.classes)
+
+    @property
+    def gives(self) -> str:
+        """What the code computes, on one line of ASCII that is safe in any comment."""
+        target, classes = self.record.target, self.record.encoding.classes
+        text = f"the probability that {target!a} is {classes[1]!a}" if classes else ascii(target)
+        if self.record.encoding.sites:
+            text += " at an average site" if self.site is None else f" at the site {self.site!a}"
+        return text
+
+    @property
+    def categories(self) -> list[Source]:
+        """One source for each column of categories."""
+        own = (s for s in self.sources.values() if s.variable.kind == "category")
+        return list({source.variable: source for source in own}.values())
+
+
+@dataclass(frozen=True)
+class Language:
+    """Templates for `str.format`."""
+
+    fixed_power: str
+    power: str
+    nonzero: str  # undefined at zero, where a pole would give an infinity that could cancel
+    functions: Mapping[str, str]
+
+
+class Code(Notation):
+    def __init__(self, language: Language, input_: Callable[[int], str]) -> None:
+        super().__init__(input_)
+        self._language = language
+
+    def _nonzero(self, tree: Node) -> str:
+        if tree.op == "number" and tree.value:
+            return self.atom(tree)
+        return self._language.nonzero.format(self.write(tree))
+
+    def fraction(self, above: Sequence[Node], below: Sequence[Node]) -> str:
+        return " / ".join([self.factors(above), *map(self._nonzero, below)])
+
+    def power(self, base: Node, exponent: Node) -> str:
+        if exponent.op != "number":
+            return self._language.power.format(self.write(base), self.write(exponent))
+        text = self._nonzero(base) if exponent.value < 0 else self.atom(base)
+        return self._language.fixed_power.format(text, self.atom(exponent))
+
+    def call(self, op: str, argument: Node) -> str:
+        text = self._nonzero(argument) if op == "log" else self.write(argument)
+        return f"{self._language.functions[op]}({text})"
+
+
+FUNCTIONS = ("log", "exp", "sin", "cos", "tanh", "abs")
+CAPITALS = {op: "LN" if op == "log" else op.upper() for op in FUNCTIONS}

@@ -1,0 +1,123 @@
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+import sklearn
+from sklearn.model_selection import GridSearchCV, LeaveOneGroupOut, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from bfsr_flower import BFSRClassifier, BFSRError, BFSRRegressor
+from tests.cases import QUICK, clinic_table, fit, linear_table, split, values
+
+TINY = QUICK | {"search.generations": 1, "search.offspring": 20, "posterior.draws": 100}
+TABLE, LINE = linear_table(), "c0 + c1*a + c2*b"
+X, Y, SITES = TABLE[["a", "b"]], TABLE.y, np.repeat(["site00", "site01", "site02"], 80)
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+@parametrize_with_checks([BFSRRegressor(settings=TINY), BFSRClassifier(settings=TINY)])
+def test_scikit_learns_own_checks(estimator, check):
+    check(estimator)
+
+
+def test_estimator_gives_the_model_of_fit():
+    estimator = BFSRRegressor(settings=QUICK, random_state=3).fit(X, Y, sites=SITES)
+    model = fit(split(TABLE, 80, 80), seed=3)
+    wanted = model.predict(X)
+    assert estimator.formula_ == model.formula
+    np.testing.assert_array_equal(estimator.predict(X), wanted["prediction"])
+    np.testing.assert_array_equal(estimator.predict_interval(X), wanted[["lower_95", "upper_95"]])
+    np.testing.assert_array_equal(
+        estimator.predict_interval(X, 0.5), wanted[["lower_50", "upper_50"]]
+    )
+
+
+def test_classifier_takes_categories_and_keeps_the_labels():
+    table = clinic_table()
+    rows, y = table.drop(columns=["y", "ill"]), table.ill.map({"yes": "a case", "no": "healthy"})
+    estimator = BFSRClassifier(settings=QUICK).fit(rows, y)
+    assert "[ward=west]" in estimator.formula_
+    assert estimator.score(rows, y) > 0.65
+    assert estimator.predict_proba(rows)[:, 0].mean() == pytest.approx(
+        (y == "a case").mean(), abs=0.01
+    )
+
+
+def test_sites_reach_the_estimator_through_pipelines_and_model_selection():
+    pipeline = make_pipeline(StandardScaler(), BFSRRegressor(settings=TINY))
+    pipeline.fit(X, Y, bfsrregressor__sites=SITES)
+    assert len(pipeline[-1].model_.summary()["sites"]) == 3
+    estimator = BFSRRegressor(formula=LINE, settings=TINY)
+    scores = cross_val_score(
+        estimator, X, Y, groups=SITES, cv=LeaveOneGroupOut(), params={"sites": SITES}
+    )
+    own = estimator.fit(X, Y, sites=SITES).model_.summary()["validation"]["leave_site_out"]
+    assert list(scores) == pytest.approx([site["r2"] for site in own["sites"].values()])
+    with sklearn.config_context(enable_metadata_routing=True):
+        search = GridSearchCV(
+            estimator.set_fit_request(sites=True), {"formula": ["c0*a", LINE]}, cv=2
+        )
+        best = search.fit(X, Y, sites=SITES).best_estimator_
+    assert (best.formula, len(best.model_.summary()["sites"])) == (LINE, 3)
+
+
+def test_partial_fit_reaches_the_pooled_fit_and_counts_no_row_twice():
+    estimator = BFSRRegressor(formula=LINE, settings=QUICK)
+    estimator.partial_fit(X[:100], Y[:100]).partial_fit(X[100:], Y[100:], sites="later")
+    pooled = values(fit(TABLE, formula=LINE))
+    assert values(estimator.model_) == pytest.approx(pooled, rel=1e-6)
+    with pytest.warns(UserWarning, match="holds these rows already"):
+        estimator.partial_fit(X[100:], Y[100:])
+    more = pd.concat([TABLE[100:], linear_table(50, seed=1)])
+    with pytest.raises(BFSRError, match="Give new rows only"):
+        estimator.partial_fit(more[["a", "b"]], more.y)
+    assert values(estimator.model_) == pytest.approx(pooled, rel=1e-6)
+
+
+def test_site_intercepts_follow_the_rows_sites():
+    y = Y + 10 * (SITES == "site01")
+    estimator = BFSRRegressor(formula=LINE, settings=QUICK | {"model.site_intercepts": True})
+    estimator.fit(X, y, sites=SITES)
+    assert (
+        np.std(estimator.predict(X, sites=SITES) - y) < 1.6 < 4 < np.std(estimator.predict(X) - y)
+    )
+
+
+def test_warnings_and_rows_without_a_prediction_are_not_silent():
+    estimator = BFSRRegressor(formula="c0 + c1*log(a)", settings=QUICK)
+    with pytest.warns(UserWarning, match="disagree on the term log"):
+        estimator.fit(X, Y + 9 * X.a * (SITES == "site01"), sites=SITES)
+    with pytest.warns(UserWarning, match="Row 1 has no prediction: the formula is undefined"):
+        assert np.isnan(estimator.predict(X[:2].assign(a=[1, -1]))).tolist() == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("rows", "sites", "cause"),
+    [(X.mask(X > 60), None, "'b' of X has missing"), (X, SITES[:5], "one label for each")],
+)
+def test_mistake_is_named(rows, sites, cause):
+    with pytest.raises(BFSRError, match=cause):
+        BFSRRegressor().fit(rows, Y, sites=sites)
+
+
+def test_pickle_predicts_the_same_in_another_process():
+    estimator = BFSRRegressor(formula="c0 + c1*log(a)", settings=QUICK).fit(X, Y)
+    code = "import pickle, sys; e, X = pickle.load(sys.stdin.buffer); print(e.predict(X).sum())"
+    done = subprocess.run(
+        [sys.executable, "-c", code], input=pickle.dumps((estimator, X)), capture_output=True
+    )
+    assert float(done.stdout) == estimator.predict(X).sum()
+
+
+def test_notebook_shows_typeset_maths_with_names_as_text():
+    rows = X.rename(columns={"a": "<b>"})
+    estimator = BFSRRegressor(formula="c0/`<b>`", settings=QUICK)
+    assert "<math" not in estimator._repr_mimebundle_()["text/html"]
+    shown = estimator.fit(rows, Y)._repr_mimebundle_()
+    assert "<mrow><mtext>&lt;b&gt;</mtext></mrow></mfrac>" in shown["text/html"]
+    assert estimator.model_.latex() in shown["text/latex"]
