@@ -14,10 +14,13 @@ from threadpoolctl import threadpool_limits
 from bfsr_flower.errors import BFSRError
 
 from ..jobs import write_text
-from . import heart, learning, report, trials
+from . import agreement, heart, learning, report, trials
 from .laws import FRESH, LAWS
 
-_PARTS = ("tables", "laws", "scaling", "ablations", "updates", "drift", "multi_objective", "heart")
+_PARTS = (
+    *("tables", "laws", "scaling", "ablations"),
+    *("updates", "drift", "multi_objective", "heart", "agreement"),
+)
 _TABLES = ("pollen", "houses", "echo", "breast")
 
 
@@ -53,6 +56,12 @@ def _measure(part: str, store: Store, seeds: range) -> str:
         if not heart.files():
             return "Skipped: BFSR_DATA_DIR has no folder heart with the four hospitals' files.\n"
         return report.heart(store.grid(heart.heart, seed=seeds))
+    if part == "agreement":
+        grid = {"dataset": (*_TABLES, "diabetes"), "seed": range(2 * len(seeds))}
+        return report.agreement(
+            store.grid(agreement.shuffled_sites, **grid),
+            store.grid(agreement.statin_sites, seed=seeds),
+        )
     if part == "updates":
         grid = {"law": learning.FORMULAS, "order": learning.ORDERS, "seed": seeds}
         return report.updates(store.grid(learning.batches, **grid))

@@ -139,3 +139,12 @@ def heart(records: pd.DataFrame) -> str:
         "Most round trips": records["round_trips"].max(),
     }
     return _markdown([row])
+
+
+def agreement(shuffled: pd.DataFrame, statin: pd.DataFrame) -> str:
+    row: dict[str, object] = {
+        str(name): f"{runs['terms'].map(bool).sum()} of {len(runs)}"
+        for name, runs in shuffled.groupby("dataset", sort=False)
+    }
+    named = statin["terms"].map(lambda terms: bool(terms) and "statin" in terms[0])
+    return _markdown([row | {"statin, own sites": f"{named.sum()} of {len(named)}"}])
