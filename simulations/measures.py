@@ -12,12 +12,12 @@ from bfsr_flower.api import run_study
 from bfsr_flower.config import UpdateConfig
 from bfsr_flower.errors import BFSRError
 from bfsr_flower.formulas.evaluation import Array
+from bfsr_flower.results.accuracy import held_out_figures
 from bfsr_flower.results.model import Model, predict_table, record_of
-from bfsr_flower.results.validation import held_out_figures
 from bfsr_flower.site.selection import select_rows
 from bfsr_flower.site.survey import survey
-from bfsr_flower.study.agreement import Agreement
 from bfsr_flower.study.coordinator import Study
+from bfsr_flower.study.encoding import Encoder
 from bfsr_flower.study.fitting import Fitting
 from bfsr_flower.study.plan import Monitor, Plan
 from bfsr_flower.study.updating import Updating
@@ -42,7 +42,7 @@ class _Meter(Monitor):
 def _complete_rows(plan: Plan, split: Partition) -> tuple[Array, Array]:
     """The training and test rows, as sites would encode them: the inputs, then the outcome."""
     answers = {name: survey(table, plan.survey()) for name, table in split.sites.items()}
-    encoding = Agreement(plan.survey(), answers, plan.config, given=False).encoding()
+    encoding = Encoder(plan.survey(), answers, plan.config, given=False).encoding()
     training = [select_rows(table, encoding, name).values for name, table in split.sites.items()]
     return np.hstack(training), select_rows(split.test, encoding, "test").values
 

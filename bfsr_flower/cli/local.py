@@ -38,8 +38,8 @@ def demo(
     """Fit the diabetes data over three simulated sites, and test on held-out patients."""
     from ..api import run_study
     from ..config import PartitionConfig, make_config
+    from ..results.accuracy import held_out_figures
     from ..results.files import check_folder, fresh_folder
-    from ..results.validation import held_out_figures
     from ..study.fitting import Fitting
     from ..study.plan import Plan
     from ..tables.datasets import DEMO, TARGET, simulate_sites

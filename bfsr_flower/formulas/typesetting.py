@@ -1,7 +1,7 @@
 """A formula as LaTeX and as MathML. Names are set as text."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from html import escape
 
 from .notation import Notation
@@ -37,7 +37,21 @@ def latex_text(name: str) -> str:
     return r"\text{" + re.sub(r"[\\~^<>|`&%$#_{}]", escaped, " ".join(name.split())) + "}"
 
 
-class _Latex(Notation):
+class _Typeset(Notation):
+    def __init__(self, names: Sequence[str], text: Callable[[str], str]) -> None:
+        super().__init__(lambda i: text(names[i]))
+        self._names = names
+
+    def base(self, tree: Node) -> str:
+        """In brackets, if the exponent could seem to belong to its last part alone."""
+        if tree.op == "input":
+            compound = not re.fullmatch(r"\w+|\[.*\]", self._names[tree.label])
+        else:
+            compound = tree.value > 0 and bool(_scientific(tree.value)[1])
+        return self.brackets(self.atom(tree)) if compound else self.atom(tree)
+
+
+class _Latex(_Typeset):
     times = r" \cdot "
 
     def brackets(self, text: str) -> str:
@@ -53,7 +67,7 @@ class _Latex(Notation):
     def power(self, base: Node, exponent: Node) -> str:
         if exponent == _HALF:
             return rf"\sqrt{{{self.write(base)}}}"
-        return f"{_base(self, base)}^{{{self.write(exponent)}}}"
+        return f"{self.base(base)}^{{{self.write(exponent)}}}"
 
     def call(self, op: str, argument: Node) -> str:
         if op == "abs":
@@ -61,13 +75,7 @@ class _Latex(Notation):
         return "\\" + op.replace("log", "ln") + self.brackets(self.write(argument))
 
 
-def _base(notation: Notation, base: Node) -> str:
-    """A power of ten would otherwise seem to take the exponent alone."""
-    text = notation.atom(base)
-    return notation.brackets(text) if base.value > 0 and _scientific(base.value)[1] else text
-
-
-class _MathML(Notation):
+class _MathML(_Typeset):
     plus, minus = '<mo form="infix">+</mo>', '<mo form="infix">&#x2212;</mo>'
     negative, times = '<mo form="prefix">&#x2212;</mo>', "<mo>&#x22c5;</mo>"
 
@@ -90,7 +98,7 @@ class _MathML(Notation):
     def power(self, base: Node, exponent: Node) -> str:
         if exponent == _HALF:
             return f"<msqrt>{self.write(base)}</msqrt>"
-        return f"<msup><mrow>{_base(self, base)}</mrow>{self._row(exponent)}</msup>"
+        return f"<msup><mrow>{self.base(base)}</mrow>{self._row(exponent)}</msup>"
 
     def call(self, op: str, argument: Node) -> str:
         if op == "abs":
@@ -100,12 +108,12 @@ class _MathML(Notation):
 
 def latex(tree: Node, names: Sequence[str]) -> str:
     """For maths mode."""
-    return _Latex(lambda i: latex_text(names[i])).write(tree)
+    return _Latex(names, latex_text).write(tree)
 
 
 def mathml(tree: Node, names: Sequence[str], outcome: str = "") -> str:
     """HTML with one element for each addend, since browsers do not break lines within one."""
-    parts = _MathML(lambda i: f"<mtext>{escape(names[i])}</mtext>").addends(tree)
+    parts = _MathML(names, lambda name: f"<mtext>{escape(name)}</mtext>").addends(tree)
     if outcome:
         parts.insert(0, f'<mtext>{escape(outcome)}</mtext><mo form="infix">=</mo>')
     return "<wbr>".join(f'<math displaystyle="true">{part}</math>' for part in parts)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..bayes.tempering import site_powers
-from ..config import as_options, names_text
+from ..config import as_options, make_config, names_text
 from ..errors import BFSRError, suggest
 from ..formulas.linear import linear_parts
 from ..formulas.parsing import parse
@@ -40,6 +40,7 @@ METHODS: dict[str, Callable[[Problem], Method[Any, Any]]] = {
     "mean_shift": MeanShiftMethod,
     "multi_objective": MultiObjectiveMethod,
 }
+_USUAL_TRIPS = 47  # of a default search, besides one visit to each site
 _WASTEFUL = 0.2  # a share of the rows, below which tempering gets a warning
 
 
@@ -87,7 +88,7 @@ class Fitting(Study):
         if config.method == "multi_objective":
             problem = _tempered(problem, [site.rows for site in met.sites.values()])
         if text is None and len(encoding.inputs) > 1:
-            self._warnings += giveaways(met.sites, problem.schema)
+            self._warnings += giveaways(met.sites, met.schema)
         whole = with_site_inputs(problem, met.federation.sites) if encoding.profiled else problem
         self._introduced = time.perf_counter()
         findings = yield from self._search(problem) if text is None else self._fit(problem, text)
@@ -99,8 +100,13 @@ class Fitting(Study):
                 best = assessed.candidate if assessed else best
             findings = Findings([best], [])
         batches = met.batch_records(0, problem.federation.powers)
-        # The handshake and the search, a visit to each site, and nine for all else.
-        budget = 2 * config.search.generations + 13 + len(met.sites) if text is None else math.inf
+        budget, usual = math.inf, make_config(method=config.method).search
+        if (
+            text is None
+            and usual.fusion == "exact"
+            and config.search.generations <= usual.generations
+        ):
+            budget = _USUAL_TRIPS + len(met.sites)
         return Groundwork(
             whole, findings, met.site_records(), batches, text is not None, budget=budget
         )

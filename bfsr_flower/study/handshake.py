@@ -11,7 +11,7 @@ from ..protocol.messages import Columns, Describe, Description, Request, Survey
 from ..results.records import BatchRecord, SiteRecord
 from ..tables.encoding import Encoding, Holdout
 from ..tables.schema import Schema, pooled
-from .agreement import Agreement
+from .encoding import Encoder
 from .oddities import by_column, differences, missing_values, one_class_sites, refused_inputs
 
 _FEWEST_ROWS = 3
@@ -58,9 +58,9 @@ class Introductions(NamedTuple):
 
 def agree(survey: Survey, config: Config, given: bool, warnings: list[str]) -> Dialogue[Encoding]:
     answers: dict[str, Columns] = yield Ask(Request(None, survey), "fit")
-    agreement = Agreement(survey, dict(sorted(answers.items())), config, given)
-    encoding = agreement.encoding()
-    warnings += agreement.warnings
+    encoder = Encoder(survey, dict(sorted(answers.items())), config, given)
+    encoding = encoder.encoding()
+    warnings += encoder.warnings
     return encoding
 
 

@@ -16,7 +16,7 @@ _UNIT_FACTOR = 1.8  # pounds to kilograms is 2.2
 def missing_values(sites: Mapping[str, Description], encoding: Encoding) -> Iterator[str]:
     for name, site in sites.items():
         if site.rows_dropped:
-            total = site.rows_dropped + site.rows
+            total = site.rows_dropped + site.rows + site.rows_held_out
             yield f"Site {name!r}: {site.rows_dropped} of {total} rows dropped for missing values."
     imputed, unknown = (
         by_column(encoding, np.sum([getattr(site, field) for site in sites.values()], axis=0))

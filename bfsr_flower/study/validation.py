@@ -20,7 +20,7 @@ from ..results.records import (
 )
 from ..search.intercepts import with_offsets
 from ..search.problem import Candidate, Problem
-from .disagreement import compare_sites
+from .agreement import compare_sites
 from .figures import pooled_figures
 from .inference import Inference
 from .refits import MOST_SITES, Refit, Refitter

@@ -1,7 +1,9 @@
 """The report, in a real browser."""
 
+import re
 import shlex
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -17,7 +19,7 @@ from bfsr_flower.results.model import record_of
 from bfsr_flower.results.report.effects import band
 from tests import awkward
 from tests.awkward import KINDS, LEVELS, NUMBERS, SITES, TARGET, WARD, new_rows
-from tests.cases import decay_table, fit, linear_table, split
+from tests.cases import clinic_table, decay_table, fit, linear_table, split
 
 FIGURES = ["prediction", "lower_50", "upper_50", "lower_95", "upper_95"]
 
@@ -166,3 +168,27 @@ def test_effect_band_is_the_confidence_band_of_least_squares():
     np.testing.assert_allclose(
         (got[1:].T - wanted.conf_int()) / wanted.se_mean[:, None], 0, atol=0.25
     )
+
+
+ODD = {
+    "huge units": lambda: fit(linear_table() * [1e40, 1e-40, 1e45]),
+    "tiny outcome": lambda: fit(linear_table().eval("y = y * 1e-45")),
+    "large offset": lambda: fit(linear_table() + 1e9, formula="c0 + c1*a + c2*b"),
+    "no noise": lambda: fit(linear_table().eval("y = 2 * a")),
+    "no constant": lambda: fit(clinic_table(), target="ill", formula="age/60 - 1"),
+    "constant input": lambda: fit(linear_table().assign(a=3), formula="c0 + c1*a + c2*b"),
+    "one-row sites": lambda: fit(split(linear_table(8), *[1] * 7), formula="c0 + c1*a"),
+    "separated": lambda: fit(linear_table().eval("y = a > 5"), formula="c0 + c1*a"),
+    "mean_shift": lambda: fit(linear_table(), method="mean_shift"),
+    "paper": lambda: fit(decay_table(), {"search.offspring": 20}, method="paper"),
+    "stored": lambda: load_model(Path(__file__).parent / "fixtures/model-v1.json"),
+}
+
+
+@pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
+@pytest.mark.parametrize("case", ODD)
+def test_odd_model_gets_a_report_with_a_working_calculator(open_report, case):
+    page = open_report(ODD[case]())
+    page.click("#typical")
+    assert np.isfinite(float(page.get_attribute("#prediction", "data-value")))
+    assert not re.findall(r"\b(?:nan|inf|None)\b", page.inner_text("main"))

@@ -112,3 +112,8 @@ def test_mistake_is_named(settings, method, message):
 def test_size_as_an_objective_does_not_cost_a_term_that_matters():
     model = fit(linear_table(), {"search.objectives": "bic,size"}, **METHOD)
     assert model.summary()["template"] == LINEAR
+
+
+def test_tempering_does_not_make_an_input_seem_to_give_the_outcome_away():
+    model = fit(split(linear_table(), 200, 30), method="multi_objective")
+    assert not [text for text in model.summary()["warnings"] if "nearly equals" in text]

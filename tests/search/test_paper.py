@@ -79,7 +79,8 @@ def test_search_fits_in_the_users_units_with_one_round_a_generation(fusion):
     assert error == pytest.approx(values(model)["sigma"], rel=0.01)
     assert error < 0.36e-3
     assert 0.9 < table.y.between(predictions["lower_95"], predictions["upper_95"]).mean() < 0.99
-    assert 3 <= model.summary()["round_trips"] - (2 + 2 * 9) <= 12
+    alone = fit({"only": table}, SMALL | {"search.fusion": fusion}, method="paper")
+    assert alone.summary()["round_trips"] == 2 + 2 * 9 + 3
 
 
 def test_formula_is_defined_at_every_site():

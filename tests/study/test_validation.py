@@ -100,6 +100,12 @@ def test_held_out_rows_stay_out_of_the_fit_and_make_the_held_out_figures():
     assert values(fit({"only": table}, FIFTH, formula=LINE, seed=1)) != values(model)
 
 
+def test_dropped_rows_are_counted_against_the_whole_file():
+    table = linear_table(100).assign(a=lambda t: t.a.mask(t.index < 5))
+    (warning,) = fit({"only": table}, FIFTH, formula=LINE).summary()["warnings"]
+    assert "5 of 100 rows" in warning
+
+
 def test_each_class_is_held_out_alike():
     table = clinic_table(200).assign(ill=["yes"] * 20 + ["no"] * 180)
     scheme = validation(fit({"only": table}, FIFTH, target="ill", formula="c0"), "held_out")

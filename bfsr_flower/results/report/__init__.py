@@ -84,7 +84,7 @@ def render(record: ModelRecord, run: RunRecord | None, summary: dict[str, Any]) 
             name: intervals.forest(own, summary["parameters"][name])
             for name, own in record.agreement.items()
         },
-        effects=list(effects(chosen, printed, template, fields, len(names))),
+        effects=list(effects(record, printed, template, fields)),
         fields=fields,
         calculator=calculator.data(record, printed, template, fields),
         front=front,

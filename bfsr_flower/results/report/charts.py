@@ -63,11 +63,16 @@ def _chart(draw: Callable[[Axes], None], x: str = "", y: str = "", height: float
     return "data:image/svg+xml;base64," + base64.b64encode(file.getvalue()).decode()
 
 
-def curve(x: Array, band: Array, typical: float) -> str:
+def curve(x: Array, band: Array, typical: float, plausible: tuple[float, float]) -> str:
+    """Where the band leaves the `plausible` values it is cut off, or it would flatten the rest."""
+
     def draw(axes: Axes) -> None:
         axes.fill_between(x, band[1], band[2], color=_INK, alpha=0.18, linewidth=0)
         axes.plot(x, band[0], color=_INK)
         axes.axvline(typical, color=_FAINT, linestyle=":", linewidth=1)
+        low, high = np.clip(axes.get_ylim(), *plausible)
+        if low < high:
+            axes.set_ylim(low, high)
 
     return _chart(draw, height=2.3)
 

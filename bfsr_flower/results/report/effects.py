@@ -10,11 +10,12 @@ from ...bayes.likelihood import Bernoulli
 from ...formulas.evaluation import Array, Evaluator, evaluate
 from ...formulas.tree import Node
 from ..predictive import Ensemble
-from ..records import PosteriorRecord
+from ..records import ModelRecord, PosteriorRecord
 from . import charts, intervals
 from .fields import Field
 
 _POINTS = 121
+_REACH = 5  # of a curve's axis, in SDs of the outcome
 
 
 class Effect(NamedTuple):
@@ -35,9 +36,11 @@ def band(chosen: PosteriorRecord, printed: Node, template: Node, x: Array) -> Ar
 
 
 def effects(
-    chosen: PosteriorRecord, printed: Node, template: Node, fields: Sequence[Field], width: int
+    record: ModelRecord, printed: Node, template: Node, fields: Sequence[Field]
 ) -> Iterator[Effect]:
-    typical = np.zeros((width, 1))
+    chosen, typical = record.formulas[0], np.zeros((len(record.inputs), 1))
+    reach = 2.0 if record.encoding.classes else _REACH * record.target_spread
+    plausible = record.target_mean - reach, record.target_mean + reach
     for field in fields:
         field.fill(typical, np.array([field.typical]))
     for field in fields:
@@ -49,7 +52,7 @@ def effects(
         field.fill(x, values)
         figures = band(chosen, printed, template, x)
         if field.scale:
-            yield Effect(field, charts.curve(values, figures, field.typical), [])
+            yield Effect(field, charts.curve(values, figures, field.typical, plausible), [])
         else:
             found = [
                 (name, "point", a, b, c)

@@ -22,6 +22,13 @@ pre { background: #f4f6f8; padding: .7rem; border-radius: 6px; }
 math { font-family: "Latin Modern Math", "STIX Two Math", "Cambria Math", math, serif; margin: .2em 0; }
 .formula { font-size: 1.35rem; padding: 1rem; margin: 1rem 0 .5rem; background: #f1f6fa; border-radius: 8px; }
 .formula, .scroll { overflow-x: auto; }
+mtext { color: var(--blue); }
+ul { padding-left: 1.1rem; }
+.intervals span { white-space: nowrap; }
+.scroll { /* a shadow at the edge, for as long as more of the table lies beyond it */
+  background: linear-gradient(to left, #fff 40%, #fff0) right / 40px 100% no-repeat local,
+    linear-gradient(to left, #0003, #0000) right / 12px 100% no-repeat scroll;
+}
 .tiles { display: flex; flex-wrap: wrap; gap: .6rem 2.5rem; margin: 1rem 0; }
 .tiles b { display: block; font-size: 1.35rem; line-height: 1.2; }
 .tag {
@@ -72,7 +79,7 @@ button { cursor: pointer; }
   body { font-size: 10pt; padding: 0; max-width: none; }
   html { font-size: 10pt; }
   nav, #calculator { display: none; }
-  .formula, .scroll { overflow: visible; }
+  .formula, .scroll { overflow: visible; background: none; }
   .grid { grid-template-columns: repeat(3, 1fr); }
   .grid.wide { grid-template-columns: repeat(2, 1fr); }
   h2, h3, h2 + p, h3 + p { break-after: avoid; }

@@ -41,8 +41,8 @@ _MACROS = """
 {% if row.zero %}<line class="zero" x1="{{ row.zero }}%" x2="{{ row.zero }}%" y1="-15%" y2="115%"/>{% endif %}
 <line x1="{{ row.places[1] }}%" x2="{{ row.places[2] }}%" y1="50%" y2="50%"/>
 <circle cx="{{ row.places[0] }}%" cy="50%" r="3.5"/></svg></td>
-<td>{{ value|beside(5 * (upper - lower)) }}
-<small>({{ lower|beside(5 * (upper - lower)) }} to {{ upper|beside(5 * (upper - lower)) }})</small></td></tr>
+<td><span>{{ value|beside(5 * (upper - lower)) }}</span>
+<small><span>({{ lower|beside(5 * (upper - lower)) }}</span> to <span>{{ upper|beside(5 * (upper - lower)) }})</span></small></td></tr>
 {% endfor %}
 </table>
 {% endmacro %}
@@ -68,8 +68,6 @@ _FORMULA = """
 <p class="soft">The run gave no warnings.</p>
 {% endif %}
 <div class="formula" id="formula">{{ typeset(chosen, record.outcome) }}</div>
-{% for remark in remarks %}{% if loop.first %}<p class="soft">{% endif %}{{ remark }}
-{% if loop.last %}</p>{% endif %}{% endfor %}
 <div class="tiles">
 {% for title, scheme in schemes.items() if scheme.overall %}
 <div><b>{{ "AUC" if binary else "R²" }} {{ fixed(scheme.overall.auc if binary else scheme.overall.r2, 2) }}</b>
@@ -94,6 +92,7 @@ _FORMULA = """
 {% endfor %}
 {% for site, own in summary.site_offsets.items() %}{{ constant("Offset at " ~ site, own) }}{% endfor %}
 </table></div>
+{% if remarks %}<ul class="soft">{% for remark in remarks %}<li>{{ remark }}</li>{% endfor %}</ul>{% endif %}
 {% if not record.given %}
 <p class="soft">The intervals take the formula's structure as known, though the same rows chose it.</p>
 {% endif %}
@@ -272,7 +271,7 @@ is among them alone, and includes the prior for short formulas.
 
 <section id="diagnostics"><h2>Sampler diagnostics</h2>
 {% set meanings = {
-  "r_hat": ("R-hat", "Agreement of the chains; under 1.05 is good."),
+  "r_hat": ("R-hat", "Encoder of the chains; under 1.05 is good."),
   "ess_bulk": ("Bulk ESS", "Effective draws for means."),
   "ess_tail": ("Tail ESS", "Effective draws for intervals."),
   "divergences": ("Divergences", "There should be none."),
@@ -283,7 +282,7 @@ is among them alone, and includes the prior for short formulas.
 <div class="scroll"><table>
 {% for name, value in chosen.diagnostics.items() %}
 {% set title, meaning = meanings.get(name, (name, "")) %}
-<tr><th class="text">{{ title }}</th><td>{{ value|round(3)|short(4) }}</td><td class="text soft">{{ meaning }}</td></tr>
+<tr><th class="text" style="min-width: 7.5rem">{{ title }}</th><td>{{ value|round(3)|short(4) }}</td><td class="text soft">{{ meaning }}</td></tr>
 {% endfor %}
 </table></div></section>
 
