@@ -8,6 +8,7 @@ from typing import NamedTuple
 import pandas as pd
 from scipy import stats
 
+from bfsr_flower.formulas.typesetting import latex_escaped
 from bfsr_flower.results.files import spreadsheet_text
 
 from .sweeps import FIGURES
@@ -15,9 +16,7 @@ from .sweeps import FIGURES
 _LEVEL = 0.05
 _HEADS = {"r2": "R²", "complexity": "Size", "w95": "W95", "w50": "W50"}
 _BETTER = {"r2": 1, "complexity": -1}
-_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "²": "$^2$"}
-_LATEX |= {"±": r"$\pm$", "[": "{[}", "]": "{]}"} | {sign: "\\" + sign for sign in "&%$#_{}"}
+_IN_TABLES = str.maketrans({"²": "$^2$", "±": r"$\pm$", "[": "{[}", "]": "{]}"})
 
 
 def summarise(jobs: pd.DataFrame) -> pd.DataFrame:
@@ -91,7 +90,7 @@ def _escape_markdown(text: str) -> str:
 
 
 def _escape_latex(text: str) -> str:
-    return "".join(_LATEX.get(sign, sign) for sign in text)
+    return latex_escaped(text).translate(_IN_TABLES)
 
 
 def _markdown(cells: list[list[_Cell]], caption: str) -> str:

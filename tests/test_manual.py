@@ -1,5 +1,6 @@
 """The manual's commands run as they are written, and its links lead somewhere."""
 
+import json
 import os
 import re
 import subprocess
@@ -39,6 +40,10 @@ def test_commands_of_the_tutorial_the_readme_and_the_python_page(tmp_path):
         assert shown in run("bash", "-e", "-c", script)
         predictions = pd.read_csv(tmp_path / "predictions.csv")["prediction"]
         assert predictions[:2].tolist() == pytest.approx([51.7, 28.1], abs=2)
+    # This formula bends, so its refits would go on if the budget did not stop them.
+    assert (
+        json.loads((tmp_path / "results/tutorial/summary.json").read_bytes())["round_trips"] <= 50
+    )
     assert "creatinine" in run(sys.executable, "-c", blocks("docs/python.md", "python"))
 
 

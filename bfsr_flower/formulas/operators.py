@@ -8,7 +8,6 @@ import numpy as np
 
 # A partial derivative is written as code: `emit(name, *operands)` appends one step to a program
 # and returns its register. A rule gets `emit`, the result's register and the operands' registers.
-Emit = Callable[..., int]
 Rule = Callable[..., int]
 
 

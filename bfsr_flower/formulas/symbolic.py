@@ -11,7 +11,7 @@ import sympy
 from sympy.printing.str import StrPrinter
 
 from .parsing import parse, quote
-from .tree import Node, constant, is_fraction, labelled, map_leaves, parameters
+from .tree import Node, constant, constant_name, is_fraction, labelled, map_leaves, parameters
 
 _FUNCTIONS = {
     "add": sympy.Add,
@@ -98,7 +98,7 @@ def _print(
     expression: Any, inputs: list[Any], constants: dict[int, Any], names: Sequence[str]
 ) -> str:
     spellings = dict(zip(inputs, map(quote, names), strict=True))
-    spellings |= {symbol: f"c{label}" for label, symbol in constants.items()}
+    spellings |= {symbol: constant_name(label) for label, symbol in constants.items()}
     return str(_Printer(spellings).doprint(expression))
 
 

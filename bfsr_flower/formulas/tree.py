@@ -127,6 +127,15 @@ def parameters(tree: Node) -> list[Node]:
     return sorted({leaf.label: leaf for leaf in leaves}.values(), key=lambda leaf: leaf.label)
 
 
+def constant_name(label: int) -> str:
+    return f"c{label}"
+
+
+def constant_names(tree: Node) -> list[str]:
+    """Of a labelled tree's `parameters`."""
+    return [constant_name(leaf.label) for leaf in parameters(tree)]
+
+
 def constants(tree: Node) -> list[float]:
     return [leaf.value for leaf in parameters(tree)]
 

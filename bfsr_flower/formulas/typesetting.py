@@ -29,12 +29,18 @@ def _shortest(value: float) -> str:
     return next(text for digits in range(17) if float(text := f"{value:.{digits}e}") == value)
 
 
-def latex_text(name: str) -> str:
+def latex_escaped(text: str) -> str:
+    """For text mode."""
+
     def escaped(match: re.Match[str]) -> str:
         word = _LATEX_WORDS.get(match[0])
         return rf"\text{word}{{}}" if word else "\\" + match[0]
 
-    return r"\text{" + re.sub(r"[\\~^<>|`&%$#_{}]", escaped, " ".join(name.split())) + "}"
+    return re.sub(r"[\\~^<>|`&%$#_{}]", escaped, " ".join(text.split()))
+
+
+def latex_text(name: str) -> str:
+    return rf"\text{{{latex_escaped(name)}}}"
 
 
 class _Typeset(Notation):

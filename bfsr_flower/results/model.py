@@ -18,7 +18,7 @@ from ..errors import BFSRError
 from ..formulas import typesetting
 from ..formulas.evaluation import Array, evaluate
 from ..formulas.parsing import parse
-from ..formulas.tree import parameters, with_constants
+from ..formulas.tree import constant_names, with_constants
 from ..tables.reading import Table, read_table
 from ..tables.schema import find_column
 from . import exports, files
@@ -37,7 +37,7 @@ class Model:
             parse(text, lambda name: find_column(name, self._names))
             for text in (self._chosen.formula, self._chosen.template)
         )
-        self._constants = [f"c{leaf.label}" for leaf in parameters(self._template)]
+        self._constants = constant_names(self._template)
         if self._printed.free or {*self._constants} != self._chosen.draws.keys() - {"sigma"}:
             raise BFSRError("The formula, its template and its draws do not agree.")
         values = [self._chosen.values[name] for name in self._constants]

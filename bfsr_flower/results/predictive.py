@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import chdtri, expit, ndtr, ndtri
 
 from ..formulas.evaluation import Array, Evaluator
-from ..formulas.tree import Node, parameters
+from ..formulas.tree import Node, constant_names
 from .records import PosteriorRecord
 
 QUANTILES = {"lower_50": 0.25, "upper_50": 0.75, "lower_95": 0.025, "upper_95": 0.975}
@@ -31,7 +31,7 @@ class Ensemble(NamedTuple):
 
     @classmethod
     def of(cls, chosen: PosteriorRecord, template: Node, site: str | None) -> "Ensemble":
-        names = [f"c{leaf.label}" for leaf in parameters(template)]
+        names = constant_names(template)
         constants = np.reshape([chosen.draws[name] for name in names], (-1, chosen.count)).T
         own, shifts = chosen.site_offsets.get(site or ""), np.zeros(chosen.count)
         between, sigmas = np.zeros(chosen.count), None

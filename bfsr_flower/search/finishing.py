@@ -6,7 +6,7 @@ import numpy as np
 
 from ..formulas.evaluation import evaluate
 from ..formulas.linear import linear_parts
-from ..formulas.tree import constants, inputs, parameters, with_constants
+from ..formulas.tree import constant_names, constants, inputs, with_constants
 from ..protocol.dialogue import Dialogue
 from .given import undefined
 from .intercepts import priced, with_offsets
@@ -53,7 +53,7 @@ def _tamed(candidate: Candidate, problem: Problem) -> Candidate:
         values = evaluate(term, anchors)
         values = values[np.isfinite(values)]
         scale = float(values.std()) if len(values) and not inputs(term) <= binary else 1.0
-        priors.setdefault(f"c{parameters(tree)[weight].label}", (0.0, _PLAUSIBLE / (scale or 1.0)))
+        priors.setdefault(constant_names(tree)[weight], (0.0, _PLAUSIBLE / (scale or 1.0)))
     values = np.array(constants(tree))
     linear = [i for i in (*parts.weights, parts.intercept) if i is not None]
     values[linear] /= max(1.0, float(np.abs(np.nan_to_num(evaluate(tree, anchors))).mean()))

@@ -17,6 +17,7 @@ from ..formulas.linear import linear_parts
 from ..formulas.tree import (
     Node,
     constant,
+    constant_name,
     constants,
     input_,
     inputs,
@@ -54,7 +55,7 @@ def with_offsets(candidate: Candidate, problem: Problem, values: Sequence[float]
         addends.append(
             join("mul", (constant(value, _FIRST_LABEL + k), input_(len(schema.inputs) + k)))
         )
-        priors[f"c{_FIRST_LABEL + k}"] = 0.0, _WIDTH * problem.likelihood.spread
+        priors[constant_name(_FIRST_LABEL + k)] = 0.0, _WIDTH * problem.likelihood.spread
     return replace(candidate, tree=join("add", addends), priors=priors)
 
 

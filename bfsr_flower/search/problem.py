@@ -7,7 +7,7 @@ from ..bayes.likelihood import Likelihood
 from ..bayes.memory import Memory
 from ..config import SearchConfig
 from ..formulas.evaluation import Array
-from ..formulas.tree import Node, parameters
+from ..formulas.tree import Node, constant_names
 from ..protocol.dialogue import Federation
 from ..tables.schema import Schema
 
@@ -69,7 +69,7 @@ class Candidate:
     @property
     def beliefs(self) -> dict[int, tuple[float, float]]:
         """The priors, by the position of their constant."""
-        names = [f"c{leaf.label}" for leaf in parameters(self.tree)]
+        names = constant_names(self.tree)
         return {i: self.priors[name] for i, name in enumerate(names) if name in self.priors}
 
 

@@ -11,6 +11,7 @@ from ..formulas.tree import (
     Node,
     constant,
     constant_leaves,
+    constant_name,
     constants,
     join,
     map_leaves,
@@ -25,7 +26,7 @@ def starts(tree: Node, schema: Schema, given: dict[str, float], count: int) -> l
     """Copies of a labelled tree at different constants. Those in `given` start there in all."""
     parts, labels = linear_parts(tree), [leaf.label for leaf in parameters(tree)]
     linear = {labels[i] for i in (*parts.weights, parts.intercept) if i is not None}
-    fixed = {label: given[f"c{label}"] for label in labels if f"c{label}" in given}
+    fixed = {label: given[name] for label in labels if (name := constant_name(label)) in given}
     for label, value in fixed.items():
         tree = _assign(tree, label, value)
     paths = {n.label: path for path, n in walk(tree) if n.op == "constant"}

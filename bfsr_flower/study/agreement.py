@@ -8,7 +8,7 @@ from ..bayes.estimates import Estimates
 from ..bayes.heterogeneity import heterogeneity
 from ..formulas import symbolic
 from ..formulas.linear import linear_parts
-from ..formulas.tree import Node, join, operands, parameters
+from ..formulas.tree import Node, constant_names, join, operands, parameters
 from ..results.records import AgreementRecord, EstimateRecord
 from ..search.problem import Problem
 
@@ -23,8 +23,8 @@ _KNOCK_ON = "This may follow from the stronger disagreement."
 def compare_sites(
     problem: Problem, tree: Node, answers: Mapping[str, Estimates], rows: Mapping[str, int]
 ) -> dict[str, AgreementRecord]:
-    leaves, records = parameters(tree), {}
-    for i, leaf in enumerate(leaves):
+    names, intercept, records = constant_names(tree), linear_parts(tree).intercept, {}
+    for i, name in enumerate(names):
         sites = {s: e for s, e in answers.items() if min(e.errors[i], e.step_errors[i]) > 0}
         if len(sites) < 2:
             continue
@@ -36,22 +36,20 @@ def compare_sites(
         usual = np.sqrt(np.average(sigmas**2, weights=[rows[site] for site in sites]))
         step_errors *= np.maximum(usual / sigmas, 1)
         found, robust_p = heterogeneity(values, errors), heterogeneity(steps, step_errors).p
-        is_intercept = i == linear_parts(tree).intercept
-        expected = is_intercept and problem.federation.encoding.site_intercepts
-        records[f"c{leaf.label}"] = AgreementRecord(
-            term="intercept" if is_intercept else _term(tree, i, problem.schema.inputs),
+        expected = i == intercept and problem.federation.encoding.site_intercepts
+        records[name] = AgreementRecord(
+            term="intercept" if i == intercept else _term(tree, i, problem.schema.inputs),
             sites={
                 site: EstimateRecord(value=value, se=error)
                 for site, value, error in zip(sites, values, errors, strict=True)
             },
             **found._asdict(),
             robust_p=robust_p,
-            disagree=not expected and robust_p * len(leaves) < _CHANCE,
+            disagree=not expected and robust_p * len(names) < _CHANCE,
         )
     differing = sorted((n for n in records if records[n].disagree), key=lambda n: -records[n].q)
-    intercept = [f"c{leaves[i].label}" for i in [linear_parts(tree).intercept] if i is not None]
     for name in differing:
-        subject = "the intercept" if name in intercept else f"the term {records[name].term}"
+        subject = "the " + "term " * (names.index(name) != intercept) + records[name].term
         advice = _ADVICE if name == differing[0] else _KNOCK_ON
         problem.warnings.append(
             f"The sites disagree on {subject}: {name} is {_estimates(records[name])} "

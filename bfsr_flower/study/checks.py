@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ..formulas.tree import constants, parameters
+from ..formulas.tree import constant_names, constants
 from ..results.records import PosteriorRecord
 from ..search.problem import Priors
 from .closing import WORST_PARETO_K
@@ -68,7 +68,7 @@ def _prior_conflicts(
 
 
 def posterior_warnings(inference: Inference, record: PosteriorRecord, priors: Priors) -> list[str]:
-    names = [f"c{leaf.label}" for leaf in parameters(inference.candidate.tree)]
+    names = constant_names(inference.candidate.tree)
     figures = inference.diagnostics
     warnings = _sampler_warnings(figures, len(inference.points))
     if priors and (

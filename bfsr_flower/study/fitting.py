@@ -15,7 +15,7 @@ from ..errors import BFSRError, suggest
 from ..formulas.linear import linear_parts
 from ..formulas.parsing import parse
 from ..formulas.symbolic import template
-from ..formulas.tree import parameters
+from ..formulas.tree import constant_names, parameters
 from ..protocol.dialogue import Dialogue
 from ..protocol.messages import Describe
 from ..search.exact import ExactMethod
@@ -175,7 +175,7 @@ def _check_settings(plan: Plan) -> None:
     if given is None and priors:
         raise BFSRError("posterior.priors are for the constants of a given formula. Give one.")
     trees = [parse(text, lambda _: 0) for text in (search.guesses if given is None else [given])]
-    names = sorted({f"c{leaf.label}" for tree in trees for leaf in parameters(tree)})
+    names = sorted({name for tree in trees for name in constant_names(tree)})
     for key, named in (
         ("search.initial_values", search.initial_values),
         ("posterior.priors", priors),

@@ -15,6 +15,7 @@ from ..formulas.tree import (
     Node,
     anonymous,
     constant,
+    constant_names,
     constants,
     is_fraction,
     labelled,
@@ -98,7 +99,7 @@ def _record(tree: Node, candidate: Candidate, problem: Problem, given: bool) -> 
     return FormulaRecord(
         formula=symbolic.text(tree, names),
         template=symbolic.template(tree, names),
-        values={f"c{leaf.label}": leaf.value for leaf in parameters(tree)} | noise,
+        values=dict(zip(constant_names(tree), constants(tree), strict=True)) | noise,
         error=error,
         complexity=symbolic.complexity(tree, names),
         bic=candidate.bic,

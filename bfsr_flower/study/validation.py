@@ -7,7 +7,7 @@ import numpy as np
 
 from ..bayes.performance import Performance
 from ..formulas.parsing import parse
-from ..formulas.tree import Node, parameters, with_constants
+from ..formulas.tree import Node, constant_names, with_constants
 from ..protocol.dialogue import Dialogue
 from ..protocol.messages import Predictor, Score, Validate, Validation
 from ..results.predictive import thinned
@@ -38,7 +38,7 @@ def validate(
 ) -> Dialogue[tuple[ValidationRecord, dict[str, AgreementRecord]]]:
     """Refits may use what is left of `trips`. Warnings go to the problem's."""
     federation, tree = problem.federation, parse(record.template, problem.schema.column)
-    tree = with_constants(tree, [record.values[f"c{leaf.label}"] for leaf in parameters(tree)])
+    tree = with_constants(tree, [record.values[name] for name in constant_names(tree)])
     sizes = {batch.site: batch.rows for batch in batches if batch.update == problem.updates}
     leaves_out = bool(tree.free and (len(sizes) > 1 or problem.updates))
     largest = sorted(sizes, key=lambda site: -sizes[site])[: MOST_SITES * leaves_out]
@@ -82,7 +82,7 @@ def validate(
 def _as_printed(problem: Problem, tree: Node, record: PosteriorRecord) -> Predictor:
     """The model as `predict` applies it to each site."""
     offsets = [record.site_offsets[site] for site in problem.federation.encoding.sites]
-    columns = [record.draws[f"c{leaf.label}"] for leaf in parameters(tree)]
+    columns = [record.draws[name] for name in constant_names(tree)]
     columns += [offset.draws for offset in offsets]
     draws = np.empty((0, len(columns) + 1))
     if "sigma" in record.draws:

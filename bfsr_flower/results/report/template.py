@@ -271,7 +271,7 @@ is among them alone, and includes the prior for short formulas.
 
 <section id="diagnostics"><h2>Sampler diagnostics</h2>
 {% set meanings = {
-  "r_hat": ("R-hat", "Encoder of the chains; under 1.05 is good."),
+  "r_hat": ("R-hat", "Agreement of the chains; under 1.05 is good."),
   "ess_bulk": ("Bulk ESS", "Effective draws for means."),
   "ess_tail": ("Tail ESS", "Effective draws for intervals."),
   "divergences": ("Divergences", "There should be none."),
