@@ -10,6 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import check_array, check_consistent_length, check_random_state, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -23,6 +24,11 @@ from .tables.reading import Table
 from .tables.schema import column_key
 
 _ONE_SITE = "site"
+_NOTES = {
+    "no prediction": "get NaN",
+    "unknown level": "count as none of the known levels",
+    "new site": "get the average intercept",
+}
 
 
 class _Estimator(BaseEstimator):  # type: ignore[misc]
@@ -143,16 +149,29 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _predictions(self, X: Any, sites: Any) -> pd.DataFrame:
         check_is_fitted(self)
-        frame, column = self._frame(X, reset=False), None
-        if sites is not None and record_of(self.model_).encoding.sites:
-            frame[column := record_of(self.model_).target] = _site_names(sites, frame)
-        found = predict_table(self.model_, Table.of(frame, "X"), site_column=column)
-        if len(notes := found["note"][found["prediction"].isna()]):
-            warnings.warn(
-                f"{len(notes)} rows get NaN. Row {notes.index[0]} has {notes.iloc[0]}.",
-                stacklevel=3,
-            )
+        frame, column, record = self._frame(X, reset=False), None, record_of(self.model_)
+        if record.encoding.sites and sites is None:
+            warnings.warn("Without sites, every row gets the average intercept.", stacklevel=3)
+        elif record.encoding.sites:
+            frame[column := record.target] = _site_names(sites, frame)
+        found = predict_table(self.model_, Table.of(frame, "X"), None, column, lenient=True)
+        for kind, effect in _NOTES.items():
+            if len(notes := found["note"][found["note"].str.contains(f"(?:^|; ){kind}: ")]):
+                warnings.warn(
+                    f"{len(notes)} rows {effect}. Row {notes.index[0]}: {notes.iloc[0]}.",
+                    stacklevel=3,
+                )
         return found
+
+    def predict_interval(self, X: Any, level: float = 0.95, sites: Any = None) -> Array:
+        """Each row's lower and upper bound, at the `level` 0.5 or 0.95.
+
+        They are for a new outcome, noise included, or for the second class's probability.
+        """
+        if level not in (0.5, 0.95):
+            raise BFSRError(f"The level must be 0.5 or 0.95, not {level!r}.")
+        bounds = [f"{side}_{100 * level:.0f}" for side in ("lower", "upper")]
+        return self._predictions(X, sites)[bounds].to_numpy(copy=True)
 
 
 def _free_name(y: Any, frame: pd.DataFrame) -> str:
@@ -169,7 +188,7 @@ def _site_names(sites: Any, frame: pd.DataFrame) -> NDArray[Any]:
         labels = np.full(len(frame), labels.item(), dtype=object)
     if labels.shape != (len(frame),) or pd.isna(labels).any():
         raise BFSRError(f"sites needs one label for each of the {len(frame)} rows, or one for all.")
-    return labels.astype(str)
+    return np.array([f"{x:.15g}" if isinstance(x, float) else str(x) for x in labels], dtype=object)
 
 
 class BFSRRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
@@ -191,7 +210,7 @@ class BFSRRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
     def _outcome(self, y: Any, first: bool) -> NDArray[Any]:
         return check_array(column_or_1d(y, warn=True), ensure_2d=False, dtype=float, input_name="y")
 
-    def partial_fit(self, X: Any, y: Any, sites: Any = None) -> Self:
+    def partial_fit(self, X: Any, y: Any, *, sites: Any = None) -> Self:
         """The first call finds the formula, and later ones update its constants with new rows."""
         return self._learn(X, y, sites, first=not hasattr(self, "model_"))
 
@@ -199,12 +218,9 @@ class BFSRRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         """The formula's values, or NaN with a warning. `sites` matters with site intercepts."""
         return self._predictions(X, sites)["prediction"].to_numpy(copy=True)
 
-    def predict_interval(self, X: Any, level: float = 0.95, sites: Any = None) -> Array:
-        """Each row's lower and upper bound, noise included. `level` is 0.5 or 0.95."""
-        if level not in (0.5, 0.95):
-            raise BFSRError(f"The level must be 0.5 or 0.95, not {level!r}.")
-        bounds = [f"{side}_{100 * level:.0f}" for side in ("lower", "upper")]
-        return self._predictions(X, sites)[bounds].to_numpy(copy=True)
+    def score(self, X: Any, y: Any, sample_weight: Any = None, sites: Any = None) -> float:
+        """R²."""
+        return float(r2_score(y, self.predict(X, sites), sample_weight=sample_weight))
 
 
 class BFSRClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
@@ -236,7 +252,7 @@ class BFSRClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
             raise BFSRError(f"y has a class besides {self.classes_.tolist()}.")
         return (y == self.classes_[1]).astype(int)
 
-    def partial_fit(self, X: Any, y: Any, classes: Any = None, sites: Any = None) -> Self:
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, *, sites: Any = None) -> Self:
         """The first call needs both classes and finds the formula; later ones update it."""
         first = not hasattr(self, "model_")
         if classes is not None and not np.array_equal(
@@ -256,3 +272,7 @@ class BFSRClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         if np.isnan(yes).any():
             raise BFSRError(f"Row {np.isnan(yes).argmax()} has no prediction, and so no class.")
         return self.classes_[(yes > 0.5).astype(int)]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, sites: Any = None) -> float:
+        """The accuracy."""
+        return float(accuracy_score(y, self.predict(X, sites), sample_weight=sample_weight))

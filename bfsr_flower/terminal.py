@@ -25,7 +25,7 @@ _FRONT_ROWS = 12
 _SCHEMES = {
     "in_sample": "Training rows",
     "leave_site_out": "Leaving one site out",
-    "held_out": "Validation rows",
+    "held_out": "Rows held out",
 }
 _FIGURES = {
     "r2": "R² {:.3f}",
@@ -120,7 +120,10 @@ def _validation_lines(validation: dict[str, Any]) -> Iterator[str]:
                 text.format(own[name]) for name, text in _FIGURES.items() if own[name] is not None
             ]
             optimistic = ", optimistic" * (key == "leave_site_out" and scheme["optimistic"])
-            yield f"{title} ({scheme['label']}{optimistic}): {', '.join(figures)}"
+            line = (
+                f"{title} ({scheme['label']}{optimistic}, n = {own['rows']}): {', '.join(figures)}"
+            )
+            yield line.replace("AUC", "within-site AUC") if len(scheme["sites"]) > 1 else line
 
 
 def show(folder: Path, remarks: tuple[str, ...] = ()) -> None:

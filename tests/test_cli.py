@@ -57,6 +57,7 @@ def test_site_column_and_names_that_look_like_markup():
     shown = bfsr_fit("all.csv", "--site-column", "centre").stdout
     assert "`[/bold] :smile:`" in shown
     assert "[red] (120 rows)" in shown
+    assert "--site-column=centre" in Path("run/report.html").read_text("utf-8")
 
 
 @pytest.mark.parametrize(

@@ -59,6 +59,7 @@ def test_sites_reach_the_estimator_through_pipelines_and_model_selection():
     own = estimator.fit(X, Y, sites=SITES).model_.summary()["validation"]["leave_site_out"]
     assert list(scores) == pytest.approx([site["r2"] for site in own["sites"].values()])
     with sklearn.config_context(enable_metadata_routing=True):
+        estimator.set_score_request(sites=True)
         search = GridSearchCV(
             estimator.set_fit_request(sites=True), {"formula": ["c0*a", LINE]}, cv=2
         )
@@ -88,11 +89,30 @@ def test_site_intercepts_follow_the_rows_sites():
     )
 
 
+def test_score_takes_the_sites_and_a_new_one_is_not_silent():
+    labels = np.repeat([1, 2, 3], 80)
+    estimator = BFSRRegressor(formula=LINE, settings=QUICK | {"model.site_intercepts": True})
+    estimator.fit(X, y := Y + 10 * labels, sites=labels)
+    assert estimator.score(X, y, sites=labels.astype(float)) > 0.95
+    for sites in (4, None):
+        with pytest.warns(UserWarning, match="average intercept"):
+            assert estimator.score(X, y, sites=sites) < 0.5
+
+
+def test_rare_level_is_predicted_as_it_was_fitted():
+    table = clinic_table()
+    table.loc[:1, "ward"] = "annex"
+    estimator = BFSRRegressor(formula="c0 + c1*[ward=west]", settings=QUICK)
+    with pytest.warns(UserWarning, match="2 rows count as none of the known levels"):
+        got = estimator.fit(table[["ward"]], table.y).predict(table[["ward"]])
+    assert got[0] == pytest.approx(table.y[table.ward != "west"].mean())
+
+
 def test_warnings_and_rows_without_a_prediction_are_not_silent():
     estimator = BFSRRegressor(formula="c0 + c1*log(a)", settings=QUICK)
     with pytest.warns(UserWarning, match="disagree on the term log"):
         estimator.fit(X, Y + 9 * X.a * (SITES == "site01"), sites=SITES)
-    with pytest.warns(UserWarning, match="Row 1 has no prediction: the formula is undefined"):
+    with pytest.warns(UserWarning, match="Row 1: no prediction: the formula is undefined"):
         assert np.isnan(estimator.predict(X[:2].assign(a=[1, -1]))).tolist() == [False, True]
 
 

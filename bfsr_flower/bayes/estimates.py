@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..formulas.evaluation import Array, Evaluator
 from ..formulas.linear import linear_parts
@@ -21,12 +22,13 @@ class Estimates:
 
     `values` and `errors` are what a regression program prints. A test on those alone raises false
     alarms when sites are small, the noise is uneven or the formula bends. So `steps` holds the
-    estimates after one Newton step from the study's constants, which are linear in the outcomes,
+    estimates after one Newton step from the study's constants, as in Peto's method for odds ratios,
     and `step_errors` the larger of their model-based and sandwich (HC3) standard errors.
     """
 
     values: Array
     errors: Array
+    one_step: NDArray[np.bool_]  # where the value is that step's, as for a maximum at infinity
     steps: Array
     step_errors: Array
     sigma: float  # of the residuals after that step
@@ -96,18 +98,24 @@ def own_estimates(tree: Node, likelihood: Likelihood, x: Array, y: Array, bend: 
     An inner constant then gets one step, together with all the others.
     """
     fit, parts = LocalFit(tree, likelihood, x, y), linear_parts(tree)
+    if not likelihood.least_squares and parts.intercept is not None:
+        # From a level that is not the site's own, one step would distort the weights too.
+        level = fit.optimum(fit.step(fit.start, [parts.intercept]), [parts.intercept])
+        fit.start = level.values if level.errors[parts.intercept] else fit.start
     every = list(range(len(fit.start)))
     free = [i for i in every if bend or i in (parts.intercept, *parts.weights)]
     joint = fit.step(fit.start, every)
-    figures = _figures(joint, joint)
+    figures, one_step = _figures(joint), np.full(len(every), True)
     if free:
         first = joint if free == every else fit.step(fit.start, free)
-        figures[:, free] = _figures(first, fit.optimum(first, free))[:, free]
+        figures[:, free], last = _figures(first)[:, free], fit.optimum(first, free)
+        one_step = ~(last.errors > 0)
+        figures[:2] = np.where(one_step, figures[:2], [last.values, last.errors])
     usable = (np.abs(figures) < 1e150).all(axis=0) & (figures[[1, 3]] > 0).all(axis=0)
     values, errors, steps, step_errors = np.where(usable, figures, 0)
-    return Estimates(values, errors, steps, step_errors, joint.sigma)
+    return Estimates(values, errors, one_step, steps, step_errors, joint.sigma)
 
 
-def _figures(first: Step, last: Step) -> Array:
-    cautious = np.maximum(first.errors, first.sandwich_errors)
-    return np.array([last.values, last.errors, first.values, cautious])
+def _figures(step: Step) -> Array:
+    cautious = np.maximum(step.errors, step.sandwich_errors)
+    return np.array([step.values, step.errors, step.values, cautious])

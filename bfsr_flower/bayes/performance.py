@@ -100,9 +100,9 @@ def performance(
     likelihood: Likelihood,
     covered: tuple[int, ...],
     undefined: int,
-    fewest: tuple[int, int],
+    fewest: tuple[int, int] | None,
 ) -> Performance:
-    """`fewest` bounds a calibration group's rows, and those of each class that it has."""
+    """`fewest` bounds a calibration group's rows, and those of a class in it. None: no groups."""
     predictions, binary = likelihood.mean(values), not likelihood.least_squares
     intercept, intercept_weight = _calibration(_SHIFT, likelihood, values, y)
     slope, slope_weight = _calibration(_LINE, likelihood, values, y)
@@ -119,5 +119,7 @@ def performance(
         slope=slope,
         slope_weight=slope_weight,
         covered=covered,
-        groups=_groups(predictions, y, fewest[0], fewest[1] * binary),
+        groups=_groups(predictions, y, fewest[0], fewest[1] * binary)
+        if fewest
+        else np.empty((0, 3)),
     )

@@ -78,6 +78,8 @@ def _run(
         Checkpoint(out, study.identity, resume, force),
         read_policy(policy) if policy else None,
     )
+    options = {"site-column": site_column, "policy": policy and policy.name}
+    study.file_options = [f"--{name}={value}" for name, value in options.items() if value]
     with resumable(out):
         model = run_study(study, read_sites(files, site_column), limits, checkpoint)
         model.save(out, force)

@@ -77,7 +77,7 @@ def _fits_moments(question: m.Measure, answer: Moments) -> bool:
 
 
 def _fits_estimates(count: int, own: Estimates) -> bool:
-    arrays = own.values, own.errors, own.steps, own.step_errors
+    arrays = own.values, own.errors, own.one_step, own.steps, own.step_errors
     return own.sigma > 0 and _shaped(*((array, (count,)) for array in arrays))
 
 

@@ -190,7 +190,11 @@ class Model:
 
 
 def predict_table(
-    model: Model, table: Table, site: str | None = None, site_column: str | None = None
+    model: Model,
+    table: Table,
+    site: str | None = None,
+    site_column: str | None = None,
+    lenient: bool = False,
 ) -> pd.DataFrame:
     from .prediction import predict  # SciPy is slow to import
 
@@ -200,7 +204,7 @@ def predict_table(
         raise BFSRError("This model has no site intercepts, so leave the site out.")
     sites = pd.Series("" if site is None else str(site), index=table.frame.index, dtype=str)
     sites = sites if site_column is None else table.site_names(site_column)
-    return predict(model._record, model._printed, model._template, table, sites)
+    return predict(model._record, model._printed, model._template, table, sites, lenient)
 
 
 def record_of(model: Model) -> ModelRecord:

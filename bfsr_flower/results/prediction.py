@@ -26,12 +26,20 @@ class _Notes:
 
 
 def predict(
-    record: ModelRecord, printed: Node, template: Node, table: Table, sites: pd.Series
+    record: ModelRecord,
+    printed: Node,
+    template: Node,
+    table: Table,
+    sites: pd.Series,
+    lenient: bool,
 ) -> pd.DataFrame:
-    """`sites` names each row's site, or is empty text."""
+    """`sites` names each row's site, or is empty text.
+
+    If `lenient`, an unknown level counts as none of the known ones, as a rare one does in a fit.
+    """
     chosen, used = record.formulas[0], sorted(inputs(printed) | inputs(template))
     notes = _Notes(len(table.frame))
-    x, imputed = _inputs(record, used, table, notes)
+    x, imputed = _inputs(record, used, table, notes, lenient)
     columns = {name: np.empty(x.shape[1]) for name in (*COLUMNS[:-1], "defined")}
     known = {column_key(name): name for name in chosen.site_offsets}
     keys = sites.map(column_key).where(lambda keys: keys.isin(known.keys()), "").to_numpy()
@@ -66,7 +74,7 @@ def predict(
 
 
 def _inputs(
-    record: ModelRecord, used: list[int], table: Table, notes: _Notes
+    record: ModelRecord, used: list[int], table: Table, notes: _Notes, lenient: bool
 ) -> tuple[Array, dict[str, Mask]]:
     """The inputs, with NaN where a row cannot be predicted; and each column's imputed rows."""
     encoding, imputed = record.encoding, {}
@@ -77,8 +85,9 @@ def _inputs(
             continue
         column = read_column(table, variable)
         for i, wanted in own.items():
-            x[i] = np.where(column.unknown, np.nan, input_values(column, wanted))
-        notes.add(column.unknown, f"no prediction: {variable.name} has a level that is not known")
+            x[i] = np.where(column.unknown & (not lenient), np.nan, input_values(column, wanted))
+        verdict = "unknown level" if lenient else "no prediction"
+        notes.add(column.unknown, f"{verdict}: {variable.name} has a level that is not known")
         fills = [wanted.fill for wanted in own.values() if wanted.level != MISSING_LEVEL]
         if None in fills:
             notes.add(column.missing, f"no prediction: {variable.name} is missing")

@@ -96,6 +96,7 @@ class ValidationRecord(_Record):
 class EstimateRecord(_Record):
     value: float
     se: PositiveFloat
+    one_step: bool  # and not the maximum likelihood estimate
 
 
 class AgreementRecord(_Record):

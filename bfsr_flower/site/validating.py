@@ -50,14 +50,17 @@ def _judge(
     covered = coverage(predictor.formula, predictor.draws, x, y) if has_intervals else ()
     fewest = (policy.min_rows, policy.min_category) if policy else (0, 0)
     fewest = max(fewest[0], _FEWEST_IN_GROUP), fewest[1]
-    return performance(values, y, likelihood, covered, undefined, fewest)
+    # Two groupings of the same rows could differ by one row, and so give its outcome away.
+    return performance(
+        values, y, likelihood, covered, undefined, None if predictor.left_out else fewest
+    )
 
 
 def _estimates(question: Validate, rows: Rows, policy: Policy | None) -> Estimates | None:
     tree = question.formula
     if not (tree.free and (np.abs(evaluate(tree, rows.x)) < 1e70).all()):
         return None
-    if objection(policy, tree, rows):
+    if objection(policy, tree, rows) or (rows.encoding.classes and not np.ptp(rows.y)):
         return None
     own = own_estimates(tree, question.likelihood, rows.x, rows.y, question.bend)
     reached = with_constants(tree, np.where(own.errors > 0, own.values, constants(tree)))

@@ -40,12 +40,14 @@ def compare_sites(
         records[name] = AgreementRecord(
             term="intercept" if i == intercept else _term(tree, i, problem.schema.inputs),
             sites={
-                site: EstimateRecord(value=value, se=error)
-                for site, value, error in zip(sites, values, errors, strict=True)
+                site: EstimateRecord(
+                    value=e.values[i], se=e.errors[i], one_step=bool(e.one_step[i])
+                )
+                for site, e in sites.items()
             },
             **found._asdict(),
             robust_p=robust_p,
-            disagree=not expected and robust_p * len(names) < _CHANCE,
+            disagree=not expected and found.p < _CHANCE and robust_p * len(names) < _CHANCE,
         )
     differing = sorted((n for n in records if records[n].disagree), key=lambda n: -records[n].q)
     for name in differing:

@@ -47,6 +47,7 @@ class Study(ABC):
         self._config, self.monitor = config, monitor or Monitor()
         self._warnings: list[str] = []
         self._progress: list[tuple[int, float]] = []
+        self.file_options: list[str] = []  # of the command line, on how the sites were set up
         self.round_trips = 0
         self._introduced = 0.0  # when the handshake ended
 
@@ -125,7 +126,7 @@ class Study(ABC):
             seconds,
             front(formulas, others),
             self._progress,
-            self._command(),
+            self._command() + self.file_options,
             _versions(),
         )
         return Model(record, run)

@@ -1,7 +1,8 @@
 """The figures of one site's rows, or of several sites' together.
 
 For a numeric outcome they equal those of the pooled rows. For a yes/no outcome so do the losses,
-but the AUC compares rows within a site only, and the calibration is a precision-weighted mean.
+but the AUC compares rows within a site only, and there is no joint calibration: an average of small
+sites' logistic estimates is badly biased.
 """
 
 import math
@@ -23,8 +24,11 @@ def pooled_figures(parts: Sequence[Performance], binary: bool) -> FiguresRecord:
     shares = np.array([part.rows / rows for part in parts])
     squared_error = float(shares @ [part.squared_error for part in parts])
     slopes, weights = [part.slope for part in parts], [part.slope_weight for part in parts]
+    intercept = _mean([p.intercept for p in parts], [p.intercept_weight for p in parts])
     figures: dict[str, float | None] = {}
     if binary:
+        if len(parts) > 1:
+            intercept, weights = None, []
         pairs = [p.rows**2 * p.outcome_variance * (p.auc is not None) for p in parts]
         figures["auc"] = _mean([part.auc or 0.0 for part in parts], pairs)
         figures["log_loss"] = float(shares @ [part.misfit for part in parts]) / 2
@@ -47,9 +51,7 @@ def pooled_figures(parts: Sequence[Performance], binary: bool) -> FiguresRecord:
     return FiguresRecord(
         rows=rows,
         rows_undefined=sum(part.rows_undefined for part in parts),
-        calibration_intercept=_mean(
-            [part.intercept for part in parts], [part.intercept_weight for part in parts]
-        ),
+        calibration_intercept=intercept,
         calibration_slope=_mean(slopes, weights),
         calibration_groups=[
             GroupRecord(rows=round(n), predicted=p, observed=o) for n, p, o in groups

@@ -56,7 +56,7 @@ def validate(
     answers: dict[str, Validation] = dict(
         zip(federation.sites, (yield from federation.ask(question, "evaluate")), strict=True)
     )
-    note = "These rows were used in the fit, so new rows will do worse."
+    note = "These rows were used in the fit, so the figures tend to flatter it."
     in_sample = {site: answer.in_sample for site, answer in answers.items()}
     held_out = left_out = None
     if any(batch.rows_held_out for batch in batches if batch.update == problem.updates):

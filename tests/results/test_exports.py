@@ -20,7 +20,7 @@ from bfsr_flower.results.exports import python, sql
 from bfsr_flower.results.exports.recipe import Code
 from tests import awkward
 from tests.awkward import DROP, KINDS, SCRIPT, SITES, SUM, new_rows
-from tests.cases import fit, linear_table
+from tests.cases import clinic_table, fit, linear_table
 
 
 def needs(program):
@@ -72,8 +72,7 @@ def in_libreoffice(formula, rows, folder):
     return np.array([np.nan if isinstance(value, str) else value for value in values], float)
 
 
-@pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize(
+in_every_tool = pytest.mark.parametrize(
     ("format_", "run"),
     [
         ("python", in_python),
@@ -82,6 +81,10 @@ def in_libreoffice(formula, rows, folder):
         pytest.param("excel", in_libreoffice, marks=needs("soffice")),
     ],
 )
+
+
+@in_every_tool
+@pytest.mark.parametrize("kind", KINDS)
 def test_export_agrees_with_predict(format_, run, kind, tmp_path):
     model, rows = awkward.model(kind), new_rows()
     site = SITES[1] if kind == "imputed" else None
@@ -90,6 +93,17 @@ def test_export_agrees_with_predict(format_, run, kind, tmp_path):
     assert wanted[:3].isna().all() or kind == "constant"
     got = run(model.export(format_, site=site), rows, tmp_path)
     np.testing.assert_allclose(got, wanted, rtol=1e-10, atol=1e-10)
+
+
+@in_every_tool
+@pytest.mark.parametrize("codes", [["00", "02", "20"], [0, 2, 20]])
+def test_padded_codes_and_a_table_of_women_only(format_, run, codes, tmp_path):
+    table = clinic_table().replace({"east": "00", "west": "02", "north": "20"})
+    formula = "c0 + c1*[ward=02] + c2*[ward=0] + c3*[sex=F] + c4*smoker"
+    model = fit(table, {"data.categorical": "ward"}, formula=formula)
+    rows = pd.DataFrame({"ward": codes, "sex": "F", "smoker": [True, False, True]})
+    got = run(model.export(format_), rows, tmp_path)
+    np.testing.assert_allclose(got, model.predict(rows)["prediction"], rtol=1e-10, equal_nan=False)
 
 
 @pytest.mark.parametrize(

@@ -124,6 +124,15 @@ def test_format_version_1_opens_and_predicts_as_it_did():
     pd.testing.assert_frame_equal(got, expected.drop(columns="t"), check_dtype=False, rtol=1e-4)
 
 
+def test_format_version_1_keeps_its_validation_categories_and_sites(tmp_path):
+    model = load_model(stored := FIXTURES / "model-v1-yes-no.json")
+    model.save(tmp_path / "again.json")
+    before, after = (json.loads(path.read_bytes()) for path in (stored, tmp_path / "again.json"))
+    assert before["validation"]["held_out"]["sites"].keys() == {"site00", "site01", "site02"}
+    for key in ("validation", "agreement", "encoding", "batches", "formulas"):
+        assert after[key] == before[key]
+
+
 def test_format_version_1_updates_and_knows_its_batches():
     with pytest.raises(BFSRError, match="in update 1"):
         update(FIXTURES / "model-v1.json", {"again": decay_table(60, 1)})

@@ -115,7 +115,7 @@ def test_search_report_starts_with_warnings_and_labels_its_figures(open_report):
     assert page.locator("#warnings li").all_text_contents() == summary["warnings"]
     assert page.locator("section").first.get_attribute("id") == "warnings"
     assert [" ".join(h.split()) for h in page.locator("#sites > h3").all_text_contents()] == [
-        "Validation rows held-out",
+        "Rows held out held-out",
         "Leaving one site out held-out optimistic",
         "Training rows in-sample",
     ]
@@ -123,7 +123,7 @@ def test_search_report_starts_with_warnings_and_labels_its_figures(open_report):
     assert f"{summary['validation']['held_out']['overall']['r2']:.3f}" in together
     assert page.locator("#agreement figure").count() == len(summary["agreement"])
     assert "sites disagree" in page.inner_text("#agreement")
-    for title in ("Accuracy against size", "The search's progress", "Validation rows"):
+    for title in ("Accuracy against size", "The search's progress", "Rows held out"):
         assert page.get_by_alt_text(f"Chart: {title}").count() == 1
     assert page.locator("#drift").count() == page.get_by_alt_text("Pareto").count() == 0
     page.emulate_media(media="print")

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.api as sm
 from scipy.optimize import curve_fit
@@ -96,14 +97,29 @@ def test_homogeneous_sites_are_rarely_said_to_disagree(case):
 def test_site_that_cannot_estimate_a_constant_is_left_out_of_its_comparison():
     sites = split(clinic_table(600), 200, 200)
     sites["site01"] = sites["site01"].assign(sex="M")
-    sites["site02"] = sites["site02"].assign(ill=lambda t: t.ill.mask(t.ward == "west", "yes"))
-    model = fit(sites, target="ill", formula="c0 + c1*age + c2*[sex=F] + c3*[ward=west]")
-    assert {name: len(own["sites"]) for name, own in model.summary()["agreement"].items()} == {
-        "c0": 3,
-        "c1": 3,
-        "c2": 2,
-        "c3": 2,
-    }
+    model = fit(sites, target="ill", formula="c0 + c1*age + c2*[sex=F]")
+    assert [len(own["sites"]) for own in model.summary()["agreement"].values()] == [3, 3, 2]
+
+
+def test_site_without_an_event_among_the_exposed_is_the_one_that_disagrees():
+    sites = split(clinic_table(900), 300, 300)
+    sites["site02"] = sites["site02"].assign(ill=lambda t: t.ill.mask(t.ward == "west", "no"))
+    model = fit(sites, target="ill", formula="c0 + c1*[ward=west]")
+    own = model.summary()["agreement"]["c1"]["sites"]
+    assert [site["one_step"] for site in own.values()] == [False, False, True]
+    assert "the term [ward=west]: c1 is -" in disagreements(model)[0]
+
+
+@pytest.mark.parametrize("own_intercepts", [False, True])
+def test_baseline_risks_that_differ_do_not_make_equal_slopes_disagree(own_intercepts):
+    flagged = 0
+    for seed in range(10):
+        x, noise = (rng := np.random.default_rng(seed)).normal(size=4500), rng.logistic(size=4500)
+        table = pd.DataFrame({"x": x, "y": x + np.repeat([-3, -1.5, 0], 1500) > noise})
+        settings = {"model.site_intercepts": own_intercepts}
+        model = fit(split(table, 1500, 1500), settings, formula="c0 + c1*x")
+        flagged += model.summary()["agreement"]["c1"]["disagree"]
+    assert flagged <= 1
 
 
 def test_intercepts_that_are_meant_to_differ_raise_no_warning():

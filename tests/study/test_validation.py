@@ -140,6 +140,13 @@ def test_calibration_groups_hold_no_class_that_the_policy_finds_too_small():
     assert not {1, 2} & set(limited)
 
 
+def test_no_rows_are_grouped_twice_and_no_calibration_is_averaged_over_sites():
+    model = fit(clinic_table(), target="ill", formula=SCORE)
+    left_out = validation(model, "leave_site_out")
+    assert [own["calibration_groups"] for own in left_out["sites"].values()] == [[], [], []]
+    assert left_out["overall"]["calibration_slope"] is None
+
+
 def test_leaving_a_site_out_matches_least_squares_on_the_others():
     sites = shifted_sites()
     scheme = validation(fit(sites, formula=LINE), "leave_site_out")

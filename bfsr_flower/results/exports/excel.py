@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from ...errors import BFSRError
-from .recipe import CAPITALS, NO, YES, Code, Language, Recipe, Source
+from .recipe import CAPITALS, NO, YES, Code, Language, Recipe, Source, is_code
 
 _LANGUAGE = Language("POWER({},{})", "POWER({},{})", "({})", CAPITALS)
 _LONGEST_FORMULA, _LONGEST_TEXT = 8192, 255
@@ -25,10 +25,19 @@ def _cell(source: Source) -> str:
     return f"OFFSET($A$1,ROW()-1,MATCH({_text(name)},$1:$1,0)-1)"
 
 
+def _key(source: Source) -> str:
+    text, levels = f"TRIM({_cell(source)})", source.variable.levels
+    if levels and all(map(is_code, levels)):  # VALUE would read a level such as 1-2 as a date
+        return f'IFERROR(VALUE({text})&"",LOWER({text}))'
+    return f"LOWER({text})"
+
+
 def _among(source: Source, words: Sequence[str]) -> str:
     bar = next(c for c in "|;~\t" if c == "\t" or all(c not in word for word in words))
     listed, mark = _text(bar.join(["", *words, ""])), _text(bar)
-    return f"ISNUMBER(FIND({mark}&LOWER(TRIM({_cell(source)}))&{mark},LOWER({listed})))"
+    if any(word != word.lower() for word in words):
+        listed = f"LOWER({listed})"
+    return f"ISNUMBER(FIND({mark}&{_key(source)}&{mark},{listed}))"
 
 
 def _missing(source: Source) -> str:
@@ -41,7 +50,7 @@ def _input(source: Source) -> str:
     if variable.kind == "category":
         if source.counts_missing:
             return f"IF({_missing(source)},1,0)"
-        value = f"IF(LOWER(TRIM({cell}))=LOWER({_text(source.wanted.level or '')}),1,0)"
+        value = f"IF({_key(source)}=LOWER({_text(source.level)}),1,0)"
         return value if gap is None else f"IF({_missing(source)},{gap!r},{value})"
 
     def result(value: str) -> str:

@@ -46,7 +46,7 @@ def number(table, name, yes_no=False):
 
 
 def level(table, name, wanted, levels, missing=np.nan):
-    known = {key(own): float(wanted is not None and key(own) == key(wanted)) for own in levels}
+    known = {key(own): float(own == wanted) for own in levels}
     column = cells(table, name)
     return np.array(
         [missing if is_missing(c, MISSING_LEVELS) else known.get(key(c), np.nan) for c in column]
@@ -73,7 +73,7 @@ def power(base, exponent):
 def _input(source: Source) -> str:
     variable, gap = source.variable, source.if_missing
     if variable.kind == "category":
-        wanted = None if source.counts_missing else source.wanted.level
+        wanted = None if source.counts_missing else source.level
         missing = "" if gap is None else f", missing={gap!r}"
         return f"level(table, {variable.name!r}, {wanted!r}, {list(variable.levels)!r}{missing})"
     text = f"number(table, {variable.name!r}{', yes_no=True' * (variable.kind == 'flag')})"

@@ -41,6 +41,8 @@ _HELPERS = r"""
   }
   level <- function(name, wanted, levels, missing = NA) {
     x <- cells(name)
+    # read.csv takes a column that holds only F for FALSE.
+    if (is.logical(x) && any(key(levels) %in% c("f", "t"))) x <- ifelse(x, "T", "F")
     known <- ifelse(key(x) %in% key(levels), as.numeric(key(x) %in% key(wanted)), NA)
     ifelse(is.na(x) | plain(as.character(x)) %in% missing_levels, missing, known)
   }
@@ -63,7 +65,7 @@ def _vector(texts: Iterable[str]) -> str:
 def _input(source: Source) -> str:
     variable, gap, name = source.variable, source.if_missing, _text(source.variable.name)
     if variable.kind == "category":
-        wanted = "character()" if source.counts_missing else _text(source.wanted.level or "")
+        wanted = "character()" if source.counts_missing else _text(source.level)
         missing = "" if gap is None else f", missing = {gap!r}"
         return f"level({name}, {wanted}, {_vector(variable.levels)}{missing})"
     text = f"number({name}{', yes_no = TRUE' * (variable.kind == 'flag')})"

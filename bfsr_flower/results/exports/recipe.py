@@ -1,5 +1,6 @@
 """What every export has to compute, and the notation that the programming languages share."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -18,6 +19,11 @@ MISSING_NUMBERS = sorted(MISSING | ABSENT)
 YES, NO = ([word for word, value in FLAGS.items() if value == wanted] for wanted in (1, 0))
 
 
+def is_code(level: str) -> bool:
+    """Such a level may be stored as a number, or as text with leading zeros."""
+    return bool(re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", level))
+
+
 @dataclass(frozen=True)
 class Source:
     """How an input comes from its column, as in `tables.columns`."""
@@ -29,6 +35,11 @@ class Source:
     @property
     def counts_missing(self) -> bool:
         return self.wanted.level == MISSING_LEVEL
+
+    @property
+    def level(self) -> str:
+        """Of a category, as the study spells it."""
+        return self.variable.levels[int(level_value(self.variable, self.wanted.level or ""))]
 
     @property
     def equals(self) -> float | None:

@@ -1,9 +1,9 @@
 """A query in the SQL that SQLite and PostgreSQL share."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
-from .recipe import CAPITALS, NO, YES, Code, Language, Recipe, Source
+from .recipe import CAPITALS, NO, YES, Code, Language, Recipe, Source, is_code
 
 _LANGUAGE = Language("POWER({}, {})", "POWER({}, {})", "NULLIF({}, 0)", CAPITALS)
 
@@ -25,10 +25,12 @@ def _among(source: Source, words: Iterable[str]) -> str:
     return f"{_key(source)} IN ({', '.join(map(_text, _with_decimals(words)))})"
 
 
-def _is_level(source: Source, levels: Iterable[str]) -> str:
+def _is_level(source: Source, levels: Sequence[str]) -> str:
     """Both sides go through the database's LOWER, which may know only ASCII letters."""
-    spellings = (f"LOWER({_text(level)})" for level in _with_decimals(levels))
-    return f"{_key(source)} IN ({', '.join(spellings)})"
+    words = [f"LOWER({_text(level)})" for level in levels if not is_code(level)]
+    codes = [_text(code.lstrip("0")) for code in _with_decimals(filter(is_code, levels))]
+    tests = {_key(source): words, f"LTRIM({_key(source)}, '0')": codes}
+    return " OR ".join(f"{key} IN ({', '.join(own)})" for key, own in tests.items() if own)
 
 
 def _with_decimals(words: Iterable[str]) -> list[str]:
@@ -46,7 +48,7 @@ def _input(source: Source) -> str:
     cases = [(_among(source, source.missing_words), "NULL" if gap is None else repr(gap))]
     if variable.kind == "category":
         if not source.counts_missing:
-            cases.append((_is_level(source, [source.wanted.level or ""]), "1.0"))
+            cases.append((_is_level(source, [source.level]), "1.0"))
         cases.append((_is_level(source, variable.levels), "0.0"))
     else:
         if variable.kind == "flag":

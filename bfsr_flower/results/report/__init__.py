@@ -56,7 +56,7 @@ def render(record: ModelRecord, run: RunRecord | None, summary: dict[str, Any]) 
     heights = np.array([own.log_evidence + own.log_prior for own in record.formulas])
     schemes = {}
     if validation := record.validation:
-        titles = "Validation rows", "Leaving one site out", "Training rows"
+        titles = "Rows held out", "Leaving one site out", "Training rows"
         found = validation.held_out, validation.leave_site_out, validation.in_sample
         schemes = {title: own for title, own in zip(titles, found, strict=True) if own}
     marks = charts.site_marks(list(validation.in_sample.sites) if validation else [])
@@ -84,6 +84,7 @@ def render(record: ModelRecord, run: RunRecord | None, summary: dict[str, Any]) 
             name: intervals.forest(own, summary["parameters"][name])
             for name, own in record.agreement.items()
         },
+        one_step=any(e.one_step for own in record.agreement.values() for e in own.sites.values()),
         effects=list(effects(record, printed, template, fields)),
         fields=fields,
         calculator=calculator.data(record, printed, template, fields),

@@ -36,7 +36,13 @@ def on_one_axis(intervals: Sequence[Interval], spanned: Sequence[Interval]) -> l
 
 def forest(record: AgreementRecord, pooled: Mapping[str, float]) -> list[Row]:
     rows: list[Interval] = [
-        (site, "point", own.value, own.value - _Z * own.se, own.value + _Z * own.se)
+        (
+            site + " †" * own.one_step,
+            "point",
+            own.value,
+            own.value - _Z * own.se,
+            own.value + _Z * own.se,
+        )
         for site, own in record.sites.items()
     ]
     rows.append(("Pooled", "pooled", pooled["value"], pooled["lower_95"], pooled["upper_95"]))

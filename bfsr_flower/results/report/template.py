@@ -71,7 +71,8 @@ _FORMULA = """
 <div class="tiles">
 {% for title, scheme in schemes.items() if scheme.overall %}
 <div><b>{{ "AUC" if binary else "R²" }} {{ fixed(scheme.overall.auc if binary else scheme.overall.r2, 2) }}</b>
-<span class="soft">{{ title }}</span> {{ label(scheme) }}</div>
+<span class="soft">{{ title }}, n = {{ scheme.overall.rows }}{{ ", within sites" if binary and scheme.sites|length > 1 }}</span>
+{{ label(scheme) }}</div>
 {% endfor %}
 <div><b>{{ chosen.complexity }} nodes</b><span class="soft">Size</span></div>
 </div>
@@ -177,7 +178,7 @@ _SITES = """
 {% if schemes %}
 <p class="soft">A calibrated model has an intercept of 0 and a slope of 1. A positive intercept means
 that outcomes are higher than predicted, and a slope under 1 that predictions are too extreme.
-{% if binary %}The AUC of the sites together compares rows within a site only.{% endif %}
+{% if binary %}The AUC of the sites together compares rows within a site only, and calibration is by site.{% endif %}
 {% if not record.validation.held_out %}No rows were held out; <code>validation.fraction</code> does that.{% endif %}</p>
 {% endif %}
 {% if calibrations.values()|select|list %}
@@ -197,7 +198,9 @@ that outcomes are higher than predicted, and a slope under 1 that predictions ar
 <p class="soft">Each site's own estimate with its 95% interval, then the pooled one and the mean of a
 random-effects model. I² is the share of the scatter that chance does not explain. A constant is marked
 if a robust test finds the difference, allowing for the number of constants. Few or small sites can
-hide one.</p>
+hide one.
+{% if one_step %}† One Newton step from the pooled estimate: for a searched formula's inner constant,
+or where the site alone has no finite estimate.{% endif %}</p>
 <div class="grid wide">
 {% for name, rows in forests.items() %}
 {% set own = record.agreement[name] %}
