@@ -27,6 +27,8 @@ from .posterior import infer
 from .presentation import describe, describe_posteriors, front
 from .validation import validate
 
+_FEWEST_LATER_TRIPS = 3  # for the prior, the closing round and validation
+
 
 @dataclass(frozen=True)
 class Groundwork:
@@ -79,7 +81,9 @@ class Study(ABC):
         work = yield from self._prepare()
         problem, schema, sampling = work.problem, work.problem.schema, time.perf_counter()
         candidates = work.findings.supported
-        trips = work.budget - self.round_trips - 1  # the last one validates
+        least = self.round_trips + len(problem.federation.sites) + _FEWEST_LATER_TRIPS
+        budget = work.budget if least <= work.budget else math.inf  # once lost, it limits nothing
+        trips = budget - self.round_trips - 1  # the last one validates
         inferences = yield from infer(problem, candidates, config.posterior, trips, self.monitor)
         inferences.sort(key=lambda i: i.candidate.penalty / 2 - i.log_evidence)
         formulas = yield from describe_posteriors(inferences, problem, work.given)
@@ -92,7 +96,7 @@ class Study(ABC):
             formulas[0],
             work.batches,
             work.given,
-            work.budget - self.round_trips,
+            budget - self.round_trips,
         )
         columns = zip(
             schema.inputs, schema.means, schema.spreads, schema.lows, schema.highs, strict=True

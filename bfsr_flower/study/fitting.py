@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..bayes.tempering import site_powers
-from ..config import as_options, make_config, names_text
+from ..config import DEFAULT_METHOD, as_options, make_config, names_text
 from ..errors import BFSRError, suggest
 from ..formulas.linear import linear_parts
 from ..formulas.parsing import parse
@@ -100,13 +100,9 @@ class Fitting(Study):
                 best = assessed.candidate if assessed else best
             findings = Findings([best], [])
         batches = met.batch_records(0, problem.federation.powers)
-        budget, usual = math.inf, make_config(method=config.method).search
-        if (
-            text is None
-            and usual.fusion == "exact"
-            and config.search.generations <= usual.generations
-        ):
-            budget = _USUAL_TRIPS + len(met.sites)
+        usual = text is None and config.method == DEFAULT_METHOD
+        usual &= config.search.generations <= make_config().search.generations
+        budget = _USUAL_TRIPS + len(met.sites) if usual else math.inf
         return Groundwork(
             whole, findings, met.site_records(), batches, text is not None, budget=budget
         )
