@@ -105,7 +105,7 @@ def test_names_stay_text_in_every_format():
     assert r"b*\_\textbackslash{}x\{\textless{}i\textgreater{}\%" in comparison.latex(
         summary, ["r2"]
     )
-    assert ",'=a|b" in comparison.csv(summary)
+    assert ",'=a|b" in comparison.plain(summary, "")["csv"]
 
 
 def test_failed_job_does_not_end_a_sweep_on_a_users_file(tmp_path):

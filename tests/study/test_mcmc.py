@@ -12,10 +12,10 @@ pytestmark = pytest.mark.sampler
 LINEAR = "c0 + c1*a + c2*b"
 
 
-def assert_near(model, reference):
+def assert_near(model, reference, samplings=1):
     """Within four Monte Carlo errors, as the sampler's own effective size gives them."""
     summary = model.summary()
-    error = 4 / np.sqrt(summary["diagnostics"]["ess_bulk"])
+    error = 4 * np.sqrt(samplings / summary["diagnostics"]["ess_bulk"])
     for name, wanted in reference.summary()["parameters"].items():
         got = summary["parameters"][name]
         assert got["mean"] == pytest.approx(wanted["mean"], abs=error * wanted["sd"])
@@ -37,12 +37,14 @@ def test_chains_match_the_exact_posterior_and_are_stored_as_they_ran(sampler, tm
         assert array_stats.ess(stored["c1"].to_numpy()) >= summary["diagnostics"]["ess_bulk"] - 1e-6
 
 
-@pytest.mark.parametrize("method", ["exact", "paper"])
-def test_nuts_hands_a_nonlinear_posterior_from_site_to_site(method):
+# Without a closing round, each of two sites adds its error, in the model and in the reference.
+@pytest.mark.parametrize(("method", "samplings"), [("exact", 2), ("paper", 4)])
+def test_nuts_hands_a_nonlinear_posterior_from_site_to_site(method, samplings):
     sites, formula = split(decay_table(), 120), "c0 + c1*exp(c2*t)"
     settings = {"posterior.sampler": "nuts", "posterior.draws": 400}
     model = fit(sites, settings, formula=formula, method=method)
-    assert_near(model, fit(sites, {"posterior.sampler": "smc"}, formula=formula))
+    reference = fit(sites, {"posterior.sampler": "smc"}, formula=formula, method=method)
+    assert_near(model, reference, samplings)
 
 
 def test_update_samples_with_the_models_sampler():

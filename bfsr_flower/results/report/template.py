@@ -281,7 +281,10 @@ is among them alone, and includes the prior for short formulas.
   "pareto_k": ("Pareto k", "Of the closing round's weights; under 0.7 is good."),
   "ess_importance": ("Importance ESS", "Effective draws of the closing round."),
   "nonlinearity": ("Nonlinearity", "The linearisation's error in sigmas; under 0.3 is good.")} %}
-<p>The sampler is {{ settings["posterior.sampler"] }}, with {{ chosen.count }} draws.</p>
+<p>The sampler is {{ settings["posterior.sampler"] }}, with {{ chosen.count }} draws.
+{% if "ess_importance" in chosen.diagnostics %}
+R-hat and the bulk and tail ESS describe the chains at the sites, before the closing round corrected them.
+{% endif %}</p>
 <div class="scroll"><table>
 {% for name, value in chosen.diagnostics.items() %}
 {% set title, meaning = meanings.get(name, (name, "")) %}
