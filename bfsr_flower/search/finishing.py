@@ -37,7 +37,7 @@ def finish(problem: Problem, findings: Findings, given: bool) -> Dialogue[Findin
         modes = yield from settle(problem, [_tamed(m.candidate, problem) for m in modes], given)
     if not modes:
         raise (yield from undefined(problem, starts[0].tree))
-    warn_if_moving(modes[0], problem.warnings)
+    warn_if_moving(modes[0], problem)
     best = modes[0].candidate.score
     rivals = [m.candidate for m in modes[1:] if not m.separated]
     return Findings([modes[0].candidate, *(c for c in rivals if c.score <= best + SUPPORT)], front)

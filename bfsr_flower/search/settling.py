@@ -24,6 +24,7 @@ from .problem import Candidate, Problem
 _MOST_TRIPS = 20
 _CONVERGED = 1e-6  # the fall in deviance that a further step predicts
 _SMALL_GAIN = 0.5
+_ONE_MISS = 2 * np.log(2)  # the least deviance of a row on the wrong side of even odds
 
 
 def whole(tree: Node) -> Measure:
@@ -130,6 +131,11 @@ class Descent:
         before, after = (shift @ d.curvature.information @ shift for d in (self, later))
         return bool(not self.damping and self.gain() < _SMALL_GAIN and after < 0.6 * before)
 
+    def classifies_all(self, least_power: float) -> bool:
+        """Whether no row is on the wrong side, while some weight is free to grow."""
+        free = set(linear_parts(self.candidate.tree).weights).difference(self.candidate.beliefs)
+        return bool(free) and self.candidate.rss < least_power * _ONE_MISS
+
     def followed_by(self, new: "Descent | None") -> "Descent":
         """Its trial's descent if that is lower, and else itself with a shorter step."""
         if new and new.height < self.height:
@@ -166,9 +172,11 @@ def settle(
             new = None
             if curvature:
                 new = Descent.at(trial, chart, curvature, problem, problem.schema.rows, bend)
+            if new and problem.schema.binary:
+                new.runs_off = new.classifies_all(min(problem.federation.powers)) or bool(
+                    old and old.flattened(new)
+                )
             if old:
-                if new and new.height < old.height:
-                    new.runs_off = problem.schema.binary and old.flattened(new)
                 descents[i] = old.followed_by(new)
             elif new:
                 descents[i] = new
@@ -187,8 +195,10 @@ def settle(
     return [Mode(d.candidate, d.height, d.gain() < 0.01, d.runs_off) for d in best.values()]
 
 
-def warn_if_moving(mode: Mode, warnings: list[str]) -> None:
+def warn_if_moving(mode: Mode, problem: Problem) -> None:
     if not mode.converged:
-        warnings.append(
+        hint = " The classes may be separated: check that no input gives the outcome away."
+        problem.warnings.append(
             f"The constants were still moving after {_MOST_TRIPS} steps, so their values are rough."
+            + hint * problem.schema.binary
         )

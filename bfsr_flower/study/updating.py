@@ -145,7 +145,7 @@ class Updating(Study):
                 "those rows are remembered only roughly."
             )
         self._warnings += drift_warnings(drift, stored.binary)
-        warn_if_moving(min(modes, key=lambda m: m.height + m.candidate.penalty), self._warnings)
+        warn_if_moving(min(modes, key=lambda m: m.height + m.candidate.penalty), problem)
         return modes, drift
 
     def _meet(self) -> Dialogue[Introductions]:

@@ -122,6 +122,22 @@ def test_separation_gets_a_warning_and_finite_constants(rule, sampler, formula):
     assert max(map(abs, values(model, "sd").values())) < 20
 
 
+def cut_by_a_line(count):
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(count, 2)), columns=["a", "b"])
+    return table.eval("y = a + b > 0")
+
+
+def test_separation_is_found_after_a_long_search_has_run_far_out():
+    model = fit(cut_by_a_line(300), {"search.generations": 18, "search.offspring": 100})
+    assert any("separates the two classes" in text for text in model.summary()["warnings"])
+    assert max(map(abs, values(model).values())) < 20
+
+
+def test_separation_too_narrow_to_reach_is_suspected():
+    model = fit(cut_by_a_line(20_000), formula="c0 + c1*a + c2*b")
+    assert any("may be separated" in text for text in model.summary()["warnings"])
+
+
 def test_rare_outcome_is_no_separation():
     table = rows(3000).assign(y=lambda t: t.y.where(t.index % 40 == 0, "no"))
     model = fit(table, formula=FORMULA)
