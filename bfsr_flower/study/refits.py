@@ -27,6 +27,7 @@ from .inference import Inference
 
 MOST_SITES = 50  # each refit needs every other site's work
 _MOST_TRIPS = 20
+_MOST_STEPS = 200  # over all refits; among many sites, one moves the optimum little
 _CLOSE = 1e-4  # in deviance; the last step, which no trip checks, gains less than this
 _SETTLED = 0.5
 _DRAWS = 400
@@ -80,7 +81,8 @@ class Refitter:
             if own and everyone and everyone.curvature.inverse()[1] <= rank < own.curvature.rows:
                 descents[site] = self._safe(own)
         answers = dict.fromkeys(descents, by_site)
-        for _ in range(0 if self._exact else int(np.clip(trips, 0, _MOST_TRIPS))):
+        most = min(_MOST_TRIPS, _MOST_STEPS // max(len(descents), 1))
+        for _ in range(0 if self._exact else int(np.clip(trips, 0, most))):
             trials = {site: d.trial() for site, d in descents.items() if d.gain() > _CLOSE}
             if not trials:
                 break

@@ -168,8 +168,9 @@ def test_leaving_a_site_out_refits_a_logistic_formula():
         assert scheme["sites"][name]["log_loss"] == pytest.approx(log_loss(table.ill, p), rel=1e-5)
 
 
-def test_leaving_a_site_out_refits_inner_constants():
-    sites = split(decay_table(300), 200, 60)
+@pytest.mark.parametrize("sizes", [(200, 60), (10,) * 29])
+def test_leaving_a_site_out_refits_inner_constants(sizes):
+    sites = split(decay_table(300), *sizes)
     sites["site00"] = sites["site00"].eval("y = y + 0.1 * t")
     scheme = validation(fit(sites, formula="c0 + c1*exp(c2*t)"), "leave_site_out")
 
