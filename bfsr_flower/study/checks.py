@@ -67,7 +67,9 @@ def _prior_conflicts(
     ]
 
 
-def posterior_warnings(inference: Inference, record: PosteriorRecord, priors: Priors) -> list[str]:
+def posterior_warnings(
+    inference: Inference, record: PosteriorRecord, priors: Priors, given: bool
+) -> list[str]:
     names = constant_names(inference.candidate.tree)
     figures = inference.diagnostics
     warnings = _sampler_warnings(figures, len(inference.points))
@@ -91,9 +93,17 @@ def posterior_warnings(inference: Inference, record: PosteriorRecord, priors: Pr
             "The formula is too far from linear in its constants for the laplace sampler, so the "
             "intervals are unreliable. Set posterior.sampler=smc."
         )
-    if inference.candidate.local_fits is not None and (strays := _outside_their_draws(record)):
+    strays = _outside_their_draws(record)
+    if strays and inference.candidate.local_fits is not None:
         warnings.append(
             f"The fused estimates of {', '.join(strays)} lie outside their own posteriors, as "
             "happens when sites differ. The method 'exact' does not have this weakness."
+        )
+    elif not given and (held := [name for name in strays if name in names]):
+        warnings.append(
+            f"The values of {', '.join(held)} lie outside their own intervals. The search stopped "
+            "short of this formula's best fit, as it does where that fit is unsafe on new rows. "
+            "To get the best fit, give the template as --formula, with the posterior means as "
+            "search.initial_values."
         )
     return warnings

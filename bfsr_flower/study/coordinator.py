@@ -87,7 +87,9 @@ class Study(ABC):
         inferences = yield from infer(problem, candidates, config.posterior, trips, self.monitor)
         inferences.sort(key=lambda i: i.candidate.penalty / 2 - i.log_evidence)
         formulas = yield from describe_posteriors(inferences, problem, work.given)
-        self._warnings += posterior_warnings(inferences[0], formulas[0], config.posterior.priors)
+        self._warnings += posterior_warnings(
+            inferences[0], formulas[0], config.posterior.priors, work.given
+        )
         sampled = time.perf_counter()
         self.monitor.report("Validation", 0, 1)
         validation, agreement = yield from validate(

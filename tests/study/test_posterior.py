@@ -1,6 +1,7 @@
 """Posteriors and evidences against quadrature over the pooled rows, written out in full here."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.api as sm
 from scipy import optimize, special, stats
@@ -204,3 +205,19 @@ def test_paper_warns_when_its_estimate_and_posterior_disagree():
     assert not fit(table, **options).summary()["warnings"]
     unlike = split(table.assign(y=table.y + table.a**2).sort_values("a"), 200)
     assert "outside their own posteriors" in fit(unlike, **options).summary()["warnings"][0]
+
+
+@pytest.mark.parametrize(("pole", "held"), [(13.05, True), (15.3, False)])
+def test_constants_that_the_range_guard_holds_back_get_a_warning(pole, held):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 12, 600)  # the guard allows no pole below 13.2
+    table = pd.DataFrame({"x": x, "y": 9.3 / (pole - x) + rng.normal(0, 0.05, 600)})
+    settings = {
+        "posterior.sampler": "smc",
+        "search.operators": "+,-,*,/",
+        "search.max_size": 9,
+        "search.guesses": ["c0/(c1 - x)"],
+        "search.initial_values": {"c0": 10, "c1": 15},
+    }
+    warnings = fit(table, settings).summary()["warnings"]
+    assert any("outside their own intervals" in warning for warning in warnings) == held
