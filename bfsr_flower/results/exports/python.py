@@ -1,18 +1,19 @@
 """A Python module that needs only NumPy."""
 
-from .recipe import (
-    FUNCTIONS,
-    MISSING_LEVELS,
-    MISSING_NUMBERS,
-    NO,
-    YES,
-    Code,
-    Language,
-    Recipe,
-    Source,
-)
+from .recipe import FUNCTIONS, WORDS, Code, Language, Reader, Recipe
 
 _LANGUAGE = Language("{}**{}", "power({}, {})", "nonzero({})", {op: f"np.{op}" for op in FUNCTIONS})
+_READER = Reader(
+    text=repr,
+    texts=lambda texts: repr(list(texts)),
+    level="level(table, {}, {}, {}{})",
+    no_level="None",
+    level_if_missing=", missing={!r}",
+    number="number(table, {})",
+    flag="number(table, {}, yes_no=True)",
+    is_missing="1.0 * np.isnan({})",
+    equals="equals({}, {!r})",
+)
 _HELPERS = r"""
 def cells(table, name):
     def plain(text):
@@ -70,23 +71,8 @@ def power(base, exponent):
 """
 
 
-def _input(source: Source) -> str:
-    variable, gap = source.variable, source.if_missing
-    if variable.kind == "category":
-        wanted = None if source.counts_missing else source.level
-        missing = "" if gap is None else f", missing={gap!r}"
-        return f"level(table, {variable.name!r}, {wanted!r}, {list(variable.levels)!r}{missing})"
-    text = f"number(table, {variable.name!r}{', yes_no=True' * (variable.kind == 'flag')})"
-    if source.counts_missing:
-        return f"1.0 * np.isnan({text})"
-    if source.equals is not None:
-        text = f"equals({text}, {source.equals!r})"
-    return text if gap is None else f"filled({text}, {gap!r})"
-
-
 def module(recipe: Recipe) -> str:
     addends = Code(_LANGUAGE, lambda i: recipe.sources[i].symbol).addends(recipe.tree)
-    words = {"MISSING_LEVELS": MISSING_LEVELS, "MISSING_NUMBERS": MISSING_NUMBERS}
     lines = [
         "# Exported by bfsr-flower.",
         f"# predict(table) gives {recipe.gives}.",
@@ -94,7 +80,7 @@ def module(recipe: Recipe) -> str:
         '@np.errstate(all="ignore")',
         "def predict(table):",
         '    """A value for each row of a DataFrame or a dict of columns, or NaN."""',
-        *(f"    {source.symbol} = {_input(source)}" for source in recipe.sources.values()),
+        *(f"    {source.symbol} = {_READER.read(source)}" for source in recipe.sources.values()),
         "    value = (",
         *(f"        {addend.strip()}" for addend in addends),
         "    )",
@@ -102,10 +88,7 @@ def module(recipe: Recipe) -> str:
         * (not recipe.sources),
         "    return np.where(np.isfinite(value), "
         f"{'1 / (1 + np.exp(-value))' if recipe.binary else 'value'}, np.nan)\n\n",
-        *(
-            f"{name} = [\n{_wrapped(own)}\n]"
-            for name, own in (words | {"YES": YES, "NO": NO}).items()
-        ),
+        *(f"{name} = [\n{_wrapped(own)}\n]" for name, own in WORDS.items()),
     ]
     return "\n".join([*lines, "", _HELPERS])
 

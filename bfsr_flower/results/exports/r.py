@@ -2,17 +2,7 @@
 
 from collections.abc import Iterable
 
-from .recipe import (
-    FUNCTIONS,
-    MISSING_LEVELS,
-    MISSING_NUMBERS,
-    NO,
-    YES,
-    Code,
-    Language,
-    Recipe,
-    Source,
-)
+from .recipe import FUNCTIONS, WORDS, Code, Language, Reader, Recipe
 
 _LANGUAGE = Language("{}^{}", "power({}, {})", "nonzero({})", {op: op for op in FUNCTIONS})
 _HELPERS = r"""
@@ -62,31 +52,29 @@ def _vector(texts: Iterable[str]) -> str:
     return f"c({', '.join(map(_text, texts))})"
 
 
-def _input(source: Source) -> str:
-    variable, gap, name = source.variable, source.if_missing, _text(source.variable.name)
-    if variable.kind == "category":
-        wanted = "character()" if source.counts_missing else _text(source.level)
-        missing = "" if gap is None else f", missing = {gap!r}"
-        return f"level({name}, {wanted}, {_vector(variable.levels)}{missing})"
-    text = f"number({name}{', yes_no = TRUE' * (variable.kind == 'flag')})"
-    if source.counts_missing:
-        return f"as.numeric(is.na({text}))"
-    if source.equals is not None:
-        text = f"as.numeric({text} == {source.equals!r})"
-    return text if gap is None else f"filled({text}, {gap!r})"
+_READER = Reader(
+    text=_text,
+    texts=_vector,
+    level="level({}, {}, {}{})",
+    no_level="character()",
+    level_if_missing=", missing = {!r}",
+    number="number({})",
+    flag="number({}, yes_no = TRUE)",
+    is_missing="as.numeric(is.na({}))",
+    equals="as.numeric({} == {!r})",
+)
 
 
 def function(recipe: Recipe) -> str:
     addends = Code(_LANGUAGE, lambda i: recipe.sources[i].symbol).addends(recipe.tree)
-    words = {"missing_levels": MISSING_LEVELS, "missing_numbers": MISSING_NUMBERS}
     lines = [
         "# Exported by bfsr-flower.",
         f"# bfsr_predict(data) gives {recipe.gives}",
         "# for each row of a data frame, or NA where it has none.",
         "bfsr_predict <- function(data) {",
-        *(f"  {name} <- {_vector(own)}" for name, own in (words | {"yes": YES, "no": NO}).items()),
+        *(f"  {name.lower()} <- {_vector(own)}" for name, own in WORDS.items()),
         _HELPERS,
-        *(f"  {source.symbol} <- {_input(source)}" for source in recipe.sources.values()),
+        *(f"  {source.symbol} <- {_READER.read(source)}" for source in recipe.sources.values()),
         "  value <- suppressWarnings((",
         *(f"    {addend.strip()}" for addend in addends),
         "  ))",

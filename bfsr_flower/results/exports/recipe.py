@@ -17,6 +17,7 @@ from ..records import ModelRecord
 MISSING_LEVELS = sorted(MISSING)
 MISSING_NUMBERS = sorted(MISSING | ABSENT)
 YES, NO = ([word for word, value in FLAGS.items() if value == wanted] for wanted in (1, 0))
+WORDS = {"MISSING_LEVELS": MISSING_LEVELS, "MISSING_NUMBERS": MISSING_NUMBERS, "YES": YES, "NO": NO}
 
 
 def is_code(level: str) -> bool:
@@ -114,6 +115,34 @@ class Language:
     power: str
     nonzero: str  # undefined at zero, where a pole would give an infinity that could cancel
     functions: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Reader:
+    """How an export that carries its own helpers calls them, in templates for `str.format`."""
+
+    text: Callable[[str], str]
+    texts: Callable[[Sequence[str]], str]
+    level: str
+    no_level: str
+    level_if_missing: str
+    number: str
+    flag: str
+    is_missing: str
+    equals: str
+
+    def read(self, source: Source) -> str:
+        variable, gap, name = source.variable, source.if_missing, self.text(source.variable.name)
+        if variable.kind == "category":
+            wanted = self.no_level if source.counts_missing else self.text(source.level)
+            missing = "" if gap is None else self.level_if_missing.format(gap)
+            return self.level.format(name, wanted, self.texts(variable.levels), missing)
+        code = (self.flag if variable.kind == "flag" else self.number).format(name)
+        if source.counts_missing:
+            return self.is_missing.format(code)
+        if source.equals is not None:
+            code = self.equals.format(code, source.equals)
+        return code if gap is None else f"filled({code}, {gap!r})"
 
 
 class Code(Notation):
