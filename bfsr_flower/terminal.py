@@ -18,15 +18,11 @@ from rich.text import Text
 from .formulas.parsing import columns_of
 from .protocol.messages import Columns
 from .results.files import FRONT, REPORT, SUMMARY
+from .results.records import SCHEME_TITLES
 from .results.rounding import beside_sd
 from .study.plan import Monitor
 
 _FRONT_ROWS = 12
-_SCHEMES = {
-    "in_sample": "Training rows",
-    "leave_site_out": "Leaving one site out",
-    "held_out": "Rows held out",
-}
 _FIGURES = {
     "r2": "R² {:.3f}",
     "auc": "AUC {:.3f}",
@@ -114,7 +110,7 @@ def _show_front(console: Console, front: pd.DataFrame, sites: list[str]) -> None
 
 
 def _validation_lines(validation: dict[str, Any]) -> Iterator[str]:
-    for key, title in _SCHEMES.items():
+    for key, title in SCHEME_TITLES.items():
         if (scheme := validation[key]) and (own := scheme["overall"]):
             figures = [
                 text.format(own[name]) for name, text in _FIGURES.items() if own[name] is not None

@@ -93,6 +93,13 @@ class ValidationRecord(_Record):
     leave_site_out: SchemeRecord | None
 
 
+SCHEME_TITLES = {  # by the fields above, the most flattering first
+    "in_sample": "Training rows",
+    "leave_site_out": "Leaving one site out",
+    "held_out": "Rows held out",
+}
+
+
 class EstimateRecord(_Record):
     value: float
     se: PositiveFloat

@@ -22,7 +22,7 @@ from ...formulas.typesetting import mathml
 from ...tables.schema import find_column
 from ..exports.prose import remarks
 from ..exports.recipe import Recipe
-from ..records import FormulaRecord, ModelRecord, RunRecord
+from ..records import SCHEME_TITLES, FormulaRecord, ModelRecord, RunRecord
 from ..rounding import beside, beside_sd, short
 from . import calculator, charts, intervals
 from .effects import effects
@@ -56,9 +56,10 @@ def render(record: ModelRecord, run: RunRecord | None, summary: dict[str, Any]) 
     heights = np.array([own.log_evidence + own.log_prior for own in record.formulas])
     schemes = {}
     if validation := record.validation:
-        titles = "Rows held out", "Leaving one site out", "Training rows"
-        found = validation.held_out, validation.leave_site_out, validation.in_sample
-        schemes = {title: own for title, own in zip(titles, found, strict=True) if own}
+        found = (
+            (title, getattr(validation, key)) for key, title in reversed(SCHEME_TITLES.items())
+        )
+        schemes = {title: own for title, own in found if own}
     marks = charts.site_marks(list(validation.in_sample.sites) if validation else [])
     front = run.front if run and len(run.front) > 1 else []
     held_out, imputed = Counter[str](), Counter[str]()
