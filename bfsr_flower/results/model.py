@@ -179,11 +179,12 @@ class Model:
         from .report import render  # slow to import
 
         files.check_folder(path, force)
-        page = render(self._record, self._run, self.summary())
+        summary = self.summary()
+        page = render(self._record, self._run, summary)
         with ExitStack() as stack:  # no file is replaced until all are written
             staged = {n: stack.enter_context(files.replacing(path / n)) for n in files.RESULT_FILES}
             staged[files.MODEL].write_text(content, encoding="utf-8")
-            files.write_summary(staged[files.SUMMARY], self.summary())
+            files.write_summary(staged[files.SUMMARY], summary)
             files.write_table(staged[files.FRONT], self.front())
             staged[files.REPORT].write_text(page, encoding="utf-8")
             files.write_posterior(staged[files.POSTERIOR], self._chosen)
