@@ -2,6 +2,10 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 DEVELOP := simulation,experiments,test,lint
+MARKS := not slow
+
+# The tests start many processes, and without a cache each would compile every module anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-slow lint install develop
 
@@ -9,7 +13,7 @@ demo: install
 	$(BIN)/bfsr demo
 
 test: develop
-	$(BIN)/python -m pytest --numprocesses=2 --dist=loadfile
+	$(BIN)/python -m pytest --numprocesses=2 --dist=worksteal -m '$(MARKS)'
 
 test-slow: develop
 	$(BIN)/python -m pytest -m slow

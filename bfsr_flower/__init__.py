@@ -3,21 +3,34 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from .errors import BFSRError
+from .errors import BFSRError, SiteError
 
 if TYPE_CHECKING:
-    from .api import fit, update
-    from .estimator import BFSRClassifier, BFSRRegressor
+    from .api import fit, update, validate
+    from .estimator import BFSRClassifier, BFSRRegressor, BFSRSurvival
     from .results.model import Model, load_model
 
-__all__ = ["BFSRClassifier", "BFSRError", "BFSRRegressor", "Model", "fit", "load_model", "update"]
+__all__ = [
+    "BFSRClassifier",
+    "BFSRError",
+    "BFSRRegressor",
+    "BFSRSurvival",
+    "Model",
+    "SiteError",
+    "fit",
+    "load_model",
+    "update",
+    "validate",
+]
 
-# Imported on first use, so that `bfsr --help` and a site's process start quickly.
+# Imported on first use, so that `bfsr --help` starts quickly.
 _HOMES = {
     "fit": ".api",
     "update": ".api",
+    "validate": ".api",
     "BFSRClassifier": ".estimator",
     "BFSRRegressor": ".estimator",
+    "BFSRSurvival": ".estimator",
     "Model": ".results.model",
     "load_model": ".results.model",
 }

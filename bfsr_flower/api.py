@@ -1,4 +1,4 @@
-"""Fitting and updating from Python."""
+"""Fitting, updating and validating from Python."""
 
 import signal
 import threading
@@ -10,16 +10,18 @@ from typing import Any
 
 import pandas as pd
 
-from .config import make_config
 from .errors import BFSRError
-from .results.model import Model, load_model
-from .site.answers import Site
+from .results.model import Model, load_model, with_warnings
+from .site.overlap import shared_rows
 from .site.policy import Policy
+from .site.site import Site
 from .study.checkpoints import Checkpoint
 from .study.coordinator import Study
-from .study.fitting import Fitting
-from .study.plan import Monitor, Plan
-from .study.updating import Updating
+from .study.fit import Fitting
+from .study.monitor import Monitor
+from .study.plan import Plan, make_config
+from .study.unseen.external import Validating
+from .study.update.stage import Updating
 from .tables.reading import Table
 
 
@@ -85,10 +87,29 @@ def update(
     Raises:
         BFSRError: For a mistake in the input, such as rows that the model already holds.
     """
+    return run_study(Updating(_model(model), settings or {}, seed), _tables(sites))
+
+
+def validate(model: Model | str | PathLike[str], sites: Mapping[str, pd.DataFrame]) -> Model:
+    """Judge a model, unchanged, on other rows.
+
+    The result predicts as the model does. Its `summary()` holds the new figures under
+    ``["validation"]["external"]``, and its `save()` writes their report.
+
+    Args:
+        model: A model, or the path that `load_model` opens.
+        sites: Each site's name and rows, with the outcome and the formula's columns.
+
+    Raises:
+        BFSRError: For a mistake in the input, such as a missing column.
+    """
+    return run_study(Validating(_model(model)), _tables(sites))
+
+
+def _model(model: Model | str | PathLike[str]) -> Model:
     if not isinstance(model, Model | str | PathLike):
         raise BFSRError(f"The first argument must be a model, not {type(model).__name__}.")
-    old = model if isinstance(model, Model) else load_model(model)
-    return run_study(Updating(old, settings or {}, seed), _tables(sites))
+    return model if isinstance(model, Model) else load_model(model)
 
 
 def _tables(sites: Mapping[str, pd.DataFrame]) -> dict[str, Table]:
@@ -114,7 +135,8 @@ def run_study(
 
     with _interrupt_stops_search(study.monitor):
         sites = [Site(name, partial(tables.__getitem__, name), policy) for name in tables]
-        return run_in_process(study, sites, checkpoint)
+        model = run_in_process(study, sites, checkpoint)
+    return with_warnings(model, shared_rows({site.name: site.rows for site in sites if site.rows}))
 
 
 @contextmanager

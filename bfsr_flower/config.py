@@ -1,15 +1,27 @@
 """The one configuration schema. `--set`, Python and Flower's run config all fill it."""
 
+import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    ValidationError,
+    field_validator,
+)
 
 from .errors import BFSRError, suggest
+from .families import FAMILIES
 from .formulas.operators import BY_SPELLING, DEFAULT_SPELLINGS
-from .formulas.parsing import in_backticks
+from .formulas.parsing import from_backticks, in_backticks
 
+AUTO = "auto"  # the likelihood that the columns suggest
 OBJECTIVES = ("bic", "size", "weighted_error", "kendall", "wasserstein")
 MCMC_SAMPLERS = ("nuts", "hmc", "metropolis")
 
@@ -23,8 +35,7 @@ def _split(text: str, separator: str = ",") -> tuple[str, ...]:
 def column_names(text: str) -> tuple[str, ...]:
     """A list of columns, each of which may be in backticks."""
     return tuple(
-        name[1:-1].replace("``", "`") if re.fullmatch("`.+`", name) else name
-        for name in _split(text)
+        from_backticks(name) if re.fullmatch("`.+`", name) else name for name in _split(text)
     )
 
 
@@ -61,7 +72,41 @@ def _read_priors(value: Any) -> Any:
     return priors
 
 
+def _read_range(value: Any) -> tuple[float, float]:
+    """`0:inf`, or a pair. An end that is left out, or None, is open."""
+    try:
+        low, high = value.split(":") if isinstance(value, str) else value
+        low, high = (
+            float(open_ if end is None or not str(end).strip() else end)
+            for end, open_ in ((low, -math.inf), (high, math.inf))
+        )
+    except (TypeError, ValueError):
+        raise ValueError("write each range as c1=LOW:HIGH, with inf for an open end") from None
+    if not low < high:
+        raise ValueError(
+            "the low end must be below the high one; to fix a constant, write its number"
+        )
+    if any(1e100 < abs(end) < math.inf for end in (low, high)):
+        raise ValueError("write inf for an open end")
+    return low, high
+
+
+def _read_codes(value: Any) -> Any:
+    """A list, one number, or a mapping from columns to either. Each item becomes text."""
+    if isinstance(value, Mapping):
+        return [f"{name}:{code}" for name, own in value.items() for code in _read_codes(own)]
+    if isinstance(value, str):
+        value = column_names(re.sub(r"^\[(.*)\]$", r"\1", value))
+    items = [*map(str, value if isinstance(value, Iterable) else [value] * (value is not None))]
+    if not all(item.rpartition(":")[2].strip() for item in items):
+        raise ValueError("write each code as VALUE or COLUMN:VALUE")
+    return items
+
+
+Codes = Annotated[tuple[str, ...], BeforeValidator(_read_codes)]
 Names = Annotated[tuple[str, ...], _from_text(column_names)]
+Column = Annotated[str | None, BeforeValidator(lambda v: None if v in (None, "") else str(v))]
+Levels = Annotated[tuple[Annotated[str, BeforeValidator(str)], ...], _from_text(column_names)]
 Formulas = Annotated[tuple[str, ...], _from_text(lambda text: _split(text, ";"))]
 Beliefs = Annotated[
     dict[
@@ -73,7 +118,15 @@ Beliefs = Annotated[
     ],
     BeforeValidator(_read_priors),
 ]
-Values = Annotated[dict[str, float], _from_text(lambda text: parse_assignments(_split(text)))]
+_ASSIGNMENTS = _from_text(lambda text: parse_assignments(_split(text)))
+Values = Annotated[dict[str, float], _ASSIGNMENTS]
+# A range is stored as text, since JSON has no infinity.
+_Range = Annotated[
+    tuple[float, float],
+    PlainValidator(_read_range),
+    PlainSerializer(lambda ends: f"{ends[0]!r}:{ends[1]!r}"),
+]
+Ranges = Annotated[dict[str, _Range], _ASSIGNMENTS]
 
 
 class _Section(BaseModel):
@@ -84,7 +137,7 @@ _S = TypeVar("_S", bound=_Section)
 
 
 class SearchConfig(_Section):
-    """Fields without a default here take the method's, from `METHOD_DEFAULTS`."""
+    """Fields without a default here take the method's."""
 
     population: int = Field(ge=2, le=10_000)
     offspring: int = Field(ge=1, le=20_000)
@@ -95,6 +148,10 @@ class SearchConfig(_Section):
     operators: Names = Field(default=DEFAULT_SPELLINGS, min_length=1)
     required: Names = ()
     guesses: Formulas = ()
+    terms: Formulas = ()
+    increasing: Names = ()
+    decreasing: Names = ()
+    form: Literal["free", "additive"] = "free"
     initial_values: Values = Field(default_factory=dict)
     time_limit: float | None = Field(default=None, gt=0)
     objectives: Names = Field(default=("bic",), min_length=1)
@@ -132,6 +189,7 @@ class PosteriorConfig(_Section):
     draws: int = Field(default=1000, ge=100, le=100_000)
     max_models: int = Field(default=5, ge=1, le=100)
     priors: Beliefs = Field(default_factory=dict)
+    bounds: Ranges = Field(default_factory=dict)
 
 
 class UpdateConfig(_Section):
@@ -140,19 +198,42 @@ class UpdateConfig(_Section):
 
 class ValidationConfig(_Section):
     fraction: float = Field(default=0.0, ge=0, le=0.9)
+    folds: int = Field(default=0, ge=0, le=20)
+    by: Literal["rows", "sites"] = "rows"
 
 
 class DataConfig(_Section):
     missing: Literal["drop", "impute"] = "drop"
+    missing_codes: Codes = ()
     categorical: Names = ()
+    exposure: Column = None
+    event: Column = None
+    weights: Column = None
+    group: Column = None
+    order: Levels = ()
+
+    @property
+    def roles(self) -> dict[str, str]:
+        """The columns that are neither inputs nor the target, by their keys here."""
+        named = {key: getattr(self, key) for key in ("event", "exposure", "group", "weights")}
+        return {key: column for key, column in named.items() if column is not None}
 
 
 class ModelConfig(_Section):
-    likelihood: Literal["auto", "gaussian", "bernoulli"] = "auto"
+    likelihood: str = AUTO
     positive_class: Annotated[str | None, BeforeValidator(lambda v: v if v is None else str(v))] = (
         None
     )
     site_intercepts: bool = False
+    site_noise: bool = False
+    horizon: float | None = Field(default=None, gt=0)
+
+    @field_validator("likelihood")
+    @classmethod
+    def _known(cls, name: str) -> str:
+        if name != AUTO and name not in FAMILIES:
+            raise ValueError(f"choose from {', '.join([AUTO, *sorted(FAMILIES)])}")
+        return name
 
 
 class Config(_Section):
@@ -165,18 +246,12 @@ class Config(_Section):
     update: UpdateConfig
     validation: ValidationConfig
 
-    def changes(self) -> dict[str, Any]:
-        """The settings that are not the defaults, which a later version's new keys leave alone."""
-        own, usual = (
-            dict(flatten(c.model_dump())) for c in (self, make_config(method=self.method))
-        )
-        return {key: own[key] for key in sorted(own) if key == "method" or own[key] != usual[key]}
-
-    def for_yes_no(self) -> "Config":
-        """A yes/no row says less than a measurement does, and a score is meant to be short."""
+    def with_size_limit(self, nodes: int) -> "Config":
+        """Unless the user has set one."""
         if "max_size" in self.search.model_fields_set:
             return self
-        return self.model_copy(update={"search": self.search.model_copy(update={"max_size": 30})})
+        search = self.search.model_copy(update={"max_size": nodes})
+        return self.model_copy(update={"search": search})
 
 
 class PartitionConfig(_Section):
@@ -198,28 +273,6 @@ class PartitionConfig(_Section):
         return self.gamma ** (self.clients - 1) if self.gamma else self.size_ratio or 0.1
 
 
-DEFAULT_METHOD = "exact"
-METHOD_DEFAULTS: dict[str, dict[str, Any]] = {
-    "exact": {
-        "population": 10,
-        "offspring": 400,
-        "generations": 17,
-        "size_penalty": 1.0,
-        "fusion": "exact",
-    },
-    "paper": {
-        "population": 100,
-        "offspring": 100,
-        "generations": 100,
-        "size_penalty": 0.0,
-        "fusion": "fedavg",
-    },
-}
-METHOD_DEFAULTS["mean_shift"] = METHOD_DEFAULTS["paper"]  # it fits nothing, so fuses nothing
-METHOD_DEFAULTS["multi_objective"] = METHOD_DEFAULTS["exact"] | {
-    "population": 40,
-    "generations": 19,
-}
 _SECTIONS: dict[str, type[_Section]] = {
     "search": SearchConfig,
     "posterior": PosteriorConfig,
@@ -269,34 +322,15 @@ def make_partition(settings: Mapping[str, Any]) -> PartitionConfig:
     return config
 
 
-def make_config(settings: Mapping[str, Any] | None = None, **given: Any) -> Config:
-    """The defaults, overridden by dotted keys, and those by each keyword that is not None."""
-    flat = dict(settings or {}) | {key: value for key, value in given.items() if value is not None}
-    for key in flat:
+def config_of(settings: Mapping[str, Any]) -> Config:
+    """From dotted keys, which must hold the method's defaults too."""
+    nested: dict[str, Any] = {name: {} for name in _SECTIONS}
+    for key, value in settings.items():
         if key not in KEYS:
             raise BFSRError(f"There is no setting {key!r}. {suggest(str(key), KEYS)}")
-    method = str(flat.pop("method", DEFAULT_METHOD))
-    if method not in METHOD_DEFAULTS:
-        raise BFSRError(f"There is no method {method!r}. {suggest(method, METHOD_DEFAULTS)}")
-    nested: dict[str, Any] = {name: {} for name in _SECTIONS}
-    nested["search"] |= METHOD_DEFAULTS[method]
-    for key, value in flat.items():
         section, _, name = key.rpartition(".")
         (nested[section] if section else nested)[name] = value
-    config = _validated(Config, {"method": method, **nested})
-    if (config.search.fusion == "exact") != (METHOD_DEFAULTS[method]["fusion"] == "exact"):
-        raise BFSRError(
-            f"search.fusion={config.search.fusion} does not go with the method {method!r}. The "
-            "methods 'exact' and 'multi_objective' use the fusion 'exact', and the others use "
-            "'fedavg' or 'laplace'."
-        )
-    for key in ("objectives", "temperature", "recommend"):
-        changed = getattr(config.search, key) != SearchConfig.model_fields[key].default
-        if changed and method != "multi_objective":
-            raise BFSRError(f"search.{key} needs the method 'multi_objective'.")
-    if config.model.site_intercepts and method != "exact":
-        raise BFSRError("model.site_intercepts needs the method 'exact'.")
-    return config
+    return _validated(Config, nested)
 
 
 def flatten(nested: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -311,10 +345,11 @@ def flatten(nested: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
 def setting_text(key: str, value: Any) -> str:
     """A setting's value as `--set` takes it."""
     if isinstance(value, Mapping):
-        own = "normal({0[0]!r},{0[1]!r})" if key == "posterior.priors" else "{!r}"
+        own = "normal({0[0]!r},{0[1]!r})" if key == "posterior.priors" else "{}"
         return ",".join(f"{name}={own.format(item)}" for name, item in value.items())
     if isinstance(value, tuple | list):
-        return ";".join(value) if key == "search.guesses" else names_text(value)
+        items = list(map(str, value))
+        return ";".join(items) if key in ("search.guesses", "search.terms") else names_text(items)
     return str(value).lower() if isinstance(value, bool) else "" if value is None else str(value)
 
 

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,17 +16,36 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.table import Column, Table
 from rich.text import Text
 
+from .cautions import OF_SAMPLERS
 from .formulas.parsing import columns_of
-from .protocol.messages import Columns
+from .protocol.answers import Columns
+from .results.evidence.records import (
+    FIGURE_TITLES,
+    SCHEME_TITLES,
+    FiguresRecord,
+    SchemeRecord,
+    ValidationRecord,
+)
+from .results.evidence.verdict import (
+    CHANCE,
+    HOW_TO_VALIDATE,
+    against_baseline,
+    figure_text,
+    headline,
+    schemes_of,
+)
 from .results.files import FRONT, REPORT, SUMMARY
-from .results.records import SCHEME_TITLES
-from .results.rounding import beside_sd
-from .study.plan import Monitor
+from .results.rounding import beside_sd, contrast_text, effect_texts, short
+from .study.monitor import Monitor
 
 _FRONT_ROWS = 12
+_MOST_SITES = 20  # that are listed; the report has them all
+_WORDS = {"constant", "formula", "column", "read as", "holds", "input", "contrast", "site"}
+_WORDS |= {"state", "since", "version"}
 _FIGURES = {
     "r2": "R² {:.3f}",
     "auc": "AUC {:.3f}",
+    "concordance": "concordance {:.3f}",
     "rmse": "RMSE {:.4g}",
     "log_loss": "log loss {:.3f}",
     "coverage_95": "{:.0%} in their 95% interval",
@@ -84,8 +104,7 @@ class ProgressBar(Monitor):
 def _table(*headers: str) -> Table:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for header in headers:
-        left = header in ("constant", "formula", "column", "read as", "holds")
-        table.add_column(header, justify="left" if left else "right", overflow="fold")
+        table.add_column(header, justify="left" if header in _WORDS else "right", overflow="fold")
     return table
 
 
@@ -109,23 +128,70 @@ def _show_front(console: Console, front: pd.DataFrame, sites: list[str]) -> None
     console.print(title, table, "", sep="\n")
 
 
-def _validation_lines(validation: dict[str, Any]) -> Iterator[str]:
-    for key, title in SCHEME_TITLES.items():
-        if (scheme := validation[key]) and (own := scheme["overall"]):
+def _show_ratios(console: Console, effects: list[dict[str, Any]]) -> None:
+    if not effects:
+        return
+    table = _table("input", "contrast", effects[0]["measure"], "95% interval")
+    for own in effects:
+        value, low, high = effect_texts(own)
+        table.add_row(Text(own["input"]), Text(contrast_text(own)), value, f"{low} to {high}")
+    console.print(table, "")
+
+
+def _validation_lines(validation: ValidationRecord) -> Iterator[str]:
+    """The most honest figures come last, with their interval and the plain regression's."""
+    lead = headline(schemes := schemes_of(validation))
+    if lead == "external":  # the others are of the model's development, and not of this run
+        schemes = {lead: schemes[lead]}
+    for key, scheme in reversed(schemes.items()):
+        if own := scheme.overall:
             figures = [
-                text.format(own[name]) for name, text in _FIGURES.items() if own[name] is not None
+                text.format(value)
+                for name, text in _FIGURES.items()
+                if (value := getattr(own, name)) is not None
             ]
-            optimistic = ", optimistic" * (key == "leave_site_out" and scheme["optimistic"])
-            line = (
-                f"{title} ({scheme['label']}{optimistic}, n = {own['rows']}): {', '.join(figures)}"
-            )
-            yield line.replace("AUC", "within-site AUC") if len(scheme["sites"]) > 1 else line
+            if ends := own.intervals.get(_first_figure(own)):
+                figures[0] += " ({:.3f} to {:.3f})".format(*ends)
+            optimistic = ", optimistic" * (scheme.optimistic and key != "in_sample")
+            line = f"{SCHEME_TITLES[key]} ({scheme.label}{optimistic}, n = {own.rows}): "
+            line += ", ".join(figures)
+            several = len(scheme.sites) > 1
+            yield re.sub("AUC|concordance", r"within-site \g<0>", line) if several else line
+        elif key == lead:
+            yield f"{SCHEME_TITLES[key]}: no site gave figures."
+    if lead and (own := (scheme := schemes[lead]).overall):
+        # Where the plain regression wins, a warning says so.
+        if (
+            (name := _first_figure(own))
+            and scheme.baseline
+            and scheme.baseline.better != "baseline"
+        ):
+            yield from filter(None, [against_baseline(scheme, name)])
+        if scheme.optimistic and lead != "external":
+            yield f"Every figure above is optimistic. {HOW_TO_VALIDATE}"
 
 
-def show(folder: Path, remarks: tuple[str, ...] = ()) -> None:
-    """The result that a run has left in this folder."""
-    console = Console(markup=False, highlight=False, emoji=False)
-    summary = json.loads((folder / SUMMARY).read_bytes())
+def _first_figure(figures: FiguresRecord) -> str:
+    return next((name for name in CHANCE if getattr(figures, name) is not None), "")
+
+
+def _show_sites(console: Console, scheme: SchemeRecord) -> None:
+    """Of an external validation."""
+    if scheme.overall and (name := _first_figure(scheme.overall)):
+        table = _table("site", "rows", FIGURE_TITLES[name], "95% interval", "shift", "slope")
+        for site, own in sorted(scheme.sites.items(), key=lambda x: -x[1].rows)[:_MOST_SITES]:
+            ends = " to ".join(figure_text(name, end) for end in own.intervals.get(name, ()))
+            calibration = short(own.calibration_intercept, 2), short(own.calibration_slope, 2)
+            value = figure_text(name, getattr(own, name))
+            table.add_row(Text(site), str(own.rows), value, ends, *calibration)
+        console.print(table, "")
+    if len(scheme.sites) > _MOST_SITES:
+        console.print(f"These are the largest of {len(scheme.sites)} sites.")
+    for site, reason in [*scheme.withheld.items()][:_MOST_SITES]:
+        console.print(f"No figures for {site}: {reason}.", soft_wrap=True)
+
+
+def _show_fit(console: Console, folder: Path, summary: dict[str, Any]) -> None:
     front, formula = (
         pd.read_csv(folder / FRONT, dtype={"formula": str}, na_filter=False),
         summary["formula"],
@@ -135,32 +201,67 @@ def show(folder: Path, remarks: tuple[str, ...] = ()) -> None:
 
     console.print(f"{summary['outcome']} = {formula}", style="bold", soft_wrap=True)
     console.print(f"{' ' * len(summary['outcome'])} = {summary['template']}\n", soft_wrap=True)
-    table = _table("constant", "value", "95% interval")
+    confirmed = summary["confirmation"] or {}
+    table = _table("constant", "value", "95% interval", *["from held-out rows"] * bool(confirmed))
     offsets = {f"offset at {site}": figures for site, figures in summary["site_offsets"].items()}
-    for name, figures in (summary["parameters"] | offsets).items():
+    offsets |= {f"noise at {site}": own for site, own in summary["site_noise"].items()}
+    between = {"SD between sites": summary["site_sd"]} if summary.get("site_sd") else {}
+    offsets = offsets if len(offsets) <= _MOST_SITES else {}
+    # The report has a baseline's many parameters.
+    shown = {n: own for n, own in summary["parameters"].items() if not n.startswith("log_hazard")}
+    for name, figures in (shown | between | offsets).items():
         value, low, high = (
             beside_sd(figures[k], figures["sd"]) for k in ("value", "lower_95", "upper_95")
         )
-        table.add_row(Text(name), value, f"{low} to {high}")
+        cells = [value, f"{low} to {high}"]
+        if own := confirmed.get(name):
+            ends = (beside_sd(own[k], figures["sd"]) for k in ("lower_95", "upper_95"))
+            cells.append(" to ".join(ends))
+        table.add_row(Text(name), *cells)
     console.print(table, "")
 
+    _show_ratios(console, [own for own in summary["effects"] if own["measure"] != "difference"])
+    if summary["horizon"]:
+        console.print(f"The prediction is {summary['prediction']}.", soft_wrap=True)
     used = [name for name in columns_of(formula) if name in summary["imputed"]]
     if fills := ", ".join(f"{name} = {summary['imputed'][name]['value']}" for name in used):
         console.print(f"A missing value counts as: {fills}", soft_wrap=True)
+    if stability := summary["stability"]:
+        chosen = sorted(stability["inputs"].items(), key=lambda own: -own[1])
+        inputs = columns_of(formula)
+        if shares := ", ".join(f"{name} {part:.0%}" for name, part in chosen if name in inputs):
+            console.print(f"Share of the folds that chose each input: {shares}", soft_wrap=True)
     sites = ", ".join(f"{site['name']} ({site['rows']} rows)" for site in summary["sites"])
+    if len(summary["sites"]) > _MOST_SITES:
+        sites = f"{len(summary['sites'])}, with {sum(s['rows'] for s in summary['sites'])} rows"
     console.print(f"Sites: {sites}", soft_wrap=True)
-    for line in _validation_lines(summary["validation"]):
+
+
+def show(folder: Path, remarks: tuple[str, ...] = ()) -> None:
+    """The result that a run has left in this folder."""
+    console = Console(markup=False, highlight=False, emoji=False)
+    summary = json.loads((folder / SUMMARY).read_bytes())
+    validation = ValidationRecord.model_validate(summary["validation"])
+    if external := validation.external:
+        console.print(
+            f"{summary['outcome']} = {summary['formula']}\n", style="bold", soft_wrap=True
+        )
+        _show_sites(console, external)
+    else:
+        _show_fit(console, folder, summary)
+    for line in _validation_lines(validation):
         console.print(line, soft_wrap=True)
-    if "divergences" in (figures := summary["diagnostics"]):
+    if not external and "divergences" in (figures := summary["diagnostics"]):
         line = "R-hat {r_hat:.3f}, bulk ESS {ess_bulk:.0f}, tail ESS {ess_tail:.0f}"
         line = line.format_map(defaultdict(lambda: math.nan, figures))
         console.print(f"{line}, {figures['divergences']:.0f} divergences")
     console.print(f"{summary['round_trips']} round trips in {summary['seconds']['total']:.0f} s")
     for remark in remarks:
         console.print(remark, soft_wrap=True)
-    if "drift" in summary and not summary["drift"]["detected"]:
+    if not external and "drift" in summary and not summary["drift"]["detected"]:
         console.print("No drift was found.")
-    for warning in summary["warnings"]:
+    warnings = zip(summary["warning_codes"], summary["warnings"], strict=True)
+    for _, warning in sorted(warnings, key=lambda own: own[0] in OF_SAMPLERS):
         console.print(f"Warning: {warning}", style="yellow", soft_wrap=True)
     console.print(f"Results are in {folder.absolute()}", soft_wrap=True)
     console.print(f"Report: {(folder / REPORT).absolute()}", soft_wrap=True)
@@ -171,7 +272,7 @@ def show_columns(source: str, remarks: list[str], columns: Columns) -> None:
     console = Console(markup=False, highlight=False, emoji=False)
     console.print(f"{source}: {columns.rows} rows. {' '.join(remarks)}\n", soft_wrap=True)
     table = _table("column", "read as", "missing", "holds")
-    for report in (columns.target, *columns.inputs):
+    for report in filter(None, (columns.target, columns.event, *columns.inputs)):
         holds = ", ".join(map("{} ({})".format, report.levels, report.counts))
         if report.content == "numbers":
             holds = f"mean {beside_sd(report.mean, report.spread)}, SD {report.spread:.4g}"
@@ -180,6 +281,16 @@ def show_columns(source: str, remarks: list[str], columns: Columns) -> None:
         content = {"text": "categories", "unusable": "set aside"}.get(
             report.content, report.content
         )
-        role = " (outcome)" * (report is columns.target)
+        role = " (outcome)" * (report is columns.target) + " (event)" * (report is columns.event)
         table.add_row(*map(Text, (report.name + role, content, str(report.missing or ""), holds)))
     console.print(table, "")
+
+
+def show_status(lines: list[str], sites: list[tuple[str, str, str, str]]) -> None:
+    """Of a served study."""
+    console = Console(markup=False, highlight=False, emoji=False)
+    console.print(*lines, sep="\n", soft_wrap=True)
+    table = _table("site", "state", "since", "version")
+    for cells in sites:
+        table.add_row(*map(Text, cells))
+    console.print("", table if sites else "The roster is empty.", sep="\n")

@@ -9,17 +9,10 @@ from typing import Any
 
 import yaml
 
-from bfsr_flower.config import (
-    PARTITION,
-    Config,
-    PartitionConfig,
-    flatten,
-    make_config,
-    make_partition,
-)
+from bfsr_flower.config import PARTITION, Config, PartitionConfig, flatten, make_partition
 from bfsr_flower.errors import BFSRError, suggest
 from bfsr_flower.results.files import replacing
-from bfsr_flower.study.plan import Plan
+from bfsr_flower.study.plan import Plan, make_config
 from bfsr_flower.tables.datasets import DATASETS
 from bfsr_flower.tables.schema import without
 

@@ -11,17 +11,19 @@ from scipy import stats
 from bfsr_flower.api import run_study
 from bfsr_flower.config import UpdateConfig
 from bfsr_flower.errors import BFSRError
+from bfsr_flower.families.observations import Observations
 from bfsr_flower.formulas.evaluation import Array
 from bfsr_flower.results.accuracy import held_out_figures
 from bfsr_flower.results.model import Model, predict_table, record_of
+from bfsr_flower.site.answers.survey import survey
 from bfsr_flower.site.selection import select_rows
-from bfsr_flower.site.survey import survey
 from bfsr_flower.study.coordinator import Study
-from bfsr_flower.study.encoding import Encoder
-from bfsr_flower.study.fitting import Fitting
-from bfsr_flower.study.plan import Monitor, Plan
-from bfsr_flower.study.updating import Updating
-from bfsr_flower.tables.columns import outcome_values
+from bfsr_flower.study.fit import Fitting
+from bfsr_flower.study.handshake.encoding import Encoder
+from bfsr_flower.study.monitor import Monitor
+from bfsr_flower.study.plan import Plan
+from bfsr_flower.study.update.stage import Updating
+from bfsr_flower.tables.columns import outcome_values, role_values
 from bfsr_flower.tables.partitions import Partition
 from bfsr_flower.tables.reading import Table
 
@@ -42,9 +44,10 @@ class _Meter(Monitor):
 def _complete_rows(plan: Plan, split: Partition) -> tuple[Array, Array]:
     """The training and test rows, as sites would encode them: the inputs, then the outcome."""
     answers = {name: survey(table, plan.survey()) for name, table in split.sites.items()}
-    encoding = Encoder(plan.survey(), answers, plan.config, given=False).encoding()
-    training = [select_rows(table, encoding, name).values for name, table in split.sites.items()]
-    return np.hstack(training), select_rows(split.test, encoding, "test").values
+    encoding = Encoder(replace(plan, formula=None), answers).agreed()[0]
+    wanted = slice(len(encoding.inputs) + 1)
+    training = [select_rows(table, encoding).usable[wanted] for table in split.sites.values()]
+    return np.hstack(training), select_rows(split.test, encoding).usable[wanted]
 
 
 def _scores(predictions: pd.DataFrame, y: Array, fallback: float) -> Metrics:
@@ -61,8 +64,23 @@ def _scores(predictions: pd.DataFrame, y: Array, fallback: float) -> Metrics:
 def _tested(model: Model, test: Table) -> Metrics:
     record, predictions = record_of(model), predict_table(model, test)
     complete = ~predictions["note"].str.contains("no prediction: .* is missing").to_numpy()
-    y = outcome_values(test, record.encoding)
-    return _scores(predictions[complete], y[complete], record.target_mean)
+    encoding, family = record.encoding, record.family
+    roles = (role_values(test, role) for role in encoding.roles if role.key in family.needs)
+    outcomes = np.array([outcome_values(test, encoding), *roles])
+    complete = complete & ~np.isnan(outcomes).any(axis=0)
+    rows, predictions = Observations(outcomes[:0], outcomes).take(complete), predictions[complete]
+    if family.predicts_outcomes or family.classes == 2:
+        return _scores(predictions, rows.y, record.target_mean)
+    # R² is then the share of a constant prediction's squared error, or Brier score, that is saved.
+    mean = family.observed(rows).mean()
+    filled = predictions["prediction"].fillna(mean).to_numpy()
+    error, plain = (family.squared_errors(own, rows).mean() for own in (filled, mean + 0 * filled))
+    return {
+        "concordance": family.concordance(filled, rows)[0],
+        "r2": float(1 - error / plain),
+        "rmse": float(np.sqrt(error)),
+        "rows_undefined": int(predictions["prediction"].isna().sum()),
+    }
 
 
 def _measured(model: Model, meter: _Meter) -> Metrics:

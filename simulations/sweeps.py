@@ -6,8 +6,9 @@ from typing import Any
 
 import pandas as pd
 
-from bfsr_flower.config import flatten, make_config
+from bfsr_flower.config import flatten
 from bfsr_flower.errors import BFSRError
+from bfsr_flower.study.plan import make_config
 from bfsr_flower.tables.datasets import DATASETS
 
 from .jobs import CONFIG, ERROR, METRICS, read_config

@@ -12,7 +12,7 @@ SCRIPT, SUM, DROP = "<script>alert(1)</script>", "=1+1", 'a"; DROP TABLE t'
 NUMBERS = [SCRIPT, SUM, DROP, "età (%)", "$x$ a*?~", "b\\n'\n--{0}`", "x1", "lambda"]
 WARD, LEVELS = "</td>'ward", ["=2+2", 'O\'Neil|"É"', "<img src=x onerror=alert(2)>"]
 SITES = ["<b>north", "=3+3", "$south$ & co"]
-TARGET = "</title>y"
+TARGET, DIED = "</title>y", "{died}\n*/ <b>"
 
 
 def table(rows, seed, gaps):
@@ -54,10 +54,24 @@ def model(kind):
     if kind == "yes/no":
         frame[TARGET] = np.where(frame[TARGET] > 1, "<i>ill", "-well")
         settings["data.categorical"] = "stage"
+    if kind == "rate":
+        frame[TARGET] = np.random.default_rng(2).poisson(np.exp(frame[TARGET] / 4) * frame[DROP])
+        formula, settings = f"exp({formula})", settings | {"data.exposure": DROP}
+    if kind == "graded":
+        frame[TARGET] = np.take(LEVELS, np.searchsorted([0, 1.5], frame[TARGET]))
+        settings["data.order"] = LEVELS
+        formula = formula.partition(" + c5")[0] + f" + c8*{indicator(WARD, LEVELS[1])}"
+    if kind == "survival":
+        times = np.exp(-frame[TARGET] / 2)
+        frame[TARGET], frame[DIED] = np.minimum(times, 2), times < 2
+        settings["data.event"] = DIED
+    if kind == "skewed":
+        frame[TARGET], formula = np.exp(frame[TARGET] / 4), f"exp({formula})"
+        settings |= {"model.likelihood": "gamma", "model.site_noise": True}
     if kind == "constant":
         formula, settings = "c0", {}
     sites = {name: frame.iloc[i::3] for i, name in enumerate(SITES)}
     return fit(sites, settings, TARGET, formula=formula)
 
 
-KINDS = ["complete", "imputed", "yes/no", "constant"]
+KINDS = ["complete", "imputed", "yes/no", "rate", "graded", "survival", "skewed", "constant"]

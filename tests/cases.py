@@ -20,6 +20,17 @@ def decay_table(rows=240, seed=0, noise=0.3):
     return pd.DataFrame({"t": t, "y": 1.3 + 7.7 * np.exp(-0.43 * t) + rng.normal(0, noise, rows)})
 
 
+def body_table(rows=400, seed=0):
+    """Height goes with weight, and dose with clearance."""
+    rng = np.random.default_rng(seed)
+    height, clearance = rng.uniform(148, 200, rows), rng.uniform(1, 10, rows)
+    table = pd.DataFrame({"height": height, "weight": 1.5 * height - 170 + rng.normal(0, 6, rows)})
+    table = table.assign(dose=clearance * rng.uniform(0.5, 1.5, rows), clearance=clearance)
+    return table.assign(
+        y=table.eval("0.2*height + weight + dose/clearance") + rng.normal(size=rows)
+    )
+
+
 def split(table, *sizes):
     """Consecutive sites of these sizes, and one more with the rest."""
     edges = [0, *np.cumsum(sizes), len(table)]

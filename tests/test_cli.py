@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from importlib import metadata
 from pathlib import Path
 
 import pandas as pd
@@ -147,7 +148,7 @@ def test_check_shows_how_a_file_was_read_and_what_would_be_refused():
         f"F ({(table.sex == 'F').sum()})",
         "with 'yes' as yes. 60 rows and 8 inputs would be used.",
         "'patient_id' was set aside",
-        "'crp' (30)",
+        "'crp' (50% of rows)",
     ):
         assert text in result.stdout
     result = bfsr("check", "ward.csv", "--target", "ill")
@@ -166,3 +167,37 @@ def test_sites_that_each_export_their_own_way_give_the_clean_result():
     assert bfsr("predict", "run", "site01.csv", "--out", "p.csv").exit_code == 0
     wanted = clean.predict(sites["site01"])["prediction"]
     assert list(pd.read_csv("p.csv")["prediction"]) == pytest.approx(list(wanted))
+
+
+def test_validate_writes_a_report_of_its_own_and_keeps_the_model(folder):
+    bfsr_fit(*FILES)
+    before = (folder / "run/model.json").read_bytes()
+    linear_table(90, seed=1).assign(place=["p", "q", "r"] * 30).to_csv("new.csv", index=False)
+    result = bfsr("validate", "run", "new.csv", "--site-column", "place", "--out", "judged")
+    found = json.loads((folder / "judged/summary.json").read_text())["validation"]["external"]
+    assert [*found["sites"]] == ["p", "q", "r"]
+    assert "External validation" in result.stdout
+    assert "External validation" in (folder / "judged/report.html").read_text("utf-8")
+    assert "is kept" in bfsr("validate", "run", "new.csv", "--out", "run", "--force").stderr
+    assert (folder / "run/model.json").read_bytes() == before
+
+
+def test_version():
+    assert bfsr("--version").stdout == f"bfsr-flower {metadata.version('bfsr-flower')}\n"
+
+
+def test_predict_keeps_columns_as_they_were_written():
+    fit(linear_table(), formula="c0 + c1*a").save("model.json")
+    Path("new.csv").write_text("ID,a,=who,note\n007,1,=1+1,x\n-12,,NA,y\n")
+    words = "predict", "model.json", "new.csv", "--out"
+    for _ in range(2):
+        assert bfsr(*words, "p.csv", "--keep", "id,=who").exit_code == 0
+    found = pd.read_csv("p.csv", dtype=str, keep_default_na=False)
+    assert found.iloc[:, :2].to_dict("list") == {"ID": ["007", "-12"], "'=who": ["'=1+1", "NA"]}
+    assert (found.columns[2], found["note"][1]) == ("prediction", "no prediction: a is missing")
+    for out, keep, cause in [
+        ("q.csv", "idd", "no column 'idd'"),
+        ("q.csv", "note", "a column 'note' of their own"),
+        ("new.csv", "id", "does not hold predictions"),
+    ]:
+        assert cause in bfsr(*words, out, "--keep", keep).stderr

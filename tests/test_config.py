@@ -1,7 +1,8 @@
 import pytest
 
 from bfsr_flower import BFSRError
-from bfsr_flower.config import column_names, make_config, parse_assignments
+from bfsr_flower.config import column_names, parse_assignments
+from bfsr_flower.study.plan import make_config
 
 
 def test_paper_method_has_the_papers_budget():

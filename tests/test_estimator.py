@@ -11,8 +11,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from bfsr_flower import BFSRClassifier, BFSRError, BFSRRegressor
+from bfsr_flower import BFSRClassifier, BFSRError, BFSRRegressor, BFSRSurvival
 from tests.cases import QUICK, clinic_table, fit, linear_table, split, values
+from tests.families import outcomes
 
 TINY = QUICK | {"search.generations": 1, "search.offspring": 20, "posterior.draws": 100}
 TABLE, LINE = linear_table(), "c0 + c1*a + c2*b"
@@ -20,7 +21,12 @@ X, Y, SITES = TABLE[["a", "b"]], TABLE.y, np.repeat(["site00", "site01", "site02
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
-@parametrize_with_checks([BFSRRegressor(settings=TINY), BFSRClassifier(settings=TINY)])
+@parametrize_with_checks(
+    [BFSRRegressor(settings=TINY), BFSRClassifier(settings=TINY)],
+    expected_failed_checks=lambda _: {
+        "check_sample_weight_equivalence_on_dense_data": "a weight does not add to the rows"
+    },
+)
 def test_scikit_learns_own_checks(estimator, check):
     check(estimator)
 
@@ -141,3 +147,58 @@ def test_notebook_shows_typeset_maths_with_names_as_text():
     shown = estimator.fit(rows, Y)._repr_mimebundle_()
     assert "<mrow><mtext>&lt;b&gt;</mtext></mrow></mfrac>" in shown["text/html"]
     assert estimator.model_.latex() in shown["text/latex"]
+
+
+def test_sample_weight_is_data_weights_and_only_its_ratios_matter():
+    table, formula = outcomes.simulate("weighted"), outcomes.CASES["weighted"].formula
+    rows, wanted = table[["age", "sex"]], fit({"a": table}, {"data.weights": "w"}, formula=formula)
+    estimator = BFSRRegressor(formula=formula, settings=QUICK)
+    estimator.fit(rows, table.y, sample_weight=1000 * table.w)
+    for field in ("value", "sd"):
+        assert values(estimator.model_, field) == pytest.approx(values(wanted, field), rel=1e-6)
+    new = outcomes.simulate("weighted", seed=1)
+    estimator.partial_fit(new[["age", "sex"]], new.y, sample_weight=1000 * new.w)
+    assert values(estimator.model_, "sd")["c1"] < 0.8 * values(wanted, "sd")["c1"]
+
+
+def test_regressor_takes_any_numeric_family():
+    table = outcomes.simulate("negative_binomial")
+    estimator = BFSRRegressor(settings=TINY | {"model.likelihood": "negative_binomial"})
+    assert estimator.fit(table[["age"]], table.y).predict_interval(table[["age"]]).min() == 0
+    with pytest.raises(BFSRError, match="must be one of"):
+        BFSRRegressor(settings={"model.likelihood": "bernoulli"}).fit(X, Y)
+
+
+@pytest.mark.parametrize("as_text", [True, False])
+def test_classifier_takes_ordered_classes(as_text):
+    table, settings = outcomes.simulate("ordinal"), {"model.likelihood": "ordinal"}
+    y = table.y if as_text else 10 * table.y.map(outcomes.GRADES.index)
+    settings = {"data.order": outcomes.GRADES} if as_text else settings
+    estimator = BFSRClassifier(formula=outcomes.LINE, settings=QUICK | settings)
+    chances = estimator.fit(rows := table[["age", "sex"]], y).predict_proba(rows)
+    shares = y.value_counts(normalize=True)[estimator.classes_]
+    np.testing.assert_allclose(chances.mean(axis=0), shares, atol=0.01)
+    assert set(estimator.predict(rows)) <= set(y)
+
+
+def test_survival_estimator_takes_the_event_and_then_the_time():
+    table = outcomes.simulate("survival")
+    rows, y = (
+        table[["age", "sex"]],
+        np.rec.fromarrays([table.died == 1, table.y], names="dead,days"),
+    )
+    estimator = BFSRSurvival(formula=outcomes.LINE, settings=QUICK).fit(rows, y)
+    wanted = fit({"all": table}, {"data.event": "died"}, formula=outcomes.LINE)
+    np.testing.assert_allclose(estimator.predict(rows, at=2), wanted.predict(rows, at=2).prediction)
+    figures = wanted.summary()["validation"]["in_sample"]["overall"]
+    assert estimator.score(rows, y) == pytest.approx(figures["concordance"])
+    assert cross_val_score(estimator, rows, y, cv=2).min() > 0.58
+    with pytest.raises(BFSRError, match="structured array"):
+        estimator.fit(rows, table.y)
+
+
+def test_regressor_with_an_exposure_takes_counts_of_0_and_1_for_a_rate():
+    rows, counts = pd.DataFrame({"a": np.arange(40) % 2, "years": 2.0}), np.arange(40) % 5 == 0
+    settings = {"data.exposure": "years", "posterior.sampler": "laplace"}
+    estimator = BFSRRegressor(formula="exp(c0 + c1*a)", settings=settings).fit(rows, 1 * counts)
+    assert estimator.predict(rows[:2].assign(years=10.0)) == pytest.approx([1, 1], rel=0.01)

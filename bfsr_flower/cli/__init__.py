@@ -2,6 +2,8 @@
 
 import io
 import sys
+from importlib import metadata
+from typing import Annotated
 
 import typer
 
@@ -24,14 +26,33 @@ _study, _site = _group("Coordinate a study across real sites."), _group("Join a 
 app.add_typer(_study, name="study")
 app.add_typer(_site, name="site")
 
-_LOCAL = local.demo, local.fit, local.predict, local.update, local.export, local.check
+_LOCAL = (
+    local.demo,
+    local.fit,
+    local.validate,
+    local.predict,
+    local.update,
+    local.export,
+    local.check,
+)
 for _command in (*_LOCAL, deployed.rehearse):
     app.command()(plain_errors()(_command))
 for _owner, _name, _function in deployed.COMMANDS:
     {"study": _study, "site": _site}[_owner].command(_name)(plain_errors()(_function))
 
 
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"bfsr-flower {metadata.version('bfsr-flower')}")
+        raise typer.Exit
+
+
+_VERSION = typer.Option(
+    "--version", callback=_show_version, is_eager=True, help="Show the version."
+)
+
+
 @app.callback()
-def _print_any_name() -> None:
+def _before_any_command(version: Annotated[bool, _VERSION] = False) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a console's encoding may lack a name's letters
         sys.stdout.reconfigure(errors="backslashreplace")

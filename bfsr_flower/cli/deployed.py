@@ -1,8 +1,11 @@
 """The commands of a study across real sites, and of its rehearsal."""
 
+import json
 import os
 import shlex
 from collections.abc import Callable
+from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,6 +13,7 @@ import typer
 
 from ..errors import BFSRError
 from .options import (
+    Event,
     Exclude,
     Features,
     Folder,
@@ -26,6 +30,7 @@ from .options import (
     Target,
     make_plan,
     resumable,
+    with_event,
 )
 
 if TYPE_CHECKING:
@@ -35,6 +40,16 @@ StudyFolder = Annotated[Path, typer.Argument(metavar="DIR", help="The study's fo
 SiteFolder = Annotated[Path, typer.Argument(metavar="DIR", help="The site's folder.")]
 SiteName = Annotated[str, typer.Argument(metavar="NAME", help="As the site calls itself.")]
 Patience = Annotated[int, typer.Option(min=0, help="Seconds to wait for a site that is away.")]
+Trust = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="FILE", help="Also trust this authority, of a firewall that inspects TLS."
+    ),
+]
+
+
+def _log(text: str) -> None:
+    typer.echo(f"{datetime.now():%Y-%m-%d %H:%M:%S} {text}")
 
 
 def _run_config(
@@ -55,9 +70,9 @@ def _fit_config(
 ) -> dict[str, object]:
     """A mistake in the plan is refused here, before any process starts."""
     from ..flower.run_config import list_of
-    from ..results.files import check_folder
+    from ..results.folder import check_folder
     from ..study.checkpoints import Checkpoint
-    from ..study.fitting import Fitting
+    from ..study.fit import Fitting
 
     check_folder(out, force)
     Checkpoint(out, Fitting(plan).identity, resume, force)
@@ -70,11 +85,22 @@ def _fit_config(
     }
 
 
+def validation_config(model: Path, out: Path, resume: bool, force: bool) -> dict[str, object]:
+    from ..results.folder import check_folder
+    from ..results.model import load_model
+
+    load_model(model)
+    check_folder(out, force, model)
+    config = _run_config(None, 0, out, resume, force)
+    return config | {"model": str(model.absolute()), "validate": True}
+
+
 def rehearse(
     files: SiteFiles,
     target: Target,
     out: Folder,
     site_column: SiteColumn = None,
+    event: Event = None,
     features: Features = None,
     exclude: Exclude = "",
     method: Method = None,
@@ -85,14 +111,24 @@ def rehearse(
     resume: Resume = False,
     force: Force = False,
 ) -> None:
-    """As fit, but over a real SuperLink and SuperNodes on this machine, and under a policy."""
+    """As fit, but over a real SuperLink and nodes on this machine, and under a policy."""
+    settings = with_event(settings, event)
+    plan = make_plan(target, features, exclude, settings, site_column, method, formula, seed)
+    run_rehearsal(files, site_column, policy, _fit_config(plan, settings, out, resume, force), out)
+
+
+def run_rehearsal(
+    files: list[Path],
+    site_column: str | None,
+    policy: Path | None,
+    config: dict[str, object],
+    out: Path,
+) -> None:
     from ..deployment import rehearsal
     from ..site.policy import read_policy
     from ..tables.reading import read_sites
     from ..terminal import ProgressBar, show
 
-    plan = make_plan(target, features, exclude, settings, site_column, method, formula, seed)
-    config = _fit_config(plan, settings, out, resume, force)
     if policy:
         read_policy(policy)
     sites = {name: Path(table.source) for name, table in read_sites(files, site_column).items()}
@@ -112,8 +148,9 @@ def _init_study(
     ] = 9444,
 ) -> None:
     """Make a study's folder, with its certificates, Flower app and nginx configuration."""
+    from ..deployment.folders import AUTHORITY
     from ..deployment.keys import certificate_fingerprint
-    from ..deployment.study import AUTHORITY, init_study
+    from ..deployment.study import init_study
 
     init_study(folder, host, port, link_port)
     typer.echo(f"Send each site {folder / AUTHORITY} and the address {host}:{port}.")
@@ -126,7 +163,7 @@ def _add_site(
     key: Annotated[Path, typer.Argument(metavar="KEY", help="The node.pub that the site sent.")],
 ) -> None:
     """Put a site on the roster."""
-    from ..deployment.launcher import is_served, register_sites
+    from ..deployment.control import is_served, register_sites
     from ..deployment.study import add_site
 
     add_site(folder, name, key)
@@ -137,7 +174,7 @@ def _add_site(
 
 def _remove_site(folder: StudyFolder, name: SiteName) -> None:
     """Take a site off the roster, and refuse its key from now on."""
-    from ..deployment.launcher import is_served, unregister
+    from ..deployment.control import is_served, unregister
     from ..deployment.study import StudySettings, remove_site
 
     member = StudySettings.read(folder).sites.get(name)
@@ -154,15 +191,44 @@ def _serve(
     nginx: Annotated[bool, typer.Option(help="Start nginx too, unless you run your own.")] = True,
 ) -> None:
     """Run the SuperLink, with TLS and node authentication, behind nginx. Ctrl-C ends both."""
-    from ..deployment.launcher import register_sites
     from ..deployment.processes import ending_on_signals
-    from ..deployment.study import StudySettings, serving, watch
+    from ..deployment.servers import serving, watch
+    from ..deployment.status import expiry_warning
+    from ..deployment.study import StudySettings
 
-    with ending_on_signals(), serving(folder, nginx) as processes:
-        register_sites(folder)
+    with ending_on_signals(), serving(folder, nginx) as servers:
         settings = StudySettings.read(folder)
         typer.echo(f"Serving {len(settings.sites)} sites at {settings.host}:{settings.port}.")
-        watch(processes, folder)
+        if warning := expiry_warning(folder):
+            typer.echo(warning)
+        watch(servers, _log)
+
+
+def _status(folder: StudyFolder) -> None:
+    """Show which sites are online, their versions, and when the certificates expire."""
+    from ..deployment.status import study_status
+    from ..terminal import show_status
+
+    show_status(*study_status(folder))
+
+
+def _renew(folder: StudyFolder) -> None:
+    """Give the coordinator a new certificate. The roster and the sites' keys stay."""
+    from ..deployment.folders import AUTHORITY, CERTIFICATE
+    from ..deployment.keys import certificate_fingerprint, expiry, issue_certificate
+    from ..deployment.study import StudySettings
+
+    has_new_authority = issue_certificate(folder, StudySettings.read(folder).host)
+    typer.echo(f"The new certificate lasts until {expiry(folder / CERTIFICATE):%Y-%m-%d}.")
+    if has_new_authority:
+        typer.echo(
+            f"Its authority is new, so first send each site {folder / AUTHORITY}. The site puts "
+            "it in place of the one in its folder, and restarts its node. Its fingerprint is "
+            f"{certificate_fingerprint(folder / AUTHORITY)}."
+        )
+    else:
+        typer.echo("The sites need do nothing.")
+    typer.echo("Restart `bfsr study serve` to use it.")
 
 
 def _launch(folder: Path, config: dict[str, object], out: Path) -> None:
@@ -179,6 +245,7 @@ def _fit(
     folder: StudyFolder,
     target: Target,
     out: Folder,
+    event: Event = None,
     features: Features = None,
     exclude: Exclude = "",
     method: Method = None,
@@ -190,6 +257,7 @@ def _fit(
     force: Force = False,
 ) -> None:
     """As `bfsr fit`, with the roster's sites."""
+    settings = with_event(settings, event)
     plan = make_plan(target, features, exclude, settings, None, method, formula, seed)
     _launch(folder, _fit_config(plan, settings, out, resume, force) | {"patience": patience}, out)
 
@@ -214,6 +282,18 @@ def _update(
     _launch(folder, config | {"model": str(model.absolute()), "patience": patience}, out)
 
 
+def _validate(
+    folder: StudyFolder,
+    model: ModelPath,
+    out: Folder,
+    patience: Patience = 3600,
+    resume: Resume = False,
+    force: Force = False,
+) -> None:
+    """As `bfsr validate`, with the roster's sites."""
+    _launch(folder, validation_config(model, out, resume, force) | {"patience": patience}, out)
+
+
 def _init_site(
     folder: SiteFolder,
     name: Annotated[str, typer.Option(help="The site's name in the study.")],
@@ -233,12 +313,30 @@ def _init_site(
     typer.echo(f"Compare it with the coordinator's, read {folder / POLICY}, and send {public}.")
 
 
-def _start_site(folder: SiteFolder) -> None:
-    """Run the site's SuperNode. It runs only this installation's code."""
-    from ..deployment.site import node_command
+def _test_site(folder: SiteFolder, trust: Trust = None) -> None:
+    """Try each step from the table to the coordinator, and say which fails. Sends no figures."""
+    from ..deployment.readiness import try_steps
 
-    command, env = node_command(folder)
-    os.execve(command[0], command, env)
+    failed = []
+    for step, works, text in try_steps(folder, trust):
+        typer.echo(f"{'ok' if works else 'FAILED':8}{step:13}{text}")
+        failed += [step] * (not works)
+    if failed:
+        raise BFSRError(f"The site is not ready. What failed: {', '.join(failed)}.")
+    typer.echo("The site is ready.")
+
+
+def _start_site(folder: SiteFolder, trust: Trust = None) -> None:
+    """Run the site's node, which runs only this installation's code. Ctrl-C ends it."""
+    # Read when these libraries are imported. A service may have no home folder and no compiler.
+    cache = json.dumps((folder.absolute() / "pytensor").as_posix(), ensure_ascii=False)
+    os.environ["PYTENSOR_FLAGS"] = f"cxx=,base_compiledir={cache}"
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    from ..deployment.node import Node
+    from ..deployment.processes import ending_on_signals
+
+    with suppress(KeyboardInterrupt, SystemExit), ending_on_signals():
+        Node(folder, trust).run(_log)
 
 
 COMMANDS: list[tuple[str, str, Callable[..., None]]] = [
@@ -246,8 +344,12 @@ COMMANDS: list[tuple[str, str, Callable[..., None]]] = [
     ("study", "add-site", _add_site),
     ("study", "remove-site", _remove_site),
     ("study", "serve", _serve),
+    ("study", "status", _status),
+    ("study", "renew", _renew),
     ("study", "fit", _fit),
     ("study", "update", _update),
+    ("study", "validate", _validate),
     ("site", "init", _init_site),
+    ("site", "test", _test_site),
     ("site", "start", _start_site),
 ]

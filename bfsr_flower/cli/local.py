@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from .options import (
+    Event,
     Exclude,
     Features,
     Folder,
@@ -22,6 +23,7 @@ from .options import (
     Target,
     make_plan,
     resumable,
+    with_event,
 )
 
 if TYPE_CHECKING:
@@ -37,20 +39,20 @@ def demo(
 ) -> None:
     """Fit the diabetes data over three simulated sites, and test on held-out patients."""
     from ..api import run_study
-    from ..config import PartitionConfig, make_config
+    from ..config import PartitionConfig
     from ..results.accuracy import held_out_figures
-    from ..results.files import check_folder, fresh_folder
-    from ..study.fitting import Fitting
-    from ..study.plan import Plan
+    from ..results.folder import claim, fresh_folder
+    from ..results.model import result_files
+    from ..study.fit import Fitting
+    from ..study.plan import Plan, make_config
     from ..tables.datasets import DEMO, TARGET, simulate_sites
     from ..terminal import ProgressBar, show
 
     config, out = make_config(seed=seed), out or fresh_folder("demo")
-    check_folder(out, force)
-    with ProgressBar() as bar:
+    with claim(out, force) as folder, ProgressBar() as bar:
         split = simulate_sites(DEMO, TARGET, PartitionConfig(), config.seed)
         model = run_study(Fitting(Plan(TARGET, config), bar), split.sites)
-    model.save(out, force)
+        folder.replace(result_files(model))
     test = split.test.frame
     figures = held_out_figures(model.predict(test), test[TARGET].to_numpy())
     remark = (
@@ -68,22 +70,24 @@ def _run(
     out: Path,
     resume: bool,
     force: bool,
+    given: Path | None = None,
 ) -> None:
     from ..api import run_study
+    from ..results.folder import claim
+    from ..results.model import result_files
     from ..site.policy import read_policy
     from ..study.checkpoints import Checkpoint
     from ..tables.reading import read_sites
 
-    checkpoint, limits = (
-        Checkpoint(out, study.identity, resume, force),
-        read_policy(policy) if policy else None,
-    )
+    limits = read_policy(policy) if policy else None
     options = {"site-column": site_column, "policy": policy and policy.name}
     study.file_options = [f"--{name}={value}" for name, value in options.items() if value]
-    with resumable(out):
-        model = run_study(study, read_sites(files, site_column), limits, checkpoint)
-        model.save(out, force)
-    checkpoint.discard()
+    with claim(out, force, given) as folder:
+        checkpoint = Checkpoint(out, study.identity, resume, force)
+        with resumable(out):
+            model = run_study(study, read_sites(files, site_column), limits, checkpoint)
+            folder.replace(result_files(model))
+        checkpoint.discard()
 
 
 def fit(
@@ -91,6 +95,7 @@ def fit(
     target: Target,
     out: Folder,
     site_column: SiteColumn = None,
+    event: Event = None,
     features: Features = None,
     exclude: Exclude = "",
     method: Method = None,
@@ -102,12 +107,11 @@ def fit(
     force: Force = False,
 ) -> None:
     """Find one formula for the sites' files. Ctrl-C ends the search and keeps the best so far."""
-    from ..results.files import check_folder
-    from ..study.fitting import Fitting
+    from ..study.fit import Fitting
     from ..terminal import ProgressBar, show
 
+    settings = with_event(settings, event)
     plan = make_plan(target, features, exclude, settings, site_column, method, formula, seed)
-    check_folder(out, force)
     with ProgressBar() as bar:
         _run(Fitting(plan, bar), files, site_column, policy, out, resume, force)
     show(out)
@@ -131,17 +135,42 @@ def update(
 ) -> None:
     """Check new rows for drift, and write a model that holds them too. MODEL stays as it is."""
     from ..config import parse_assignments
-    from ..results.files import check_update_folder
     from ..results.model import load_model
-    from ..study.updating import Updating
+    from ..study.update.stage import Updating
     from ..terminal import ProgressBar, show
 
     old = load_model(model)
-    check_update_folder(out, force, model)
     with ProgressBar() as bar:
         study = Updating(old, parse_assignments(settings or ()), seed, bar)
-        _run(study, files, site_column, policy, out, resume, force)
+        _run(study, files, site_column, policy, out, resume, force, model)
     show(out, (f"Before this update: {old.formula}",))
+
+
+def validate(
+    model: ModelPath,
+    files: SiteFiles,
+    out: Folder,
+    site_column: SiteColumn = None,
+    policy: PolicyFile = None,
+    rehearse: Annotated[
+        bool, typer.Option("--rehearse", help="Use a real SuperLink and site nodes.")
+    ] = False,
+    resume: Resume = False,
+    force: Force = False,
+) -> None:
+    """Judge a model, unchanged, on other sites' rows."""
+    from ..results.model import load_model
+    from ..study.unseen.external import Validating
+    from ..terminal import ProgressBar, show
+    from .deployed import run_rehearsal, validation_config
+
+    if rehearse:
+        run_rehearsal(files, site_column, policy, validation_config(model, out, resume, force), out)
+        return
+    old = load_model(model)
+    with ProgressBar() as bar:
+        _run(Validating(old, bar), files, site_column, policy, out, resume, force, model)
+    show(out)
 
 
 def predict(
@@ -149,21 +178,31 @@ def predict(
     file: Annotated[Path, typer.Argument(help="A table with the formula's columns.")],
     out: Annotated[Path, typer.Option(metavar="FILE", help="The CSV file to write.")],
     site: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The rows' site, for site intercepts.")
+        str | None, typer.Option(metavar="NAME", help="For site intercepts or site noise.")
     ] = None,
     site_column: SiteColumn = None,
+    at: Annotated[
+        float | None, typer.Option(metavar="TIME", help="For survival: give the risk by this time.")
+    ] = None,
+    keep: Annotated[
+        str,
+        typer.Option(metavar="A,B", help="Columns to copy into the predictions, such as an id."),
+    ] = "",
 ) -> None:
     """Predict each row of a file, with 50% and 95% intervals."""
+    from ..config import column_names
     from ..results.files import write_predictions
     from ..results.model import load_model, predict_table, record_of
     from ..tables.reading import read_table
 
     loaded, table = load_model(model), read_table(file)
-    predictions = predict_table(loaded, table, site, site_column)
-    write_predictions(out, predictions)
+    predictions = predict_table(loaded, table, site, site_column, at=at)
+    write_predictions(out, predictions, table.copies(column_names(keep)))
     for remark in (*table.sheet.remarks[1:], *table.sheet.cautions):
         typer.echo(remark)
-    if record_of(loaded).encoding.sites and not (site or site_column):
+    if (record := record_of(loaded)).family.predicts_risk:
+        typer.echo(f"The prediction is {predictions.attrs['prediction']}.")
+    if record.known_sites and not (site or site_column):
         typer.echo("These are for a new site. For a known one, give --site or --site-column.")
     typer.echo(f"Wrote {len(predictions)} rows to {out.absolute()}")
     if noted := int((predictions["note"] != "").sum()):
@@ -190,6 +229,7 @@ def export(
 def check(
     file: Annotated[Path, typer.Argument(metavar="SITE_FILE", help="This site's table.")],
     target: Target,
+    event: Event = None,
     features: Features = None,
     exclude: Exclude = "",
     settings: Annotated[
@@ -199,17 +239,23 @@ def check(
     policy: Annotated[Path | None, typer.Option(metavar="FILE", help="The site's policy.")] = None,
 ) -> None:
     """Show how a site's file is read, and what a study would drop or refuse. Nothing is sent."""
-    from ..protocol.messages import Columns, Request
-    from ..site.answers import Site
+    from ..protocol.answers import Columns
+    from ..protocol.questions import Request
+    from ..site.data_checks import findings, located
     from ..site.policy import read_policy
-    from ..study.preflight import preflight
+    from ..site.site import Site
+    from ..study.handshake.preflight import preflight
     from ..tables.reading import read_table
     from ..tables.schema import site_name
     from ..terminal import show_columns
 
+    settings = with_event(settings, event)
     plan, table = make_plan(target, features, exclude, settings), read_table(file)
     site = Site(site_name(file), lambda: table, read_policy(policy) if policy else None)
-    columns = site.answer(Request(None, plan.survey()))
+    columns = site.answer(Request(plan.survey()))
     assert isinstance(columns, Columns)
     show_columns(str(file), table.sheet.remarks, columns)
     typer.echo("\n".join(preflight(plan, site.answer, site.name)))
+    assert site.rows
+    for finding in findings(site.rows):
+        typer.echo(located(finding, table))

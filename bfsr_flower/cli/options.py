@@ -19,10 +19,13 @@ ModelPath = Annotated[Path, typer.Argument(help="A model.json, or the folder tha
 SiteFiles = Annotated[
     list[Path],
     typer.Argument(
-        metavar="SITE_FILE...", help="One CSV, TSV, Excel or Parquet file for each site."
+        metavar="SITE_FILE...", help="A table for each site: CSV, Excel, SPSS, Stata, SAS, ..."
     ),
 ]
 Target = Annotated[str, typer.Option(metavar="COL", help="The outcome's column.")]
+Event = Annotated[
+    str | None, typer.Option(metavar="COL", help="Says if the time in --target ended in the event.")
+]
 Features = Annotated[
     str | None, typer.Option(metavar="A,B", help="The inputs.  [default: all other columns]")
 ]
@@ -67,6 +70,10 @@ def resumable(out: Path) -> Iterator[None]:
         raise
 
 
+def with_event(settings: list[str] | None, event: str | None) -> list[str]:
+    return [*(settings or ()), *([f"data.event={event}"] if event else [])]
+
+
 def make_plan(
     target: str,
     features: str | None,
@@ -77,8 +84,8 @@ def make_plan(
     formula: str | None = None,
     seed: int | None = None,
 ) -> "Plan":
-    from ..config import column_names, make_config, parse_assignments
-    from ..study.plan import Plan
+    from ..config import column_names, parse_assignments
+    from ..study.plan import Plan, make_config
     from ..tables.schema import without
 
     config = make_config(parse_assignments(settings or ()), method=method, seed=seed)

@@ -1,1 +1,1 @@
-"""A study across real sites: folders, keys, and Flower's own SuperLink and SuperNodes."""
+"""A study across real sites: folders, keys, Flower's SuperLink and the sites' nodes."""

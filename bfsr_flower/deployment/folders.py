@@ -1,7 +1,5 @@
 """What a study's folder and a site's have in common: a private place, and one file of settings."""
 
-import json
-from collections.abc import Mapping
 from pathlib import Path
 from typing import ClassVar, Literal, Self
 
@@ -11,6 +9,9 @@ from ..errors import BFSRError
 from ..results.files import replacing
 
 HOST = r"[A-Za-z0-9]([A-Za-z0-9.-]*[A-Za-z0-9])?"
+AUTHORITY, AUTHORITY_KEY = "ca.crt", "ca.key"
+CERTIFICATE, CERTIFICATE_KEY = "server.crt", "server.key"
+VERSION_HEADER = "bfsr-version"  # of a node's calls, and of nginx's answers to them
 
 
 class Settings(BaseModel):
@@ -36,12 +37,6 @@ class Settings(BaseModel):
     def write(self, folder: Path) -> None:
         with replacing(folder / self.file) as partial:
             partial.write_text(self.model_dump_json(indent=2) + "\n", encoding="utf-8")
-
-
-def as_toml(values: Mapping[str, object]) -> str:
-    """JSON's strings, numbers and booleans are TOML's too."""
-    lines = (f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in values.items())
-    return "".join(lines).replace("\x7f", "\\u007f")
 
 
 def make_private(folder: Path) -> None:

@@ -1,57 +1,29 @@
-"""Drives a served study through the `flwr` command, and tells a failed run from a finished one."""
+"""Starts a run of a served study, follows it, and tells a failed run from a finished one."""
 
 import contextlib
-import json
 import re
 import subprocess
 import tempfile
+import time
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+
+import tomli_w
 
 from ..errors import BFSRError, SiteError
-from ..flower.run_config import MISTAKE, list_of
-from ..study.plan import Monitor
-from .folders import as_toml
-from .processes import environment, is_listening, program
+from ..flower.run_config import MISTAKE, NEWS, list_of
+from ..study.monitor import Monitor
+from .control import flwr, is_served, register_sites, superlink_process
+from .processes import environment, program
 from .study import CONNECTION, StudySettings, refresh
 
-_PROGRESS = re.compile(r"(Fitting|Search|Updating|Posterior) (\d+)/(\d+) ?(.*)")
-_NEWS = ("No answer came", "Waiting for", "Resumed", "A node called", "The reply of", "Finished:")
+_PROGRESS = re.compile(r"([A-Z][a-z]+) (\d+)/(\d+) ?(.*)")
+_RESTART = 60.0  # seconds to wait for a SuperLink that has stopped
+_MOST_RESTARTS = 5
 
 
-def _flwr(folder: Path, *words: object) -> Any:
-    command = [program("flwr"), *map(str, words), CONNECTION, "--format", "json"]
-    done = subprocess.run(
-        command, env=environment(folder.absolute() / "flwr"), capture_output=True, encoding="utf-8"
-    )
-    try:
-        result = json.loads(done.stdout)
-    except ValueError:
-        result = {"error-message": (done.stdout + done.stderr).strip()}
-    if not result.get("success"):
-        raise SiteError(f"`flwr {words[0]}` failed: {result.get('error-message')}")
-    return result
-
-
-def is_served(folder: Path) -> bool:
-    return is_listening(StudySettings.read(folder).link_port)
-
-
-def register_sites(folder: Path) -> None:
-    """Tell the running SuperLink of each key that it does not know yet."""
-    for name, member in StudySettings.read(folder).sites.items():
-        if member.node is None:
-            with tempfile.TemporaryDirectory() as scratch:
-                (key := Path(scratch, "key.pub")).write_text(member.key)
-                node = str(_flwr(folder, "supernode", "register", key)["node-id"])
-            settings = StudySettings.read(folder)
-            settings.sites[name].node = node
-            settings.write(folder)
-
-
-def unregister(folder: Path, node: str) -> None:
-    _flwr(folder, "supernode", "unregister", node)
+class _SuperLinkStoppedError(Exception):
+    """Its run has ended with it."""
 
 
 def launch(folder: Path, run_config: Mapping[str, object], monitor: Monitor) -> None:
@@ -63,17 +35,49 @@ def launch(folder: Path, run_config: Mapping[str, object], monitor: Monitor) -> 
     refresh(folder)
     register_sites(folder)
     roster = list_of(f"{n}@{member.node}" for n, member in StudySettings.read(folder).sites.items())
+    config = {**run_config, "roster": roster}
+    for _ in range(_MOST_RESTARTS):
+        run = _submit(folder, config)
+        try:
+            return _see_through(folder, run, monitor)
+        except _SuperLinkStoppedError:
+            monitor.notice("The SuperLink has stopped. The study resumes if it is soon back.")
+        except (KeyboardInterrupt, SystemExit):
+            _stop(folder, run)
+            raise
+        deadline = time.monotonic() + _RESTART
+        while not is_served(folder):
+            if time.monotonic() > deadline:
+                raise SiteError("The SuperLink has stopped. Serve the study again.")
+            time.sleep(0.5)
+        _stop(folder, run)
+        config["resume"] = True
+    raise SiteError(f"The SuperLink keeps stopping. See {folder / 'superlink.log'}.")
+
+
+def _submit(folder: Path, config: Mapping[str, object]) -> str:
     with tempfile.TemporaryDirectory() as scratch:
-        path = Path(scratch, "run.toml")
-        path.write_text(as_toml({**run_config, "roster": roster}), encoding="utf-8")
-        run = _flwr(folder, "run", "--run-config", path, folder / "app")["run-id"]
-    try:
-        while not (facts := _follow(folder, run, monitor))["status"].startswith("finished"):
-            monitor.notice("The log broke off, and the run goes on.")
-    except (KeyboardInterrupt, SystemExit):
-        with contextlib.suppress(SiteError):
-            _flwr(folder, "stop", run)
-        raise
+        (path := Path(scratch, "run.toml")).write_text(tomli_w.dumps(config), encoding="utf-8")
+        return flwr(folder, "run", "--run-config", path, folder / "app")["run-id"]
+
+
+def _stop(folder: Path, run: str) -> None:
+    with contextlib.suppress(SiteError):
+        flwr(folder, "stop", run)
+
+
+def _see_through(folder: Path, run: str, monitor: Monitor) -> None:
+    process = superlink_process(folder)
+    while True:
+        _relay_log(folder, run, monitor)
+        try:
+            facts = flwr(folder, "ls", "--run-id", run)["runs"][0]
+        finally:
+            if not is_served(folder) or superlink_process(folder) != process:
+                raise _SuperLinkStoppedError
+        if facts["status"].startswith("finished"):
+            break
+        monitor.notice("The log broke off, and the run goes on.")
     if facts["status"] != "finished:completed":
         details = str(facts["status-details"] or facts["status"])
         if MISTAKE in details:
@@ -81,8 +85,7 @@ def launch(folder: Path, run_config: Mapping[str, object], monitor: Monitor) -> 
         raise SiteError(f"The run failed: {details}")
 
 
-def _follow(folder: Path, run: str, monitor: Monitor) -> Any:
-    """Relay the run's log until it ends, and return the run's state."""
+def _relay_log(folder: Path, run: str, monitor: Monitor) -> None:
     with subprocess.Popen(
         [program("flwr"), "log", run, CONNECTION, "--stream"],
         env=environment(folder.absolute() / "flwr"),
@@ -94,10 +97,7 @@ def _follow(folder: Path, run: str, monitor: Monitor) -> Any:
             for line in process.stdout or ():
                 if progress := _PROGRESS.match(line):
                     monitor.report(progress[1], int(progress[2]), int(progress[3]), progress[4])
-                elif line.startswith(_NEWS):
-                    monitor.notice(line.rstrip())
+                elif line.startswith(NEWS):
+                    monitor.notice(line.removeprefix(NEWS).rstrip())
         finally:
             process.kill()
-    if not is_served(folder):
-        raise SiteError("The SuperLink has stopped. Serve the study again.")
-    return _flwr(folder, "ls", "--run-id", run)["runs"][0]

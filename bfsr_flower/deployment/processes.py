@@ -39,7 +39,7 @@ def environment(home: Path) -> dict[str, str]:
         "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1",
         "PYTHONUNBUFFERED": "1",
         "PYTHONUTF8": "1",
-        "NO_PROXY": ",".join(filter(None, [os.environ.get("NO_PROXY"), "127.0.0.1"])),
+        **dict.fromkeys(("NO_PROXY", "no_proxy"), "127.0.0.1"),
         "PATH": os.pathsep.join([str(Path(program("flwr")).parent), os.environ.get("PATH", "")]),
     }
 
@@ -121,7 +121,9 @@ def ending_on_signals() -> Iterator[None]:
     def leave(number: int, _: Any) -> None:
         raise SystemExit(128 + number)
 
-    before = {number: signal.signal(number, leave) for number in (signal.SIGTERM, signal.SIGHUP)}
+    wanted = [own for own in signal.Signals if own.name in ("SIGTERM", "SIGHUP", "SIGBREAK")]
+    heeded = [own for own in wanted if signal.getsignal(own) != signal.SIG_IGN]  # as under nohup
+    before = {number: signal.signal(number, leave) for number in heeded}
     try:
         yield
     finally:

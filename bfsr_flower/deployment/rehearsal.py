@@ -2,18 +2,24 @@
 
 import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
 from ..errors import BFSRError, SiteError
-from ..study.plan import Monitor
-from .launcher import launch, register_sites
-from .processes import ending_on_signals, free_ports, program, running
-from .site import POLICY, SiteSettings, init_site, node_command
-from .study import AUTHORITY, add_site, init_study, serving
+from ..study.monitor import Monitor
+from .folders import AUTHORITY
+from .launcher import launch
+from .processes import ending_on_signals, environment, free_ports, program, running
+from .servers import serving
+from .site import POLICY, SiteSettings, init_site
+from .study import add_site, init_study
 
 _PATIENCE = 180  # seconds; on loopback, a site that is away this long will not come back
+
+
+def resident_node(folder: Path) -> Sequence[object]:
+    return program("bfsr"), "site", "start", folder
 
 
 def rehearse(
@@ -22,7 +28,9 @@ def rehearse(
     policy: Path | None,
     run_config: Mapping[str, object],
     monitor: Monitor,
+    node: Callable[[Path], Sequence[object]] = resident_node,
 ) -> None:
+    """`node` gives the command that starts a node from a site's folder."""
     try:
         proxy = bool(program("nginx"))
     except BFSRError:
@@ -45,9 +53,8 @@ def rehearse(
             if policy:
                 shutil.copyfile(policy, folder / POLICY)
         stack.enter_context(serving(study, proxy))
-        register_sites(study)
         for folder in folders:
-            stack.enter_context(running(*node_command(folder), folder / "supernode.log"))
+            stack.enter_context(running(node(folder), environment(folder), folder / "node.log"))
         try:
             launch(study, {**run_config, "patience": _PATIENCE}, monitor)
         except SiteError as error:

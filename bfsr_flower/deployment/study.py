@@ -1,47 +1,36 @@
-"""A coordinator's folder: its certificates, roster and Flower app, and its servers."""
+"""A coordinator's folder: its certificates, roster, Flower app and nginx configuration."""
 
-import os
+import hashlib
 import re
-import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from importlib.metadata import version
 from importlib.resources import files
 from pathlib import Path
-from subprocess import Popen
 from typing import ClassVar
 
+import tomli_w
 from pydantic import BaseModel, Field
 
-from ..errors import BFSRError, SiteError, suggest
+from ..errors import BFSRError, suggest
 from ..flower.run_config import DEFAULTS
+from ..protocol.packing import package_version
 from ..tables.schema import column_key
-from .folders import HOST, Settings, as_toml, make_private
-from .keys import make_certificates, read_public_key
-from .processes import environment, program, running
+from .folders import AUTHORITY, HOST, VERSION_HEADER, Settings, make_private
+from .keys import issue_certificate, read_public_key
 
-CONNECTION = "study"
-AUTHORITY = "ca.crt"
-_NOBODY = 65534
+CONNECTION, NGINX = "study", "nginx.conf"
+_NGINX_OF_0_1 = "38e2ca3ad28f7a3e6ade711741bc25f52500b5ef82f1ebb77fd6120fb1b487f2"  # its template
 # The bundle names the installed package's apps, and has no code but this.
 _APP = "from bfsr_flower.flower import {0}_app\n\napp = {0}_app.app\n"
-_PROJECT = """\
-[project]
-name = "bfsr-study"
-version = "{version}"
-description = "A study with bfsr-flower"
-license = "Apache-2.0"
-
-[tool.flwr.app]
-publisher = "bfsr"
-fab-include = ["bfsr_study/server.py", "bfsr_study/client.py"]
-
-[tool.flwr.app.components]
-serverapp = "bfsr_study.server:app"
-clientapp = "bfsr_study.client:app"
-
-[tool.flwr.app.config]
-"""
+_PROJECT = {
+    "name": "bfsr-study",
+    "description": "A study with bfsr-flower",
+    "license": "Apache-2.0",
+}
+_FLOWER_APP = {
+    "publisher": "bfsr",
+    "fab-include": ["bfsr_study/server.py", "bfsr_study/client.py"],
+    "components": {"serverapp": "bfsr_study.server:app", "clientapp": "bfsr_study.client:app"},
+    "config": {**DEFAULTS, "dataset": ""},
+}
 
 
 class Member(BaseModel):
@@ -63,30 +52,53 @@ def init_study(folder: Path, host: str, port: int, link_port: int) -> None:
     if port == link_port:
         raise BFSRError("The sites' port and the SuperLink's own must differ.")
     make_private(folder)
-    make_certificates(host, folder / AUTHORITY, folder / "server.crt", folder / "server.key")
-    listen = f"127.0.0.1:{port}" if host in ("127.0.0.1", "localhost") else str(port)
-    template = files(__package__).joinpath("nginx.conf").read_text()
-    filled = template.replace("@LISTEN@", listen).replace("@LINK_PORT@", str(link_port))
-    (folder / "nginx.conf").write_text(filled)
-    StudySettings(host=host, port=port, link_port=link_port).write(folder)
+    issue_certificate(folder, host)
+    (settings := StudySettings(host=host, port=port, link_port=link_port)).write(folder)
+    _write_nginx(folder, settings)
     refresh(folder)
 
 
+def _nginx_ports(settings: StudySettings) -> dict[str, str]:
+    interface = "127.0.0.1:" * (settings.host in ("127.0.0.1", "localhost"))
+    return {
+        "listen @LISTEN@ ": f"listen {interface}{settings.port} ",
+        "127.0.0.1:@LINK_PORT@": f"127.0.0.1:{settings.link_port}",
+    }
+
+
+def _write_nginx(folder: Path, settings: StudySettings) -> None:
+    text = files(__package__).joinpath(NGINX).read_text()
+    for blank, filled in _nginx_ports(settings).items():
+        text = text.replace(blank, filled)
+    (folder / NGINX).write_text(text)
+
+
+def upgrade_nginx(folder: Path) -> None:
+    """Only if the file is as version 0.1 wrote it. One that was edited works as it is."""
+    settings, text = StudySettings.read(folder), (folder / NGINX).read_bytes()
+    for blank, filled in _nginx_ports(settings).items():
+        text = text.replace(filled.encode(), blank.encode())
+    if hashlib.sha256(text).hexdigest() == _NGINX_OF_0_1:
+        _write_nginx(folder, settings)
+
+
 def refresh(folder: Path) -> None:
-    """Write the app and Flower's connection, which follow the installation and the folder."""
+    """Write what follows the installation and the folder: the app, its connection and version."""
     settings = StudySettings.read(folder)
+    (folder / "version.conf").write_text(f'add_header {VERSION_HEADER} "{package_version()}";\n')
     for path in (package := folder / "app" / "bfsr_study"), folder / "flwr":
         path.mkdir(parents=True, exist_ok=True)
     for role in ("server", "client"):
         (package / f"{role}.py").write_text(_APP.format(role))
-    project = _PROJECT.format(version=version("bfsr-flower")) + as_toml({**DEFAULTS, "dataset": ""})
-    (package.parent / "pyproject.toml").write_text(project)
+    project = _PROJECT | {"version": package_version()}
+    tables = {"project": project, "tool": {"flwr": {"app": _FLOWER_APP}}}
+    (package.parent / "pyproject.toml").write_text(tomli_w.dumps(tables))
     link = {
         "address": f"127.0.0.1:{settings.link_port}",
         "root-certificates": str(folder.absolute() / AUTHORITY),
     }
-    head = f'[superlink]\ndefault = "{CONNECTION}"\n\n[superlink.{CONNECTION}]\n'
-    (folder / "flwr" / "config.toml").write_text(head + as_toml(link), encoding="utf-8")
+    links = {"superlink": {"default": CONNECTION, CONNECTION: link}}
+    (folder / "flwr" / "config.toml").write_text(tomli_w.dumps(links), encoding="utf-8")
 
 
 def add_site(folder: Path, name: str, key_file: Path) -> None:
@@ -104,47 +116,3 @@ def remove_site(folder: Path, name: str) -> None:
         raise BFSRError(f"The study has no site {name!r}. {suggest(name, settings.sites)}")
     del settings.sites[name]
     settings.write(folder)
-
-
-@contextmanager
-def serving(folder: Path, proxy: bool) -> Iterator[list[Popen[bytes]]]:
-    """The SuperLink on loopback, and before it nginx."""
-    settings, folder = StudySettings.read(folder), folder.absolute()
-    nginx = program("nginx") if proxy else None
-    refresh(folder)
-    env = environment(folder / "flwr")
-    link = [
-        *(program("flower-superlink"), "--host", "127.0.0.1", "--port", settings.link_port),
-        *("--ssl-ca-certfile", folder / AUTHORITY, "--ssl-certfile", folder / "server.crt"),
-        *("--ssl-keyfile", folder / "server.key", "--enable-supernode-auth"),
-        *("--database", folder / "superlink.db", "--disable-runtime-dependency-installation"),
-    ]
-    with ExitStack() as stack:
-        processes = [
-            stack.enter_context(running(link, env, folder / "superlink.log", settings.link_port))
-        ]
-        if nginx:
-            command = [nginx, "-p", folder, "-c", folder / "nginx.conf", "-e", "stderr"]
-            if _is_only_user(folder):
-                command += ["-g", "user root; master_process off;"]
-            processes.append(
-                stack.enter_context(running(command, env, folder / "nginx.log", settings.port))
-            )
-        yield processes
-
-
-def _is_only_user(folder: Path) -> bool:
-    """As root is in a rootless container, where nginx has no other user for its workers."""
-    (temporary := folder / "nginx-temp").mkdir(exist_ok=True)
-    try:
-        if os.geteuid() == 0:
-            os.chown(temporary, _NOBODY, -1)
-    except OSError:
-        return True
-    return False
-
-
-def watch(processes: list[Popen[bytes]], folder: Path) -> None:
-    while all(process.poll() is None for process in processes):
-        time.sleep(0.5)
-    raise SiteError(f"The SuperLink or nginx has stopped. See their logs in {folder}.")

@@ -8,10 +8,10 @@ from flwr.client import NumPyClient
 from flwr.common import NDArrays, Scalar
 
 from ..errors import BFSRError
-from ..protocol.messages import Answer, Refusal, Reply
+from ..protocol.answers import Answer, Refusal, Reply
 from ..protocol.packing import digest, pack, unpack
-from ..site.answers import Site
 from ..site.audit import AuditLog
+from ..site.site import Site
 from .wire import REPLY_KEY, computing, from_arrays, to_arrays
 
 _log = logging.getLogger(__name__)
@@ -28,15 +28,15 @@ class BFSRClient(NumPyClient):
     def fit(
         self, parameters: NDArrays, config: dict[str, Scalar]
     ) -> tuple[NDArrays, int, dict[str, Scalar]]:
-        return to_arrays(self._reply(parameters)), 0, {}
+        return to_arrays(self.reply(from_arrays(parameters))), 0, {}
 
     def evaluate(
         self, parameters: NDArrays, config: dict[str, Scalar]
     ) -> tuple[float, int, dict[str, Scalar]]:
-        return 0.0, 0, {REPLY_KEY: self._reply(parameters)}
+        return 0.0, 0, {REPLY_KEY: self.reply(from_arrays(parameters))}
 
-    def _reply(self, parameters: NDArrays) -> bytes:
-        data, request, fingerprint = from_arrays(parameters), None, ""
+    def reply(self, data: bytes) -> bytes:
+        request, fingerprint = None, ""
         answer: Answer | Refusal
         try:
             with computing():

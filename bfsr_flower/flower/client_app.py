@@ -1,32 +1,50 @@
 """The ClientApp: which rows a node holds, under which policy.
 
-A deployed node takes all of that from its own node config. It starts a process for each message,
-so this module imports little.
+A deployed node takes all of that from its own node config.
 """
 
+import contextlib
 import os
+from functools import cache, lru_cache
+from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn
+from typing import NoReturn
 
-from flwr.app import Context
-from flwr.client import Client
+from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 
 from ..errors import BFSRError
-from ..site.answers import Site
+from ..protocol.packing import package_version
 from ..site.audit import AuditLog
 from ..site.policy import Policy, read_policy
-from ..site.rows import RowCache
+from ..site.site import Site
+from ..tables.reading import Table, read_table
 from ..tables.schema import site_name
 from .client import BFSRClient
-
-if TYPE_CHECKING:
-    from ..tables.reading import Table
+from .envelope import unwrap, wrap
+from .simulated import simulated_site
 
 _NO_DATASET = ("", "diabetes")  # the defaults of the two app folders
 
+app = ClientApp()
 
-def client_fn(context: Context) -> Client:
+
+@app.train()
+@app.evaluate()
+def _answer(message: Message, context: Context) -> Message:
+    """A coordinator of another version is told this one's, and nothing else."""
+    version, question = unwrap(message.content)
+    reply = make_client(context).reply(question) if version == package_version() else b""
+    return Message(wrap(reply), reply_to=message)
+
+
+@cache
+def prepare() -> None:
+    """For a node with nothing to do. Sites sample in turn, so each one's import would add up."""
+    import_module("..sampling.smc", __package__)
+
+
+def make_client(context: Context) -> BFSRClient:
     node, audit, nodes = context.node_config, None, 0
     if "data-path" in node:
         path = Path(str(node["data-path"]))
@@ -40,8 +58,6 @@ def client_fn(context: Context) -> Client:
         if audit:
             site = _deployed_site(context, name, path, audit)
         elif "partition-id" in node and nodes:
-            from .simulated import simulated_site
-
             site = simulated_site(context, int(node["partition-id"]), nodes)
         else:
             raise BFSRError("Start the node with --node-config 'data-path=\"FILE\"'.")
@@ -49,7 +65,7 @@ def client_fn(context: Context) -> Client:
         site = _refusing(name, str(error))
     except OSError:
         site = _refusing(name, "Its audit log cannot be read.")
-    return BFSRClient(site, nodes, audit).to_client()
+    return BFSRClient(site, nodes, audit)
 
 
 def _deployed_site(context: Context, name: str, path: Path, audit: AuditLog) -> Site:
@@ -59,11 +75,21 @@ def _deployed_site(context: Context, name: str, path: Path, audit: AuditLog) -> 
             "A site chooses its own file and policy, so the run config may name neither."
         )
     policy = read_policy(Path(str(node["policy-path"]))) if "policy-path" in node else Policy()
-    column = str(node.get("site-column", ""))
+    audit.in_full, stamp = policy.audit_in_full, None
+    with contextlib.suppress(OSError):  # taken before the file is read, so never too new
+        facts = path.stat()
+        stamp = facts.st_ino, facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns
+    column, limits = str(node.get("site-column", "")), policy.model_dump_json()
+    site = _kept_site(name, path, column, limits, (context.run_id, stamp))
+    site.asked = audit.count()
+    return site
 
-    def load() -> "Table":
-        from ..tables.reading import read_table
 
+@lru_cache(maxsize=1)
+def _kept_site(name: str, path: Path, column: str, policy: str, occasion: object) -> Site:
+    """A resident node reads its table once in a run, unless the file or the policy changes."""
+
+    def load() -> Table:
         try:
             table = read_table(path)
         except BFSRError as error:  # the site's folders are its own business
@@ -71,12 +97,7 @@ def _deployed_site(context: Context, name: str, path: Path, audit: AuditLog) -> 
         table.source = path.name
         return table.split(column)[name] if column else table
 
-    cache = (
-        RowCache(Path(str(node["cache-path"])), path, (name, column))
-        if "cache-path" in node
-        else None
-    )
-    return Site(name, load, policy, cache, audit.count())
+    return Site(name, load, Policy.model_validate_json(policy))
 
 
 def _refusing(name: str, reason: str) -> Site:
@@ -84,6 +105,3 @@ def _refusing(name: str, reason: str) -> Site:
         raise BFSRError(reason)
 
     return Site(name, load)
-
-
-app = ClientApp(client_fn=client_fn)

@@ -17,7 +17,7 @@ from flwr.common import (
 from flwr.server.client_proxy import ClientProxy
 
 from ..results.model import Model
-from ..site.answers import Site
+from ..site.site import Site
 from ..study.checkpoints import Checkpoint
 from ..study.coordinator import Study
 from .client import BFSRClient

@@ -7,7 +7,7 @@ from flwr.server.client_manager import ClientManager
 from flwr.server.client_proxy import ClientProxy
 
 from ..errors import BFSRError, SiteError
-from ..study.plan import Monitor
+from ..study.monitor import Monitor
 
 _PAUSE = 0.25  # seconds between looks at the connected nodes
 _LONGEST_BACKOFF = 30.0

@@ -10,11 +10,12 @@ from ..errors import BFSRError
 from ..formulas.parsing import in_backticks
 
 MISTAKE = "Mistake in the input: "  # starts the text of a failed run, if the user can put it right
+NEWS = "* "  # starts a line of the run's log that the coordinator's terminal should show
 # As in pyproject.toml, which an installed package does not have.
 DEFAULTS: dict[str, object] = {
     **dict.fromkeys(("features", "exclude", "formula", "model", "out", "method", "overrides"), ""),
     **{"dataset": "diabetes", "target": "target", "seed": 0, "force": False, "resume": False},
-    **{"roster": "", "patience": 3600, "policy": ""},
+    **{"roster": "", "patience": 3600, "policy": "", "validate": False},
 }
 
 

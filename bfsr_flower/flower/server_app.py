@@ -2,24 +2,26 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from flwr.app import Context
-from flwr.server import ServerAppComponents
-from flwr.serverapp import ServerApp
+from flwr.serverapp import Grid, ServerApp
 
-from ..config import PARTITION, column_names, make_config, make_partition
+from ..config import PARTITION, column_names, make_partition
 from ..errors import BFSRError
-from ..results.files import REPORT, check_folder, check_update_folder, fresh_folder
-from ..results.model import Model, load_model
+from ..results.files import REPORT
+from ..results.folder import claim, fresh_folder
+from ..results.model import Model, load_model, result_files
 from ..study.checkpoints import Checkpoint
 from ..study.coordinator import Study
-from ..study.fitting import Fitting
-from ..study.plan import Monitor, Plan
-from ..study.updating import Updating
-from .run_config import MISTAKE, overrides
-from .server import BFSRServer
+from ..study.fit import Fitting
+from ..study.monitor import Monitor
+from ..study.plan import Plan, make_config
+from ..study.unseen.external import Validating
+from ..study.update.stage import Updating
+from .grid import GridServer
+from .run_config import MISTAKE, NEWS, overrides
 from .strategy import BFSRStrategy
 
 
@@ -28,10 +30,10 @@ class _LogMonitor(Monitor):
     to_sites = from_sites = 0
 
     def report(self, stage: str, done: int, total: int, best: str = "") -> None:
-        self.notice(f"{stage} {done}/{total} {best}".rstrip())
+        print(f"{stage} {done}/{total} {best}".rstrip(), flush=True)
 
     def notice(self, text: str) -> None:
-        print(text, flush=True)
+        print(NEWS + text, flush=True)
 
     def count_bytes(self, to_sites: int, from_sites: int) -> None:
         self.to_sites += to_sites
@@ -42,10 +44,14 @@ def _study(context: Context, monitor: Monitor) -> Study:
     run, settings = context.run_config, overrides(context)
     make_partition(settings)  # the nodes use it; a mistake in it is refused here first
     own = {key: value for key, value in settings.items() if not key.startswith(PARTITION)}
+    if run.get("validate") and (own or not run["model"]):
+        raise BFSRError("The key validate needs the key model, and takes no overrides.")
     if run["model"]:
         for key in ("method", "formula", "features", "exclude"):
             if run[key]:
-                raise BFSRError(f"An update takes its {key} from the model, so leave that key out.")
+                raise BFSRError(f"The model has its own {key}, so leave that key out.")
+        if run.get("validate"):
+            return Validating(load_model(str(run["model"])), monitor)
         return Updating(load_model(str(run["model"])), own, int(run["seed"]), monitor)
     config = make_config(own, method=run["method"] or None, seed=run["seed"])
     features, exclude = (column_names(str(run[key])) for key in ("features", "exclude"))
@@ -68,36 +74,36 @@ def _marking_mistakes() -> Iterator[None]:
         raise BFSRError(f"{MISTAKE}{error}") from None
 
 
-class _Server(BFSRServer):
-    fit = _marking_mistakes()(BFSRServer.fit)
+app = ServerApp()
 
 
-@_marking_mistakes()
-def server_fn(context: Context) -> ServerAppComponents:
+@app.main()
+def _main(grid: Grid, context: Context) -> None:
+    with _marking_mistakes(), ExitStack() as stack:
+        _server(grid, context, stack).fit(num_rounds=0, timeout=None)
+
+
+def _server(grid: Grid, context: Context, stack: ExitStack) -> GridServer:
     run, study = context.run_config, _study(context, monitor := _LogMonitor())
     out = (Path(str(run["out"])) if run["out"] else fresh_folder("flwr")).absolute()
     force, resume = bool(run["force"]), bool(run["resume"])
     if resume and not run["out"]:
         raise BFSRError("To resume a study, name its folder with the key out.")
-    if run["model"]:
-        check_update_folder(out, force, Path(str(run["model"])))
-    else:
-        check_folder(out, force)
+    folder = stack.enter_context(
+        claim(out, force, Path(str(run["model"])) if run["model"] else None)
+    )
     checkpoint = Checkpoint(out, study.identity, resume, force)
 
     def deliver(model: Model) -> None:
-        model.save(out, force)
+        folder.replace(result_files(model))
         checkpoint.discard()
         summary = model.summary()
         sent = f"{monitor.to_sites / 1e6:.1f} MB to the sites, and {monitor.from_sites / 1e6:.1f}"
-        print(f"Finished: {sent} MB from them.")
+        monitor.notice(f"Finished: {sent} MB from them.")
         for warning in summary["warnings"]:
             print(f"Warning: {warning}")
         print(f"{summary['outcome']} = {model.formula}\nResults are in {out}")
         print(f"Report: {out / REPORT}", flush=True)
 
     strategy = BFSRStrategy(study, _roster(str(run["roster"])), float(run["patience"]), checkpoint)
-    return ServerAppComponents(server=_Server(strategy, deliver))
-
-
-app = ServerApp(server_fn=server_fn)
+    return GridServer(grid, strategy, deliver)

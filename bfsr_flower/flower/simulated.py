@@ -8,10 +8,11 @@ from flwr.app import Context
 
 from ..config import PARTITION, column_names, make_partition
 from ..errors import BFSRError
-from ..site.answers import Site
 from ..site.policy import read_policy
+from ..site.site import Site
 from ..tables.datasets import DATASETS, simulate_sites
-from ..tables.reading import SUFFIXES, Table, read_table
+from ..tables.readers.sources import SUFFIXES
+from ..tables.reading import Table, read_table
 from ..tables.schema import site_name
 from .run_config import overrides
 

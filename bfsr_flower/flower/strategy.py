@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from flwr.common import (
     EvaluateIns,
@@ -20,9 +20,9 @@ from flwr.server.client_proxy import ClientProxy
 from flwr.server.strategy import Strategy
 
 from ..errors import BFSRError, SiteError
+from ..protocol.answers import Refusal, Reply
 from ..protocol.checking import MalformedError, check_reply
 from ..protocol.dialogue import Ask, Phase
-from ..protocol.messages import Refusal, Reply
 from ..protocol.packing import digest, pack, unpack
 from ..results.model import Model
 from ..study.checkpoints import Checkpoint
@@ -34,6 +34,13 @@ _FIRST_TIMEOUT = 120.0  # seconds for an answer; it doubles whenever that was to
 _MOST_MALFORMED = 3
 _MOST_NAMED = 5
 _HANDSHAKE = 2  # round trips
+
+
+class _Heard(NamedTuple):
+    """What a round trip has brought. The study goes on from its packed form, stored or not."""
+
+    fingerprints: dict[str, str]  # of the rows of each site that answered
+    result: Any
 
 
 class BFSRStrategy(Strategy):
@@ -61,8 +68,12 @@ class BFSRStrategy(Strategy):
         self._fingerprints: dict[str, str] = {}
         self._malformed = Counter[str]()
         self._sent = 0.0
+        self._held: Ask | Model | None = None  # what follows once the sites confirm their rows
         self._pose(next(self._dialogue))
         self._replay()
+
+    def name_of(self, node: str) -> str:
+        return self._roster.name_of(node)
 
     def initialize_parameters(self, client_manager: ClientManager) -> Parameters:
         """There are no global weights: each message carries its own formulas."""
@@ -102,10 +113,11 @@ class BFSRStrategy(Strategy):
     def _pose(self, ask: Ask) -> None:
         self._pending, self._packed = ask, pack(ask.request)
         self._digest = digest(self._packed)
-        self._replies: dict[str, tuple[Reply, bytes]] = {}
+        self._stored_as = digest(repr((self._digest, ask.recipe)).encode())
+        self._replies: dict[str, Reply] = {}
 
     def _awaited(self) -> list[str]:
-        asked = self._roster.names if self._pending.site is None else [self._pending.site]
+        asked = self._pending.sites or self._roster.names
         return [name for name in asked if name not in self._replies]
 
     def _address(
@@ -118,7 +130,7 @@ class BFSRStrategy(Strategy):
         message, self._sent = ndarrays_to_parameters(to_arrays(self._packed)), time.monotonic()
         return [(client, message) for client in clients]
 
-    def _read(self, carrier: Any) -> tuple[Reply, bytes]:
+    def _read(self, carrier: Any) -> tuple[Reply, int]:
         try:
             data = (
                 carrier
@@ -133,13 +145,13 @@ class BFSRStrategy(Strategy):
         reply = check_reply(self._pending.request, message)
         if reply.question != self._digest:
             raise MalformedError("it answers another question")
-        return reply, data
+        return reply, len(data)
 
     def _receive(self, results: Sequence[tuple[str, Any]], failures: Sequence[Any]) -> None:
-        failed = bool(failures)
+        failed, named = bool(failures), {*self._pending.sites}
         for node, carrier in sorted(results, key=lambda result: result[0]):
             try:
-                reply, data = self._read(carrier)
+                reply, size = self._read(carrier)
             except BFSRError as error:
                 raise BFSRError(f"From {self._roster.name_of(node)}: {error}") from None
             except MalformedError as error:
@@ -152,22 +164,31 @@ class BFSRStrategy(Strategy):
                     raise SiteError(text) from None
                 self._monitor.notice(text)
                 continue
-            self._monitor.count_bytes(0, len(data))
-            if self._roster.admit(node, reply.site) and self._pending.site in (None, reply.site):
-                self._replies.setdefault(reply.site, (reply, data))
+            self._monitor.count_bytes(0, size)
+            if self._roster.admit(node, reply.site) and (not named or reply.site in named):
+                self._replies.setdefault(reply.site, reply)
         if not self._is_complete():
             if failed:
                 self.timeout *= 1 + (time.monotonic() - self._sent > 0.9 * self.timeout)
                 self._roster.failed(self._awaited())
             return
         self._roster.answered()
-        self._check_replies()
+        self._check_refusals()
+        fingerprints = {name: reply.fingerprint for name, reply in sorted(self._replies.items())}
+        self._check_rows(fingerprints)
+        if self._held:
+            held, self._held = self._held, None
+            self._proceed(held)
+            return
+        with computing():
+            gist = self._pending.gist({name: own.answer for name, own in self._replies.items()})
+        heard = pack((tuple(fingerprints.items()), gist))
         if self._checkpoint:
-            self._checkpoint.record(self._digest, [data for _, data in self._replies.values()])
-        self._advance()
+            self._checkpoint.record(self._stored_as, heard)
+        self._advance(self._open(heard).result)
 
     def _is_complete(self) -> bool:
-        counts = {reply.expected_sites for reply, _ in self._replies.values()} - {0}
+        counts = {reply.expected_sites for reply in self._replies.values()} - {0}
         if self._roster.names:
             if counts and max(counts) != len(self._roster.names):
                 raise BFSRError(
@@ -184,53 +205,71 @@ class BFSRStrategy(Strategy):
         self._roster.names = sorted(self._replies)
         return True
 
-    def _check_replies(self) -> None:
-        replies = {name: reply for name, (reply, _) in sorted(self._replies.items())}
-        refusals = {n: r.answer for n, r in replies.items() if isinstance(r.answer, Refusal)}
+    def _check_refusals(self) -> None:
+        replies = sorted(self._replies.items())
+        refusals = {n: r.answer for n, r in replies if isinstance(r.answer, Refusal)}
         for name, refusal in refusals.items():
             if not refusal.is_input_error:
                 raise SiteError(f"Site {name!r} failed with {refusal.reason}. See its log.")
         if refusals:
             if self._checkpoint and self._study.round_trips < _HANDSHAKE:
-                self._checkpoint.discard()
+                self._checkpoint.abandon()
             lines = [f"Site {name!r}: {refusal.reason}" for name, refusal in refusals.items()]
             more = [f"{len(lines) - _MOST_NAMED} more sites refused."] * (len(lines) > _MOST_NAMED)
             raise BFSRError("\n".join(lines[:_MOST_NAMED] + more))
-        for name, reply in replies.items():
-            own = reply.fingerprint
+
+    def _check_rows(self, fingerprints: Mapping[str, str]) -> None:
+        for name, own in fingerprints.items():
             if self._pending.request.encoding and self._fingerprints.setdefault(name, own) != own:
                 raise BFSRError(
                     f"The rows of site {name!r} have changed since the study began. Restore its "
                     "file and resume, or start afresh."
                 )
 
-    def _advance(self) -> None:
-        answers = {name: reply.answer for name, (reply, _) in self._replies.items()}
+    def _proceed(self, step: Ask | Model) -> None:
+        if isinstance(step, Model):
+            self.model = step
+        else:
+            self._pose(step)
+
+    def _advance(self, result: Any) -> None:
         try:
             with computing():
-                self._pose(self._dialogue.send(answers))
+                self._pose(self._dialogue.send(result))
         except StopIteration as stop:
             self.model = stop.value
         except BFSRError:
             if self._checkpoint:
-                self._checkpoint.discard()
+                self._checkpoint.abandon()
             raise
 
+    def _open(self, heard: bytes) -> _Heard:
+        fingerprints, gist = unpack(bytearray(heard))  # so that its arrays can be written to
+        return _Heard(dict(fingerprints), self._pending.result(gist))
+
     def _replay(self) -> None:
-        while self.model is None and self._checkpoint:
-            stored = self._checkpoint.replay(self._digest)
+        """The first question about the rows is then asked again, whatever is left to ask."""
+        if not self._checkpoint:
+            return
+        about_rows = None
+        while self.model is None:
+            stored = self._checkpoint.replay(self._stored_as, self._open)
             if stored is None:
                 break
-            self._replies = {reply.site: (reply, data) for reply, data in map(self._read, stored)}
+            if self._pending.request.encoding:
+                about_rows = about_rows or self._pending
             if not self._study.round_trips:
-                names = sorted(self._replies)
+                names = sorted(stored.fingerprints)
                 if self._roster.names not in ([], names):
                     raise BFSRError(
                         f"The unfinished study has the sites {', '.join(map(repr, names))}. Resume "
                         "it with those."
                     )
                 self._roster.names = names
-            self._check_replies()
-            self._advance()
-        if trips := self._study.round_trips:
-            self._monitor.notice(f"Resumed after {trips} round trips.")
+            self._check_rows(stored.fingerprints)
+            self._advance(stored.result)
+        if about_rows:
+            self._held, self.model = self.model or self._pending, None
+            self._pose(about_rows)
+        if notice := self._checkpoint.describe_replay():
+            self._monitor.notice(notice)

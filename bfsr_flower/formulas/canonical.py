@@ -9,20 +9,26 @@ when another can do its work: `c*(c*x + c)` becomes `c*x + c`, and `c*exp(x + c)
 """
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
-from .tree import MINUS_ONE, ONE, ZERO, Node, branch, constant, is_scalar, join, number, operands
+from .operators import EXTREMES, FUNCTIONS, POWERS
+from .tree import (
+    MINUS_ONE,
+    ONE,
+    ZERO,
+    Node,
+    branch,
+    constant,
+    is_scalar,
+    join,
+    nested_operands,
+    number,
+    operands,
+    paired,
+)
 
-_SCALAR_FUNCTIONS: dict[str, Callable[..., float]] = {
-    "log": math.log,
-    "exp": math.exp,
-    "sin": math.sin,
-    "cos": math.cos,
-    "tanh": math.tanh,
-    "abs": abs,
-    "pow": math.pow,
-}
-_HALF, _TWO = number(0.5), number(2)
+_SCALAR_FUNCTIONS = {op: own.scalar for op, own in FUNCTIONS.items()} | {"pow": math.pow}
+_EXPONENTS = {op: number(own.exponent) for op, own in POWERS.items()}
 # An offset beyond this stays inside exp(): as a factor it would leave the range of a float.
 _LARGEST_LOG_SCALE = 150.0
 
@@ -49,11 +55,9 @@ def build(op: str, *args: Node) -> Node:
             return multiply((args[0], power(args[1], MINUS_ONE)))
         case "pow":
             return power(*args)
-        case "sqrt":
-            return power(args[0], _HALF)
-        case "square":
-            return power(args[0], _TWO)
-    return _function(op, args[0])
+    if op in _EXPONENTS:
+        return power(args[0], _EXPONENTS[op])
+    return _extreme(op, args) if op in EXTREMES else _function(op, *args)
 
 
 def _scalar(value: float, free: bool | int) -> Node:
@@ -111,9 +115,16 @@ def _offset(addend: Node) -> tuple[float, Node] | None:
     """The addend as a free offset plus a rest, if it hides one, as log(c*x) does."""
     if addend.op == "constant":
         return addend.value, ZERO
-    if "log" not in addend.shape:
+    if not any(op in addend.shape for op in ("log", *EXTREMES)):
         return None
     scale, rest = coefficient(addend)
+    if rest.op in EXTREMES:
+        args = nested_operands(rest, rest.op)
+        (shift, *first), *others = (operands(arg, "add") for arg in args)
+        if first and all(own[0].op == "constant" for own in ((shift,), *others)):
+            moved = [add((number(-shift.value), *own)) for own in others]
+            rest = _extreme(rest.op, [join("add", first), *moved])
+            return scale.value * shift.value, multiply((scale, rest))
     if rest.op == "log" and (found := _positive_scale(rest.args[0])):
         return scale.value * math.log(found[0]), multiply((scale, _function("log", found[1])))
     return None
@@ -210,6 +221,11 @@ def _scale(tree: Node) -> tuple[float, Node] | None:
             return math.exp(offset.value), _function("exp", join("add", others))
     elif tree.op == "abs" and (found := _scale(tree.args[0])):
         return abs(found[0]), _function("abs", found[1])
+    elif tree.op in EXTREMES:
+        first, *others = nested_operands(tree, tree.op)
+        if all(own == ZERO or _scale(own) for own in others) and (found := _positive_scale(first)):
+            shrunk = [multiply((_scalar(1 / found[0], True), own)) for own in others]
+            return found[0], _extreme(tree.op, [found[1], *shrunk])
     return None
 
 
@@ -263,6 +279,15 @@ def _function(op: str, arg: Node) -> Node:
     return branch(op, arg)
 
 
+def _extreme(op: str, args: Iterable[Node]) -> Node:
+    """Of distinct operands, which are sorted, with at most one scalar last."""
+    flat = [own for arg in args for own in nested_operands(arg, op)]
+    varying = sorted({own for own in flat if not is_scalar(own)})
+    if scalars := [own for own in flat if is_scalar(own)]:
+        varying.append(_fold(op, scalars[0], *scalars))
+    return paired(op, varying)
+
+
 def bare_terms(tree: Node) -> list[Node]:
     """A canonical tree's addends, without the scalars that weights and an intercept supply."""
     terms = []
@@ -270,7 +295,7 @@ def bare_terms(tree: Node) -> list[Node]:
         weighted = coefficient(addend)[1]
         if weighted.free:
             weighted = multiply((constant(1.0), weighted))
-        if coefficient(weighted)[1].op in ("add", "log"):
+        if coefficient(weighted)[1].op in ("add", "log", *EXTREMES):
             weighted = add((constant(0.0), weighted))
         for part in operands(weighted, "add"):
             term = coefficient(part)[1]

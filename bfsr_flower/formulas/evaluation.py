@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .operators import FUNCTIONS, OPERATORS
+from .operators import OPERATORS, STEPS
 from .tree import ANONYMOUS, Node, constants, labelled, parameters
 
 Array = NDArray[np.float64]
@@ -80,7 +80,7 @@ class Program:
         if register is None:
             if isinstance(name, str):
                 register = self._allocate()
-                self.steps.append((FUNCTIONS[name], register, a, b))
+                self.steps.append((STEPS[name], register, a, b))
             else:
                 register = self._allocate(np.float64(name))
             self._known[name, a, b] = register

@@ -6,6 +6,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 
+from .operators import FUNCTIONS, Function
 from .tree import MINUS_ONE, ONE, Node, join, number, operands
 
 
@@ -55,7 +56,7 @@ class Notation(ABC):
         if tree.op == "pow":
             return self.power(*tree.args)
         if tree.args:
-            return self.call(tree.op, tree.args[0])
+            return self.call(FUNCTIONS[tree.op], [self.write(arg) for arg in tree.args])
         return self._input(tree.label) if tree.op == "input" else self.number(tree.value)
 
     def atom(self, tree: Node) -> str:
@@ -75,4 +76,4 @@ class Notation(ABC):
     def power(self, base: Node, exponent: Node) -> str: ...
 
     @abstractmethod
-    def call(self, op: str, argument: Node) -> str: ...
+    def call(self, function: Function, arguments: Sequence[str]) -> str: ...

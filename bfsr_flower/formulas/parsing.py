@@ -4,7 +4,9 @@ sum     = product (("+" | "-") product)*
 product = signed (("*" | "/") signed)*
 signed  = ("+" | "-") signed | atom (("**" | "^") signed)?
 atom    = number | cN | column | `column` | "[" column "=" level "]"
-        | function "(" sum ")" | "(" sum ")"
+        | function "(" sum ("," sum)* ")" | "(" sum ")"
+
+A name is a function only before a bracket, so a new function takes no name away from columns.
 """
 
 import math
@@ -12,15 +14,15 @@ import re
 from collections.abc import Callable
 
 from ..errors import BFSRError, suggest
-from .tree import MINUS_ONE, Node, branch, constant, input_, join, number
+from .operators import BY_SPELLING, EXTREMES, OPERATORS, POWERS
+from .tree import MINUS_ONE, Node, branch, constant, input_, join, number, paired
 
 MAX_LENGTH = 20_000
 MAX_SIZE = 2_000
 MAX_DEPTH = 50
-FUNCTIONS = ("log", "ln", "exp", "sin", "cos", "tanh", "abs", "sqrt", "square")
-_POWERS = {"sqrt": 0.5, "square": 2.0}
 _CONSTANT = re.compile(r"c(0|[1-9][0-9]{0,3})")
 _NAME = re.compile(r"[^\W\d]\w*")
+_CALLS = {name: op for name, op in BY_SPELLING.items() if _NAME.fullmatch(name)}
 _PLAIN_PART = r"[^\[\]=`]+"
 _PART = rf"\s*`(?:[^`]|``)*`\s*|{_PLAIN_PART}"
 _INDICATOR = re.compile(rf"\[({_PART})=({_PART})\]")
@@ -31,9 +33,13 @@ _TOKEN = re.compile(
 )
 
 
+def is_constant_name(name: str) -> bool:
+    return bool(_CONSTANT.fullmatch(name))
+
+
 def quote(name: str) -> str:
     """A column's name as a formula spells it. Inside backticks, a backtick is doubled."""
-    if _NAME.fullmatch(name) and not _CONSTANT.fullmatch(name) and name not in FUNCTIONS:
+    if _NAME.fullmatch(name) and not _CONSTANT.fullmatch(name):
         return name
     if (parts := split_indicator(name)) and indicator(*parts) == name:
         return name
@@ -42,6 +48,11 @@ def quote(name: str) -> str:
 
 def in_backticks(name: str) -> str:
     return "`" + name.replace("`", "``") + "`"
+
+
+def from_backticks(text: str) -> str:
+    """The reverse of `in_backticks`."""
+    return text[1:-1].replace("``", "`")
 
 
 def indicator(column: str, level: str) -> str:
@@ -54,7 +65,7 @@ def split_indicator(name: str) -> tuple[str, str] | None:
     if not (match := _INDICATOR.fullmatch(name.strip())):
         return None
     parts = (part.strip() for part in match.groups())
-    column, level = (p[1:-1].replace("``", "`") if p.startswith("`") else p for p in parts)
+    column, level = (from_backticks(p) if p.startswith("`") else p for p in parts)
     return column, level
 
 
@@ -158,11 +169,18 @@ class _Parser:
         return input_(self._column(word))
 
     def _call(self, name: str) -> Node:
-        if name not in FUNCTIONS:
+        if (op := _CALLS.get(name)) is None:
             raise BFSRError(
-                f"The formula calls an unknown function, {name!r}. {suggest(name, FUNCTIONS)} "
+                f"The formula calls an unknown function, {name!r}. {suggest(name, _CALLS)} "
                 "If this is part of a column's name, put the whole name in backticks."
             )
-        if name in _POWERS:
-            return branch("pow", self._bracketed(), number(_POWERS[name]))
-        return branch("log" if name == "ln" else name, self._bracketed())
+        args = [self.sum()]
+        for _ in range(OPERATORS[op].arity - 1):
+            self.expect(",", f"',' and another operand of {name}")
+            args.append(self.sum())
+        while op in EXTREMES and self._take(","):
+            args.append(self.sum())
+        self.expect(")", "')'")
+        if op in POWERS:
+            return branch("pow", *args, number(POWERS[op].exponent))
+        return paired(op, args) if op in EXTREMES else branch(op, *args)

@@ -2,21 +2,20 @@
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 
-from .tree import Node
+import numpy as np
 
-Interval = tuple[float, float]
+from .evaluation import Array, evaluate
+from .operators import FUNCTIONS, OPERATORS, Interval, UnsafeError
+from .tree import Node, inputs, walk
+
+__all__ = ["Box", "Interval"]
+
 _LARGEST = 1e60  # fourth powers of a term must still fit in a float
-_MOST_PERIODS = 6  # a sine that turns more often over the box is likely fitting noise
+_TRIALS = 512
 _STEEPEST = 12  # for a fixed exponent; half as much for one that is fitted
-# Past these three a constant is running away to imitate a step, a spike or a logarithm.
-_FLATTEST = 0.01
-_DEEPEST_DECAY = -200
-_WIDEST_GROWTH = 30
-
-
-class _UnsafeError(ArithmeticError):
-    pass
+_FLATTEST = 0.01  # below this a fitted exponent is running away to imitate a logarithm
 
 
 class Box:
@@ -35,18 +34,66 @@ class Box:
         except (ArithmeticError, ValueError):
             return None
 
+    def trend(self, tree: Node, column: int) -> int | None:
+        """1 if a tree never falls with an input, -1 if it never rises, 0 if both; else None."""
+        if column not in inputs(tree):
+            return 0
+        if not tree.args:
+            return 1
+        trends, ranges = [self.trend(arg, column) for arg in tree.args], []
+        for arg in tree.args:
+            if (own := self.range(arg)) is None:
+                return None
+            ranges.append(own)
+        signs = set()
+        for i, trend in enumerate(trends):
+            slope = _slope(tree.op, ranges, i) if trend else 0
+            if trend is None or slope is None:
+                return None
+            signs.add(trend * slope)
+        return None if signs >= {1, -1} else sum(signs)
+
+    def reached(self, tree: Node) -> Interval | None:
+        """As `range`, which is too wide where an input occurs twice. Then it is found by trial."""
+        bounds = self.range(tree)
+        if bounds is None or sum(own.op == "input" for _, own in walk(tree)) == len(inputs(tree)):
+            return bounds
+        values = evaluate(tree, self._trials)
+        low, high = float(values.min()), float(values.max())
+        return max(low - (high - low) / 4, bounds[0]), min(high + (high - low) / 4, bounds[1])
+
+    @cached_property
+    def _trials(self) -> Array:
+        """Rows that crowd towards the box's sides and corners."""
+        lows, highs = np.transpose(self._ranges)[..., None]
+        shares = np.random.default_rng(0).beta(0.25, 0.25, (len(lows), _TRIALS))
+        return lows + (highs - lows) * shares
+
     def _range(self, tree: Node) -> Interval:
         if not tree.args:
             return self._ranges[tree.label] if tree.op == "input" else (tree.value, tree.value)
         known = self._known.get(tree)
         if known is None:
             if tree.op == "pow" and not _moderate(tree.args[1]):
-                raise _UnsafeError
+                raise UnsafeError
             known = _apply(tree.op, [self._range(arg) for arg in tree.args])
             if not -_LARGEST < known[0] <= known[1] < _LARGEST:
-                raise _UnsafeError
+                raise UnsafeError
             self._known[tree] = known
         return known
+
+
+def _slope(op: str, args: list[Interval], position: int) -> int | None:
+    """The sign of an operator's slope by one operand, if that is the same throughout."""
+    if op == "add":
+        return 1
+    if op == "mul":
+        low, high = _apply(op, args[:position] + args[position + 1 :])
+        return 1 if low >= 0 else -1 if high <= 0 else None
+    grids = [np.linspace(*own, 200 if i == position else 3) for i, own in enumerate(args)]
+    with np.errstate(all="ignore"):
+        steps = np.diff(OPERATORS[op].value(*np.meshgrid(*grids, indexing="ij")), axis=position)
+    return 1 if (steps >= 0).all() else -1 if (steps <= 0).all() else None
 
 
 def _moderate(exponent: Node) -> bool:
@@ -67,35 +114,15 @@ def _apply(op: str, args: list[Interval]) -> Interval:
             return low, high
         case "pow":
             return _power(low, high, *args[1])
-        case "exp" if low < _DEEPEST_DECAY or (high > 1 and high - low > _WIDEST_GROWTH):
-            raise _UnsafeError
-        case "log" | "exp" | "tanh":
-            increasing = getattr(math, op)
-            return increasing(low), increasing(high)
-        case "abs":
-            return max(low, -high, 0.0), max(-low, high)
-        case "sin":
-            return _sine(low, high)
-        case "cos":
-            return _sine(low + math.pi / 2, high + math.pi / 2)
-    raise KeyError(op)
+    return FUNCTIONS[op].bounds(*args)
 
 
 def _power(low: float, high: float, least: float, most: float) -> Interval:
     whole = least == most and least.is_integer()
     spans_zero = low <= 0 <= high
     if (low < 0 and not whole) or (spans_zero and least <= 0):
-        raise _UnsafeError
+        raise UnsafeError
     corners = [math.pow(base, exponent) for base in (low, high) for exponent in (least, most)]
     if spans_zero:
         corners.append(0.0)
     return min(corners), max(corners)
-
-
-def _sine(low: float, high: float) -> Interval:
-    if high - low > _MOST_PERIODS * math.tau:
-        raise _UnsafeError
-    ends = math.sin(low), math.sin(high)
-    trough = (-math.pi / 2 - low) % math.tau <= high - low
-    crest = (math.pi / 2 - low) % math.tau <= high - low
-    return -1.0 if trough else min(ends), 1.0 if crest else max(ends)

@@ -5,49 +5,86 @@ Names only ever become `Symbol`s, so none is parsed as mathematics.
 
 import re
 from collections.abc import Sequence
+from functools import partial, partialmethod
 from typing import Any
 
 import sympy
+from sympy.printing.precedence import PRECEDENCE
 from sympy.printing.str import StrPrinter
 
+from .operators import EXTREMES, FUNCTIONS
 from .parsing import parse, quote
-from .tree import Node, constant, constant_name, is_fraction, labelled, map_leaves, parameters
+from .tree import (
+    MINUS_ONE,
+    Node,
+    constant,
+    constant_name,
+    is_fraction,
+    labelled,
+    map_leaves,
+    nested_operands,
+    parameters,
+)
 
-_FUNCTIONS = {
-    "add": sympy.Add,
-    "mul": sympy.Mul,
-    "pow": sympy.Pow,
-    "log": sympy.log,
-    "exp": sympy.exp,
-    "sin": sympy.sin,
-    "cos": sympy.cos,
-    "tanh": sympy.tanh,
-    "abs": sympy.Abs,
-}
+_CLASSES = {op: getattr(sympy, own.sympy) for op, own in FUNCTIONS.items()}
+_CLASSES |= {"add": sympy.Add, "mul": sympy.Mul, "pow": sympy.Pow}
+# SymPy's own Min and Max sort their operands and compare them, which is slow and may raise.
+_CLASSES |= {op: sympy.Function(op) for op in EXTREMES}
 
 
 def _number(value: float) -> Any:
     return sympy.Rational(value).limit_denominator(4) if is_fraction(value) else sympy.Float(value)
 
 
+class _Relative(sympy.Function):  # type: ignore[misc]
+    """An input over its reference value. SymPy would turn (age/70)**2 into age**2/4900."""
+
+    precedence = PRECEDENCE["Mul"]
+
+
+class _Exponential(sympy.Function):  # type: ignore[misc]
+    """Of a sum with a fixed number, which SymPy would turn into a factor of 16 digits."""
+
+
+def _reference(tree: Node) -> float | None:
+    """The 70 of age/70."""
+    match tree.op, tree.args:
+        case "mul", (Node(op="input"), Node(op="pow", args=(divisor, exponent))):
+            if divisor.op == "number" and divisor.value > 0 and exponent == MINUS_ONE:
+                return divisor.value
+    return None
+
+
 def _convert(tree: Node, inputs: Sequence[Any], constants: dict[int, Any] | None) -> Any:
+    """With symbols for the `constants` it is for printing, so numbers stay as they are written."""
     if tree.op == "input":
         return inputs[tree.label]
     if tree.op == "number":
         return _number(tree.value)
     if tree.op == "constant":
         return sympy.Float(tree.value) if constants is None else constants[tree.label]
-    return _FUNCTIONS[tree.op](*[_convert(arg, inputs, constants) for arg in tree.args])
+    operands = nested_operands(tree, tree.op) if tree.op in EXTREMES else tree.args
+    args = [_convert(arg, inputs, constants) for arg in operands]
+    if constants is not None:
+        if tree.op in ("pow", "log") and (reference := _reference(tree.args[0])):
+            args[0] = _Relative(inputs[tree.args[0].args[0].label], sympy.Float(reference))
+        if tree.op == "exp" and sympy.Add.make_args(args[0])[0].is_Float:
+            return _Exponential(*args)
+    return _CLASSES[tree.op](*args)
 
 
 def to_sympy(tree: Node, names: Sequence[str]) -> Any:
     """The formula with its constants' values in place."""
-    return _convert(tree, [sympy.Symbol(name) for name in names], None)
+    expression = _convert(tree, [sympy.Symbol(name) for name in names], None)
+    for op in EXTREMES:
+        own = partial(getattr(sympy, FUNCTIONS[op].sympy), evaluate=False)
+        expression = expression.replace(_CLASSES[op], own)
+    return expression
 
 
 def complexity(tree: Node, names: Sequence[str]) -> int:
     """The number of nodes in the formula's SymPy tree, as SRBench counts them."""
-    return _nodes(to_sympy(tree, names))
+    return _nodes(_convert(tree, [sympy.Symbol(name) for name in names], None))
 
 
 def _nodes(expression: Any) -> int:
@@ -67,11 +104,51 @@ class _Printer(StrPrinter):  # type: ignore[misc]
     def _print_Float(self, value: Any) -> str:
         return _digits(float(value))
 
-    def _print_Abs(self, call: Any) -> str:
-        return f"abs({self._print(call.args[0])})"
+    def _print__Relative(self, quotient: Any) -> str:
+        column, reference = map(self._print, quotient.args)
+        return f"{column}/{reference.removesuffix('.0')}"
+
+    def _print__Exponential(self, expression: Any) -> str:
+        return self.call("exp", expression)
+
+    def _as_ordered_terms(self, total: Any, order: Any = None) -> list[Any]:
+        """As age - 60 and 1 - 0.258*[sex=F]. An intercept stays before a weighted term."""
+        terms = list(super()._as_ordered_terms(total, order))
+        factors = [sympy.Mul.make_args(term) for term in terms]
+        if terms[-1] == 1 and all(any(map(_is_constant, own)) for own in factors[:-1]):
+            return [terms[-1], *terms[:-1]]
+        bare = not any(factor.is_Number or _is_constant(factor) for factor in factors[-1])
+        return terms[::-1] if len(terms) == 2 and bare and _is_constant(-terms[0]) else terms
 
     def _print_Exp1(self, _: Any) -> str:
         return "exp(1)"
+
+    def _print_Pi(self, value: Any) -> str:
+        """SymPy finds it in an inverse sine or tangent, and `pi` would be read as a column."""
+        return _digits(float(value))
+
+    def _print_AppliedUndef(self, extreme: Any) -> str:
+        return f"{extreme.name}({', '.join(map(self._threshold, extreme.args))})"
+
+    def _threshold(self, operand: Any) -> str:
+        """As `age - 70`, where SymPy has `-70 + age`."""
+        terms = [self._print(term) for term in operand.as_ordered_terms()]
+        if len(terms) == 2 and terms[0].startswith("-") and not terms[1].startswith("-"):
+            return f"{terms[1]} - {terms[0][1:]}"
+        return str(self._print(operand))
+
+    def call(self, op: str, expression: Any) -> str:
+        return f"{op}({self.stringify(expression.args, ', ')})"
+
+
+# SymPy looks for a method that is named after the expression's class.
+for _op, _function in FUNCTIONS.items():
+    setattr(_Printer, f"_print_{_function.sympy}", partialmethod(_Printer.call, _op))
+
+
+def _is_constant(expression: Any) -> bool:
+    """Among the stand-ins of `_symbols`."""
+    return bool(expression.is_Symbol and expression.name.startswith("c"))
 
 
 def _digits(value: float) -> str:

@@ -7,7 +7,7 @@ labelled, and then leaves with one label are one parameter.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -82,6 +82,17 @@ def join(op: str, args: Iterable[Node]) -> Node:
     if not flat:
         return ZERO if op == "add" else ONE
     return flat[0] if len(flat) == 1 else branch(op, *flat)
+
+
+def nested_operands(tree: Node, op: str) -> list[Node]:
+    """Of `min` or `max`, through any nesting of it."""
+    return [a for arg in tree.args for a in nested_operands(arg, op)] if tree.op == op else [tree]
+
+
+def paired(op: str, args: Sequence[Node]) -> Node:
+    """The inverse of `nested_operands`, in as few levels as can be."""
+    half = (len(args) + 1) // 2
+    return branch(op, paired(op, args[:half]), paired(op, args[half:])) if args[1:] else args[0]
 
 
 def walk(tree: Node, path: Path = ()) -> Iterator[tuple[Path, Node]]:
@@ -169,3 +180,12 @@ def labelled(tree: Node) -> Node:
 
 def anonymous(tree: Node) -> Node:
     return with_leaves(tree, (constant(leaf.value) for leaf in constant_leaves(tree)))
+
+
+def with_numbers(tree: Node, values: Sequence[float] = ()) -> Node:
+    """Each constant fixed at the value that its label picks, or without values at its own."""
+
+    def fixed(leaf: Node) -> Node:
+        return number(values[leaf.label] if values else leaf.value) if leaf.free else leaf
+
+    return map_leaves(tree, fixed)

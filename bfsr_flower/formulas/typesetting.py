@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from html import escape
 
 from .notation import Notation
+from .operators import Function
 from .tree import Node, join, number
 
 _HALF = number(0.5)
@@ -56,6 +57,11 @@ class _Typeset(Notation):
             compound = tree.value > 0 and bool(_scientific(tree.value)[1])
         return self.brackets(self.atom(tree)) if compound else self.atom(tree)
 
+    def applied(self, spelling: str | tuple[str, str], arguments: str) -> str:
+        if isinstance(spelling, str):
+            return spelling + self.brackets(arguments)
+        return spelling[0] + arguments + spelling[1]
+
 
 class _Latex(_Typeset):
     times = r" \cdot "
@@ -75,10 +81,8 @@ class _Latex(_Typeset):
             return rf"\sqrt{{{self.write(base)}}}"
         return f"{self.base(base)}^{{{self.write(exponent)}}}"
 
-    def call(self, op: str, argument: Node) -> str:
-        if op == "abs":
-            return rf"\left|{self.write(argument)}\right|"
-        return "\\" + op.replace("log", "ln") + self.brackets(self.write(argument))
+    def call(self, function: Function, arguments: Sequence[str]) -> str:
+        return self.applied(function.latex, ", ".join(arguments))
 
 
 class _MathML(_Typeset):
@@ -106,10 +110,8 @@ class _MathML(_Typeset):
             return f"<msqrt>{self.write(base)}</msqrt>"
         return f"<msup><mrow>{self.base(base)}</mrow>{self._row(exponent)}</msup>"
 
-    def call(self, op: str, argument: Node) -> str:
-        if op == "abs":
-            return f"<mrow><mo>|</mo>{self.write(argument)}<mo>|</mo></mrow>"
-        return f"<mi>{op.replace('log', 'ln')}</mi>{self.brackets(self.write(argument))}"
+    def call(self, function: Function, arguments: Sequence[str]) -> str:
+        return self.applied(function.mathml, "<mo>,</mo>".join(arguments))
 
 
 def latex(tree: Node, names: Sequence[str]) -> str:

@@ -9,21 +9,27 @@ from typing import Any, Literal, Union, cast, get_args, get_origin, get_type_hin
 
 import numpy as np
 
-from ..bayes.estimates import Estimates
-from ..bayes.moments import Moments
-from ..bayes.performance import Performance
+from ..families.observations import Observations
+from ..formulas.linear import with_free_weights
 from ..formulas.tree import parameters
-from . import messages as m
+from ..sampling.blocks import Point
+from ..statistics.curvature import Curvature
+from ..statistics.follow_up import RISK_GROUPS, OverTime
+from ..statistics.judging import bins
+from ..statistics.judging.performance import MEASURES, Performance
+from ..statistics.moments import Layout, Moments
+from . import answers as a
+from . import questions as q
 
 
 class MalformedError(ValueError):
     """The message says what is wrong, and holds nothing of the reply."""
 
 
-def check_reply(request: m.Request, reply: object) -> m.Reply:
-    if not isinstance(reply, m.Reply) or not _conforms(reply, m.Reply):
+def check_reply(request: q.Request, reply: object) -> a.Reply:
+    if not isinstance(reply, a.Reply) or not _conforms(reply, a.Reply):
         raise MalformedError("it has a field of the wrong type, or a number that is not finite")
-    if not (isinstance(reply.answer, m.Refusal) or _fits(request, reply.answer, reply.site)):
+    if not (isinstance(reply.answer, a.Refusal) or _fits(request, reply.answer, reply.site)):
         raise MalformedError("its type or shape does not fit the question")
     return reply
 
@@ -42,7 +48,7 @@ def _conforms(value: Any, kind: Any, least: float = -np.finfo(float).max) -> boo
     if origin is tuple:
         return isinstance(value, tuple) and all(_conforms(v, arguments[0], least) for v in value)
     if isinstance(kind, type) and dataclasses.is_dataclass(kind):
-        least = -math.inf if kind is m.LogLikelihoods else least  # where a formula is undefined
+        least = -math.inf if kind is a.LogLikelihoods else least  # where a formula is undefined
         return type(value) is kind and all(
             _conforms(getattr(value, name), own, least)
             for name, own in _fields(cast(Any, kind)).items()
@@ -60,91 +66,158 @@ def _shaped(*pairs: tuple[Any, tuple[int, ...]]) -> bool:
     return all(array.shape == shape for array, shape in pairs)
 
 
-def _fits_moments(question: m.Measure, answer: Moments) -> bool:
-    layout = question.layout
+def _fits_moments(layout: Layout, moments: Moments) -> bool:
     return (
-        answer.rows > 0
-        and answer.defined.dtype == bool
+        moments.rows > 0
+        and moments.defined.dtype == bool
         and _shaped(
-            (answer.defined, (layout.width,)),
-            (answer.means, (layout.width,)),
-            (answer.crossed, (len(layout.base), layout.width)),
-            (answer.paired, layout.pairs.shape),
-            (answer.cubes, (layout.terms,)),
-            (answer.fourths, (layout.terms,)),
+            (moments.defined, (layout.width,)),
+            (moments.means, (layout.width,)),
+            (moments.crossed, (len(layout.base), layout.width)),
+            (moments.paired, layout.pairs.shape),
+            (moments.cubes, (layout.terms,)),
+            (moments.fourths, (layout.terms,)),
         )
     )
 
 
-def _fits_estimates(count: int, own: Estimates) -> bool:
+def _fits_measurement(part: q.Terms, own: a.Measurement) -> bool:
+    count = len(part.reference.ancillary) if part.reference else 0
+    return (
+        _fits_moments(part.layout, own.moments)
+        and (own.scatter is None or _fits_moments(part.alone, own.scatter))
+        and _shaped((own.ancillary_score, (count,)), (own.ancillary_information, (count, count)))
+    )
+
+
+def _fits_curvature(point: Point, own: Curvature | None) -> bool:
+    width = len(point.vector) + 1
+    return own is None or (
+        min(own.rows, own.weight) >= 0
+        and _shaped((own.root, (width, width)), (own.means, (width,)), (own.errors, (2,)))
+    )
+
+
+def _fits_estimates(count: int, own: a.Estimates) -> bool:
     arrays = own.values, own.errors, own.one_step, own.steps, own.step_errors
     return own.sigma > 0 and _shaped(*((array, (count,)) for array in arrays))
 
 
-def _is_possible(figures: Performance | str) -> bool:
-    return isinstance(figures, str) or (
-        figures.rows > 0
-        and figures.groups.shape[1:] == (3,)
-        and len(figures.covered) in (0, 2)
-        and min(figures.outcome_variance, figures.squared_error, figures.misfit) >= 0
-        and min(figures.intercept_weight, figures.slope_weight) >= 0
+def _fits_over_time(point: Point, own: OverTime) -> bool:
+    count = len(point.ancillary) + 1
+    return _shaped(
+        (own.schoenfeld, (5, point.blocks.constants.stop)),
+        (own.life_tables, (RISK_GROUPS, 4, count)),
+        (own.ends, (count,)),
     )
 
 
-def _fits(request: m.Request, answer: m.Answer, site: str) -> bool:
-    q, a = request.question, answer
-    match q, a:
-        case m.Survey(), m.Columns():
-            reports = a.target, *a.inputs
-            return a.rows > 0 and all(
-                len(r.levels) == len(r.counts) and r.missing <= a.rows for r in reports
+def _is_possible(figures: Performance | str) -> bool:
+    if isinstance(figures, str):
+        return True
+    other, paired, square = figures.baseline, figures.paired, (MEASURES, MEASURES)
+    return (
+        0 < figures.patients <= figures.rows
+        and (figures.events or 0) <= figures.rows
+        and figures.groups.shape[1:] == (3 + len(figures.covered),)
+        and len(figures.covered) in (0, 2)
+        and figures.bins.shape[1:] == (bins.COLUMNS,)
+        and figures.bins[:, bins.ROWS].sum() == figures.rows
+        and figures.bins[:, bins.ROWS].min() > 0
+        and figures.bins[:, [bins.VARIANCE, bins.ODDS_VARIANCE]].min() >= 0
+        and _shaped((figures.calibration, (3, 3)), (figures.scatter, square))
+        and min(figures.outcome_variance, figures.squared_error, figures.pairs) >= 0
+        and min(figures.calibration[:, 1:].min(), figures.scatter.diagonal().min()) >= 0
+        and (other is None or (other.rows == figures.rows and _is_possible(other)))
+        and (other is None) == (paired is None)
+        and (paired is None or (paired.shape == square and paired.diagonal().min() >= 0))
+    )
+
+
+def _fits(request: q.Request, answer: a.Answer, site: str) -> bool:
+    asked, own = request.question, answer
+    match asked, own:
+        case q.Bundle(), a.Bundled() if len(asked.parts) == len(own.parts):
+            return all(
+                _fits(part, given, site) if part and given else not (part or given)
+                for part, given in zip(asked.parts_for(site), own.parts, strict=True)
             )
-        case m.Describe(), m.Description() if request.encoding:
-            arrays = a.means, a.spreads, a.lows, a.highs, a.covariances, a.imputed, a.unknown
+        case q.Survey(), a.Columns():
+            reports = own.target, *own.inputs, *filter(None, [own.event])
             return (
-                _shaped(*((array, (len(request.encoding.inputs) + 1,)) for array in arrays))
-                and a.rows > 0
-                and bool((a.spreads >= 0).all() and (a.lows <= a.highs).all())
-                and all(i < len(request.encoding.inputs) for i in a.refused)
-                and all(i < len(q.absorbed) for i in a.repeats)
-                and bool(re.fullmatch("[0-9a-f]{16}", a.fingerprint))
+                own.rows > 0
+                and bool(own.event) == bool(asked.event)
+                and all(len(r.levels) == len(r.counts) and r.missing <= own.rows for r in reports)
             )
-        case m.FitLocally(), m.LocalFits():
-            counts = [len(parameters(tree)) for tree in q.formulas]
-            return a.rows > 0 and _shaped(
-                (a.defined, (len(counts),)),
-                (a.constants, (sum(counts),)),
-                (a.precisions, (q.with_precision * sum(k * k for k in counts),)),
-            )
-        case m.Score(), m.Scores():
-            count = len(q.formulas)
-            shapes = (a.defined, (count,)), (a.rss, (count,)), (a.figures, (len(q.figures), count))
+        case q.Describe(), a.Description() if request.encoding:
+            arrays = own.means, own.spreads, own.lows, own.highs, own.covariances, own.whole
+            count = len(request.encoding.inputs)
             return (
-                a.rows > 0
-                and a.defined.dtype == bool
-                and _shaped(*shapes)
-                and bool((a.rss >= 0).all())
+                _shaped(*((array, (count + 1,)) for array in (*arrays, own.imputed, own.unknown)))
+                and min(own.patients, own.weight, own.exposure) > 0
+                and own.patients <= own.rows
+                and bool((own.spreads >= 0).all() and (own.lows <= own.highs).all())
+                and all(i < count for i in own.refused)
+                and all(i < len(asked.absorbed) for i in own.repeats)
+                and bool(re.fullmatch("[0-9a-f]{16}", own.fingerprint))
             )
-        case m.CountOutside(), m.Counts():
-            return _shaped((a.values, q.lows.shape))
-        case m.Measure(), Moments():
-            return _fits_moments(q, a)
-        case m.MeasureEach(), m.EachMeasured():
-            return len(q.parts) == len(a.parts) and all(map(_fits_moments, q.parts, a.parts))
-        case m.Sample(), m.Samples():
-            return len(q.priors) == len(a.chains) and all(
-                _shaped((c.points, (q.chains, q.draws, len(p.mean))), (c.log_evidence, (q.chains,)))
-                for p, c in zip(q.priors, a.chains, strict=True)
-                if c
+        case q.Inspect(), a.Inspection():
+            return all(i < len(asked.absorbed) for i in own.repeats) and bool(
+                re.fullmatch("([0-9a-f]{16})?", own.fingerprint)
             )
-        case m.Weigh(), m.LogLikelihoods():
-            return [(len(draws),) for draws in q.draws] == [values.shape for values in a.values]
-        case m.Validate(), m.Validation():
-            e = a.estimates
+        case q.Tally(), a.Counts() if request.family:
+            nobody = Observations(np.empty((0, 0)), np.empty((2, 0)))
+            shape = request.family.tally(nobody, 1).shape
+            return own.values.shape == shape and bool(
+                (own.values >= 0).all() and (np.diff(own.values[:2]) >= 0).all()
+            )
+        case q.FitLocally(), a.LocalFits():
+            counts = [len(parameters(tree)) for tree in asked.formulas]
+            return own.rows > 0 and _shaped(
+                (own.defined, (len(counts),)),
+                (own.constants, (sum(counts),)),
+                (own.precisions, (asked.with_precision * sum(k * k for k in counts),)),
+            )
+        case q.Score(), a.Scores() if request.family:
+            count = len(asked.points)
+            shapes = (own.defined, (count,)), (own.deviances, (count,))
             return (
-                len(a.refits) == sum(refit.left_out == site for refit in q.refits)
-                and all(map(_is_possible, (a.in_sample, a.held_out, *a.refits)))
-                and _fits(m.Request(request.encoding, q.undecided), a.undecided, site)
-                and (e is None or _fits_estimates(len(parameters(q.formula)), e))
+                own.rows > 0
+                and own.defined.dtype == bool
+                and _shaped(*shapes, (own.figures, (len(asked.figures), count)))
+                and bool((own.deviances >= request.family.least_deviance).all())
+            )
+        case q.CountOutside(), a.Counts():
+            return _shaped((own.values, asked.lows.shape))
+        case q.Measure(), a.Measurements() if len(asked.parts) == len(own.parts):
+            return all(map(_fits_measurement, asked.parts, own.parts))
+        case q.Expand(), a.Curvatures() if len(asked.points) == len(own.parts):
+            return all(map(_fits_curvature, asked.points, own.parts))
+        case q.Sample(), a.Samples() if len(asked.priors) == len(own.chains):
+            return all(
+                _shaped(
+                    (chains.points, (asked.chains, asked.draws, len(prior.mean))),
+                    (chains.log_evidence, (asked.chains,)),
+                )
+                for prior, chains in zip(asked.priors, own.chains, strict=True)
+                if chains
+            )
+        case q.Weigh(), a.LogLikelihoods():
+            return [(len(p.draws),) for p in asked.predictors] == [v.shape for v in own.values]
+        case q.Compare(), a.LogLikelihoods():
+            return [(len(tried),) for tried in asked.trials] == [v.shape for v in own.values]
+        case q.Rank(), a.Counts():
+            return _shaped((own.values, asked.levels.shape))
+        case q.Validate(), a.Validation():
+            count = len(parameters(with_free_weights(asked.model.point.formula)))
+            return (
+                all(map(_is_possible, (own.in_sample, own.held_out, own.left_out)))
+                and (own.estimates is None or _fits_estimates(count, own.estimates))
+                and (own.over_time is None or _fits_over_time(asked.model.point, own.over_time))
+                and (
+                    _fits_measurement(asked.profile, own.profile)
+                    if asked.profile and own.profile
+                    else not (asked.profile or own.profile)
+                )
             )
     return False

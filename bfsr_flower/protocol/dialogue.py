@@ -1,16 +1,16 @@
 """How the coordinator talks, whatever the transport.
 
-Code that needs the sites is a generator: it yields an `Ask`, and is sent the answers by site name.
-A runtime only has to carry each `Ask` to the sites, so there is one code path for all of them.
+Code that needs the sites is a generator: it yields an `Ask`, and is sent what that asked for. A
+runtime only has to carry each `Ask` to the sites, so there is one code path for all of them.
 """
 
-from collections.abc import Generator, Sequence
-from dataclasses import dataclass
+from collections.abc import Generator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeVar
 
-from ..bayes.moments import Layout, Moments, pool, pool_within
+from ..families.family import Family
 from ..tables.encoding import Encoding
-from .messages import Measure, MeasureEach, Question, Request
+from .questions import Bundle, Question, Request, Summable
 
 Phase = Literal["fit", "evaluate"]
 T = TypeVar("T")
@@ -20,41 +20,97 @@ T = TypeVar("T")
 class Ask:
     request: Request
     phase: Phase
-    site: str | None = None  # None: every site
+    sites: tuple[str, ...] = ()  # those that are asked, if not all
+    powers: Mapping[str, float] | None = None  # of the sites' likelihoods, if a total is wanted
+    parts: tuple["Ask", ...] = ()  # of a bundle
+
+    @property
+    def recipe(self) -> tuple[Any, ...]:
+        """What the gist depends on, besides the request."""
+        return self.sites, self.powers, [part.recipe for part in self.parts]
+
+    def gist(self, answers: Mapping[str, Any]) -> Any:
+        """All that is kept of the answers, in a form that can be packed."""
+        if self.parts:
+            return tuple(
+                part.gist({site: own.parts[i] for site, own in answers.items() if own.parts[i]})
+                for i, part in enumerate(self.parts)
+            )
+        if self.powers is None:
+            return tuple(sorted(answers.items()))
+        question = self.request.question
+        assert isinstance(question, Summable)
+        return question.total([answers[site] for site in self.powers], [*self.powers.values()])
+
+    def result(self, gist: Any) -> Any:
+        """What the dialogue is sent: the total, or else the answers by site name, in order."""
+        if self.parts:
+            return [part.result(own) for part, own in zip(self.parts, gist, strict=True)]
+        return dict(gist) if self.powers is None else gist
 
 
-Dialogue = Generator[Ask, dict[str, Any], T]
+Dialogue = Generator[Ask, Any, T]
+
+
+def together(*dialogues: Dialogue[Any]) -> Dialogue[list[Any]]:
+    """Their results, in as many round trips as the longest needs."""
+    results: list[Any] = [None] * len(dialogues)
+    sent = dict(enumerate(results))
+    while True:
+        asks = {}
+        for i, value in sent.items():
+            try:
+                asks[i] = dialogues[i].send(value)
+            except StopIteration as stop:
+                results[i] = stop.value
+        if not asks:
+            return results
+        sent = dict(zip(asks, (yield from _in_one_message([*asks.values()])), strict=True))
+
+
+def _in_one_message(asks: Sequence[Ask]) -> Dialogue[list[Any]]:
+    if len(asks) == 1:
+        return [(yield asks[0])]
+    named = tuple(ask.sites for ask in asks)
+    bundle = Bundle(tuple(ask.request for ask in asks), named)
+    sites = tuple(sorted(set().union(*named))) if all(named) else ()
+    request = replace(asks[0].request, question=bundle)
+    return (yield Ask(request, asks[0].phase, sites, parts=tuple(asks)))
+
+
+def among(sites: Sequence[str], dialogue: Dialogue[T]) -> Dialogue[T]:
+    """The dialogue, as if the study had only these sites."""
+    result = None
+    while True:
+        try:
+            ask = dialogue.send(result)
+        except StopIteration as stop:
+            return stop.value
+        result = yield replace(ask, sites=ask.sites or tuple(sites))
 
 
 @dataclass(frozen=True)
 class Federation:
-    """The sites of a study after the handshake. Answers come in the order of `sites`."""
+    """The sites of a study after the handshake."""
 
-    sites: tuple[str, ...]
+    powers: Mapping[str, float]  # of each site's likelihood, in the order of their names
     encoding: Encoding
-    powers: tuple[float, ...]  # of each site's likelihood
+    family: Family
 
-    def ask(self, question: Question, phase: Phase) -> Dialogue[list[Any]]:
-        answers = yield Ask(Request(self.encoding, question), phase)
-        return [answers[site] for site in self.sites]
+    @property
+    def sites(self) -> list[str]:
+        return list(self.powers)
 
-    def ask_one(self, site: str, question: Question) -> Dialogue[Any]:
-        answers = yield Ask(Request(self.encoding, question), "fit", site)
-        return answers[site]
+    def total(self, question: Summable, phase: Phase) -> Dialogue[Any]:
+        """The answer that all rows together would give. This is the way to ask."""
+        return (yield Ask(self._request(question), phase, powers=self.powers))
 
-    def measure(self, question: Measure, phase: Phase) -> Dialogue[Moments]:
-        """The moments of all sites' rows together."""
-        return self.pooled((yield from self.ask(question, phase)), question.layout)
+    def each(self, question: Question, phase: Phase) -> Dialogue[dict[str, Any]]:
+        """Every site's own answer, for a feature that cannot do with the total."""
+        return (yield Ask(self._request(question), phase))
 
-    def measure_each(self, parts: Sequence[Measure], phase: Phase) -> Dialogue[list[list[Moments]]]:
-        """For each part, every site's moments."""
-        answers = yield from self.ask(MeasureEach(tuple(parts)), phase)
-        return [[answer.parts[i] for answer in answers] for i in range(len(parts))]
+    def one(self, site: str, question: Question) -> Dialogue[Any]:
+        return (yield Ask(self._request(question), "fit", (site,)))[site]
 
-    def pooled(self, answers: Sequence[Moments], layout: Layout, without: str = "") -> Moments:
-        weighted = [
-            moments.weighted(power)
-            for site, moments, power in zip(self.sites, answers, self.powers, strict=True)
-            if not without or site != without
-        ]
-        return (pool_within if self.encoding.profiled else pool)(weighted, layout)
+    def _request(self, question: Question) -> Request:
+        return Request(question, self.encoding, self.family)

@@ -8,28 +8,42 @@ import dataclasses
 import hashlib
 import json
 import math
+from functools import cache
+from importlib import metadata
 from typing import Any, get_args
 
 import numpy as np
 
-from ..bayes.estimates import Estimates
-from ..bayes.likelihood import Bernoulli, Gaussian
-from ..bayes.performance import Performance
-from ..bayes.priors import Prior
 from ..errors import BFSRError
+from ..families import FAMILIES
 from ..formulas.tree import Node, branch, constant, input_, number
-from ..tables.encoding import Encoding, Holdout, Input, Variable
-from .messages import Answer, Chains, ColumnReport, Predictor, Question, Refusal, Reply, Request
+from ..sampling.blocks import Point
+from ..sampling.effects import EffectPrior
+from ..sampling.priors import Prior
+from ..statistics.curvature import Curvature
+from ..statistics.follow_up import OverTime
+from ..statistics.judging.performance import Performance
+from ..statistics.moments import Moments
+from ..tables.encoding import Encoding, Fold, Holdout, Input, Role, Variable
+from .answers import Answer, Chains, ColumnReport, Estimates, Measurement, Refusal, Reply, Suspect
+from .questions import Predictor, Question, Request, Terms
 
-VERSION = 1
+VERSION = 2
 _PARTS = (
-    *(Request, Reply, Refusal, Encoding, Input, Variable),
-    *(ColumnReport, Chains, Gaussian, Bernoulli, Prior),
-    *(Holdout, Predictor, Performance, Estimates),
+    *(Request, Encoding, Input, Variable, Role, Holdout, Fold, *FAMILIES.values()),
+    *(Terms, Point, Prior, EffectPrior, Predictor),
+    *(Reply, Refusal, ColumnReport, Suspect, Measurement, Moments, Curvature),
+    *(Chains, Performance, Estimates, OverTime),
 )
 _TYPES = {kind.__name__: kind for kind in (*get_args(Question), *get_args(Answer), *_PARTS)}
 _LEAVES = {"input": input_, "number": number, "constant": constant}
 _WORD = 8
+
+
+@cache
+def package_version() -> str:
+    """The coordinator and the sites of a study must have the same."""
+    return metadata.version("bfsr-flower")
 
 
 class _Packer:
@@ -73,7 +87,7 @@ class _Packer:
         return value
 
 
-def pack(message: Request | Reply) -> bytes:
+def pack(message: Request | Reply | tuple[Any, ...]) -> bytes:
     packer = _Packer()
     body = packer.encode(message)
     content = {"version": VERSION, "nodes": packer.nodes, "body": body}
@@ -86,7 +100,7 @@ def digest(message: bytes) -> str:
     return hashlib.sha256(message).hexdigest()[:32]
 
 
-def unpack(data: bytes) -> Any:
+def unpack(data: bytes | bytearray) -> Any:
     end = _WORD + int.from_bytes(data[:_WORD], "little")
     content = json.loads(data[_WORD:end])
     if content["version"] != VERSION:

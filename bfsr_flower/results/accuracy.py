@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from ..bayes.performance import auc
 from ..formulas.evaluation import Array
+from ..statistics.judging.performance import concordance
 
 
 def held_out_figures(predictions: pd.DataFrame, y: Array) -> dict[str, float]:
@@ -14,7 +14,7 @@ def held_out_figures(predictions: pd.DataFrame, y: Array) -> dict[str, float]:
     """
     figures = {"r2": float(1 - np.mean((predictions["prediction"].to_numpy() - y) ** 2) / y.var())}
     if set(np.unique(y)) == {0, 1}:
-        figures["auc"] = auc(predictions["prediction"].to_numpy(), y) or 0.0
+        figures["auc"] = concordance(predictions["prediction"].to_numpy(), -y)[0]
     for level in (50, 95):
         inside = (predictions[f"lower_{level}"] <= y) & (y <= predictions[f"upper_{level}"])
         figures[f"w{level}"] = float(inside.mean())

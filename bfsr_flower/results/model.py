@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 from collections import Counter
-from contextlib import ExitStack
+from collections.abc import Iterable
 from html import escape
 from os import PathLike
 from pathlib import Path
@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 from pydantic import ValidationError
 
+from ..cautions import Caution
 from ..errors import BFSRError
 from ..formulas import typesetting
 from ..formulas.evaluation import Array, evaluate
@@ -22,7 +23,10 @@ from ..formulas.tree import constant_names, with_constants
 from ..tables.reading import Table, read_table
 from ..tables.schema import find_column
 from . import exports, files
-from .records import FORMAT_VERSION, ModelRecord, RunRecord
+from .evidence.paper_tables import paper_tables
+from .folder import claim
+from .migrations import MIGRATIONS
+from .records import FORMAT_VERSION, ModelRecord, RunRecord, WarningRecord
 
 _LARGEST_FILE = 2**29  # bytes
 
@@ -37,15 +41,19 @@ class Model:
             parse(text, lambda name: find_column(name, self._names))
             for text in (self._chosen.formula, self._chosen.template)
         )
+        for text in record.profile.columns if record.profile else ():
+            if parse(text, lambda name: find_column(name, self._names)).free:
+                raise BFSRError("A column of the profile has a constant.")
         self._constants = constant_names(self._template)
-        if self._printed.free or {*self._constants} != self._chosen.draws.keys() - {"sigma"}:
+        own = self._chosen.draws.keys() - set(record.family.reported_names)
+        if self._printed.free or {*self._constants} != own:
             raise BFSRError("The formula, its template and its draws do not agree.")
         values = [self._chosen.values[name] for name in self._constants]
         self._fitted = with_constants(self._template, values)
         typical = np.reshape([column.mean for column in record.inputs], (-1, 1))
         ours, printed = (evaluate(tree, typical) for tree in (self._fitted, self._printed))
         with np.errstate(all="ignore"):
-            scale = 10.0 if record.encoding.classes else record.target_spread
+            scale = max(record.target_spread / record.family.exposure, 5 * record.family.spread)
             apart = np.abs(ours - printed) > 1e-3 * scale + 1e-6 * np.abs(ours)
         if apart:
             raise BFSRError("The formula and its template's values do not agree.")
@@ -55,7 +63,7 @@ class Model:
 
     def _repr_html_(self) -> str:
         formula = typesetting.mathml(self._printed, self._names, self._record.outcome)
-        warnings = (f"<p>Warning: {escape(text)}</p>" for text in self._record.warnings)
+        warnings = (f"<p>Warning: {escape(text)}</p>" for text in self._warnings())
         # The classes keep a notebook from taking dollar signs in names for LaTeX.
         return f'<div class="tex2jax_ignore mathjax_ignore">{formula}{"".join(warnings)}</div>'
 
@@ -70,7 +78,8 @@ class Model:
     def formula(self) -> str:
         """The formula in the user's names and units. `predict` evaluates exactly this text.
 
-        For a yes/no outcome it gives the log odds of the positive class.
+        For a yes/no outcome it gives the log odds of the positive class, with an exposure the
+        rate, and for survival the log hazard ratio.
         """
         return self._chosen.formula
 
@@ -93,19 +102,25 @@ class Model:
 
     def summary(self) -> dict[str, Any]:
         """The contents of `summary.json`. A loaded model lacks the figures of its run."""
+        from .contrasts import contrasts  # SciPy is slow to import
+
         record, chosen = self._record, self._chosen
         run = self._run and {"round_trips": self._run.round_trips, "seconds": {**self._run.seconds}}
         encoding, imputed = record.encoding, Counter[str]()
         for batch in record.batches:
             imputed.update(batch.imputed)
-        positive = encoding.classes[-1] if encoding.classes else None
+        positive = encoding.classes[-1] if record.family.classes == 2 else None
+        survival = record.survival and record.survival.model_dump()
         return {
             "method": record.settings.get("method"),
             "seed": record.settings.get("seed"),
             "target": record.target,
-            "likelihood": "bernoulli" if positive else "gaussian",
+            "likelihood": record.family.name,
+            "link": record.family.link_name,
             "positive_class": positive,
             "outcome": record.outcome,
+            "prediction": record.worded(record.family.words.prediction),
+            "horizon": record.stored_family.details.get("horizon"),
             "formula": chosen.formula,
             "template": chosen.template,
             "complexity": chosen.complexity,
@@ -120,6 +135,12 @@ class Model:
                 name: _summarise(site.value, np.array(site.draws))
                 for name, site in chosen.site_offsets.items()
             },
+            "site_sd": (sd := chosen.site_sd) and _summarise(sd.value, np.array(sd.draws)),
+            "site_noise": {
+                name: _summarise(site.value, np.array(site.draws))
+                for name, site in chosen.site_noise.items()
+            },
+            "effects": contrasts(record, self._printed, self._template),
             "imputed": {
                 x.name: {"value": x.fill, "rows": imputed[x.column]}
                 for x in encoding.inputs
@@ -135,12 +156,21 @@ class Model:
             **({"drift": record.drift.model_dump()} if record.drift else {}),
             "validation": record.validation and record.validation.model_dump(),
             "agreement": {name: own.model_dump() for name, own in record.agreement.items()},
-            "warnings": list(record.warnings),
+            **record.model_dump(include={"stability", "confirmation"}),
+            "patients": record.patients and record.patients.model_dump(),
+            "baseline": record.baseline and record.baseline.model_dump(exclude={"memory"}),
+            "no_baseline": record.no_baseline or None,
+            "survival": survival,
+            "warnings": self._warnings(),
+            "warning_codes": [warning.code for warning in record.warnings],
         }
+
+    def _warnings(self) -> list[str]:
+        return [warning.text for warning in self._record.warnings]
 
     def front(self) -> pd.DataFrame:
         """The contents of `front.csv`: the best formulas found. Empty for a loaded model."""
-        error = "log_loss" if self._record.encoding.classes else "rmse"
+        error = self._record.family.error_figure
         return files.front_table(self._run.front if self._run else [], self.formula, error)
 
     def predict(
@@ -149,45 +179,58 @@ class Model:
         *,
         site: str | None = None,
         site_column: str | None = None,
+        at: float | None = None,
     ) -> pd.DataFrame:
         """Predictions with their 50% and 95% intervals, for each row of a table or file.
 
         Columns are matched by name, and only those in the formula are needed. A row with a missing
         input, or outside the formula's domain, is left empty, and its `note` says why.
 
-        A model with site intercepts takes the rows' `site`, or a `site_column` that names each
-        row's. Without them, or for a new site, it gives the average with a wider interval.
+        A model with site intercepts or site noise takes the rows' `site`, or a `site_column` that
+        names each row's. Without them, or for a new site, it gives the average with a wider
+        interval. A survival model gives the risk by the time `at`, or else by its horizon.
         """
         if isinstance(table, str | PathLike):
-            return predict_table(self, read_table(Path(table)), site, site_column)
-        predictions = predict_table(self, Table.of(table, "The table"), site, site_column)
-        return predictions.set_axis(table.index)
+            return predict_table(self, read_table(Path(table)), site, site_column, at=at)
+        predictions = predict_table(self, Table.of(table, "The table"), site, site_column, at=at)
+        return predictions.set_axis(table.index) if isinstance(table, pd.DataFrame) else predictions
 
     def save(self, path: str | PathLike[str], force: bool = False) -> None:
         """Write the model to a `.json` file, or all result files to a folder.
 
         An existing result is replaced only with `force=True`.
         """
-        path, text = Path(path), self._record.model_dump_json()
-        content = f'{text[:-1]},"checksum":"{_checksum(text)}"}}\n'
-        if path.suffix == ".json":
-            if path.exists() and not force:
-                raise BFSRError(f"{path} exists. Name another file, or pass force=True.")
-            with files.replacing(path) as partial:
-                partial.write_text(content, encoding="utf-8")
+        if (path := Path(path)).suffix != ".json":
+            with claim(path, force) as folder:
+                folder.replace(result_files(self))
             return
-        from .report import render  # slow to import
+        if path.exists() and not force:
+            raise BFSRError(f"{path} exists. Name another file, or pass force=True.")
+        with files.replacing(path) as partial:
+            partial.write_text(_model_text(self._record), encoding="utf-8")
 
-        files.check_folder(path, force)
-        summary = self.summary()
-        page = render(self._record, self._run, summary)
-        with ExitStack() as stack:  # no file is replaced until all are written
-            staged = {n: stack.enter_context(files.replacing(path / n)) for n in files.RESULT_FILES}
-            staged[files.MODEL].write_text(content, encoding="utf-8")
-            files.write_summary(staged[files.SUMMARY], summary)
-            files.write_table(staged[files.FRONT], self.front())
-            staged[files.REPORT].write_text(page, encoding="utf-8")
-            files.write_posterior(staged[files.POSTERIOR], self._chosen)
+
+def _model_text(record: ModelRecord) -> str:
+    text = record.model_dump_json(by_alias=True)
+    return f'{text[:-1]},"checksum":"{_checksum(text)}"}}\n'
+
+
+def result_files(model: Model) -> dict[str, bytes]:
+    """By their paths in a result folder."""
+    from .report import render  # slow to import
+
+    record, summary = model._record, model.summary()
+    schemes = {kind: own for kind, own in record.validation or () if own}
+    tables = paper_tables(schemes, record.patients, summary["effects"])
+    texts = {
+        files.MODEL: _model_text(record),
+        files.SUMMARY: files.summary_text(summary),
+        files.FRONT: files.spreadsheet_text(model.front()),
+        files.REPORT: render(record, model._run, summary),
+        **{f"{files.TABLES}/{name}": files.spreadsheet_text(own) for name, own in tables.items()},
+    }
+    contents = {name: text.encode() for name, text in texts.items()}
+    return contents | {files.POSTERIOR: files.posterior_bytes(model._chosen)}
 
 
 def predict_table(
@@ -196,16 +239,24 @@ def predict_table(
     site: str | None = None,
     site_column: str | None = None,
     lenient: bool = False,
+    at: float | None = None,
 ) -> pd.DataFrame:
     from .prediction import predict  # SciPy is slow to import
 
     if site is not None and site_column is not None:
         raise BFSRError("Give the site or the site column, not both.")
-    if not ((site is None and site_column is None) or model._record.encoding.sites):
-        raise BFSRError("This model has no site intercepts, so leave the site out.")
+    if not ((site is None and site_column is None) or model._record.known_sites):
+        raise BFSRError("This model has no site intercepts or site noise, so leave the site out.")
     sites = pd.Series("" if site is None else str(site), index=table.frame.index, dtype=str)
     sites = sites if site_column is None else table.site_names(site_column)
-    return predict(model._record, model._printed, model._template, table, sites, lenient)
+    return predict(model._record, model._printed, model._template, table, sites, lenient, at)
+
+
+def with_warnings(model: Model, cautions: Iterable[Caution]) -> Model:
+    if not (added := [WarningRecord(**own._asdict()) for own in cautions]):
+        return model
+    record = model._record
+    return Model(record.model_copy(update={"warnings": [*added, *record.warnings]}), model._run)
 
 
 def record_of(model: Model) -> ModelRecord:
@@ -232,6 +283,15 @@ def _checksum(text: str | bytes) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
 
+def _migrated(content: dict[str, Any]) -> dict[str, Any]:
+    try:
+        while content["format_version"] in MIGRATIONS:
+            content = MIGRATIONS[content["format_version"]](content)
+    except (LookupError, TypeError, AttributeError, ArithmeticError, ValueError):
+        raise BFSRError("It lacks a field of its format, or has one of the wrong type.") from None
+    return content
+
+
 def load_model(path: str | PathLike[str]) -> Model:
     """Open a `model.json`, or the result folder that holds one. Nothing in it is executed."""
     path = Path(path)
@@ -248,14 +308,14 @@ def load_model(path: str | PathLike[str]) -> Model:
         raise BFSRError(f"{path} is not valid JSON. Give the model.json of a result.") from None
     if not isinstance(content, dict) or "format_version" not in content:
         raise BFSRError(f"{path} is not a model. Give the model.json of a result.")
-    if content["format_version"] != FORMAT_VERSION:
+    if content["format_version"] not in (*MIGRATIONS, FORMAT_VERSION):
         raise BFSRError(
             f"{path} has format version {content['format_version']!r}, and this installation "
-            f"reads {FORMAT_VERSION}. Upgrade bfsr-flower."
+            f"reads up to {FORMAT_VERSION}. Upgrade bfsr-flower."
         )
     try:
         checksum = content.pop("checksum", None)
-        model = Model(ModelRecord.model_validate(content))
+        model = Model(ModelRecord.model_validate(_migrated(content)))
         if checksum == _checksum(text):
             return model
         cause = "It was edited, since its checksum does not match. Use the file as it was written."

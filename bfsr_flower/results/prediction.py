@@ -1,18 +1,22 @@
 """A model's predictions for a table: its inputs, its site, the intervals and the notes."""
 
+from itertools import compress
+
 import numpy as np
 import pandas as pd
 
-from ..bayes.likelihood import Bernoulli
+from ..errors import BFSRError
+from ..families.family import QUANTILES
 from ..formulas.evaluation import Array, evaluate
-from ..formulas.tree import Node, inputs
+from ..formulas.tree import ONE, Node, inputs
 from ..tables.cells import Mask
 from ..tables.columns import input_values, read_column
-from ..tables.encoding import MISSING_LEVEL
+from ..tables.encoding import EXPOSURE, MISSING_LEVEL
 from ..tables.reading import Table
 from ..tables.schema import column_key
-from .predictive import QUANTILES, Ensemble, predictive, probabilities
+from .predictive import Ensemble
 from .records import ModelRecord
+from .unusual import checks
 
 COLUMNS = ("prediction", "predictive_mean", *QUANTILES, "note")
 
@@ -32,45 +36,84 @@ def predict(
     table: Table,
     sites: pd.Series,
     lenient: bool,
+    at: float | None,
 ) -> pd.DataFrame:
     """`sites` names each row's site, or is empty text.
 
     If `lenient`, an unknown level counts as none of the known ones, as a rare one does in a fit.
     """
-    chosen, used = record.formulas[0], sorted(inputs(printed) | inputs(template))
+    used = sorted(inputs(printed) | inputs(template))
     notes = _Notes(len(table.frame))
     x, imputed = _inputs(record, used, table, notes, lenient)
-    columns = {name: np.empty(x.shape[1]) for name in (*COLUMNS[:-1], "defined")}
-    known = {column_key(name): name for name in chosen.site_offsets}
+    offset = _offset(record, table, notes)
+    family = record.family if at is None else record.family.by(_time(at))
+    classes = record.encoding.classes if family.class_responses(ONE) else ()
+    chances = [f"probability_{level}" for level in classes]
+    columns = {name: np.empty(x.shape[1]) for name in (*COLUMNS[:-1], *chances, "defined")}
+    known = {column_key(name): name for name in record.known_sites}
     keys = sites.map(column_key).where(lambda keys: keys.isin(known.keys()), "").to_numpy()
     for key in np.unique(keys):
         rows = keys == key
-        offset, constants, shifts, sigmas = Ensemble.of(chosen, template, known.get(key))
-        values = evaluate(printed, x[:, rows]) + offset
-        if sigmas is None:
-            values = np.where(np.isfinite(values), Bernoulli().mean(values), np.nan)
-            found = probabilities(template, constants, shifts, x[:, rows])
-        else:
-            found = predictive(template, constants, shifts, sigmas, x[:, rows])
-        for name, column in {"prediction": values, **found}.items():
+        ensemble = Ensemble.of(record, printed, template, known.get(key))._replace(family=family)
+        given = x[:, rows], None if offset is None else offset[rows]
+        for name, column in {
+            "prediction": ensemble.prediction(*given),
+            **ensemble.predictive(*given),
+            **dict(zip(chances, ensemble.probabilities(given[0]), strict=True)),
+        }.items():
             columns[name][rows] = column
-    complete = ~np.isnan(x[used]).any(axis=0)
+    complete = ~np.isnan(x[used]).any(axis=0) & (offset is None or ~np.isnan(offset))
     valid, defined = complete & np.isfinite(columns["prediction"]), columns.pop("defined")
     for name, rows in imputed.items():
         notes.add(valid & rows, f"imputed: {name} is missing")
+    in_range = valid.copy()
     for i in used:
         own = record.inputs[i]
         outside = valid & ((x[i] < own.low) | (x[i] > own.high))
         notes.add(outside, f"extrapolated: {own.name} is outside {own.low:.12g} to {own.high:.12g}")
+        in_range &= ~outside
+    _note_unusual(record, used, x, in_range, notes)
     notes.add(complete & ~valid, "no prediction: the formula is undefined for this row")
     notes.add(
         valid & (defined < 0.99), "interval unreliable: undefined for some plausible constants"
     )
+    average = "intercept" if record.encoding.sites else "noise"
     notes.add(
-        valid & (keys == "") & (sites != "").to_numpy(), "new site: given the average intercept"
+        valid & (keys == "") & (sites != "").to_numpy(), f"new site: given the average {average}"
     )
     frame = pd.DataFrame({name: np.where(valid, v, np.nan) for name, v in columns.items()})
+    frame.attrs["prediction"] = record.worded(family.words.prediction)
     return frame.assign(note=notes.texts)
+
+
+def _note_unusual(
+    record: ModelRecord, used: list[int], x: Array, rows: Mask, notes: _Notes
+) -> None:
+    names = [variable.name for variable in record.encoding.variables]
+    named = np.zeros((len(rows), len(names)), bool)
+    for check in checks(record, set(used)):
+        far = rows & (np.abs(evaluate(check.distance, x)) > 1)
+        named |= np.outer(far, [name in check.columns for name in names])
+    for own in np.unique(named[named.any(axis=1)], axis=0):
+        listed = ", ".join(compress(names, own))
+        notes.add((named == own).all(axis=1), f"unusual combination: check {listed}")
+
+
+def _time(at: float) -> float:
+    try:
+        return float(at)
+    except (TypeError, ValueError):
+        raise BFSRError(f"The time `at` must be one number, not {at!r}.") from None
+
+
+def _offset(record: ModelRecord, table: Table, notes: _Notes) -> Array | None:
+    """The logarithm of each row's exposure, or NaN; None if the model has none."""
+    if (variable := record.encoding.role(EXPOSURE)) is None:
+        return None
+    exposure = read_column(table, variable).values
+    notes.add(np.isnan(exposure), f"no prediction: {variable.name} is missing")
+    notes.add(exposure <= 0, f"no prediction: {variable.name} is not above zero")
+    return np.log(np.where(exposure > 0, exposure, np.nan))
 
 
 def _inputs(

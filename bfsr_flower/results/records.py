@@ -1,41 +1,62 @@
-"""The contents of `model.json`, format version 1. docs/files.md describes each field."""
+"""The contents of `model.json`, format version 2. docs/files.md describes each field."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, fields
+from functools import cached_property
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, model_validator
+import numpy as np
+from pydantic import Field, PositiveFloat, model_validator
 
+from ..families import FAMILIES
+from ..families.family import Family
+from ..formulas.evaluation import Array
+from ..formulas.parsing import is_constant_name
+from ..formulas.tree import ONE
+from ..statistics.curvature import Curvature
+from ..statistics.site_curvatures import SiteCurvatures
 from ..tables.columns import level_value
-from ..tables.encoding import MISSING_LEVEL, Encoding
+from ..tables.encoding import EVENT, EXPOSURE, MISSING_LEVEL, Encoding, Input, Kind, Role, Variable
+from .evidence.records import (
+    AgreementRecord,
+    ConfirmedRecord,
+    PatientsRecord,
+    Record,
+    StabilityRecord,
+    SurvivalRecord,
+    ValidationRecord,
+)
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 AlarmKind = Literal["mean", "range", "level", "constants", "noise"]
 
 
-class _Record(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-
-class SiteRecord(_Record):
+class SiteRecord(Record):
     name: str
     rows: int = Field(ge=1)
     rows_dropped: int = Field(ge=0)
 
 
-class BatchRecord(_Record):
+class BatchRecord(Record):
     """One site's rows in one fit or update."""
 
     update: int = Field(ge=0)  # 0 for the first fit
     site: str
-    rows: int = Field(ge=1)
+    rows: int = Field(ge=1, le=2**62)
+    patients: int | None = Field(default=None, ge=1, le=2**62)  # in those, with `data.group`
     rows_held_out: int = Field(default=0, ge=0)  # besides those; the fingerprint is of both
     fingerprint: str = Field(pattern="^[0-9a-f]{16}$")
     power: float = Field(gt=0)  # of its likelihood
     imputed: dict[str, int] = Field(default_factory=dict)  # how many values, by column
     retained: float = Field(default=1.0, ge=0, le=1)  # the share of that which is not forgotten
 
+    @property
+    def count(self) -> float:
+        """How many rows it now counts as, but for its power."""
+        return (self.patients or self.rows) * self.retained
 
-class AlarmRecord(_Record):
+
+class AlarmRecord(Record):
     kind: AlarmKind
     site: str | None  # None: all new rows together
     input: str | None
@@ -43,7 +64,7 @@ class AlarmRecord(_Record):
     p: float
 
 
-class DriftRecord(_Record):
+class DriftRecord(Record):
     detected: bool
     inputs: bool
     relation: bool
@@ -51,107 +72,100 @@ class DriftRecord(_Record):
     alarms: list[AlarmRecord]
 
 
-class GroupRecord(_Record):
-    """Rows with like predictions: one point of a calibration plot."""
-
-    rows: int
-    predicted: float
-    observed: float
-
-
-class FiguresRecord(_Record):
-    """None: the figure does not apply to this outcome, or the rows do not determine it."""
-
-    rows: int
-    rows_undefined: int  # besides those
-    rmse: float | None = None
-    r2: float | None = None
-    coverage_50: float | None = None
-    coverage_95: float | None = None
-    log_loss: float | None = None
-    brier: float | None = None
-    auc: float | None = None
-    calibration_intercept: float | None
-    calibration_slope: float | None
-    calibration_groups: list[GroupRecord] = Field(default_factory=list)
-
-
-class SchemeRecord(_Record):
-    """One way to validate."""
-
-    label: Literal["in-sample", "held-out"]
-    optimistic: bool
-    note: str
-    overall: FiguresRecord | None  # of the sites that gave figures
-    sites: dict[str, FiguresRecord]
-    withheld: dict[str, str]  # why a site gave none
-
-
-class ValidationRecord(_Record):
-    in_sample: SchemeRecord
-    held_out: SchemeRecord | None
-    leave_site_out: SchemeRecord | None
-
-
-SCHEME_TITLES = {  # by the fields above, the most flattering first
-    "in_sample": "Training rows",
-    "leave_site_out": "Leaving one site out",
-    "held_out": "Rows held out",
-}
-
-
-class EstimateRecord(_Record):
-    value: float
-    se: PositiveFloat
-    one_step: bool  # and not the maximum likelihood estimate
-
-
-class AgreementRecord(_Record):
-    """One constant across the sites that can estimate it, which are at least two."""
-
-    term: str
-    sites: dict[str, EstimateRecord]
-    q: float
-    p: float
-    i2: float
-    tau: float
-    mean: float  # of a random-effects model, as is the interval
-    lower_95: float
-    upper_95: float
-    robust_p: float
-    disagree: bool
-
-
-class ColumnRecord(_Record):
+class ColumnRecord(Record):
     name: str
     mean: float
     spread: float = Field(ge=0)
     low: float
     high: float
+    whole: bool = False  # it holds only whole numbers
 
 
-class FormulaRecord(_Record):
+class ProfileRecord(Record):
+    """The central moments of some inputs and terms over the training rows."""
+
+    columns: list[str] = Field(min_length=1)  # each is a formula without constants
+    rows: PositiveFloat  # less what is forgotten
+    means: list[float]
+    covariances: list[list[float]]
+    thirds: list[float]
+    fourths: list[float]
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        lists = [self.means, *self.covariances, self.thirds, self.fourths]
+        if {len(self.covariances), *map(len, lists)} != {len(self.columns)}:
+            raise ValueError("the moments do not match the columns")
+        return self
+
+
+class FormulaRecord(Record):
     formula: str
     template: str
     values: dict[str, float]
     complexity: int
     bic: float
     score: float
-    error: float  # on the training rows: the RMSE, or for a yes/no outcome the log loss
+    error: float  # on the training rows: the family's `error_figure`
     objectives: dict[str, float] = Field(default_factory=dict)  # by their columns in front.csv
 
 
-class MemoryRecord(_Record):
-    """What `bayes.memory.Memory` is made from."""
+class MemoryRecord(Record):
+    """What `fitting.memory.Memory` is made from: the curvature of all rows at the estimate."""
 
     estimate: list[float]
     summary: list[list[float]]
+    rows: float = Field(gt=0)
     weight: float = Field(gt=0)
-    kurtosis: float = Field(ge=0)
+    excess: float
+    squared_error: float = Field(ge=0, lt=1e150)
+    kurtosis: float = Field(ge=0, le=1e100)
+    # With site intercepts, `summary` is within sites, and each site has its weight and means here.
+    sites: list[list[float]] = Field(default_factory=list)
+    patients: list[list[float]] = Field(default_factory=list)  # the root of their scores
+
+    @classmethod
+    def of(cls, at: Array, rows: Curvature | SiteCurvatures, scatter: Array | None = None) -> Self:
+        sites = []
+        if isinstance(rows, SiteCurvatures):
+            sites, rows = np.column_stack([rows.weights, rows.means]).tolist(), rows.within
+        return cls(
+            estimate=at.tolist(),
+            summary=[*rows.root.tolist(), rows.means.tolist()],
+            rows=rows.rows,
+            weight=rows.weight,
+            excess=rows.excess,
+            squared_error=rows.errors[0] / rows.rows,
+            kurtosis=rows.kurtosis,
+            sites=sites,
+            patients=[] if scatter is None else scatter.tolist(),
+        )
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        rows = self.summary
+        if {len(rows) - 1, *map(len, rows)} != {len(self.estimate) + 1}:
+            raise ValueError("the memory does not match the number of constants")
+        if any(len(own) != len(rows) or own[0] < 0 for own in self.sites):
+            raise ValueError("the memory of a site is impossible")
+        if any(len(own) != len(self.estimate) for own in self.patients):
+            raise ValueError("the memory of the patients is impossible")
+        return self
 
 
-class OffsetRecord(_Record):
-    """How far a site's intercept lies from the formula's."""
+class BaselineRecord(Record):
+    """The plain regression on all inputs: a predictor in the model's family and link."""
+
+    intercept: float
+    weights: dict[str, float]  # by input
+    ancillary: list[float]  # the family's parameters, unconstrained
+    site_offsets: dict[str, float]
+    left_out: list[str]  # inputs that a site's policy refuses
+    memory: MemoryRecord  # for an update
+
+
+class OffsetRecord(Record):
+    """How far a site's intercept lies from the formula's, the SD of that, or a site's noise."""
 
     value: float
     draws: list[float]
@@ -159,12 +173,14 @@ class OffsetRecord(_Record):
 
 class PosteriorRecord(FormulaRecord):
     log_evidence: float
-    log_prior: float
+    log_prior: float = Field(le=1e100, ge=-1e100)
     priors: dict[str, tuple[float, PositiveFloat]]
     chains: int = Field(ge=1)
     diagnostics: dict[str, float]
     draws: dict[str, list[float]]
-    site_offsets: dict[str, OffsetRecord]
+    site_offsets: dict[str, OffsetRecord]  # of the chosen formula only, as is the next
+    site_sd: OffsetRecord | None = None  # None with offsets: they are not shrunk
+    site_noise: dict[str, OffsetRecord] = Field(default_factory=dict)  # the first parameter's
     memory: MemoryRecord | None  # None: the formula cannot be updated
 
     @property
@@ -177,24 +193,122 @@ class PosteriorRecord(FormulaRecord):
         if self.draws.keys() != self.values.keys():
             raise ValueError("values and draws must name the same constants")
         columns = [*self.draws.values(), *(site.draws for site in self.site_offsets.values())]
+        noises = [own.draws for own in self.site_noise.values()]
+        if any(min([own.value, *own.draws]) <= 0 for own in self.site_noise.values()):
+            raise ValueError("a site's noise must be above zero")
+        columns += noises
+        columns += [self.site_sd.draws] if self.site_sd else []
         if not self.count or self.count % self.chains or any(len(d) != self.count for d in columns):
             raise ValueError("every constant needs the same number of draws in each chain")
-        if min(self.draws.get("sigma", [1.0])) <= 0:
-            raise ValueError("sigma must be positive")
-        if self.memory:
-            rows, count = self.memory.summary, len(columns) - ("sigma" in self.draws)
-            if {len(self.memory.estimate) + 1, len(rows) - 1, *map(len, rows)} != {count + 1}:
-                raise ValueError("the memory does not match the number of constants")
         return self
 
 
-class ModelRecord(_Record):
+class WarningRecord(Record):
+    code: str
+    text: str
+
+
+def _own_fields(kind: type[Family]) -> dict[str, type]:
+    return {own.name: type(own.default) for own in fields(kind)[len(fields(Family)) :]}
+
+
+class FamilyRecord(Record):
+    name: str
+    link: str
+    exposure: PositiveFloat = 1.0  # a row's average
+    details: dict[str, float | tuple[float, ...]] = Field(default_factory=dict)  # its own fields
+
+    @classmethod
+    def of(cls, family: Family) -> Self:
+        details = {name: asdict(family)[name] for name in _own_fields(type(family))}
+        return cls(
+            name=family.name, link=family.link_name, exposure=family.exposure, details=details
+        )
+
+    def restored(self, mean: float, sd: float) -> Family:
+        return FAMILIES[self.name](self.link, mean, sd, self.exposure, **self.details)
+
+    @model_validator(mode="after")
+    def _known(self) -> Self:
+        if self.name not in FAMILIES:
+            raise ValueError(f"this version has no family {self.name!r}; a later one may")
+        if self.link not in (link.name for link in FAMILIES[self.name].links):
+            raise ValueError(f"the family {self.name!r} has no link {self.link!r}")
+        kinds = _own_fields(FAMILIES[self.name])
+        if any(type(own) is not kinds.get(name) for name, own in self.details.items()):
+            raise ValueError(f"the details are not those of the family {self.name!r}")
+        return self
+
+
+class VariableRecord(Record):
+    name: str
+    kind: Kind
+    levels: tuple[str, ...] = ()
+    missing_codes: tuple[str, ...] = ()
+
+
+class InputRecord(Record):
+    column: str
+    level: str | None = None
+    fill: float | None = None
+
+
+class EncodingRecord(Record):
+    """How to read a table. It has its own classes, so that the protocol is free to change."""
+
+    target: VariableRecord
+    classes: tuple[str, ...]
+    variables: tuple[VariableRecord, ...]
+    inputs: tuple[InputRecord, ...]
+    roles: dict[str, VariableRecord]
+    sites: tuple[str, ...]  # those with intercepts of their own
+    event_classes: tuple[str, ...] = ()
+    weight_unit: PositiveFloat = 1.0
+
+    @classmethod
+    def of(cls, encoding: Encoding) -> Self:
+        def stored(variable: Variable) -> VariableRecord:
+            return VariableRecord(**asdict(variable))
+
+        return cls(
+            target=stored(encoding.target),
+            classes=encoding.classes,
+            variables=tuple(map(stored, encoding.variables)),
+            inputs=tuple(
+                InputRecord(column=x.column, level=x.level, fill=x.fill) for x in encoding.inputs
+            ),
+            roles={role.key: stored(role.variable) for role in encoding.roles},
+            sites=encoding.sites,
+            event_classes=tuple(level for role in encoding.roles for level in role.classes),
+            weight_unit=encoding.weight_unit,
+        )
+
+    def restored(self) -> Encoding:
+        def variable(stored: VariableRecord) -> Variable:
+            return Variable(stored.name, stored.kind, stored.levels, stored.missing_codes)
+
+        return Encoding(
+            variable(self.target),
+            self.classes,
+            tuple(map(variable, self.variables)),
+            tuple(Input(x.column, x.level, x.fill) for x in self.inputs),
+            tuple(
+                Role(key, variable(own), self.event_classes * (key == EVENT))
+                for key, own in sorted(self.roles.items())
+            ),
+            self.sites,
+            weight_unit=self.weight_unit,
+        )
+
+
+class ModelRecord(Record):
     format_version: int = FORMAT_VERSION
     target: str
     target_mean: float
     target_spread: float = Field(gt=0)
     inputs: list[ColumnRecord]
-    encoding: Encoding
+    stored_family: FamilyRecord = Field(alias="family")
+    stored_encoding: EncodingRecord = Field(alias="encoding")
     sites: list[SiteRecord] = Field(min_length=1)
     batches: list[BatchRecord] = Field(min_length=1)
     settings: dict[str, Any]
@@ -202,14 +316,45 @@ class ModelRecord(_Record):
     drift: DriftRecord | None = None  # of the last update
     validation: ValidationRecord | None = None  # on the last run's rows, as is the next
     agreement: dict[str, AgreementRecord] = Field(default_factory=dict)
-    warnings: list[str]
+    stability: StabilityRecord | None = None
+    confirmation: dict[str, ConfirmedRecord] | None = None
+    survival: SurvivalRecord | None = None
+    profile: ProfileRecord | None = None  # of all rows so far; None if they came in format 1
+    patients: PatientsRecord | None = None  # the last run's training rows
+    baseline: BaselineRecord | None = None
+    no_baseline: str = ""  # why there is none, as a sentence
+    warnings: list[WarningRecord]
     formulas: list[PosteriorRecord] = Field(min_length=1)  # the chosen one, then its rivals
+
+    @cached_property
+    def encoding(self) -> Encoding:
+        return self.stored_encoding.restored()
+
+    @cached_property
+    def family(self) -> Family:
+        return self.stored_family.restored(self.target_mean, self.target_spread)
+
+    @property
+    def known_sites(self) -> list[str]:
+        """Those whose predictions are their own."""
+        return [*(self.formulas[0].site_offsets or self.formulas[0].site_noise)]
+
+    def worded(self, template: str, spelt: Callable[[str], str] = str, **more: str) -> str:
+        """One of the family's `words`, with the user's names `spelt` for where it will stand."""
+        exposure, classes = self.encoding.role(EXPOSURE), self.encoding.classes
+        return template.format(
+            target=spelt(self.target),
+            positive=spelt(classes[-1]) if classes else "",
+            levels=" < ".join(map(spelt, classes)),
+            event=spelt(event.name) if (event := self.encoding.role(EVENT)) else "",
+            per_exposure=f" per {spelt(exposure.name)}" if exposure else "",
+            **more,
+        )
 
     @property
     def outcome(self) -> str:
         """What the formula gives."""
-        classes = self.encoding.classes
-        return f"log odds({self.target} = {classes[1]})" if classes else self.target
+        return self.worded(self.family.words.formula)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -223,15 +368,43 @@ class ModelRecord(_Record):
                 level_value(variables[x.column], x.level)
         for level in encoding.classes:
             level_value(encoding.target, level)
-        if encoding.classes and not (len(encoding.classes) == 2 and 0 < self.target_mean < 1):
-            raise ValueError("a yes/no outcome needs two classes, and a mean between 0 and 1")
-        if len(encoding.sites) < 2 * encoding.site_intercepts:
+        family = self.family
+        roles, noises = {*self.stored_encoding.roles}, self.formulas[0].site_noise
+        if noises and noises.keys() != {batch.site for batch in self.batches}:
+            raise ValueError("the sites' noise and the batches do not agree")
+        for role in encoding.roles:
+            for level in role.classes:
+                level_value(role.variable, level)
+        if not (
+            family.takes(count := len(encoding.classes))
+            and len(family.class_responses(ONE)) in (0, count)
+            and {*family.needs} <= roles <= {*family.roles}
+            and len(self.stored_encoding.event_classes) == 2 * (EVENT in roles)
+            and (family.parameter_names or not noises)
+        ):
+            raise ValueError("the family and the encoding do not agree")
+        with np.errstate(all="ignore"):
+            if not 0 < family.spread + abs(family.centre) < np.inf:
+                raise ValueError("the family's outcome cannot have this mean")
+        if len(encoding.sites) == 1:
             raise ValueError("site intercepts need two sites")
         for formula in self.formulas:
-            if ("sigma" in formula.draws) == bool(encoding.classes):
-                raise ValueError("sigma goes with a numeric outcome, and only with that")
-            if formula.site_offsets.keys() != set(encoding.sites):
-                raise ValueError("the site offsets and the encoding do not agree")
+            own = {name for name in formula.draws if not is_constant_name(name)}
+            if own != set(family.reported_names):
+                raise ValueError("the parameters are not those of the family")
+            if np.isnan(family.unconstrained(formula.draws, formula.count)).any():
+                raise ValueError("a parameter of the family has an impossible value")
+            if formula.memory and len(formula.memory.sites) != len(encoding.sites):
+                raise ValueError("the memory and the encoding do not agree")
+        if self.formulas[0].site_offsets.keys() != set(encoding.sites):
+            raise ValueError("the site offsets and the encoding do not agree")
+        if (plain := self.baseline) and not (
+            plain.weights.keys() <= {column.name for column in self.inputs}
+            and len(plain.ancillary) == len(family.ancillary)
+            and len(plain.memory.estimate) == 1 + len(plain.weights) + len(plain.ancillary)
+            and len(plain.memory.sites) == len(plain.site_offsets) == len(encoding.sites)
+        ):
+            raise ValueError("the baseline and the encoding do not agree")
         return self
 
 

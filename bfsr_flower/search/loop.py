@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from typing import Protocol, TypeVar
 
+from ..fitting.problem import Candidate, Findings
 from ..protocol.dialogue import Dialogue
-from .problem import Candidate, Findings
 
 Batch = TypeVar("Batch")
 Scored = TypeVar("Scored")
 
 
-class Method(Protocol[Batch, Scored]):
+class Search(Protocol[Batch, Scored]):
     def propose(self, generation: int) -> Batch:
         """The first population in generation 0, and offspring after that."""
 
@@ -25,14 +25,14 @@ class Method(Protocol[Batch, Scored]):
 
 
 def evolve(
-    method: Method[Batch, Scored],
+    search: Search[Batch, Scored],
     generations: int,
     max_models: int,
     go_on: Callable[[int, Candidate | None], bool],
 ) -> Dialogue[Findings]:
     """Run until the generations are spent, or `go_on(generation, best)` says to stop."""
     for generation in range(generations + 1):
-        method.select((yield from method.score(method.propose(generation))))
-        if not go_on(generation, method.best()):
+        search.select((yield from search.score(search.propose(generation))))
+        if not go_on(generation, search.best()):
             break
-    return (yield from method.finish(max_models))
+    return (yield from search.finish(max_models))

@@ -2,7 +2,9 @@
 
 import dataclasses
 import gzip
+import hashlib
 import json
+import math
 import os
 from datetime import UTC, datetime
 from pathlib import Path
@@ -11,14 +13,18 @@ from typing import Any
 import numpy as np
 
 from ..formulas.tree import Node
-from ..protocol.messages import Refusal, Reply, Request
+from ..protocol.answers import Refusal, Reply
+from ..protocol.questions import Request
+
+_LARGEST_TABLE = 500  # numbers; a larger one in an answer follows from the question and the rows
 
 
 class AuditLog:
-    """One line of JSON for each question, and beside the log a folder with the whole messages."""
+    """One line of JSON for each question, and beside the log a folder with the messages."""
 
     def __init__(self, path: Path, run: str) -> None:
         self._path, self._run = path, run
+        self.in_full = False
         self._folder = path.with_name(f"{path.stem}-messages")
 
     def count(self) -> int:
@@ -28,15 +34,16 @@ class AuditLog:
         now, encoding = datetime.now(UTC), request and request.encoding
         name = f"{now:%Y%m%dT%H%M%S%f}.json.gz"
         names = [x.name for x in encoding.inputs] if encoding else []
-        whole = {"asked": _plain(request, names), "sent": _plain(reply, names)}
+        largest = math.inf if self.in_full else _LARGEST_TABLE
+        whole = {"asked": _plain(request, names, math.inf), "sent": _plain(reply, names, largest)}
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with gzip.open(self._folder / name, "xt", compresslevel=1, encoding="utf-8") as messages:
+        with gzip.open(self._folder / name, "xt", compresslevel=4, encoding="utf-8") as messages:
             messages.write(json.dumps(whole))
         line = {
             "time": now.isoformat(timespec="seconds"),
             "run": self._run,
             "asked": type(request.question).__name__ if request else None,
-            "columns": encoding and [v.name for v in (*encoding.variables, encoding.target)],
+            "columns": encoding and encoding.columns,
             "sent": type(reply.answer).__name__,
             "reason": reply.answer.reason if isinstance(reply.answer, Refusal) else None,
             "bytes": size,
@@ -48,15 +55,21 @@ class AuditLog:
             os.fsync(log.fileno())
 
 
-def _plain(value: Any, names: list[str]) -> Any:
+def _plain(value: Any, names: list[str], largest: float) -> Any:
     if isinstance(value, Node):
         return _written(value, names)
     if isinstance(value, tuple):
-        return [_plain(item, names) for item in value]
+        return [_plain(item, names, largest) for item in value]
     if isinstance(value, np.ndarray):
-        return value.tolist()
+        if value.size <= largest:
+            return value.tolist()
+        sent = value.astype("<f8", copy=False).tobytes()
+        return {"shape": value.shape, "sha256": hashlib.sha256(sent).hexdigest()}
     if dataclasses.is_dataclass(value):
-        fields = {f.name: _plain(getattr(value, f.name), names) for f in dataclasses.fields(value)}
+        fields = {
+            f.name: _plain(getattr(value, f.name), names, largest)
+            for f in dataclasses.fields(value)
+        }
         return {"type": type(value).__name__, **fields}
     return value
 

@@ -7,11 +7,11 @@ outcome would then be little else than their outcomes.
 import numpy as np
 from numpy.typing import NDArray
 
-from ..formulas.evaluation import Array, Evaluator, evaluate
+from ..families.observations import Observations
+from ..formulas.evaluation import Array, evaluate, jacobian
 from ..formulas.linear import linear_parts
-from ..formulas.tree import Node, constants, labelled, parameters
+from ..formulas.tree import Node, labelled, parameters
 from .policy import Policy
-from .rows import Rows
 
 _NEARLY_ALL = 0.95
 
@@ -55,16 +55,15 @@ def singles_out(columns: Array, fewest: int) -> NDArray[np.bool_]:
     return concentration.singles_out()
 
 
-def objection(policy: Policy | None, tree: Node, rows: Rows) -> str:
+def objection(policy: Policy | None, tree: Node, rows: Observations) -> str:
     """Why the policy refuses a whole formula; empty if it does not."""
     if policy is None:
         return ""
-    slopes = Evaluator(tree, rows.x).jacobian(np.array(constants(tree)))
-    # Of the sites' offsets only this site's own bears on its rows, and it stands for the intercept.
-    if len(slopes) - len(rows.encoding.sites) > (most := policy.most_constants(len(rows.y))):
+    slopes = jacobian(tree, rows.x)
+    if len(slopes) > (most := policy.most_constants(len(rows))):
         return f"it allows at most {most} constants on so few rows (max_constants_per_row)"
-    if offset := linear_parts(labelled(tree)).offset:
-        slopes = np.vstack([slopes, evaluate(offset, rows.x)])
+    if fixed := linear_parts(labelled(tree)).fixed:
+        slopes = np.vstack([slopes, evaluate(fixed, rows.x)])
     if (found := singles_out(slopes, policy.min_term_rows)).any():
         names = [f"the term of c{leaf.label}" for leaf in parameters(labelled(tree))]
         which = [*names, "a term"][int(found.argmax())]

@@ -4,24 +4,38 @@ from dataclasses import replace
 
 import numpy as np
 
+from ..statistics.moments import Indices
+from ..tables.encoding import Fold
 from .policy import Policy, allows
 from .rows import Rows
 
 
 def hold_out(rows: Rows, policy: Policy | None, site: str) -> Rows:
-    """A random share, taken from each class of a yes/no outcome alike.
+    """A random share of the patients, taken from each class of the outcome alike.
 
-    If the policy would not allow figures on each of the two parts, no row is held out.
+    Unless the policy would allow figures on every part, no row is held out.
     """
     if not (wanted := rows.encoding.holdout):
         return rows
-    y, rng = rows.usable[-1], np.random.default_rng([wanted.seed, *site.encode(errors="replace")])
-    chosen = []
-    for members in (y == 0, y == 1) if rows.encoding.classes else (np.full(len(y), True),):
-        count = int(members.sum())
-        share = min(round(wanted.fraction * count), max(count - 1, 0))
-        chosen.append(rng.permutation(np.flatnonzero(members))[:share])
-    held = np.sort(np.concatenate(chosen))
-    if allows(policy, y[held]) and allows(policy, np.delete(y, held)):
-        return replace(rows, held=held)
-    return rows
+    own, name = rows.everything, site.encode(errors="replace")
+    patients = np.arange(len(own)) if own.patients is None else own.patients
+    _, first, place = np.unique(patients, return_index=True, return_inverse=True)
+    strata = np.zeros(len(first)) if own.strata is None else own.strata[first]
+    # Folds are shuffled on their own, or one could differ from a held-out share by a single row.
+    rng = np.random.default_rng([wanted.seed, *name, *[256] * isinstance(wanted, Fold)])
+    shuffled = [rng.permutation(np.flatnonzero(strata == own)) for own in np.unique(strata)]
+    parts = np.zeros(len(first), np.intp)
+    if isinstance(wanted, Fold):
+        parts[np.concatenate(shuffled)] = np.arange(len(first)) % wanted.count
+        held = wanted.number if len(first) > 1 else -1
+    else:
+        parts[np.concatenate([_share(members, wanted.fraction) for members in shuffled])] = 1
+        held = int(not wanted.swapped)
+    every = range(wanted.count if isinstance(wanted, Fold) else 2)
+    if policy and not all(allows(policy, own.take(parts[place] == part)) for part in every):
+        return rows
+    return replace(rows, held=np.flatnonzero(parts[place] == held))
+
+
+def _share(members: Indices, fraction: float) -> Indices:
+    return members[: min(round(fraction * len(members)), len(members) - 1)]

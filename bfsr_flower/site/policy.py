@@ -1,5 +1,6 @@
 """A site's limits on what it answers. The site owns the file, and no message can change it."""
 
+import re
 import tomllib
 from collections.abc import Iterable
 from pathlib import Path
@@ -9,7 +10,11 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from ..errors import BFSRError, suggest
+from ..families.observations import Observations
 from ..formulas.evaluation import Array
+from ..statistics.judging.performance import class_counts
+from ..statistics.strays import is_usual_code
+from ..tables.missing_codes import NUMERIC_CODE
 
 TEMPLATE = """\
 # What this site answers. A change takes effect with the next question.
@@ -22,7 +27,10 @@ min_rows = 10                 # with fewer usable rows, the site refuses the stu
 min_category = 3              # the fewest rows in a reported level, or in an outcome class
 max_constants_per_row = 0.33  # in one formula
 min_term_rows = 3             # a term may not single out fewer rows
-max_questions = 2000          # in the audit log; a default study asks about 50
+max_questions = 2000          # in the audit log; a default study asks about 70
+
+# The audit log gives an answer's large tables by shape and digest. To keep every number:
+# audit_in_full = true
 """
 
 
@@ -36,9 +44,25 @@ class Policy(BaseModel):
     max_constants_per_row: float = Field(default=0.33, gt=0)
     min_term_rows: int = Field(default=3, ge=1)
     max_questions: int = Field(default=2000, ge=0)
+    audit_in_full: bool = False
 
     def most_constants(self, rows: int) -> int:
         return int(min(self.max_constants_per_row * rows + 1e-9, 1e9))
+
+    def for_patients(self, patients: Array | None) -> "Policy":
+        """With limits on rows under which those on levels, terms and constants hold for patients.
+
+        So many patients are surely among more rows than one patient fewer can have.
+        """
+        if patients is None or not len(patients):
+            return self
+        visits = np.sort(np.unique(patients, return_counts=True)[1])[::-1]
+        limits: dict[str, float] = {
+            key: int(visits[: getattr(self, key) - 1].sum()) + 1
+            for key in ("min_category", "min_term_rows")
+        }
+        limits["max_constants_per_row"] = self.max_constants_per_row * len(visits) / len(patients)
+        return self.model_copy(update=limits)
 
 
 def read_policy(path: Path) -> Policy:
@@ -62,20 +86,39 @@ def check_counts(policy: Policy, rows: int, classes: Iterable[int]) -> None:
         raise BFSRError(f"Its policy asks for {lacking}. Leave the site out of the study.")
 
 
-def allows(policy: Policy | None, y: Array) -> bool:
-    """Whether figures may rest on the rows with these outcomes."""
-    return policy is None or not _shortfall(policy, len(y), class_counts(y))
+def check_codes(codes: Iterable[str]) -> None:
+    """Any other number could be one patient's value, whose row two answers would differ by."""
+    for code in codes:
+        if re.fullmatch(NUMERIC_CODE, code) and not is_usual_code(float(code)):
+            raise BFSRError(
+                f"Its policy takes only usual missing codes, such as 0, 99 or -1, and not {code}. "
+                "The site can empty those cells in its own table."
+            )
 
 
-def class_counts(y: Array) -> list[int]:
-    """Empty for an outcome with more than two values."""
-    counts = np.unique(y, return_counts=True)[1]
-    return counts.tolist() if len(counts) <= 2 else []
+def check_rows(policy: Policy, rows: Observations) -> None:
+    check_counts(policy, rows.count, _class_sizes(rows))
+
+
+def shortfall(policy: Policy | None, rows: Observations) -> str:
+    """What the policy asks for and these rows lack, if anything."""
+    return _shortfall(policy, rows.count, _class_sizes(rows)) if policy else ""
+
+
+def allows(policy: Policy | None, rows: Observations) -> bool:
+    """Whether figures may rest on these rows."""
+    return not shortfall(policy, rows)
+
+
+def _class_sizes(rows: Observations) -> list[int]:
+    if rows.strata is None:
+        return class_counts(rows.y)
+    return [rows.take(rows.strata == own).count for own in np.unique(rows.strata)]
 
 
 def _shortfall(policy: Policy, rows: int, classes: Iterable[int]) -> str:
     if rows < policy.min_rows:
-        return f"at least {policy.min_rows} usable rows"
+        return f"at least {policy.min_rows} usable rows, of as many patients"
     if any(0 < count < policy.min_category for count in classes):
         return f"at least {policy.min_category} rows in each class of the outcome that it has"
     return ""

@@ -1,83 +1,54 @@
-"""A site's encoded rows, and their cache between messages."""
+"""A site's encoded rows."""
 
-import contextlib
-import hashlib
-import os
-import zipfile
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 
-from ..bayes.likelihood import Bernoulli, Gaussian, Likelihood
-from ..bayes.moments import Indices
+from ..families.observations import Observations
 from ..formulas.evaluation import Array
-from ..tables.encoding import Encoding
+from ..statistics.moments import Indices
+from ..tables.encoding import EVENT, EXPOSURE, GROUP, WEIGHTS, Encoding
 
 
 @dataclass(frozen=True)
 class Rows:
     encoding: Encoding
-    usable: Array  # one row for each input, one for each site's intercept, and the outcome
+    usable: Array  # one row for each input, then the outcome, and one for each role
     dropped: int
     imputed: Array  # for each input, as is the next
     unknown: Array
     fingerprint: str
     held: Indices = field(default_factory=lambda: np.empty(0, np.intp))  # positions in `usable`
+    site: int | None = None  # where the site stands among those that have effects
 
     @cached_property
-    def values(self) -> Array:
-        """The rows to fit."""
-        return np.delete(self.usable, self.held, axis=1) if len(self.held) else self.usable
+    def fitted(self) -> Observations:
+        kept = np.delete(self.usable, self.held, axis=1) if len(self.held) else self.usable
+        return self._observations(kept)
 
     @property
-    def held_out(self) -> Array:
-        return self.usable[:, self.held]
+    def held_out(self) -> Observations:
+        return self._observations(self.usable[:, self.held])
 
     @property
-    def x(self) -> Array:
-        return self.values[:-1]
+    def everything(self) -> Observations:
+        return self._observations(self.usable)
 
-    @property
-    def y(self) -> Array:
-        return self.values[-1]
-
-    @property
-    def likelihood(self) -> Likelihood:
-        """For misfits, which do not depend on the outcome's spread."""
-        return Bernoulli() if self.encoding.classes else Gaussian(1.0)
-
-
-class RowCache:
-    """A deployed site starts a process for each message, and should not parse its file for each."""
-
-    def __init__(self, path: Path, source: Path, context: object) -> None:
-        """`context` is whatever else decides the rows, besides the file and the encoding."""
-        self._path, self._stamp = path, ""
-        with contextlib.suppress(OSError):  # taken before the file is read, so never too new
-            facts = source.stat()
-            times = facts.st_mtime_ns, facts.st_ctime_ns
-            self._stamp = repr((str(source), facts.st_ino, facts.st_size, times, context))
-
-    def _key(self, encoding: Encoding) -> str:
-        return hashlib.sha256(f"{self._stamp}{encoding!r}".encode()).hexdigest()
-
-    def load(self, encoding: Encoding) -> Rows | None:
-        unreadable = OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile
-        with contextlib.suppress(*unreadable), np.load(self._path) as stored:
-            if self._stamp and str(stored["key"]) == self._key(encoding):
-                counts = int(stored["dropped"]), stored["imputed"], stored["unknown"]
-                return Rows(encoding, stored["usable"], *counts, str(stored["fingerprint"]))
-        return None
-
-    def store(self, rows: Rows) -> None:
-        partial = self._path.with_suffix(".partial")
-        names = "usable", "dropped", "imputed", "unknown", "fingerprint"
-        fields = {name: getattr(rows, name) for name in names}
-        with contextlib.suppress(OSError):  # without a cache the site is only slower
-            with open(
-                partial, "wb", opener=lambda path, flags: os.open(path, flags, 0o600)
-            ) as file:
-                np.savez(file, key=self._key(rows.encoding), **fields)
-            partial.replace(self._path)
+    def _observations(self, table: Array) -> Observations:
+        """A patient's rows share one weight."""
+        encoding, width = self.encoding, len(self.encoding.inputs)
+        roles = dict(zip((role.key for role in encoding.roles), table[width + 1 :], strict=True))
+        weights = roles[WEIGHTS] / encoding.weight_unit if WEIGHTS in roles else None
+        if GROUP in roles:
+            _, own, visits = np.unique(roles[GROUP], return_inverse=True, return_counts=True)
+            weights = (1 if weights is None else weights) / visits[own]
+        return Observations(
+            table[:width],
+            np.array([table[width], *([roles[EVENT]] if EVENT in roles else [])]),
+            weights,
+            np.log(roles[EXPOSURE]) if EXPOSURE in roles else None,
+            self.site,
+            table[width] if encoding.classes else roles.get(EVENT),
+            roles.get(GROUP),
+        )

@@ -3,28 +3,32 @@
 import numpy as np
 
 from ..errors import BFSRError
-from ..tables.columns import input_values, outcome_values, read_column
-from ..tables.encoding import MISSING_LEVEL, Encoding
+from ..families.family import Family
+from ..tables.columns import input_values, outcome_values, read_column, role_values
+from ..tables.encoding import MISSING_LEVEL, WEIGHTS, Encoding
 from ..tables.fingerprints import fingerprint, row_hashes
 from ..tables.limits import MAX_CELLS, check_limit
 from ..tables.reading import Table
+from .answers.survey import check_size
 from .rows import Rows
-from .survey import check_size
 
 _MOST_DROPPED = 0.2
 
 
-def select_rows(table: Table, encoding: Encoding, site: str) -> Rows:
+def select_rows(table: Table, encoding: Encoding) -> Rows:
     count, width = len(table.frame), len(encoding.inputs)
     if not count:
         raise BFSRError(f"{table.source} has no rows.")
-    check_limit(table.source, count * (width + len(encoding.sites)), MAX_CELLS, "cells of inputs")
-    values = np.zeros((width + len(encoding.sites) + 1, count))
-    values[-1] = outcome_values(table, encoding)
-    values[width:-1] = np.reshape([name == site for name in encoding.sites], (-1, 1))
-    check_size(table, encoding.target.name, values[-1])
-    gaps = {encoding.target.name: int(np.isnan(values[-1]).sum())}
-    imputed, unknown, has_outcome = np.zeros(width), np.zeros(width), ~np.isnan(values[-1])
+    check_limit(table.source, count * (width + len(encoding.roles)), MAX_CELLS, "cells of inputs")
+    values = np.zeros((width + 1 + len(encoding.roles), count))
+    values[width] = outcome_values(table, encoding)
+    for i, role in enumerate(encoding.roles, width + 1):
+        values[i] = role_values(table, role)
+    gaps = {}
+    for name, own in zip(encoding.columns[len(encoding.variables) :], values[width:], strict=True):
+        check_size(table, name, own)
+        gaps[name] = int(np.isnan(own).sum())
+    imputed, unknown, has_outcome = np.zeros(width), np.zeros(width), ~np.isnan(values[width])
     for variable in encoding.variables:
         column = read_column(table, variable)
         check_size(table, variable.name, column.values)
@@ -40,10 +44,22 @@ def select_rows(table: Table, encoding: Encoding, site: str) -> Rows:
     incomplete = np.isnan(values).any(axis=0)
     if (dropped := int(incomplete.sum())) > _MOST_DROPPED * count:
         raise BFSRError(_too_many_dropped(table, encoding, dropped, gaps))
-    if dropped:
+    for role, own in zip(encoding.roles, values[width + 1 :], strict=True):
+        if role.key == WEIGHTS and (incomplete := incomplete | (own == 0)).all():
+            raise BFSRError(f"{table.source}: every weight in {role.variable.name!r} is zero.")
+    if incomplete.any():
         values = np.ascontiguousarray(values[:, ~incomplete])
-    own = fingerprint(row_hashes([*values[:width], values[-1]]))
-    return Rows(encoding, values, dropped, imputed, unknown, own)
+    return Rows(encoding, values, dropped, imputed, unknown, fingerprint(row_hashes(values)))
+
+
+def invalid_outcome(table: Table, encoding: Encoding, family: Family) -> BFSRError:
+    """The error that names the first row whose outcome the family cannot take."""
+    values = outcome_values(table, encoding)
+    row = int((family.invalid(values[None]) & ~np.isnan(values)).argmax())
+    return BFSRError(
+        f"{table.place(row, encoding.target.name)}: with the likelihood {family.name!r}, the "
+        f"outcome must be {family.words.valid}. Correct the row, or set another model.likelihood."
+    )
 
 
 def _too_many_dropped(table: Table, encoding: Encoding, dropped: int, gaps: dict[str, int]) -> str:

@@ -1,33 +1,57 @@
 """What every study shares: one dialogue for the formulas, their posterior and validation."""
 
-import math
 import platform
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, field
+from functools import cache, partial
 from importlib import metadata
+from typing import Any, get_args
 
+from ..cautions import Caution
 from ..config import Config
-from ..protocol.dialogue import Dialogue
+from ..errors import BFSRError
+from ..fitting.problem import Candidate, Findings, Problem
+from ..formulas.parsing import is_constant_name
+from ..protocol.answers import Description, Suspicion
+from ..protocol.dialogue import Dialogue, together
+from ..results.evidence.verdict import poor_sites
 from ..results.model import Model
 from ..results.records import (
     BatchRecord,
     ColumnRecord,
     DriftRecord,
+    EncodingRecord,
+    FamilyRecord,
+    FormulaRecord,
     ModelRecord,
+    PosteriorRecord,
+    ProfileRecord,
     RunRecord,
     SiteRecord,
+    WarningRecord,
 )
-from ..search.problem import Findings, Problem
-from .checks import posterior_warnings
-from .plan import Monitor
-from .posterior import infer
-from .presentation import describe, describe_posteriors, front
-from .validation import validate
+from ..search.method import Method
+from .choice import as_found, revised
+from .grouping import grouped
+from .handshake.data_checks import with_imputation_of
+from .monitor import Monitor
+from .outcome_model import with_adjusted_intervals
+from .plan import changed_settings
+from .posterior.checks import posterior_warnings
+from .posterior.inference import Inference
+from .posterior.stage import infer
+from .presentation import describe, front
+from .site_noise import Widths, with_site_noise
+from .unseen.confirmation import confirm
+from .validation.baseline import Baseline, check_baseline, fit_baseline
+from .validation.patients import patients_table
+from .validation.refits import largest_sites
+from .validation.stage import validate
 
-_FEWEST_LATER_TRIPS = 3  # for the prior, the closing round and validation
+_MOST_CAUSES = 3
 
 
 @dataclass(frozen=True)
@@ -35,33 +59,57 @@ class Groundwork:
     """What a study has established when its posterior stage begins."""
 
     problem: Problem
+    method: Method  # whose prior the posterior takes
     findings: Findings
     sites: list[SiteRecord]
     batches: list[BatchRecord]
     given: bool
     drift: DriftRecord | None = None
-    budget: float = math.inf  # round trips; steps that only refine a result stop short of it
+    noise: Widths = field(default_factory=dict)
+    profile: ProfileRecord | None = None  # of the old rows, in an update
+    adjusts_intervals: bool = False
+    descriptions: Mapping[str, Description] = field(default_factory=dict)  # of this run's sites
+    baseline: Candidate | None = None  # the stored one, in an update
+
+    def fit_baseline(self, refits: bool = True) -> Dialogue[Baseline]:
+        sizes = {name: site.rows for name, site in self.descriptions.items()}
+        without = largest_sites(sizes) if refits and (len(sizes) > 1 or self.baseline) else []
+        given = self.findings.supported[0].tree if self.given else None
+        return fit_baseline(self.problem, self.descriptions, without, self.baseline, given)
 
 
 class Study(ABC):
     def __init__(self, config: Config, monitor: Monitor | None = None) -> None:
-        self._settings = config.changes()
+        self._settings = changed_settings(config)
         self._config, self.monitor = config, monitor or Monitor()
-        self._warnings: list[str] = []
+        self._warnings: list[Caution] = []
         self._progress: list[tuple[int, float]] = []
         self.file_options: list[str] = []  # of the command line, on how the sites were set up
         self.round_trips = 0
         self._introduced = 0.0  # when the handshake ended
+        self._seconds = {"search": 0.0, "posterior": 0.0}
+        self._front: list[FormulaRecord] = []
 
     def run(self) -> Dialogue[Model]:
-        dialogue, answers = self._stages(), None
+        dialogue, result, started = self._stages(), None, time.perf_counter()
         while True:
             try:
-                ask = next(dialogue) if answers is None else dialogue.send(answers)
+                ask = dialogue.send(result)
             except StopIteration as stop:
-                return stop.value
-            answers = yield ask
+                record = _with_verdicts(stop.value)
+                break
+            except BFSRError as error:  # a wrong value is the likeliest cause of whatever failed
+                causes = [text for code, text in self._warnings if code in get_args(Suspicion)]
+                error.args = ("\n".join([str(error), *causes[:_MOST_CAUSES]]),)
+                raise
+            result = yield ask
             self.round_trips += 1
+        seconds = self._seconds | {"total": time.perf_counter() - started}
+        command = self._command() + self.file_options
+        run = RunRecord(
+            self.round_trips, seconds, self._front, self._progress, command, _versions()
+        )
+        return Model(record, run)
 
     @property
     @abstractmethod
@@ -73,69 +121,102 @@ class Study(ABC):
         """The words of a `bfsr` command that would run this study."""
 
     @abstractmethod
-    def _prepare(self) -> Dialogue[Groundwork]:
-        """The handshake, and the formulas that get a posterior."""
+    def _stages(self) -> Dialogue[ModelRecord]: ...
 
-    def _stages(self) -> Dialogue[Model]:
-        config, started = self._config, time.perf_counter()
-        work = yield from self._prepare()
+
+class Modelling(Study):
+    """A study that makes a model."""
+
+    _validates = True  # or else it leaves that to whoever asked for the model
+
+    def _model(self, preparation: Dialogue[Groundwork]) -> Dialogue[ModelRecord]:
+        """The `preparation` is the handshake, and gives the formulas that get a posterior."""
+        config = self._config
+        work = yield from preparation
         problem, schema, sampling = work.problem, work.problem.schema, time.perf_counter()
-        candidates = work.findings.supported
-        least = self.round_trips + len(problem.federation.sites) + _FEWEST_LATER_TRIPS
-        budget = work.budget if least <= work.budget else math.inf  # once lost, it limits nothing
-        trips = budget - self.round_trips - 1  # the last one validates
-        inferences = yield from infer(problem, candidates, config.posterior, trips, self.monitor)
-        inferences.sort(key=lambda i: i.candidate.penalty / 2 - i.log_evidence)
-        formulas = yield from describe_posteriors(inferences, problem, work.given)
-        self._warnings += posterior_warnings(
-            inferences[0], formulas[0], config.posterior.priors, work.given
+        sample = partial(infer, problem, work.method, config=config.posterior, monitor=self.monitor)
+        posterior = (
+            revised(problem, work.findings, sample)
+            if work.method.revises_findings and not (work.given or problem.updates)
+            else as_found(problem, work.findings, sample, work.given)
         )
+        (chosen, formulas, smaller), baseline = yield from together(
+            posterior, work.fit_baseline(refits=self._validates)
+        )
+        self._warnings += posterior_warnings(
+            problem, chosen, formulas[0], config.posterior.priors, work.given
+        )
+        if work.adjusts_intervals:
+            rows = sum(site.rows for site in work.sites)
+            problem = yield from with_adjusted_intervals(problem, chosen.candidate, rows)
+        formulas[0] = with_site_noise(formulas[0], problem, work.noise)
         sampled = time.perf_counter()
         self.monitor.report("Validation", 0, 1)
-        validation, agreement = yield from validate(
-            problem,
-            inferences[0],
-            formulas[0],
-            work.batches,
-            work.given,
-            budget - self.round_trips,
-        )
+        evidence = {}
+        if self._validates:
+            evidence = yield from _evidence(work, problem, chosen, formulas, baseline)
         columns = zip(
             schema.inputs, schema.means, schema.spreads, schema.lows, schema.highs, strict=True
         )
+        warnings = with_imputation_of(
+            formulas[0].template, self._warnings, work.descriptions, problem.federation.encoding
+        )
+        warnings = grouped(warnings, [site.name for site in work.sites])
         record = ModelRecord(
             target=schema.target,
             target_mean=schema.target_mean,
             target_spread=schema.target_spread,
             inputs=[
-                ColumnRecord(name=n, mean=m, spread=s, low=a, high=b) for n, m, s, a, b in columns
+                ColumnRecord(name=n, mean=m, spread=s, low=a, high=b, whole=i in schema.whole)
+                for i, (n, m, s, a, b) in enumerate(columns)
             ],
-            encoding=problem.federation.encoding,
+            family=FamilyRecord.of(problem.family),
+            encoding=EncodingRecord.of(problem.federation.encoding),
             sites=work.sites,
             batches=work.batches,
             settings=config.model_dump(mode="json"),
             given=work.given,
             drift=work.drift,
-            validation=validation,
-            agreement=agreement,
-            warnings=self._warnings,
+            baseline=baseline.record,
+            no_baseline=baseline.reason,
+            warnings=[WarningRecord(**own._asdict()) for own in warnings],
             formulas=formulas,
+            **evidence,
         )
-        others = [describe(candidate, problem) for candidate in work.findings.front]
-        seconds = {
-            "search": sampling - self._introduced,
-            "posterior": sampled - sampling,
-            "total": time.perf_counter() - started,
-        }
-        run = RunRecord(
-            self.round_trips,
-            seconds,
-            front(formulas, others),
-            self._progress,
-            self._command() + self.file_options,
-            _versions(),
-        )
-        return Model(record, run)
+        self._front = front(formulas, [describe(candidate, problem) for candidate in smaller])
+        self._seconds = {"search": sampling - self._introduced, "posterior": sampled - sampling}
+        return record
+
+
+def _evidence(
+    work: Groundwork,
+    problem: Problem,
+    chosen: Inference,
+    formulas: list[PosteriorRecord],
+    baseline: Baseline,
+) -> Dialogue[dict[str, Any]]:
+    """The fields of a `ModelRecord` that say how good the model is."""
+    names = list(filter(is_constant_name, formulas[0].values))
+    judgement, confirmation = yield from together(
+        validate(problem, chosen, formulas, work.batches, work.given, work.profile, baseline),
+        confirm(problem, chosen.candidate, work.batches, names),
+    )
+    figures = judgement.validation.in_sample.sites
+    patients = patients_table(
+        problem.federation.encoding, problem.family, work.descriptions, figures
+    )
+    return {**judgement._asdict(), "confirmation": confirmation, "patients": patients}
+
+
+def _with_verdicts(record: ModelRecord) -> ModelRecord:
+    """With the warnings that follow from this run's validation, once all its kinds are in."""
+    kinds = dict(record.validation or {})
+    if kinds.get("external"):
+        kinds = {"external": kinds["external"]}
+    found = check_baseline(record.target, record.family.figures[0], kinds)
+    found += poor_sites(record)
+    warnings = [*record.warnings, *(WarningRecord(**own._asdict()) for own in found)]
+    return record.model_copy(update={"warnings": warnings})
 
 
 @cache

@@ -1,12 +1,82 @@
-"""What the user asked for, and how a study reports its progress."""
+"""What the user asked for: the columns, a formula if one is given, and the settings."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
-from ..config import Config
-from ..errors import BFSRError
+from ..config import AUTO, Config, config_of, flatten
+from ..errors import BFSRError, suggest
+from ..families import FAMILIES
+from ..families.family import ANY_CLASSES, Family
+from ..families.numeric import NumericFamily
 from ..formulas.parsing import columns_of, split_indicator
-from ..protocol.messages import Survey
+from ..protocol.questions import Survey
+from ..search import DEFAULT_METHOD, METHODS
+from ..tables.cells import level_key
 from ..tables.schema import column_key
+
+
+def _defaults(method: str) -> dict[str, Any]:
+    own = {f"search.{key}": value for key, value in METHODS[method].defaults.items()}
+    return own | {"method": method}
+
+
+def make_config(settings: Mapping[str, Any] | None = None, **given: Any) -> Config:
+    """The defaults, overridden by dotted keys, and those by each keyword that is not None."""
+    flat = dict(settings or {}) | {key: value for key, value in given.items() if value is not None}
+    if (name := str(flat.pop("method", DEFAULT_METHOD))) not in METHODS:
+        raise BFSRError(f"There is no method {name!r}. {suggest(name, METHODS)}")
+    config, method = config_of(_defaults(name) | flat), METHODS[name]
+    if config.search.fusion not in method.fusions:
+        raise BFSRError(
+            f"search.fusion={config.search.fusion} does not go with the method {name!r}, which "
+            f"takes {' or '.join(method.fusions)}."
+        )
+    for key in changed_settings(config).keys() - set(method.own_settings):
+        if owners := [repr(other.name) for other in METHODS.values() if key in other.own_settings]:
+            raise BFSRError(f"{key} needs the method {' or '.join(owners)}.")
+    return config
+
+
+def changed_settings(config: Config) -> dict[str, Any]:
+    """Those that are not the defaults, which a later version's new keys leave alone."""
+    own, usual = (
+        dict(flatten(c.model_dump())) for c in (config, config_of(_defaults(config.method)))
+    )
+    return {key: own[key] for key in sorted(own) if key == "method" or own[key] != usual[key]}
+
+
+def possible_families(config: Config) -> list[type[Family]]:
+    """Those that the settings leave, in order of preference."""
+    roles, name = config.data.roles, config.model.likelihood
+    wishes: dict[str, Callable[[type[Family]], bool]] = {
+        f"data.{key}": partial(_takes_role, key) for key in roles
+    }
+    if config.data.order:
+        wishes["data.order"] = lambda kind: kind.classes == ANY_CLASSES
+    if config.model.horizon:
+        wishes["model.horizon"] = lambda kind: kind.is_timed
+    if config.model.site_noise:
+        wishes["model.site_noise"] = lambda kind: (
+            issubclass(kind, NumericFamily) and not kind.is_count
+        )
+    left = list(FAMILIES.values()) if name == AUTO else [FAMILIES[name]]
+    cause = f"the likelihood {name!r}"
+    for key, is_met in wishes.items():
+        if not (left := list(filter(is_met, left))):
+            others = " or ".join(repr(kind.name) for kind in filter(is_met, FAMILIES.values()))
+            raise BFSRError(f"{key} does not go with {cause}. It needs {others}.")
+        if name == AUTO and not all(map(is_met, FAMILIES.values())):
+            cause = key
+    if not (complete := [kind for kind in left if {*kind.needs} <= roles.keys()]):
+        key = left[0].needs[0]
+        raise BFSRError(f"The likelihood {left[0].name!r} needs data.{key}. Name that column.")
+    return complete
+
+
+def _takes_role(key: str, kind: type[Family]) -> bool:
+    return key in kind.roles
 
 
 @dataclass(frozen=True)
@@ -19,9 +89,7 @@ class Plan:
 
     def survey(self) -> Survey:
         """The columns to ask about. A given formula needs only those that it names."""
-        if self.formula is not None and self.config.method == "mean_shift":
-            raise BFSRError("The method 'mean_shift' fits no constants. Use 'exact' or 'paper'.")
-        inputs = self.features
+        inputs, data = self.features, self.config.data
         if self.formula is not None:
             named = columns_of(self.formula)
             inputs = tuple(named) if inputs is None else (*inputs, *filter(split_indicator, named))
@@ -31,24 +99,13 @@ class Plan:
             inputs = tuple({column_key(name): name for name in inputs}.values())
         if column_key(self.target) in map(column_key, self.exclude):
             raise BFSRError(f"The target {self.target!r} cannot be excluded.")
-        return Survey(self.target, inputs, self.exclude, self.config.data.categorical)
-
-
-class Monitor:
-    """Hears how a study is going, and can cut its search short."""
-
-    shows_formulas = False  # printing the best formula takes time, so it is done on request
-    stop_requested = False
-
-    def interrupt(self) -> None:
-        """Called on Ctrl-C."""
-        self.stop_requested = True
-
-    def report(self, stage: str, done: int, total: int, best: str = "") -> None:
-        pass
-
-    def notice(self, text: str) -> None:
-        """News of the sites or the checkpoint, which is no part of the result."""
-
-    def count_bytes(self, to_sites: int, from_sites: int) -> None:
-        pass
+        for key, column in data.roles.items():
+            if column_key(column) == column_key(self.target):
+                raise BFSRError(f"The target {self.target!r} cannot also be data.{key}.")
+        if data.event and column_key(data.event) in map(column_key, inputs or ()):
+            raise BFSRError(f"The event column {data.event!r} cannot also be an input.")
+        if len(set(map(level_key, data.order))) < len(data.order):
+            raise BFSRError("data.order names a level twice.")
+        graded = possible_families(self.config)[0].classes == ANY_CLASSES
+        further = (*data.roles.values(),), data.event, data.group, graded, data.missing_codes
+        return Survey(self.target, inputs, self.exclude, data.categorical, *further)

@@ -4,37 +4,49 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.special import ndtri
 
-from ..bayes.coordinates import Coordinates
-from ..bayes.curvature import Curvature
-from ..bayes.memory import summarise
+from ..fitting.constraints import safe_box
+from ..fitting.level import LEVEL, without_level
+from ..fitting.pooled import curvatures
+from ..fitting.problem import Candidate, Problem
+from ..fitting.ratios import as_ratios, with_ratios
 from ..formulas import symbolic
 from ..formulas.canonical import UndefinedError, canonical
 from ..formulas.evaluation import Array, evaluate
+from ..formulas.linear import linear_parts
 from ..formulas.tree import (
     Node,
     anonymous,
+    branch,
     constant,
     constant_names,
     constants,
     is_fraction,
+    join,
     labelled,
     map_leaves,
     number,
+    operands,
     parameters,
     walk,
     with_constants,
+    with_numbers,
 )
 from ..protocol.dialogue import Dialogue
+from ..results.predictive import spread_levels
 from ..results.records import FormulaRecord, MemoryRecord, OffsetRecord, PosteriorRecord
-from ..search.intercepts import without_offsets
-from ..search.objectives import error_figure
-from ..search.problem import Candidate, Problem
-from ..search.settling import linearise
-from .inference import Inference
+from ..sampling.blocks import Point
+from ..statistics.curvature import Curvature
+from ..statistics.site_curvatures import SiteCurvatures
+from .posterior.inference import Inference
+from .posterior.site_effects import drawn_effects
 
 _DIGITS = 4
 _GIVEN_DIGITS = 12  # a given formula's constants get compared with other software's
+_SHARE, _GIVEN_SHARE = 0.1, 0.001  # of a standard error, by which rounding may move typical values
+_STREAM = 3
+_OFFSET_DIGITS = 1  # after the first of its standard error, since many sites' draws fill a file
 
 
 def _fold_scaling(tree: Node) -> Node:
@@ -60,15 +72,24 @@ def _in_user_units(candidate: Candidate, draws: Array) -> tuple[Node, Array]:
 
 
 def _rounded(tree: Node, problem: Problem, sigma: float, given: bool) -> Node:
-    """Each scalar at the fewest digits that move typical values by a tenth of a standard error."""
-    anchors = problem.schema.anchors
+    """Each scalar at the fewest digits that hardly move typical values.
+
+    A searched formula keeps as many more as it needs to stay safe.
+    """
+    anchors, box = problem.schema.anchors, safe_box(problem.schema)
+
+    def unsafe(own: Node) -> int:
+        terms = () if given else operands(with_numbers(own), "add")
+        return sum(box.range(term) is None for term in terms)
+
     anchors = anchors[:, np.isfinite(evaluate(tree, anchors))]
     if not anchors.shape[1]:
         return tree
     scalars = parameters(tree)
     if not (given or problem.updates):
         scalars += sorted({node for _, node in walk(tree) if node.op == "number"})
-    tolerance = 0.1 * sigma / math.sqrt(problem.schema.rows * max(len(scalars), 1))
+    share = _GIVEN_SHARE if given else _SHARE
+    tolerance = share * sigma / math.sqrt(problem.schema.rows * max(len(scalars), 1))
     for leaf in scalars:
         if leaf.op == "number" and is_fraction(leaf.value):
             continue
@@ -78,7 +99,8 @@ def _rounded(tree: Node, problem: Problem, sigma: float, given: bool) -> Node:
             short = _substitute(
                 tree, leaf, constant(value, leaf.label) if leaf.free else number(value)
             )
-            if np.abs(evaluate(short, anchors) - before).mean() <= tolerance:
+            close = np.abs(evaluate(short, anchors) - before).mean() <= tolerance
+            if close and unsafe(short) <= unsafe(tree):
                 tree = short
                 break
     return tree
@@ -88,20 +110,29 @@ def _substitute(tree: Node, old: Node, new: Node) -> Node:
     return map_leaves(tree, lambda leaf: new if leaf == old else leaf)
 
 
+def _without_unit_weights(tree: Node) -> Node:
+    """A weight that has been rounded to 1 or -1 is printed as its sign alone."""
+    args = [_without_unit_weights(arg) for arg in tree.args]
+    if tree.op == "mul":
+        return join("mul", [number(a.value) if abs(a.value) == 1 else a for a in args])
+    return branch(tree.op, *args) if args else tree
+
+
 def _record(tree: Node, candidate: Candidate, problem: Problem, given: bool) -> FormulaRecord:
-    names = problem.schema.inputs
-    sigma = problem.likelihood.sigma(candidate.rss, problem.schema.rows)
-    tree = _rounded(tree, problem, sigma, given)
-    noise = {"sigma": sigma} if problem.likelihood.least_squares else {}
-    (error,) = error_figure(problem.schema, candidate.rss / problem.schema.rows).values()
+    """`tree` is the predictor in the user's units."""
+    names, family, rows = problem.schema.inputs, problem.family, problem.schema.rows
+    noise = family.noise(candidate.deviance, rows, candidate.point.ancillary)
+    tree = _rounded(with_ratios(without_level(tree), candidate.ratios), problem, noise, given)
     if not (given or problem.updates):
         tree = symbolic.simplified(tree, names)
+    tree = labelled(family.link.formula(tree))
+    printed = tree if given or candidate.standardised else _without_unit_weights(tree)
     return FormulaRecord(
-        formula=symbolic.text(tree, names),
+        formula=symbolic.text(printed, names),
         template=symbolic.template(tree, names),
-        values=dict(zip(constant_names(tree), constants(tree), strict=True)) | noise,
-        error=error,
-        complexity=symbolic.complexity(tree, names),
+        values=dict(zip(constant_names(tree), constants(tree), strict=True)),
+        error=float(family.error(candidate.deviance / rows)),
+        complexity=symbolic.complexity(printed, names),
         bic=candidate.bic,
         score=candidate.score,
         objectives=candidate.objectives,
@@ -116,49 +147,104 @@ def describe(candidate: Candidate, problem: Problem) -> FormulaRecord:
 def describe_posteriors(
     inferences: list[Inference], problem: Problem, given: bool
 ) -> Dialogue[list[PosteriorRecord]]:
-    draws = [inference.coordinates.draws(inference.points) for inference in inferences]
-    shown = [_in_user_units(i.candidate, d[:, :-1]) for i, d in zip(inferences, draws, strict=True)]
-    charts = [inference.coordinates for inference in inferences]
-    curvatures: list[Curvature | None] = [inference.curvature for inference in inferences]
+    points, tables = [], []
+    for inference in inferences:
+        point, draws = inference.candidate.point, inference.coordinates.values(inference.points)
+        tree, values = _in_user_units(inference.candidate, draws[:, point.blocks.constants])
+        points.append(point.of(tree))
+        tables.append(np.hstack([values, draws[:, point.blocks.constants.stop :]]))
+    measured: Sequence[Curvature | None] = [inference.measured for inference in inferences]
     if inferences[0].candidate.standardised:  # the memory is of the constants as they are printed
-        charts = [Coordinates(tree, problem.schema.anchors) for tree, _ in shown]
-        candidates = [Candidate(tree, rss=0.0, bic=0.0) for tree, _ in shown]
-        curvatures = yield from linearise(problem, candidates, charts)
-    records = []
-    for i, (inference, (tree, values)) in enumerate(zip(inferences, shown, strict=True)):
-        memory, sites = None, {}
-        if curvature := curvatures[i]:
-            memory = MemoryRecord(
-                estimate=constants(tree),
-                summary=summarise(curvature, charts[i].jacobian()).tolist(),
-                weight=curvature.rows,
-                kurtosis=curvature.kurtosis,
-            )
-        if names := problem.federation.encoding.sites:
-            tree, values, offsets = without_offsets(tree, values, problem)
-            sites = {
-                name: OffsetRecord(value=own[0], draws=own[1:])
-                for name, own in zip(names, offsets.T.tolist(), strict=True)
-            }
-        record, priors = (
-            _record(tree, inference.candidate, problem, given),
-            inference.candidate.priors,
+        measured = yield from curvatures(problem, points)
+    return [
+        _posterior_record(*own, problem, given, chosen=own[0] is inferences[0])
+        for own in zip(inferences, points, tables, measured, strict=True)
+    ]
+
+
+def _posterior_record(
+    inference: Inference,
+    point: Point,
+    draws: Array,
+    curvature: Curvature | None,
+    problem: Problem,
+    given: bool,
+    chosen: bool,
+) -> PosteriorRecord:
+    candidate, family, blocks = inference.candidate, problem.family, point.blocks
+    # With site effects, the noise includes what their estimates take from the residuals.
+    deviance = inference.measured.deviance if inference.sites else candidate.deviance
+    log_scale = [math.log(family.dispersion(deviance, problem.schema.rows)) / 2]
+    estimate = np.append(point.vector, log_scale * family.has_scale)
+    table = np.vstack([estimate, draws])  # the estimate comes first
+    offsets, site_sd = dict[str, OffsetRecord](), None
+    if inference.sites and chosen:
+        offsets, site_sd = _site_offsets(inference, inference.sites, table, problem)
+    table[:, blocks.scale] += problem.to_any_row(inference.measured)
+    record = _record(point.at(table[0]).formula, candidate, problem, given)
+    columns = dict(zip(constant_names(point.formula), table[:, blocks.constants].T, strict=True))
+    columns |= {name: as_ratios(columns[name]) for name in candidate.ratios}
+    level, residual_sd = (
+        columns.pop(LEVEL, np.zeros(len(table))),
+        _residual_sd(inference, len(draws)),
+    )
+    columns |= (reported := family.reported(table[:, blocks.parameters], residual_sd, level))
+    values = record.values | {name: float(own[0]) for name, own in reported.items()}
+    return PosteriorRecord(
+        **dict(record.model_copy(update={"values": values})),
+        log_evidence=inference.log_evidence,
+        log_prior=-candidate.penalty / 2,
+        priors={name: candidate.priors[name] for name in values if name in candidate.priors},
+        chains=inference.chains,
+        diagnostics=inference.diagnostics,
+        draws={name: own[1:].tolist() for name, own in columns.items()},
+        site_offsets=offsets,
+        site_sd=site_sd,
+        memory=MemoryRecord.of(point.vector, inference.sites or curvature, inference.scatter)
+        if curvature
+        else None,
+    )
+
+
+def _site_offsets(
+    inference: Inference, sites: SiteCurvatures, table: Array, problem: Problem
+) -> tuple[dict[str, OffsetRecord], OffsetRecord | None]:
+    """And their SD. Unshrunk effects have none, and their average moves into the `table`."""
+    point, chart, spread = (
+        inference.candidate.point,
+        inference.coordinates,
+        inference.candidate.spread,
+    )
+    scales = np.exp(table[:, point.blocks.scale].sum(axis=1))
+    steps = inference.points[:, point.blocks.located] - chart.estimate
+    rng = np.random.default_rng([problem.seed, _STREAM, problem.updates])
+    means, errors = sites.effects(sites.means[:, -1], spread)
+    drawn = drawn_effects(
+        sites.through(chart.jacobian()), steps, inference.spreads, scales[1:], rng
+    )
+    effects, site_sd = np.vstack([means, drawn]), None
+    if problem.shrinks:
+        site_sd = OffsetRecord(
+            value=spread * scales[0], draws=(inference.spreads * scales[1:]).tolist()
         )
-        columns = [*values.T.tolist(), np.exp(draws[i][:, -1]).tolist()]
-        records.append(
-            PosteriorRecord(
-                **dict(record),
-                log_evidence=inference.log_evidence,
-                log_prior=-inference.candidate.penalty / 2,
-                priors={name: priors[name] for name in record.values if name in priors},
-                chains=inference.chains,
-                diagnostics=inference.diagnostics,
-                draws=dict(zip(record.values, columns, strict=False)),
-                site_offsets=sites,
-                memory=memory,
-            )
-        )
-    return records
+    else:
+        average = effects.mean(axis=1)
+        effects -= average[:, None]
+        table[:, linear_parts(point.formula).intercept] += average
+    places = _OFFSET_DIGITS - np.floor(np.log10(errors * scales[0])).astype(int)
+    by_site = zip(problem.federation.encoding.sites, effects.T, places.tolist(), strict=True)
+    return {
+        name: OffsetRecord(value=own[0], draws=own[1:].round(digits).tolist())
+        for name, own, digits in by_site
+    }, site_sd
+
+
+def _residual_sd(inference: Inference, count: int) -> Array:
+    """The SD of outcome less prediction, and then draws of it, by the delta method."""
+    curvature = inference.curvature
+    error = math.sqrt(max(curvature.kurtosis - 1, 0) / (4 * curvature.rows))
+    normal = np.append(0, ndtri(spread_levels(count, stream=3)))
+    return max(math.sqrt(curvature.errors[0] / curvature.rows), 1e-150) * np.exp(error * normal)
 
 
 def front(sampled: Sequence[FormulaRecord], others: list[FormulaRecord]) -> list[FormulaRecord]:

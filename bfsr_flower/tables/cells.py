@@ -2,26 +2,49 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from functools import cached_property
 from numbers import Real
+from string import ascii_lowercase
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ..bayes.moments import Indices
 from ..formulas.evaluation import Array
+from ..statistics.moments import Indices
+from .missing_codes import NUMERIC_CODE
 
 Mask = NDArray[np.bool_]
 
-MISSING = frozenset(
-    ["", "na", "n/a", "n.a.", "n.a", "nan", "null", "<na>", "nat", "missing", "?", ".", "\\n"]
-) | {"#n/a", "#na", "#null!", "#div/0!", "#value!", "#num!", "#ref!"}
+_REDCAP = {
+    "ni": "no information",
+    "inv": "invalid",
+    "unk": "unknown",
+    "nask": "not asked",
+    "asku": "asked but unknown",
+    "nav": "temporarily unavailable",
+    "navu": "not available",
+    "msk": "masked",
+    "na": "not applicable",
+    "np": "not present",
+}
+# REDCap's codes, raw and labelled, and the lettered ones of Stata and SAS.
+TAGGED = frozenset(
+    ["nask", "asku", "navu", *(f"{label} ({code})" for code, label in _REDCAP.items())]
+) | {f".{letter}" for letter in f"{ascii_lowercase}_"}
+_ERRORS = ("#n/a", "#na", "#null!", "#div/0!", "#value!", "#num!", "#ref!", "#name?", "#spill!")
+MISSING = TAGGED.union(
+    ["", "na", "n/a", "n.a.", "n.a", "nan", "null", "<na>", "nat", "missing", "?", ".", "\\n"],
+    _ERRORS,
+)
 # These could name a category, so they mean missing only among numbers, or among yes and no.
 ABSENT = frozenset(
     ["none", "nil", "unknown", "unk", "nd", "n.d.", "n/d", "k.a.", "not available", "not done"]
-) | {"-", "--", "---", "..", "\u2013", "\u2014"}
+).union(["-", "--", "---", "..", "\u2013", "\u2014"], _REDCAP)
+# As a value label, "none" is the low end of a scale.
+NO_ANSWER = (MISSING | ABSENT) - {"none", "nil", "-", "--"} | {"refused", "don't know"}
 _TRUE = ("true", "yes", "wahr", "ja", "vrai", "oui", "vero", "sì", "sí", "si", "verdadero")
 _FALSE = ("false", "no", "falsch", "nein", "faux", "non", "falso")
 FLAGS = dict.fromkeys((*_TRUE, "1", "y", "t"), 1.0) | dict.fromkeys((*_FALSE, "0", "n", "f"), 0.0)
@@ -36,8 +59,8 @@ def _number_pattern(mark: str, thousands: str) -> str:
 
 
 _OTHER_MARK = {".": ",", ",": "."}
-_NUMBER = {mark: _number_pattern(mark, other) for mark, other in _OTHER_MARK.items()}
-_ANY_NUMBER = "|".join(_NUMBER.values())
+NUMBER = {mark: _number_pattern(mark, other) for mark, other in _OTHER_MARK.items()}
+_ANY_NUMBER = "|".join(NUMBER.values())
 _CENSORED = "[<>\u2264\u2265]=? *[0-9.,]+"
 _BOOKKEEPING = r"\([0-9.,]+\)|[0-9.,]+-"  # negative numbers, or perhaps something else
 _WITH_UNIT = "[~$€£]? *[+-]?[0-9][0-9.,]* *(?:%|€|°?[a-zµ/]{1,8})?"
@@ -50,6 +73,8 @@ _DAYS = (
     "(?:19|20)[0-9]{2}-[01][0-9]",
 )
 _DATE = f"(?:{'|'.join(_DAYS)})(?:[t ]{_CLOCK}.*)?|{_CLOCK}.*"
+_DURATION = r"-?[0-9]+ days?,? \+?[0-9]+:[0-9:.]+|pt?(?:[0-9.]+[wdhms]t?)+"  # as programs write it
+_OPTIONS = "(?:[1-9]|1[0-9])(?:,(?:[1-9]|1[0-9]))?"  # of a question with several answers
 
 
 def is_data(cell: object) -> bool:
@@ -72,10 +97,25 @@ def flag_of(label: str) -> float | None:
     return FLAGS.get(level_key(label))
 
 
+def coded_numbers(codes: Iterable[str]) -> list[float]:
+    """The numbers among some missing codes. A file of single precision has 99.9 a little off."""
+    numbers = [float(code) for code in codes if re.fullmatch(NUMERIC_CODE, code)]
+    return sorted({*numbers, *(float(np.float32(x)) for x in numbers if x % 1)})
+
+
 class Cells:
     """Cells that hold numbers already are `_native`. Each distinct text is interpreted once."""
 
-    def __init__(self, cells: pd.Series) -> None:
+    def __init__(
+        self,
+        cells: pd.Series,
+        missing_codes: tuple[str, ...] = (),
+        labels: Mapping[str, object] | None = None,
+        levels: Iterable[str] = (),
+    ) -> None:
+        """`labels` gives the code behind each value label. A model's `levels` are never missing."""
+        self.missing_codes, self._coded = missing_codes, coded_numbers(missing_codes)
+        self.is_labelled = bool(labels)
         self.is_categorical = isinstance(cells.dtype, pd.CategoricalDtype)
         self._native = np.full(len(cells), np.nan)
         if cells.dtype.kind in "biuf":
@@ -88,9 +128,16 @@ class Cells:
         codes, texts = pd.factorize(cells)
         texts = pd.Series(texts, dtype=str).str.strip()
         self._lower = texts.str.lower()
-        self._texts, self._blank = texts, self._lower.isin(MISSING).to_numpy()
+        words = {code.lower() for code in missing_codes if not is_data(code)}
+        words |= {label.lower() for label, code in (labels or {}).items() if code in self._coded}
+        words |= MISSING.difference(map(str.lower, levels))
+        self._texts, self._blank = texts, self._lower.isin(words).to_numpy()
         self._codes = codes if len(codes) else np.full(len(self._native), -1)
         self._absent = self._blank | self._lower.isin(ABSENT).to_numpy()
+        if self._coded:  # `numbers` looks again, once the decimal mark is known
+            self._native = np.where(np.isin(self._native, self._coded), np.nan, self._native)
+            values = pd.to_numeric(self._lower.str.replace(",", "."), errors="coerce")
+            self._blank = self._blank | values.isin(self._coded).to_numpy()
 
     def _by_row(
         self, values: NDArray[np.generic], native: Array | Mask | bool
@@ -112,7 +159,7 @@ class Cells:
     @cached_property
     def flags(self) -> Array | None:
         """Ones and zeros, if every cell is yes, no or missing."""
-        words = self._lower[~self._absent]
+        words = self._lower[~(self._absent | self._blank)]
         if len(words) > 10 * len(FLAGS) or not np.isin(self._native[self._is_native], (0, 1)).all():
             return None
         keys = set(map(level_key, words.unique()))
@@ -121,7 +168,7 @@ class Cells:
             return None
         if self._lower.isin(("none", "nil")).any() and set(map(FLAGS.get, keys)) == {1.0}:
             return None  # beside yes alone, none is an answer
-        values = np.array([flag_of(text) for text in self._lower], float)
+        values = np.array([flag_of(text) for text in self._lower.mask(self._blank, "")], float)
         return self._by_row(values, self._native).astype(float)
 
     @property
@@ -130,7 +177,7 @@ class Cells:
 
     @cached_property
     def _fits(self) -> dict[str, Mask]:
-        return {mark: self._matching(pattern) | self._absent for mark, pattern in _NUMBER.items()}
+        return {mark: self._matching(pattern) | self._absent for mark, pattern in NUMBER.items()}
 
     @cached_property
     def marks(self) -> frozenset[str]:
@@ -152,6 +199,7 @@ class Cells:
             texts = texts.str.replace(f"[{_OTHER_MARK[mark]}{_SPACES}+]", "", regex=True)
             texts = texts.str.replace(",", ".").str.replace("\u2212", "-")
         values = texts.astype("float64[pyarrow]").to_numpy(float, na_value=np.nan)
+        values = np.where(np.isin(values, self._coded), np.nan, values)
         return self._by_row(values, self._native).astype(float)
 
     def fault(self) -> tuple[int, str]:
@@ -172,6 +220,18 @@ class Cells:
     @property
     def is_dates(self) -> bool:
         return self._share(_DATE) > 0.8
+
+    @property
+    def is_durations(self) -> bool:
+        """A few such as `7 days` may be the names of visits."""
+        return self._share(_DURATION + "|-?[0-9]+ days?" * (len(self._texts) > 8)) > 0.8
+
+    @property
+    def may_be_options(self) -> bool:
+        """Whether `1,3` could as well mean that the first and the third option were ticked."""
+        if self.marks != {","} or not (self._matching(_OPTIONS) | self._absent).all():
+            return False
+        return all(len({*text.split(",")}) > text.count(",") for text in self._lower)
 
     @property
     def is_meant_as_numbers(self) -> bool:

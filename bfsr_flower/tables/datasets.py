@@ -13,7 +13,8 @@ from platformdirs import user_cache_path
 from ..config import PartitionConfig
 from ..errors import BFSRError, suggest
 from .partitions import Partition, partition
-from .reading import SUFFIXES, Table, read_table
+from .readers.sources import SUFFIXES
+from .reading import Table, read_table
 from .synthetic import ripple, statin
 
 TARGET = "target"

@@ -6,6 +6,7 @@ from typing import Literal
 from ..formulas.parsing import indicator
 
 MISSING_LEVEL = "missing"  # no real level, since that spelling means a missing value
+EVENT, EXPOSURE, GROUP, WEIGHTS = "event", "exposure", "group", "weights"  # the keys of a `Role`
 Kind = Literal["number", "flag", "category"]
 
 
@@ -15,7 +16,8 @@ class Variable:
 
     name: str
     kind: Kind
-    levels: tuple[str, ...] = ()  # of a category
+    levels: tuple[str, ...] = ()  # of a category, or a flag's if it is written in words
+    missing_codes: tuple[str, ...] = ()  # values that stand for a missing one
 
 
 @dataclass(frozen=True)
@@ -32,10 +34,29 @@ class Input:
 
 
 @dataclass(frozen=True)
+class Role:
+    """A column that is neither an input nor the target, by the `data` key that names it."""
+
+    key: str
+    variable: Variable
+    classes: tuple[str, ...] = ()  # of an event column, the event last
+
+
+@dataclass(frozen=True)
 class Holdout:
     """Each site keeps this share of its rows from the fit, to validate it on."""
 
     fraction: float
+    seed: int
+    swapped: bool = False  # the held-out rows are the ones to fit
+
+
+@dataclass(frozen=True)
+class Fold:
+    """Each site deals its rows into `count` parts, and keeps one of them from the fit."""
+
+    number: int
+    count: int
     seed: int
 
 
@@ -44,14 +65,22 @@ class Encoding:
     """It goes with every question after the survey, since sites keep no state."""
 
     target: Variable
-    classes: tuple[str, ...]  # of a yes/no outcome, the positive one last
+    classes: tuple[str, ...]  # of the outcome, from low to high; the positive one is the last
     variables: tuple[Variable, ...]
     inputs: tuple[Input, ...]
-    site_intercepts: bool = False
-    sites: tuple[str, ...] = ()  # each has an input after the others, which is 1 on its own rows
-    holdout: Holdout | None = None
+    roles: tuple[Role, ...] = ()
+    sites: tuple[str, ...] = ()  # those that have an effect of their own, in a point's order
+    holdout: Holdout | Fold | None = None
+    weight_unit: float = 1.0  # the average weight among the first rows, which counts as 1
+
+    def role(self, key: str) -> Variable | None:
+        return next((role.variable for role in self.roles if role.key == key), None)
 
     @property
-    def profiled(self) -> bool:
-        """Whether each site takes its own intercept out, as during the search."""
-        return self.site_intercepts and not self.sites
+    def in_use(self) -> list[Variable]:
+        """All that it reads."""
+        return [*self.variables, self.target, *(role.variable for role in self.roles)]
+
+    @property
+    def columns(self) -> list[str]:
+        return [variable.name for variable in self.in_use]

@@ -16,14 +16,13 @@ import pandas as pd
 
 from ..errors import BFSRError, suggest
 from ..formulas.evaluation import Array
-from .cells import Cells, is_data
-from .delimited import read_delimited
-from .layout import Sheet
+from .cells import Cells, flag_of, is_data, level_key
+from .encoding import Variable
 from .limits import MAX_COLUMNS, check_limit
+from .readers.columnar import as_pandas
+from .readers.formats import read_sheet
+from .readers.layout import Sheet
 from .schema import column_key, site_name
-from .workbooks import read_excel, read_parquet
-
-SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".xlsx", ".xlsm", ".parquet")
 
 
 class Table:
@@ -32,15 +31,18 @@ class Table:
     def __init__(self, sheet: Sheet, source: str, whole: "Table | None" = None) -> None:
         self.sheet, self.frame, self.source, self._whole = sheet, sheet.frame, source, whole
         self.columns = [str(name).strip() for name in sheet.frame.columns]
-        self._parsed: dict[str, Array] = {}
+        self._parsed: dict[tuple[str, tuple[str, ...]], Array] = {}
         self._positions = defaultdict(list)
         for position, name in enumerate(self.columns):
             self._positions[column_key(name)].append(position)
 
     @classmethod
-    def of(cls, frame: pd.DataFrame, source: str) -> "Table":
-        if not isinstance(frame, pd.DataFrame):
-            raise BFSRError(f"{source} must be a pandas DataFrame, not {type(frame).__name__}.")
+    def of(cls, frame: object, source: str) -> "Table":
+        if not isinstance(frame := as_pandas(frame), pd.DataFrame):
+            raise BFSRError(
+                f"{source} must be a pandas DataFrame, or a Polars or Arrow table, not "
+                f"{type(frame).__name__}."
+            )
         check_limit(source, frame.shape[1], MAX_COLUMNS, "columns")
         return cls(Sheet(frame.reset_index(drop=True)), source)
 
@@ -66,8 +68,28 @@ class Table:
             )
         return found[0]
 
-    def cells(self, name: str) -> Cells:
-        return Cells(self.frame.iloc[:, self.position(name)])
+    def repeats(self, name: str) -> bool:
+        return len(self._positions.get(column_key(name), ())) > 1
+
+    def cells(self, name: str, missing_codes: tuple[str, ...] = ()) -> Cells:
+        return Cells(self.frame.iloc[:, self.position(name)], missing_codes, self._codes(name))
+
+    def _codes(self, name: str) -> dict[str, object]:
+        return self.sheet.codes.get(column_key(name), {})
+
+    def cells_of(self, variable: Variable) -> Cells:
+        """Value labels give way to their codes, if it is those that the study knows."""
+        column = self.frame.iloc[:, self.position(variable.name)]
+        if codes := self._codes(variable.name):
+            levels = set(map(level_key, variable.levels))
+            by_labels = {
+                "number": False,
+                "flag": all(flag_of(label) is not None for label in codes),
+                "category": not all(map(is_data, levels)) or levels >= {*map(level_key, codes)},
+            }
+            if not by_labels[variable.kind]:
+                column, codes = column.astype(object).map(codes), {}
+        return Cells(column, variable.missing_codes, codes, variable.levels)
 
     def place(self, row: int, name: str) -> str:
         """Where a cell is, for a message."""
@@ -92,9 +114,17 @@ class Table:
                 frame.isetitem(i, self.read_numbers(name, cells))
         return frame
 
+    def numbers_of(self, variable: Variable) -> Array:
+        """Text that was parsed before is not sorted into cells again."""
+        values = self._parsed.get((column_key(variable.name), variable.missing_codes))
+        return (
+            self.read_numbers(variable.name, self.cells_of(variable)) if values is None else values
+        )
+
     def read_numbers(self, name: str, cells: Cells | None = None) -> Array:
         """`cells` are the column's, if they are at hand."""
-        if (values := self._parsed.get(key := column_key(name))) is not None:
+        key = column_key(name), cells.missing_codes if cells else ()
+        if (values := self._parsed.get(key)) is not None:
             return values
         cells = cells or self.cells(name)
         if not cells.marks:
@@ -111,6 +141,12 @@ class Table:
 
     def _decimal_mark(self, name: str, cells: Cells) -> str:
         """A column such as 1,234 and 5,678 follows the file's other columns."""
+        if cells.may_be_options and self._suggests_points():
+            raise BFSRError(
+                f"{self.place(cells.first_with(',') or 0, name)}: the comma could mark decimals, "
+                "or part the options that were ticked. Write decimals with a point, or give each "
+                "option a column."
+            )
         if len(cells.marks) == 1:
             return min(cells.marks)
         point, comma = cells.first_with("."), cells.first_with(",")
@@ -130,10 +166,22 @@ class Table:
             "number of decimals than three."
         )
 
+    def _suggests_points(self) -> bool:
+        evident = (self._whole or self)._marks_beside_options
+        return "," not in evident and bool(evident or self.sheet.decimal_point)
+
     @cached_property
-    def _evident_marks(self) -> set[str]:
+    def _marked_columns(self) -> set[tuple[str, bool]]:
         columns = (Cells(column) for _, column in self.frame.items())
-        return {min(marks) for cells in columns if len(marks := cells.marks) == 1}
+        return {(min(own.marks), own.may_be_options) for own in columns if len(own.marks) == 1}
+
+    @property
+    def _evident_marks(self) -> set[str]:
+        return {mark for mark, _ in self._marked_columns}
+
+    @property
+    def _marks_beside_options(self) -> set[str]:
+        return {mark for mark, may_be_options in self._marked_columns if not may_be_options}
 
     def split(self, column: str) -> dict[str, "Table"]:
         """One table for each value of a column, without that column."""
@@ -147,32 +195,25 @@ class Table:
         rest = self.frame.iloc[:, [i for i in range(len(self.columns)) if i != position]]
         return {str(name): self.part(rows) for name, rows in rest.groupby(names)}
 
+    def texts(self, name: str) -> pd.Series:
+        """A column as text, which is empty where a cell is."""
+        column = self.frame.iloc[:, self.position(name)]
+        return column.astype(str).fillna("")
+
+    def copies(self, names: Iterable[str]) -> pd.DataFrame:
+        """Some columns as they were written, so that `007` keeps its zeros."""
+        own = {self.columns[self.position(name)]: self.texts(name).to_numpy() for name in names}
+        return pd.DataFrame(own, range(len(self.frame)), pd.Index([*own], dtype=str))
+
     def site_names(self, column: str) -> pd.Series:
         """Each row's text in a column, in the first spelling of those that differ only in case."""
-        names = self.frame.iloc[:, self.position(column)].astype(str).fillna("").str.strip()
+        names = self.texts(column).str.strip()
         first: dict[str, str] = {}
         return names.map({n: first.setdefault(column_key(n), n) for n in names.unique()})
 
 
 def read_table(path: Path) -> Table:
-    """A CSV, TSV, Excel or Parquet file, known by its content and not by its name."""
-    try:
-        with path.open("rb") as file:
-            start = file.read(4)
-        if start == b"\xd0\xcf\x11\xe0":
-            raise BFSRError(
-                f"{path} is in Excel's old format, or has a password. Save it as .xlsx or CSV."
-            )
-        reader = {b"PK\x03\x04": read_excel, b"PAR1": read_parquet}.get(start)
-        sheet = reader(path) if reader else read_delimited(path, start.startswith(b"\x1f\x8b"))
-    except BFSRError:
-        raise
-    except FileNotFoundError:
-        raise BFSRError(f"The file {path} does not exist. Check its name and folder.") from None
-    except Exception as error:  # each library has errors of its own, whose text may hold a cell
-        cause = getattr(error, "strerror", None) or "it is damaged, or holds no table"
-        raise BFSRError(f"Cannot read {path}: {cause}.") from None
-    return Table(sheet, str(path))
+    return Table(read_sheet(path), str(path))
 
 
 def read_sites(paths: Iterable[Path], site_column: str | None = None) -> dict[str, Table]:

@@ -10,7 +10,6 @@ from statistics import NormalDist
 
 import numpy as np
 
-from ..bayes.likelihood import Bernoulli, Gaussian, Likelihood
 from ..errors import BFSRError, suggest
 from ..formulas.evaluation import Array
 
@@ -23,7 +22,10 @@ def column_key(name: str) -> str:
 
 
 def site_name(path: Path) -> str:
-    return Path(path.stem).stem if path.suffix.lower() == ".gz" else path.stem
+    """Without its ending, nor that of the file in an archive: `north.csv.zip` is `north`."""
+    inner, ending = Path(path.stem), path.suffix.lower()
+    is_packed = ending == ".gz" or (ending == ".zip" and inner.suffix[1:2].isalpha())
+    return inner.stem if is_packed else path.stem
 
 
 def without(names: Sequence[str], name: str | None) -> tuple[str, ...]:
@@ -62,20 +64,19 @@ class Schema:
     highs: Array
     target_mean: float
     target_spread: float
-    binary: bool = False  # the outcome is yes or no
-    sites: int = 0  # how many further inputs stand for sites' intercepts
-
-    @property
-    def likelihood(self) -> Likelihood:
-        return Bernoulli() if self.binary else Gaussian(self.target_spread)
-
-    @property
-    def centre(self) -> float:
-        """A formula's typical value; `likelihood.spread` is its typical variation."""
-        return self.likelihood.link(self.target_mean)
+    exposure: float = 1.0  # a row's average
+    whole: frozenset[int] = frozenset()  # the inputs that hold only whole numbers
+    target_range: tuple[float, float] = (-math.inf, math.inf)
 
     def column(self, name: str) -> int:
         return find_column(name, self.inputs)
+
+    @cached_property
+    def two_valued(self) -> frozenset[int]:
+        """The inputs that are one of two whole numbers in a row, as levels and flags are."""
+        shares = self.means % 1  # of the higher number; any other values would widen the spread
+        most = np.sqrt(shares * (1 - shares))
+        return frozenset(i for i in self.whole if 0 < self.spreads[i] < 1.0001 * most[i])
 
     @cached_property
     def anchors(self) -> Array:
@@ -90,8 +91,7 @@ class Schema:
                 rows[i] = mean * np.exp(math.sqrt(variance) * z - variance / 2)
             else:
                 rows[i] = mean + spread * z
-        rows = np.clip(rows, self.lows[:, None], self.highs[:, None])
-        return np.pad(rows, ((0, self.sites), (0, 0)))
+        return np.clip(rows, self.lows[:, None], self.highs[:, None])
 
 
 def pooled(parts: Sequence[Schema]) -> Schema:
@@ -113,5 +113,10 @@ def pooled(parts: Sequence[Schema]) -> Schema:
         highs=np.max([part.highs for part in parts], axis=0),
         target_mean=float(means[-1]),
         target_spread=float(spreads[-1]),
-        binary=parts[0].binary,
+        exposure=1 + float(shares @ [part.exposure - 1 for part in parts]),
+        target_range=(
+            min(part.target_range[0] for part in parts),
+            max(part.target_range[1] for part in parts),
+        ),
+        whole=frozenset.intersection(*(part.whole for part in parts)),
     )

@@ -14,12 +14,12 @@ from threadpoolctl import threadpool_limits
 from bfsr_flower.errors import BFSRError
 
 from ..jobs import write_text
-from . import agreement, heart, learning, report, trials
+from . import agreement, deployment, heart, honesty, learning, report, trials
 from .laws import FRESH, LAWS
 
 _PARTS = (
     *("tables", "laws", "scaling", "ablations"),
-    *("updates", "drift", "multi_objective", "heart", "agreement"),
+    *("updates", "drift", "multi_objective", "heart", "agreement", "honesty", "deployment"),
 )
 _TABLES = ("pollen", "houses", "echo", "breast")
 
@@ -52,6 +52,11 @@ def _measure(part: str, store: Store, seeds: range) -> str:
             store.grid(trials.scaling, sites=[1], rows=(10**4, 10**5, 10**6)),
             store.grid(trials.scaling, sites=(3, 30, 100), rows=[1000]),
         )
+    if part == "deployment":
+        return report.deployment(
+            store.grid(deployment.houses, sites=[3], nodes=(None, *deployment.NODES)),
+            store.grid(deployment.houses, sites=[10], nodes=(None, "resident")),
+        )
     if part == "heart":
         if not heart.files():
             return "Skipped: BFSR_DATA_DIR has no folder heart with the four hospitals' files.\n"
@@ -62,6 +67,8 @@ def _measure(part: str, store: Store, seeds: range) -> str:
             store.grid(agreement.shuffled_sites, **grid),
             store.grid(agreement.statin_sites, seed=seeds),
         )
+    if part == "honesty":
+        return report.honesty(store.grid(honesty.weak_effects, seed=range(3 * len(seeds))))
     if part == "updates":
         grid = {"law": learning.FORMULAS, "order": learning.ORDERS, "seed": seeds}
         return report.updates(store.grid(learning.batches, **grid))

@@ -78,6 +78,28 @@ def scaling(by_rows: pd.DataFrame, by_sites: pd.DataFrame) -> str:
     return _markdown(rows)
 
 
+def deployment(*studies: pd.DataFrame) -> str:
+    """The first run of each study is the one in a single process."""
+    rows: list[dict[str, object]] = []
+    for runs in studies:
+        local, *rehearsed = (run for _, run in runs.iterrows())
+        trips = local["result"]["round_trips"]
+        rows += [
+            {
+                "Sites": run["sites"],
+                "Nodes": run["nodes"],
+                "Round trips": trips,
+                "In one process, s": f"{local['seconds']:.0f}",
+                "Rehearsed, s": f"{run['seconds']:.0f}",
+                "Of that, starting and ending": f"{run['seconds'] - run['study_seconds']:.0f}",
+                "Added to a round trip, s": f"{(run['seconds'] - local['seconds']) / trips:.2f}",
+                "Same result": "yes" if run["result"] == local["result"] else "no",
+            }
+            for run in rehearsed
+        ]
+    return _markdown(rows)
+
+
 def ablations(on_houses: pd.DataFrame, on_laws: pd.DataFrame) -> str:
     recovered = on_laws.groupby("switch")["recovered"]
     return _markdown(
@@ -138,6 +160,15 @@ def heart(records: pd.DataFrame) -> str:
         "Largest size": records["complexity"].max(),
         "Most round trips": records["round_trips"].max(),
     }
+    return _markdown([row])
+
+
+def honesty(runs: pd.DataFrame) -> str:
+    kinds = ("true", "in_sample", "leave_site_out", "cross_validated")
+    row: dict[str, object] = {f"R², {kind}": f"{runs[kind].mean():.3f}" for kind in kinds}
+    for key in "parameters", "confirmation":
+        covered = runs[key].sum()
+        row[f"Covered, {key}"] = f"{sum(covered) / len(covered):.0%} of {len(covered)}"
     return _markdown([row])
 
 

@@ -12,14 +12,15 @@ import pandas as pd
 import sympy
 
 from bfsr_flower import fit
-from bfsr_flower.config import PartitionConfig, make_config
+from bfsr_flower.config import PartitionConfig
+from bfsr_flower.fitting.problem import Problem
 from bfsr_flower.flower.in_process import run_in_process
 from bfsr_flower.results.model import Model
-from bfsr_flower.search.exact import ExactMethod, Ingredients
-from bfsr_flower.search.problem import Problem
-from bfsr_flower.site.answers import Site
-from bfsr_flower.study.fitting import Fitting
-from bfsr_flower.study.plan import Plan
+from bfsr_flower.search.exact.breeder import Ingredients
+from bfsr_flower.search.exact.method import Exact, ExactSearch
+from bfsr_flower.site.site import Site
+from bfsr_flower.study.fit import Fitting
+from bfsr_flower.study.plan import Plan, make_config
 from bfsr_flower.tables.datasets import TARGET, simulate_sites
 from bfsr_flower.tables.reading import Table
 
@@ -36,7 +37,7 @@ _SCALING = {"search.generations": 2, "posterior.draws": 200, "posterior.max_mode
 
 def import_sampler() -> None:
     """So that no trial is charged for importing PyMC and ArviZ."""
-    for module in ("bfsr_flower.bayes.smc", "arviz_stats.base"):
+    for module in ("bfsr_flower.sampling.smc", "arviz_stats.base"):
         import_module(module)
 
 
@@ -82,11 +83,12 @@ def _without(switch: str, tables: dict[str, Table], seed: int) -> Model:
     penalty = {"search.size_penalty": 0} if switch == "size_penalty" else {}
     ingredients = Ingredients(**({} if penalty else {switch: False}))
 
-    class Ablated(Fitting):
-        def method(self, problem: Problem) -> ExactMethod:
-            return ExactMethod(problem, ingredients)
+    class Ablated(Exact):
+        def search(self, problem: Problem) -> ExactSearch:
+            return ExactSearch(problem, ingredients)
 
-    study = Ablated(Plan(TARGET, make_config(_QUICK | penalty, seed=seed)))
+    study = Fitting(Plan(TARGET, make_config(_QUICK | penalty, seed=seed)))
+    study.method = Ablated()
     return run_in_process(study, [Site(name, lambda t=t: t) for name, t in tables.items()])
 
 

@@ -1,135 +1,55 @@
-"""A real SuperLink, SuperNodes and nginx, on loopback. Those marked `slow` take minutes each."""
+"""A real SuperLink, nodes and nginx, on loopback."""
 
 import contextlib
 import http.client
 import json
-import os
-import shutil
 import signal
+import sqlite3
 import ssl
 import subprocess
 import sys
-import time
 import tomllib
 import zipfile
 from pathlib import Path
 
-import psutil
 import pytest
-from typer.testing import CliRunner
 
-from bfsr_flower.cli import app
-from bfsr_flower.deployment.processes import environment, free_ports, program
+from bfsr_flower.deployment.processes import environment, program, running
 from bfsr_flower.flower.run_config import DEFAULTS
-from tests.cases import decay_table, split
+from simulations.benchmark.deployment import stock_node
+from tests.deployment.machine import SEARCH, TINY, bfsr, needs_nginx, until
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs process groups")
-needs_nginx = pytest.mark.skipif(
-    not shutil.which("nginx", path=f"{os.environ['PATH']}:/usr/sbin"), reason="needs nginx"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("count", "words"),
+    [pytest.param(2, TINY, marks=pytest.mark.ci, id="short"), pytest.param(3, SEARCH, id="search")],
 )
-SITES = split(decay_table().round(4), 100, 80)
-TINY = ("--target", "y", "--formula", "c0 + c1*t", "--set", "posterior.sampler=laplace")
-SEARCH = ("--target", "y", "--seed", "2", "--set", "search.generations=1")
-SEARCH += ("--set", "search.offspring=40", "--set", "posterior.sampler=laplace")
-
-
-def bfsr(*words):
-    result = CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
-    assert result.exit_code == 0, result.output
-
-
-def until(condition, seconds=240):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.2)
-
-
-class Machine:
-    """Starts commands in a folder, and knows all that descends from them by a mark."""
-
-    def __init__(self, folder):
-        self.folder = folder
-        (folder / "policy.toml").write_text("")
-        for name, table in SITES.items():
-            table.to_csv(folder / f"{name}.csv", index=False)
-        self.files = sorted(folder.glob("*.csv"))
-
-    def start(self, log, *words):
-        with (self.folder / log).open("ab") as output:
-            return subprocess.Popen(
-                [program("bfsr"), *map(str, words)],
-                cwd=self.folder,
-                env=os.environ | {"TEST_MARK": f"{self.folder}/{log}", "PYTHONUNBUFFERED": "1"},
-                stdout=output,
-                stderr=output,
-                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-            )
-
-    def log(self, name):
-        return (self.folder / name).read_text(errors="replace")
-
-    def processes(self, log=""):
-        found = []
-        for process in psutil.process_iter():
-            with contextlib.suppress(psutil.Error):
-                if process.environ().get("TEST_MARK", "").startswith(f"{self.folder}/{log}"):
-                    found.append(process)
-        return found
-
-    def kill(self, log=""):
-        for process in self.processes(log):
-            with contextlib.suppress(psutil.Error):
-                process.kill()
-
-    def set_up_study(self, names):
-        self.study, (self.port, link_port) = self.folder / "study", free_ports(2)
-        ports = "--port", self.port, "--link-port", link_port
-        bfsr("study", "init", self.study, "--host", "127.0.0.1", *ports)
-        for name in names:
-            self.set_up_site(name, name, self.study / "ca.crt")
-            bfsr("study", "add-site", self.study, name, self.folder / name / "node.pub")
-
-    def set_up_site(self, folder, name, authority):
-        options = "--name", name, "--data", self.folder / f"{name}.csv", "--ca", authority
-        bfsr(
-            "site",
-            "init",
-            self.folder / folder,
-            *options,
-            "--coordinator",
-            f"127.0.0.1:{self.port}",
-        )
-
-    def serve(self, log="serve.log"):
-        self.start(log, "study", "serve", self.study)
-        until(lambda: "Serving" in self.log(log))
-
-    def start_site(self, name):
-        return self.start(f"{name}.log", "site", "start", name)
-
-    def assert_as_local_fit(self, out, files, *words):
-        local = self.folder / f"{out}-local"
-        bfsr("fit", *files, *words, "--policy", self.folder / "policy.toml", "--out", local)
-        ours, theirs = (
-            json.loads((f / "summary.json").read_text()) for f in (self.folder / out, local)
-        )
-        assert ours | {"seconds": None} == theirs | {"seconds": None}
-
-
-@pytest.fixture
-def machine(tmp_path):
-    yield (machine := Machine(tmp_path))
-    machine.kill()
-
-
-def test_rehearsal_gives_the_summary_of_fit_and_leaves_no_process(machine):
-    run = machine.start("run.log", "rehearse", *machine.files, *SEARCH, "--out", "out")
+def test_rehearsal_gives_the_summary_of_fit_and_leaves_no_process(machine, count, words):
+    run = machine.start("run.log", "rehearse", *machine.files[:count], *words, "--out", "out")
     assert run.wait(600) == 0, machine.log("run.log")
     assert not machine.processes()
-    machine.assert_as_local_fit("out", machine.files, *SEARCH)
+    machine.assert_as_local_fit("out", machine.files[:count], *words)
 
 
+@pytest.mark.slow
+def test_rehearsed_validation_gives_the_local_figures(machine):
+    first, *others = machine.files[:3]
+    model, local = machine.folder / "model", machine.folder / "local"
+    bfsr("fit", first, *TINY, "--out", model)
+    bfsr("validate", model, *others, "--out", local)
+    run = machine.start("run.log", "validate", model, *others, "--rehearse", "--out", "out")
+    assert run.wait(600) == 0, machine.log("run.log")
+    ours, theirs = (
+        json.loads((own / "summary.json").read_text())["validation"]["external"]["overall"]
+        for own in (local, machine.folder / "out")
+    )
+    assert (ours["rows"], ours["r2"]) == (theirs["rows"], pytest.approx(theirs["r2"]))
+
+
+@pytest.mark.slow
 def test_rehearsal_leaves_no_process_after_ctrl_c(machine):
     run = machine.start("run.log", "rehearse", machine.files[0], *SEARCH, "--out", "out")
     until((machine.folder / "out/checkpoint/000000.zip").exists)
@@ -140,13 +60,10 @@ def test_rehearsal_leaves_no_process_after_ctrl_c(machine):
     bfsr("fit", machine.files[0], *SEARCH, "--out", machine.folder / "out", "--resume")
 
 
+@pytest.mark.slow
 @needs_nginx
-def test_behind_nginx_only_the_rostered_site_works_and_on_its_own_terms(machine):
+def test_behind_nginx_only_a_node_gets_through_and_it_answers_on_its_own_terms(machine):
     machine.set_up_study(["site00"])
-    machine.set_up_site("unregistered", "site01", machine.study / "ca.crt")
-    bfsr("study", "init", machine.folder / "other", "--host", "127.0.0.1")
-    machine.set_up_site("distrustful", "site02", machine.folder / "other/ca.crt")
-    bfsr("study", "add-site", machine.study, "site02", machine.folder / "distrustful/node.pub")
     machine.serve()
 
     def status(path, port=machine.port):
@@ -169,15 +86,6 @@ def test_behind_nginx_only_the_rostered_site_works_and_on_its_own_terms(machine)
     ):
         assert status(path) == 403
 
-    strangers = [machine.start_site(name) for name in ("unregistered", "distrustful")]
-    assert strangers[0].wait(120) != 0
-    until(lambda: "CERTIFICATE" in machine.log("distrustful.log").upper())
-    assert not any(
-        "SuperNode ID" in machine.log(f"{n}.log") for n in ("unregistered", "distrustful")
-    )
-    machine.kill("distrustful")
-    bfsr("study", "remove-site", machine.study, "site02")
-
     machine.start_site("site00")
     run = machine.start("fit.log", "study", "fit", "study", *TINY, "--out", "out")
     assert run.wait(300) == 0, machine.log("fit.log")
@@ -187,9 +95,26 @@ def test_behind_nginx_only_the_rostered_site_works_and_on_its_own_terms(machine)
     run = machine.start("refused.log", "study", "fit", "study", *TINY, "--out", "refused")
     assert run.wait(300) == 2
     assert "Site 'site00': Its policy does not offer the column 't'" in machine.log("refused.log")
-    # The bundle reached the site and was not installed, so its code cannot have run there.
     assert list(machine.study.glob("flwr/apps/*"))
-    assert not list(machine.folder.glob("site00/flwr/apps/*"))
+    assert not list(machine.folder.glob("site00/**/*.py"))  # the bundle's code never came
+
+    # The SuperLink deletes each question and reply once it is delivered.
+    with contextlib.closing(sqlite3.connect(machine.study / "superlink.db")) as database:
+        for table in ("objects", "message_ins", "message_res"):
+            assert database.execute(f"select count(*) from {table}").fetchone() == (0,)
+
+
+@pytest.mark.slow
+@needs_nginx
+def test_study_runs_with_a_resident_node_and_a_stock_supernode(machine):
+    machine.set_up_study(["site00", "site01"])
+    machine.serve()
+    machine.start_site("site00")
+    stock = machine.folder / "site01"
+    with running(stock_node(stock), environment(stock), stock / "node.log"):
+        run = machine.start("fit.log", "study", "fit", "study", *TINY, "--out", "out")
+        assert run.wait(600) == 0, machine.log("fit.log")
+    machine.assert_as_local_fit("out", machine.files[:2], *TINY)
 
 
 def test_bundle_of_a_study_holds_only_its_two_modules(machine):
@@ -209,45 +134,3 @@ def test_bundle_of_a_study_holds_only_its_two_modules(machine):
     }
     project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())
     assert project["tool"]["flwr"]["app"]["config"] == DEFAULTS
-
-
-@pytest.fixture
-def midway(machine):
-    """A search over three sites that has got past its first generation."""
-    machine.set_up_study(SITES)
-    machine.serve()
-    nodes = {name: machine.start_site(name) for name in SITES}
-    run = machine.start("fit.log", "study", "fit", "study", *SEARCH, "--out", "out")
-    until((machine.folder / "out/checkpoint/000003.zip").exists)
-    return nodes, run
-
-
-@pytest.mark.slow
-@needs_nginx
-def test_node_that_is_killed_and_restarted_changes_nothing(machine, midway):
-    (nodes, run), node = midway, None
-    machine.kill("site01")
-    nodes["site01"].wait()
-    while run.poll() is None:  # as systemd does; Flower refuses a restart for about a minute
-        if node is None or node.poll() is not None:
-            node = machine.start_site("site01")
-        time.sleep(10)
-    assert run.returncode == 0, machine.log("fit.log")
-    assert "'site01'" in machine.log("fit.log")
-    machine.assert_as_local_fit("out", machine.files, *SEARCH)
-
-
-@pytest.mark.slow
-@needs_nginx
-def test_study_whose_superlink_is_killed_resumes_to_the_same_result(machine, midway):
-    nodes, run = midway
-    machine.kill("serve")
-    assert run.wait(300) == 1
-    machine.serve("again.log")
-    run = machine.start("resumed.log", "study", "fit", "study", *SEARCH, "--out", "out", "--resume")
-    while run.poll() is None:
-        nodes = {n: p if p.poll() is None else machine.start_site(n) for n, p in nodes.items()}
-        time.sleep(10)
-    assert run.returncode == 0, machine.log("resumed.log")
-    assert "Resumed after" in machine.log("resumed.log")
-    machine.assert_as_local_fit("out", machine.files, *SEARCH)

@@ -1,23 +1,22 @@
-import shutil
 from dataclasses import replace
 from itertools import count
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 from bfsr_flower import BFSRError
-from bfsr_flower.config import make_config
 from bfsr_flower.errors import SiteError
-from bfsr_flower.protocol.messages import Measure
-from bfsr_flower.protocol.packing import pack, unpack
+from bfsr_flower.protocol.answers import Measurements
+from bfsr_flower.protocol.packing import VERSION, pack, unpack
+from bfsr_flower.protocol.questions import Measure
 from bfsr_flower.results.model import record_of
-from bfsr_flower.site.answers import Site
+from bfsr_flower.site.site import Site
 from bfsr_flower.study.checkpoints import Checkpoint
-from bfsr_flower.study.fitting import Fitting
-from bfsr_flower.study.plan import Monitor, Plan
+from bfsr_flower.study.fit import Fitting
+from bfsr_flower.study.monitor import Monitor
+from bfsr_flower.study.plan import Plan, make_config
 from bfsr_flower.tables.reading import Table
-from tests.cases import decay_table, linear_table, split
+from tests.cases import decay_table, split
 from tests.flower.wiretap import run_tapped
 
 SHORT = {"search.generations": 1, "search.offspring": 30, "posterior.draws": 100}
@@ -66,6 +65,7 @@ def resumed(folder, members, sampler="laplace", **options):
 
 
 @pytest.mark.sampler
+@pytest.mark.slow
 def test_study_that_fails_in_any_round_resumes_to_the_same_result(tmp_path):
     asked = []
     whole = run_tapped(study("smc"), sites(), lambda name, data: asked.append(name) or data)
@@ -80,7 +80,7 @@ def test_study_that_fails_in_any_round_resumes_to_the_same_result(tmp_path):
         )
         assert record_of(model) == record_of(whole)
         assert model.summary()["round_trips"] == whole.summary()["round_trips"]
-        assert asked.count("site01") == total - number * (number > 1)
+        assert asked.count("site01") == total - number + (number > 0)  # and one to confirm the rows
 
 
 def test_site_that_drops_out_is_named_and_asked_again_and_counts_once():
@@ -110,10 +110,12 @@ def test_roster_is_waited_for_and_a_stranger_is_left_out():
 def with_moments(**changes):
     def damage(data):
         reply = unpack(data)
-        if not hasattr(reply.answer, "crossed"):
+        if not isinstance(reply.answer, Measurements):
             return data
-        fields = {name: change(getattr(reply.answer, name)) for name, change in changes.items()}
-        return pack(replace(reply, answer=replace(reply.answer, **fields)))
+        (part,) = reply.answer.parts
+        fields = {name: change(getattr(part.moments, name)) for name, change in changes.items()}
+        part = replace(part, moments=replace(part.moments, **fields))
+        return pack(replace(reply, answer=Measurements((part,))))
 
     return damage
 
@@ -127,7 +129,11 @@ def with_moments(**changes):
         (lambda d: pack(replace(unpack(d), answer=Measure(()))), SiteError, "wrong type"),
         (lambda d: pack(replace(unpack(d), question="earlier")), SiteError, "another question"),
         (lambda d: d[:40], SiteError, "cannot be decoded"),
-        (lambda d: d.replace(b'"version":1', b'"version":9'), BFSRError, "protocol version 9"),
+        (
+            lambda d: d.replace(b'"version":%d' % VERSION, b'"version":9'),
+            BFSRError,
+            "protocol version 9",
+        ),
     ],
 )
 def test_malformed_reply_is_never_used(damage, error, cause):
@@ -158,15 +164,3 @@ def test_damaged_round_of_a_checkpoint_is_asked_again(tmp_path):
     interrupted(tmp_path, 5)
     (tmp_path / "checkpoint/000003.zip").write_bytes(b"PK")
     assert record_of(resumed(tmp_path, sites())) == record_of(run_tapped(study(), sites()))
-
-
-def test_checkpoint_of_format_version_1_resumes(tmp_path):
-    shutil.copytree(Path(__file__).parent / "fixtures/checkpoint-v1", tmp_path / "checkpoint")
-    listener, members = Listener(), sites(split(linear_table().round(3), 150))
-    own = Fitting(
-        Plan("y", make_config({"posterior.sampler": "laplace"}), formula="c0 + c1*a"), listener
-    )
-    model = run_tapped(own, members, checkpoint=Checkpoint(tmp_path, own.identity, True, False))
-    assert listener.notices == ["Resumed after 2 round trips."]
-    slope = np.polyfit(*linear_table().round(3)[["a", "y"]].to_numpy().T, 1)[0]
-    assert model.summary()["parameters"]["c1"]["value"] == pytest.approx(slope)

@@ -13,15 +13,13 @@ from pathlib import Path
 import psutil
 import pytest
 from flwr.app import Context, RecordDict
-from flwr.common import FitIns, ndarrays_to_parameters, parameters_to_ndarrays
 from typer.testing import CliRunner
 
 from bfsr_flower import load_model, update
 from bfsr_flower.cli import app
-from bfsr_flower.flower.client_app import client_fn
-from bfsr_flower.flower.wire import from_arrays, to_arrays
-from bfsr_flower.protocol.messages import Request, Survey
+from bfsr_flower.flower.client_app import make_client
 from bfsr_flower.protocol.packing import pack, unpack
+from bfsr_flower.protocol.questions import Request, Survey
 from tests.cases import fit, linear_table, split
 
 ROOT, BIN = Path(__file__).parents[2], Path(sys.executable).parent
@@ -72,12 +70,14 @@ def test_three_nodes_give_the_demos_model(run):
     log = flwr_run(run, 3, seed=1)
     run("bfsr", "demo", "--seed", "1")
     assert f"Results are in {run.home / 'results/flwr'}" in log
+    assert "<h2>Calculator</h2>" in (run.home / "results/flwr/report.html").read_text("utf-8")
     simulated, direct = (
         (run.home / "results" / name / "model.json").read_text() for name in ("flwr", "demo")
     )
     assert json.loads(simulated) == json.loads(direct)
 
 
+@pytest.mark.slow
 @needs_ray
 def test_folder_of_site_files_resumes_a_local_study_to_the_model_of_fit(run, tmp_path):
     sites = split(linear_table(), 150)
@@ -95,6 +95,7 @@ def test_folder_of_site_files_resumes_a_local_study_to_the_model_of_fit(run, tmp
     assert f"y = {fit(sites, method='paper').formula}" in log
 
 
+@pytest.mark.slow
 @needs_ray
 def test_multi_objective_and_its_update_give_the_models_of_python(run, tmp_path):
     first, later = split(linear_table(), 150), split(linear_table(90, seed=1), 60)
@@ -111,6 +112,7 @@ def test_multi_objective_and_its_update_give_the_models_of_python(run, tmp_path)
     assert load_model(new).formula == update(model, later).formula != model.formula
 
 
+@pytest.mark.slow
 @needs_ray
 @pytest.mark.skipif(not find_spec("hydra"), reason="needs the experiments extra")
 def test_job_of_a_sweep_gives_the_same_model(run, tmp_path):
@@ -131,16 +133,10 @@ def test_node_refuses_a_folder_that_does_not_suit_the_run(tmp_path, nodes, overr
         table.to_csv(tmp_path / f"{name}.csv", index=False)
     node = {"partition-id": 0, "num-partitions": nodes}
     context = Context(0, 0, node, RecordDict(), {"dataset": str(tmp_path), "overrides": overrides})
-    question = ndarrays_to_parameters(to_arrays(pack(Request(None, Survey("y")))))
-    reply = client_fn(context).fit(FitIns(question, {})).parameters
-    assert advice in unpack(from_arrays(parameters_to_ndarrays(reply))).answer.reason
+    assert advice in unpack(make_client(context).reply(pack(Request(Survey("y"))))).answer.reason
 
 
-def test_bundle_carries_code_only(run):
+def test_bundle_carries_no_data_and_no_copy_of_the_package(run):
     run("flwr", "build", "--app", ROOT)
     names = zipfile.ZipFile(next(run.home.glob("*.fab"))).namelist()
-    others = {
-        name for name in names if not (name.startswith("bfsr_flower/") and name.endswith(".py"))
-    }
-    assert "bfsr_flower/flower/client_app.py" in names
-    assert others <= {"pyproject.toml", ".info/CONTENT"}
+    assert set(names) == {"pyproject.toml", "LICENSE", ".info/CONTENT"}

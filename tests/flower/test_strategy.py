@@ -6,15 +6,14 @@ import pytest
 from flwr.server import SimpleClientManager
 from flwr.server.server import fit_clients
 
-from bfsr_flower.config import make_config
 from bfsr_flower.errors import SiteError
 from bfsr_flower.flower.in_process import InProcessProxy, run_in_process
 from bfsr_flower.flower.strategy import BFSRStrategy
-from bfsr_flower.site.answers import Site
-from bfsr_flower.study.fitting import Fitting
-from bfsr_flower.study.plan import Plan
+from bfsr_flower.site.site import Site
+from bfsr_flower.study.fit import Fitting
+from bfsr_flower.study.plan import Plan, make_config
 from bfsr_flower.tables.reading import Table
-from tests.cases import QUICK, fit, linear_table
+from tests.cases import QUICK, fit, linear_table, values
 
 
 def study():
@@ -26,10 +25,12 @@ def site(name):
 
 
 def test_one_seed_gives_one_model(tmp_path):
-    for name, seed in (("a", 5), ("b", 5), ("c", 6)):
-        fit(linear_table(), seed=seed).save(tmp_path / f"{name}.json")
-    a, b, c = (path.read_bytes() for path in sorted(tmp_path.iterdir()))
-    assert a == b != c
+    first, again, other = (fit(linear_table(), seed=seed) for seed in (5, 5, 6))
+    first.save(tmp_path / "first.json")
+    again.save(tmp_path / "again.json")
+    assert (tmp_path / "first.json").read_bytes() == (tmp_path / "again.json").read_bytes()
+    # The files store the seed, so only what was computed can show that it has an effect.
+    assert values(other, "lower_95") != values(first, "lower_95")
 
 
 def test_failing_site_is_named_and_its_error_text_stays_there():

@@ -58,6 +58,11 @@ def test_canonical_form_keeps_values_and_never_adds_a_constant():
         ("exp(c0*x)*exp(c1*x)", "exp(c0*x)"),
         ("y*x + sin(c0) - x*y", "c0"),
         ("x*x/x", "x"),
+        ("min(c0, x, 3, min(y, x))", "min(x, y, c0)"),
+        ("max(x, x)", "x"),
+        ("c0*max(c1*x + c2, 0)", "c0*max(x + c1, 0)"),
+        ("c0*min(c1*x, c2)", "c0*min(x, c1)"),
+        ("c0 + max(x + c1, c2)", "c0 + max(x, c1)"),
     ],
 )
 def test_redundant_constants_are_removed(redundant, plain):

@@ -1,9 +1,13 @@
 """Each export runs in the real tool, and must agree with `predict`."""
 
+import io
+import os
 import shutil
 import sqlite3
 import subprocess
 from contextlib import closing
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 import openpyxl
@@ -16,11 +20,13 @@ from bfsr_flower.cli import app
 from bfsr_flower.formulas import typesetting
 from bfsr_flower.formulas.evaluation import evaluate
 from bfsr_flower.formulas.parsing import parse, quote
-from bfsr_flower.results.exports import python, sql
+from bfsr_flower.results.exports import python
 from bfsr_flower.results.exports.recipe import Code
+from bfsr_flower.results.exports.sql_arithmetic import SafeCode
 from tests import awkward
 from tests.awkward import DROP, KINDS, SCRIPT, SITES, SUM, new_rows
 from tests.cases import clinic_table, fit, linear_table
+from tests.results import every_function
 
 
 def needs(program):
@@ -36,6 +42,50 @@ def in_sqlite(query, rows, folder):
     with closing(sqlite3.connect(":memory:")) as database:
         rows.to_sql("patients", database, index=False)
         return pd.read_sql(query, database)["prediction"].to_numpy(float)
+
+
+@pytest.fixture(scope="module")
+def postgres(tmp_path_factory):
+    """Runs a script in a server of its own, which listens on a socket in a temporary folder."""
+    programs = [shutil.which("pg_ctl"), *sorted(Path("/usr/lib/postgresql").glob("*/bin/pg_ctl"))]
+    if not (control := next(filter(None, programs), None)):
+        pytest.skip("PostgreSQL is not installed")
+    folder, psql = tmp_path_factory.mktemp("pg"), Path(control).resolve().with_name("psql")
+    as_user = ["unshare", "--map-user=65534"] * (os.geteuid() == 0)  # it refuses to be root
+    control = [*as_user, control, "--pgdata", folder / "data", "--silent"]
+    options = "--username=tester --encoding=UTF8 --locale=C.UTF-8 --auth=trust --no-sync"
+    subprocess.run([*control, "init", "-o", options], check=True)
+    subprocess.run(
+        [*control, "start", "-l", folder / "log", "-o", f"-h '' -k {folder}"], check=True
+    )
+    client = [
+        psql,
+        "-h",
+        folder,
+        "-U",
+        "tester",
+        "-Xq",
+        "--csv",
+        "-v",
+        "ON_ERROR_STOP=1",
+        "postgres",
+    ]
+    yield lambda script: subprocess.run(client, input=script, capture_output=True, encoding="utf-8")
+    subprocess.run([*control, "stop", "-m", "immediate"], check=True)
+
+
+def in_postgres(server, query, rows, folder, quoted=True):
+    names = ['"' + name.replace('"', '""') + '"' if quoted else name for name in rows]
+    types = [
+        {"f": "float8", "i": "bigint", "b": "boolean"}.get(t.kind, "text") for t in rows.dtypes
+    ]
+    done = server(
+        f"CREATE TEMP TABLE patients ({', '.join(map('{} {}'.format, names, types))});\n"
+        f"COPY patients FROM STDIN CSV;\n{rows.to_csv(index=False, header=False)}\\.\n{query}"
+    )
+    if done.returncode:
+        raise pd.errors.DatabaseError(done.stderr)
+    return pd.read_csv(io.StringIO(done.stdout))["prediction"].to_numpy(float)
 
 
 def in_r(code, rows, folder):
@@ -72,14 +122,23 @@ def in_libreoffice(formula, rows, folder):
     return np.array([np.nan if isinstance(value, str) else value for value in values], float)
 
 
+@pytest.fixture
+def run(request):
+    if request.param is in_postgres:
+        return partial(in_postgres, request.getfixturevalue("postgres"))
+    return request.param
+
+
+DATABASES = [("sql", in_sqlite), ("sql", in_postgres)]
 in_every_tool = pytest.mark.parametrize(
     ("format_", "run"),
     [
         ("python", in_python),
-        ("sql", in_sqlite),
+        *DATABASES,
         pytest.param("r", in_r, marks=needs("Rscript")),
         pytest.param("excel", in_libreoffice, marks=needs("soffice")),
     ],
+    indirect=["run"],
 )
 
 
@@ -87,11 +146,20 @@ in_every_tool = pytest.mark.parametrize(
 @pytest.mark.parametrize("kind", KINDS)
 def test_export_agrees_with_predict(format_, run, kind, tmp_path):
     model, rows = awkward.model(kind), new_rows()
-    site = SITES[1] if kind == "imputed" else None
+    site = SITES[1] if kind in ("imputed", "rate") else None
     wanted = model.predict(rows, site=site)["prediction"]
     assert wanted.notna().sum() > 20
     assert wanted[:3].isna().all() or kind == "constant"
     got = run(model.export(format_, site=site), rows, tmp_path)
+    np.testing.assert_allclose(got, wanted, rtol=1e-10, atol=1e-10)
+
+
+@in_every_tool
+def test_every_function_agrees_with_predict_in_and_outside_its_domain(format_, run, tmp_path):
+    model, rows = every_function.model(), every_function.new_rows()
+    wanted = model.predict(rows)["prediction"]
+    assert 0.5 < wanted.notna().mean() < 1
+    got = run(model.export(format_), rows, tmp_path)
     np.testing.assert_allclose(got, wanted, rtol=1e-10, atol=1e-10)
 
 
@@ -125,7 +193,7 @@ def test_code_keeps_the_order_of_operations(text):
     (wanted,) = evaluate(tree, np.array([[3.0]]))
     assert eval(Code(python._LANGUAGE, lambda _: "x").write(tree), scope) == pytest.approx(wanted)
     with closing(sqlite3.connect(":memory:")) as database:
-        query = "SELECT " + Code(sql._LANGUAGE, lambda _: "3.0").write(tree)
+        query = "SELECT " + SafeCode(lambda _: "3.0").write(tree)
         assert database.execute(query).fetchone()[0] == pytest.approx(wanted)
 
 
@@ -135,6 +203,56 @@ def test_sql_takes_neither_an_absent_column_nor_text_for_zero():
     assert np.isnan(got).tolist() == [False, True, True]
     with pytest.raises(pd.errors.DatabaseError, match="no such column"):
         in_sqlite(query, pd.DataFrame({"b": [1]}), None)
+
+
+@in_every_tool
+@pytest.mark.parametrize("missing", ["drop", "impute"])
+def test_missing_codes_are_missing(format_, run, missing, tmp_path):
+    table = clinic_table().assign(dose=np.arange(400) % 7)
+    settings = {"data.missing_codes": "-99,age:99.9,ward:U,smoker:9,dose:refused"}
+    formula = "c0 + c1*age + c2*[ward=west] + c3*smoker + c4*dose"
+    model = fit(table, settings | {"data.missing": missing}, formula=formula)
+    rows = pd.DataFrame({"age": [50.0] * 8, "ward": "west", "smoker": "yes", "dose": 3})
+    rows = rows.astype({"dose": object})
+    cells = [(-99, 0), (99.9, 0), ("u", 1), ("-99", 1), ("9", 2), ("Refused", 3)]
+    blank = rows.copy()
+    for row, (code, column) in enumerate(cells):
+        rows.iloc[row, column], blank.iloc[row, column] = code, np.nan
+    wanted = model.predict(blank)["prediction"]
+    assert wanted.isna().sum() == len(cells) * (missing == "drop")
+    np.testing.assert_array_equal(model.predict(rows)["prediction"], wanted)
+    np.testing.assert_allclose(run(model.export(format_), rows, tmp_path), wanted, rtol=1e-10)
+
+
+@pytest.mark.parametrize(("format_", "run"), DATABASES, indirect=["run"])
+@pytest.mark.parametrize(
+    "term",
+    [
+        "exp(-Age**2)",
+        "1e-30*Age*exp(-Age**2)**2",
+        "1/(1 + 3*exp(Age**2))",
+        "exp(-Age**2)/(1 + exp(Age**2))",
+        "0.5**(Age**2)",
+        "exp(Age**2)",
+    ],
+)
+def test_sql_goes_on_where_a_float_ends(format_, run, term):
+    table = pd.DataFrame({"Age": np.linspace(0.1, 2, 60), "y": np.sin(np.arange(60))})
+    model = fit(table, formula=f"c0 + c1*Age + {term}")
+    rows = pd.DataFrame({"Age": [*np.linspace(15, 35, 81), 1, 90, -90]})
+    wanted = model.predict(rows)["prediction"]
+    np.testing.assert_allclose(run(model.export(format_), rows, None), wanted, rtol=1e-10)
+
+
+def test_postgres_finds_a_column_whether_or_not_its_name_was_quoted(postgres):
+    table = linear_table().rename(columns={"a": "Age", "b": "BMI"})
+    model = fit(table, {"data.missing": "impute"}, formula="c0 + c1*Age + c2*BMI")
+    rows = table.assign(BMI=table.BMI.mask(table.index < 3))
+    for quoted in (True, False):
+        got = in_postgres(postgres, model.export("sql"), rows, None, quoted)
+        np.testing.assert_allclose(got, model.predict(rows)["prediction"], rtol=1e-12)
+    with pytest.raises(pd.errors.DatabaseError, match='does not contain key "bmi"'):
+        in_postgres(postgres, model.export("sql"), rows.drop(columns="BMI"), None)
 
 
 def test_latex_has_every_digit_and_names_as_text():

@@ -9,9 +9,10 @@ import sympy
 from scipy import stats
 
 from bfsr_flower import BFSRError, load_model, update
-from bfsr_flower.formulas.parsing import parse, quote
+from bfsr_flower.families.family import QUANTILES
+from bfsr_flower.formulas.parsing import quote
 from bfsr_flower.results.files import write_predictions
-from bfsr_flower.results.predictive import QUANTILES, predictive
+from bfsr_flower.statistics.mixtures import normal_mixtures
 from tests.cases import decay_table, fit, linear_table, values
 from tests.formulas.test_text import AWKWARD
 
@@ -41,9 +42,9 @@ def test_quantiles_of_a_skewed_mixture_are_solved():
         rng.uniform(0.5, 1, 300),
         np.array([[0, 1, 4, 12.0]]),
     )
-    result = predictive(parse("exp(c0*x)", ["x"].index), rates[:, None], 0 * sigmas, sigmas, x)
-    for name, level in QUANTILES.items():
-        mass = stats.norm.cdf(result[name][:, None], np.exp(x.T * rates), sigmas).mean(axis=1)
+    _, *found = normal_mixtures(np.exp(rates[:, None] * x), sigmas, list(QUANTILES.values()))
+    for quantiles, level in zip(found, QUANTILES.values(), strict=True):
+        mass = stats.norm.cdf(quantiles[:, None], np.exp(x.T * rates), sigmas).mean(axis=1)
         np.testing.assert_allclose(mass, level, atol=1e-4)
 
 
@@ -118,19 +119,11 @@ def test_arviz_opens_the_posterior(model, tmp_path):
     )
 
 
-def test_format_version_1_opens_and_predicts_as_it_did():
+def test_format_version_1_without_its_optional_keys_predicts_as_it_did():
+    """This sample has no validation, which the models in tests/releases all have."""
     expected = pd.read_csv(FIXTURES / "predictions-v1.csv", keep_default_na=False)
     got = load_model(FIXTURES / "model-v1.json").predict(expected[["t"]])
     pd.testing.assert_frame_equal(got, expected.drop(columns="t"), check_dtype=False, rtol=1e-4)
-
-
-def test_format_version_1_keeps_its_validation_categories_and_sites(tmp_path):
-    model = load_model(stored := FIXTURES / "model-v1-yes-no.json")
-    model.save(tmp_path / "again.json")
-    before, after = (json.loads(path.read_bytes()) for path in (stored, tmp_path / "again.json"))
-    assert before["validation"]["held_out"]["sites"].keys() == {"site00", "site01", "site02"}
-    for key in ("validation", "agreement", "encoding", "batches", "formulas"):
-        assert after[key] == before[key]
 
 
 def test_format_version_1_updates_and_knows_its_batches():
@@ -165,5 +158,5 @@ def test_damaged_model_is_refused_with_its_cause(tmp_path, damage, cause):
 def test_predictions_do_not_replace_a_table_that_starts_with_a_blank_line(tmp_path):
     (path := tmp_path / "rows.csv").write_text("\na,b\n1,2\n")
     with pytest.raises(BFSRError, match="does not hold predictions"):
-        write_predictions(path, pd.DataFrame({"prediction": [1.0]}))
+        write_predictions(path, pd.DataFrame({"prediction": [1.0]}), pd.DataFrame({"id": [1]}))
     assert path.read_text() == "\na,b\n1,2\n"

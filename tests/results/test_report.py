@@ -2,75 +2,53 @@
 
 import re
 import shlex
-import shutil
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
-from playwright.sync_api import sync_playwright
 from typer.testing import CliRunner
 
 from bfsr_flower import load_model, update
 from bfsr_flower.cli import app
 from bfsr_flower.formulas.parsing import parse
 from bfsr_flower.results.model import record_of
+from bfsr_flower.results.predictive import Ensemble
 from bfsr_flower.results.report.effects import band
 from tests import awkward
 from tests.awkward import KINDS, LEVELS, NUMBERS, SITES, TARGET, WARD, new_rows
-from tests.cases import clinic_table, decay_table, fit, linear_table, split
+from tests.cases import body_table, clinic_table, decay_table, fit, linear_table, split
+from tests.results import every_function
 
 FIGURES = ["prediction", "lower_50", "upper_50", "lower_95", "upper_95"]
 
 
-@pytest.fixture(scope="module")
-def browser():
-    if not (path := shutil.which("chromium") or shutil.which("google-chrome")):
-        pytest.skip("Chromium is not installed")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path)
-
-
-@pytest.fixture
-def open_report(browser, tmp_path):
-    """Fails if the page asks for anything, shows a dialog or logs an error."""
-    page, events = browser.new_page(), []
-    page.on(
-        "request", lambda request: request.is_navigation_request() or events.append(request.url)
-    )
-    for name in ("dialog", "pageerror", "console"):
-        page.on(name, lambda event: events.append(event))
-
-    def opened(model):
-        model.save(tmp_path, force=True)
-        page.goto((tmp_path / "report.html").as_uri())
-        assert page.evaluate("[...document.images].every((image) => image.naturalWidth > 0)")
-        assert page.evaluate("document.compatMode") == "CSS1Compat"
-        return page
-
-    yield opened
-    page.close()
-    assert not events
-
-
 def enter(page, row):
-    for i, label in enumerate(page.locator("label:has([id^=field])").all()):
-        name = label.evaluate("(label) => label.firstChild.textContent").strip()
+    controls = page.eval_on_selector_all(
+        "[id^=field]",
+        """(all) => all.map((own) => [
+          own.labels[0].firstChild.textContent.trim(),
+          [...(own.options ?? [])].map((option) => option.textContent),
+        ])""",
+    )
+    for i, (name, labels) in enumerate(controls):
         control, value = page.locator(f"#field-{i}"), row[name]
-        if control.evaluate("(own) => own.tagName") == "INPUT":
-            control.fill("" if pd.isna(value) else repr(float(value)))
+        if not (options := [label.casefold() for label in labels]):
+            control.fill("?" if pd.isna(value) else repr(float(value)))
             continue
-        options = [text.casefold() for text in control.locator("option").all_text_contents()]
         text = value.strip().casefold() if isinstance(value, str) else f"{value:g}"
-        other = len(options) - 1 if text[0].isdigit() else 0
-        control.select_option(index=options.index(text) if text in options else other)
-    return [
-        float(page.locator(f"#{name}").get_attribute("data-value") or "nan") for name in FIGURES
-    ]
+        others = ["another value"] * text[0].isdigit() + ["(missing)", ""]
+        control.select_option(index=next(options.index(o) for o in (text, *others) if o in options))
+    if (exposure := page.locator("#exposure")).count():
+        exposure.fill(repr(float(row[exposure.get_attribute("data-name")])))
+    values = "(ids) => ids.map((id) => document.getElementById(id).dataset.value || 'nan')"
+    return list(map(float, page.evaluate(values, FIGURES)))
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.quick_cases("imputed|survival")
 def test_calculator_agrees_with_predict(open_report, kind):
     model, rows = awkward.model(kind), new_rows().drop(index=2)
     rows = pd.concat([rows[:5], rows[rows[NUMBERS[0]].isna()][:1], rows.dropna()[-1:]])
@@ -84,6 +62,24 @@ def test_calculator_agrees_with_predict(open_report, kind):
         np.testing.assert_allclose(got, wanted, rtol=1e-10, atol=1e-10)
 
 
+@pytest.mark.slow
+def test_calculator_agrees_with_predict_for_every_function(open_report):
+    model, rows = every_function.model(), every_function.new_rows()
+    page = open_report(model)
+    got = page.evaluate(
+        """(rows) => rows.map((row) => {
+          for (const input of document.querySelectorAll("input")) {
+            input.value = row[input.labels[0].firstChild.textContent.trim()];
+            input.dispatchEvent(new Event("input", { bubbles: true }));
+          }
+          return document.getElementById("prediction").dataset.value || "nan";
+        })""",
+        rows.to_dict("records"),
+    )
+    wanted = model.predict(rows)["prediction"]
+    np.testing.assert_allclose(np.array(got, float), wanted, rtol=1e-10, atol=1e-10)
+
+
 def test_calculator_says_what_it_lacks_and_what_is_extrapolated(open_report):
     page = open_report(fit(linear_table(), formula="c0 + c1*log(a) + c2*b"))
     assert page.inner_text("#notes") == "Enter a value for: a, b."
@@ -94,12 +90,33 @@ def test_calculator_says_what_it_lacks_and_what_is_extrapolated(open_report):
         assert note in page.inner_text("#notes")
 
 
+def test_calculator_notes_the_unusual_rows_that_predict_does(open_report):
+    model = fit(body_table(), formula="c0 + c1*height + c2*weight + c3*dose/clearance")
+    rows = body_table().drop(columns="y").agg(["min", "median", "max"])
+    rows = pd.DataFrame(product(*rows.to_numpy().T), columns=rows.columns)[::4]
+    rows.loc[-1] = [140, 500, 5, 5]
+    page, wanted = open_report(model), model.predict(rows)["note"]
+    for (_, row), note in zip(rows.iterrows(), wanted, strict=True):
+        enter(page, row)
+        assert page.inner_text("#notes").lower().replace(". ", "; ").removesuffix(".") == note
+    assert 5 < wanted.str.startswith("unusual").sum() < len(rows) - 3
+
+
+def test_fixed_weight_has_its_place_among_the_sites_estimates(open_report):
+    sites = split(linear_table(), 120)
+    sites["site01"] = sites["site01"].eval("y = y + a")
+    page = open_report(fit(sites, formula="c0 + 2*a + c1*b"))
+    text = " ".join(page.locator("#agreement figure").last.inner_text().split())
+    assert text.startswith("Fixed weight: a sites disagree")
+    assert "Fixed at 2 Random effects" in text
+
+
 def test_names_show_as_text_in_every_part_and_fit_a_narrow_window(open_report):
     page = open_report(awkward.model("imputed"))
     for part in ("#formula", "#constants", "#calculator", "#effects", "#agreement", "#command"):
         text = page.text_content(part)
         assert [name for name in (*NUMBERS[:5], LEVELS[2]) if name not in text] == [], part
-    assert all(site in page.text_content("#sites") for site in SITES)
+    assert all(site in page.text_content("#performance") for site in SITES)
     assert WARD in page.text_content("#effects")
     assert page.title() == f"A formula for {TARGET}"
     assert page.locator("script").count() == 2
@@ -107,28 +124,26 @@ def test_names_show_as_text_in_every_part_and_fit_a_narrow_window(open_report):
     assert page.evaluate("document.documentElement.scrollWidth") == 360
 
 
-def test_search_report_starts_with_warnings_and_labels_its_figures(open_report):
+def test_search_report_gives_its_warnings_and_labels_its_figures(open_report):
     sites = split(linear_table(400), 200, 120)
     sites["site02"] = sites["site02"].eval("y = y - 2 * a")
     model = fit(sites, {"validation.fraction": 0.2})
     page, summary = open_report(model), model.summary()
-    assert page.locator("#warnings li").all_text_contents() == summary["warnings"]
+    shown = page.locator("#warnings li, #brief dd").all_inner_texts()
+    assert all(text in " ".join(shown) for text in summary["warnings"])
     assert page.locator("section").first.get_attribute("id") == "warnings"
-    assert [" ".join(h.split()) for h in page.locator("#sites > h3").all_text_contents()] == [
+    assert [" ".join(h.split()) for h in page.locator("#performance > h3").all_text_contents()] == [
         "Rows held out held-out",
         "Leaving one site out held-out optimistic",
         "Training rows in-sample",
     ]
-    together = page.locator("#sites tr.strong").first.inner_text()
+    together = page.locator("#performance tr.strong").first.inner_text()
     assert f"{summary['validation']['held_out']['overall']['r2']:.3f}" in together
     assert page.locator("#agreement figure").count() == len(summary["agreement"])
     assert "sites disagree" in page.inner_text("#agreement")
-    for title in ("Accuracy against size", "The search's progress", "Rows held out"):
-        assert page.get_by_alt_text(f"Chart: {title}").count() == 1
+    for title in ("Accuracy against size", "The search's progress", "Calibration by site"):
+        assert page.get_by_alt_text(f"Chart: {title}", exact=True).count() == 1
     assert page.locator("#drift").count() == page.get_by_alt_text("Pareto").count() == 0
-    page.emulate_media(media="print")
-    assert page.is_visible("#formula")
-    assert not page.is_visible("#calculator")
 
 
 def test_drift_and_pareto_front_show_where_they_apply(open_report):
@@ -143,7 +158,7 @@ def test_reports_command_repeats_the_run(open_report, tmp_path):
     settings = {"posterior.priors": {"c2": (-0.4, 0.1)}, "search.initial_values": {"c2": -1}}
     model = fit(
         {"only": table},
-        settings | {"validation.fraction": 0.25},
+        settings | {"validation.fraction": 0.25, "posterior.bounds": {"c1": (0, None)}},
         formula="c0 + c1*exp(c2*`-t, [h]`)",
         features=["-t, [h]"],
         seed=4,
@@ -159,11 +174,12 @@ def test_reports_command_repeats_the_run(open_report, tmp_path):
 
 def test_effect_band_is_the_confidence_band_of_least_squares():
     table = linear_table()
-    chosen = record_of(fit(table, formula="c0 + c1*a")).formulas[0]
+    record = record_of(fit(table, formula="c0 + c1*a"))
+    chosen = record.formulas[0]
     trees = (parse(text, lambda _: 0) for text in (chosen.formula, chosen.template))
     x = np.linspace(0, 10, 5)
     wanted = sm.OLS(table.y, sm.add_constant(table.a)).fit().get_prediction(sm.add_constant(x))
-    got = band(chosen, *trees, x[None])
+    got = band(Ensemble.of(record, *trees, None), x[None])
     np.testing.assert_allclose(got[0], wanted.predicted_mean)
     np.testing.assert_allclose(
         (got[1:].T - wanted.conf_int()) / wanted.se_mean[:, None], 0, atol=0.25
@@ -187,6 +203,7 @@ ODD = {
 
 @pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
 @pytest.mark.parametrize("case", ODD)
+@pytest.mark.quick_cases("stored|one-row|huge")
 def test_odd_model_gets_a_report_with_a_working_calculator(open_report, case):
     page = open_report(ODD[case]())
     page.click("#typical")

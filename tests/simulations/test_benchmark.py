@@ -21,6 +21,7 @@ def test_only_the_true_form_counts_as_recovered(text, true):
     assert is_true_form(sympy.sympify(text), LAWS["body mass index"]) == true
 
 
+@pytest.mark.slow
 def test_trial_runs_once_and_gives_both_formulas_in_the_laws_units(tmp_path, capsys):
     pytest.importorskip("pyoperon", reason="needs the benchmark extra")
     from simulations.benchmark import report, trials

@@ -17,12 +17,14 @@ pytest.importorskip("hydra", reason="needs the experiments extra")
 
 import yaml
 
-from bfsr_flower.config import PartitionConfig, make_config
-from bfsr_flower.study.plan import Monitor, Plan
+from bfsr_flower.config import PartitionConfig
+from bfsr_flower.study.monitor import Monitor
+from bfsr_flower.study.plan import Plan, make_config
 from bfsr_flower.tables.datasets import simulate_sites
 from simulations import comparison, measures
 from simulations.jobs import Job
 from tests.cases import QUICK, linear_table
+from tests.families.outcomes import simulate
 
 ROOT = Path(__file__).parents[2]
 TINY = ("search.generations=1", "search.offspring=20", "posterior.sampler=laplace")
@@ -60,6 +62,7 @@ def test_each_job_has_its_metrics_beside_its_resolved_config(smoke):
     assert (config["search"]["generations"], config["search"]["fusion"]) == (2, "fedavg")
 
 
+@pytest.mark.slow
 def test_finished_jobs_are_skipped_however_they_are_spelt(smoke):
     before = finished(smoke)
     log = command(smoke, "run", "experiment=smoke", "seed=1,0", "partition.size_ratio=0.1")
@@ -108,6 +111,7 @@ def test_names_stay_text_in_every_format():
     assert ",'=a|b" in comparison.plain(summary, "")["csv"]
 
 
+@pytest.mark.slow
 def test_failed_job_does_not_end_a_sweep_on_a_users_file(tmp_path):
     linear_table().assign(ward=["x", "y", "z"] * 80).to_csv(tmp_path / "mine.csv", index=False)
     words = ["-m", "dataset=file", "dataset.source=mine.csv", "dataset.target=yy,y", *TINY]
@@ -121,6 +125,7 @@ def test_failed_job_does_not_end_a_sweep_on_a_users_file(tmp_path):
     assert "sites by ward" in (tmp_path / "results/tables/table4.md").read_text()
 
 
+@pytest.mark.slow
 def test_result_of_another_job_is_never_replaced(tmp_path):
     words = ["dataset=ripple", "method=least_squares", "hydra.run.dir=job"]
     command(tmp_path, "run", *words)
@@ -155,7 +160,7 @@ def test_site_column_is_no_input_under_any_partition():
 def test_site_too_small_to_fit_alone_is_reported():
     split = simulate_sites("ripple", "target", PartitionConfig(clients=2, size_ratio=0.003), 0)
     metrics = measures.alone(Plan("target", make_config(QUICK), formula="c0*u*v"), split)
-    assert "a fit needs 3" in metrics["sites"]["site-2"]["error"]
+    assert "A fit needs 3" in metrics["sites"]["site-2"]["error"]
     assert metrics["r2"] == metrics["sites"]["site-1"]["r2"]
 
 
@@ -174,6 +179,7 @@ def test_unknown_key_suggests_the_nearest(tmp_path):
 
 
 @pytest.mark.parametrize("launcher", ["launcher=joblib", "hydra/launcher=submitit_local"])
+@pytest.mark.slow
 def test_launcher_gives_the_same_results_and_outlives_a_failure(smoke, tmp_path, launcher):
     words = ["experiment=smoke", "method=exact", "seed=0", "partition.clients=900,3", launcher]
     assert "too few for 900 sites" in command(tmp_path, "run", *words, code=2)
@@ -189,11 +195,13 @@ def test_launcher_gives_the_same_results_and_outlives_a_failure(smoke, tmp_path,
         (["experiment=table4", "launcher=slurm"], "SlurmLauncher"),
     ],
 )
+@pytest.mark.slow
 def test_grid_composes(tmp_path, words, expected):
     assert expected in command(tmp_path, "run", *words, "--cfg", "hydra")
 
 
 @pytest.mark.sampler
+@pytest.mark.slow
 def test_second_papers_experiments_give_their_tables(tmp_path):
     small = ("dataset=statin", "partition.rows=300", "seed=0", "formula='c0 + c1*age'")
     command(tmp_path, "run", "experiment=samplers", "chains=hmc_1000,metropolis_1000", *small)
@@ -207,3 +215,18 @@ def test_second_papers_experiments_give_their_tables(tmp_path):
     assert list(stages["First site's RMSE"]) == pytest.approx(
         [stage["first_rmse"] for stage in metrics["stages"]]
     )
+
+
+@pytest.mark.parametrize(
+    ("name", "key"),
+    [("survival", "data.event=died"), ("ordinal", "data.order=[none,mild,bad,worst]")],
+)
+@pytest.mark.slow
+def test_sweep_takes_times_and_grades(tmp_path, name, key):
+    simulate(name).to_csv(tmp_path / "rows.csv", index=False)
+    command(
+        tmp_path, "run", "dataset=file", "dataset.source=rows.csv", "dataset.target=y", key, *TINY
+    )
+    (metrics,) = finished(tmp_path).values()
+    assert metrics["concordance"] > 0.55
+    assert 0 < metrics["r2"] < 0.3

@@ -1,32 +1,33 @@
 import gzip
+import hashlib
 import json
 import logging
-import subprocess
-import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 from flwr.app import Context, RecordDict
-from flwr.common import FitIns, ndarrays_to_parameters, parameters_to_ndarrays
 
 from bfsr_flower import BFSRError
 from bfsr_flower.api import run_study
-from bfsr_flower.config import make_config
-from bfsr_flower.flower.client_app import client_fn
-from bfsr_flower.flower.wire import from_arrays, to_arrays
+from bfsr_flower.families.gaussian import Gaussian
+from bfsr_flower.flower import client_app
+from bfsr_flower.flower.client_app import make_client
 from bfsr_flower.formulas.parsing import columns_of, parse
 from bfsr_flower.formulas.tree import input_
-from bfsr_flower.protocol import messages as m
+from bfsr_flower.protocol import questions as m
+from bfsr_flower.protocol.answers import Refusal
 from bfsr_flower.protocol.packing import pack, unpack
-from bfsr_flower.site.answers import Site
+from bfsr_flower.sampling.blocks import Point
 from bfsr_flower.site.disclosure import Concentration, singles_out
 from bfsr_flower.site.policy import TEMPLATE, Policy, read_policy
+from bfsr_flower.site.site import Site
 from bfsr_flower.study.checkpoints import Checkpoint
-from bfsr_flower.study.fitting import Fitting
-from bfsr_flower.study.plan import Plan
+from bfsr_flower.study.fit import Fitting
+from bfsr_flower.study.plan import Plan, make_config
 from bfsr_flower.tables.encoding import Encoding, Input, Variable
-from bfsr_flower.tables.reading import Table
+from bfsr_flower.tables.reading import Table, read_table
 from tests.cases import QUICK, clinic_table, fit, linear_table, split
 from tests.flower.wiretap import run_tapped
 
@@ -41,17 +42,34 @@ def under(policy, tables, **options):
     return run_study(study(**options), {n: Table.of(t, n) for n, t in tables.items()}, policy)
 
 
+def request(question):
+    return m.Request(question, ENCODING, Gaussian("identity"))
+
+
 def ask(table, question):
-    return Site("north", lambda: Table.of(table, "north"), Policy()).answer(
-        m.Request(ENCODING, question)
-    )
+    return Site("north", lambda: Table.of(table, "north"), Policy()).answer(request(question))
+
+
+def test_missing_code_cannot_name_one_patients_value():
+    table = linear_table().round(2)
+    code = str(table.a[0])
+    with pytest.raises(BFSRError, match="only usual missing codes"):
+        under(Policy(), split(table), formula="c0 + c1*a", **{"data.missing_codes": f"a:{code}"})
+    coded = replace(ENCODING, variables=(Variable("a", "number", missing_codes=(code,)),))
+    site = Site("north", lambda: Table.of(table, "north"), Policy())
+    with pytest.raises(BFSRError, match="only usual missing codes"):
+        site.answer(m.Request(m.Tally(), coded, Gaussian("identity")))
+    table.loc[:4, "a"] = 666
+    usual = {"data.missing_codes": "666,-1,99.9,unknown"}
+    model = under(Policy(), {"north": table}, formula="c0 + c1*a", **usual)
+    assert model.summary()["sites"][0]["rows"] == len(table) - 5
 
 
 def test_template_holds_the_defaults_and_format_version_1_opens(tmp_path):
     (tmp_path / "policy.toml").write_text(TEMPLATE)
     assert read_policy(tmp_path / "policy.toml") == Policy()
     old = read_policy(Path(__file__).parent / "fixtures/policy-v1.toml")
-    assert list(dict(old).values()) == [1, ["a", "y"], 20, 5, 0.25, 4, 300]
+    assert list(dict(old).values()) == [1, ["a", "y"], 20, 5, 0.25, 4, 300, False]
 
 
 @pytest.mark.parametrize(
@@ -72,7 +90,7 @@ def test_withheld_column_is_neither_used_nor_named_and_is_refused_if_asked_for()
             under(policy, sites, **options)
     site = Site("north", lambda: Table.of(linear_table(), "north"), Policy(columns=["b", "y"]))
     with pytest.raises(BFSRError, match="does not offer the column 'a'"):
-        site.answer(m.Request(ENCODING, m.Describe()))
+        site.answer(request(m.Describe()))
 
 
 @pytest.mark.parametrize(
@@ -103,6 +121,7 @@ def test_refusal_names_the_site_and_its_rule(small, options, cause):
 
 
 @pytest.mark.parametrize("method", ["exact", "paper"])
+@pytest.mark.quick_cases("exact")
 def test_search_goes_on_without_what_one_site_refuses(method):
     small = clinic_table(13, 1).assign(sex=["F"] + ["M"] * 12)
     sites = {name: t.drop(columns="ill") for name, t in {"a": clinic_table(), "b": small}.items()}
@@ -129,11 +148,14 @@ def test_term_that_picks_out_a_row_gets_no_figure_from_any_question():
     table = linear_table(50)
     spike = f"exp(-1e9*(a - {float(table.a[7])!r})**2)"
     term, formula = (parse(text, ["a"].index) for text in (spike, f"c0 + c1*{spike}"))
-    moments = ask(table, m.Measure((term, input_(0))))
+    moments = ask(table, m.Measure((m.Terms((term, input_(0))),))).parts[0].moments
     assert list(moments.defined) == [False, True, True]
     assert not moments.crossed[:, 0].any()
-    assert not ask(table, m.Measure((formula,), reference=formula)).crossed.any()
-    assert not ask(table, m.Score((formula,))).rss.any()
+    (alone,) = ask(table, m.Measure((m.Terms((term,), reference=Point(formula)),))).parts
+    assert not alone.moments.crossed.any()
+    assert alone.deviance == 0
+    assert ask(table, m.Expand((Point(formula),))).parts == (None,)
+    assert not ask(table, m.Score((Point(formula),))).deviances.any()
     assert list(ask(table, m.FitLocally((formula,), 10, 1e-6, False)).constants) == [1, 1]
 
 
@@ -216,11 +238,9 @@ def test_no_message_error_log_or_file_holds_a_rows_value(tmp_path, caplog, chang
         assert isinstance(marker, str) or np.float64(marker).tobytes().lower() not in everything
 
 
-def ask_node(folder, question, encoding=ENCODING, **run_config):
-    node = {"data-path": str(folder / "north.csv"), "cache-path": str(folder / "cache.npz")}
-    parameters = ndarrays_to_parameters(to_arrays(pack(m.Request(encoding, question))))
-    result = client_fn(Context(7, 0, node, RecordDict(), run_config)).fit(FitIns(parameters, {}))
-    return unpack(from_arrays(parameters_to_ndarrays(result.parameters)))
+def ask_node(folder, question, **run_config):
+    context = Context(7, 0, {"data-path": str(folder / "north.csv")}, RecordDict(), run_config)
+    return unpack(make_client(context).reply(pack(request(question))))
 
 
 def test_deployed_node_has_a_policy_and_a_log_and_keeps_to_its_own_file(tmp_path):
@@ -246,25 +266,33 @@ def test_deployed_node_has_a_policy_and_a_log_and_keeps_to_its_own_file(tmp_path
     assert json.loads(whole)["sent"]["answer"]["means"] == list(sent.means)
 
 
+@pytest.mark.parametrize("in_full", [False, True])
+def test_log_has_the_whole_question_and_a_large_table_by_its_digest(tmp_path, in_full):
+    linear_table(30).to_csv(tmp_path / "north.csv", index=False)
+    (policy := tmp_path / "policy.toml").write_text("audit_in_full = true" * in_full)
+    node = {"data-path": str(tmp_path / "north.csv"), "policy-path": str(policy)}
+    draws = np.random.default_rng(0).uniform(1, 2, (600, 3))
+    question = m.Weigh((m.Predictor(Point(parse("c0 + c1*a", ["a"].index)), draws),))
+    reply = make_client(Context(7, 0, node, RecordDict(), {})).reply(pack(request(question)))
+    sent = unpack(reply).answer.values[0]
+    logged = json.loads(gzip.decompress(next(tmp_path.glob("*-messages/*")).read_bytes()))
+    assert logged["asked"]["question"]["predictors"][0]["draws"] == draws.tolist()
+    trimmed = {"shape": [600], "sha256": hashlib.sha256(sent.tobytes()).hexdigest()}
+    assert logged["sent"]["answer"]["values"] == [sent.tolist() if in_full else trimmed]
+
+
 def test_nothing_leaves_a_node_whose_log_cannot_be_written(tmp_path):
     linear_table(30).to_csv(tmp_path / "north.csv", index=False)
     (tmp_path / "north-audit-messages").write_text("in the way")
-    assert isinstance(ask_node(tmp_path, m.Describe()).answer, m.Refusal)
+    assert isinstance(ask_node(tmp_path, m.Describe()).answer, Refusal)
 
 
-def test_node_with_cached_rows_imports_no_table_library(tmp_path):
-    linear_table(30).to_csv(tmp_path / "north.csv", index=False)
-    ask_node(tmp_path, m.Describe())
-    (tmp_path / "question").write_bytes(pack(m.Request(ENCODING, m.Measure((input_(0),)))))
-    script = """
-import sys
-from pathlib import Path
-from flwr.app import Context, RecordDict
-from bfsr_flower.flower.client_app import client_fn
-from bfsr_flower.flower.wire import to_arrays
-node = {"data-path": str(Path.cwd() / "north.csv"), "cache-path": "cache.npz"}
-client = client_fn(Context(7, 0, node, RecordDict(), {})).numpy_client
-assert b"Moments" in client.fit(to_arrays(Path("question").read_bytes()), {})[0][0].tobytes()
-assert not {"pandas", "pyarrow", "scipy", "sympy", "pymc"} & set(sys.modules)
-"""
-    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+def test_node_reads_its_table_once_unless_it_changes(tmp_path, monkeypatch):
+    reads = []
+    monkeypatch.setattr(
+        client_app, "read_table", lambda path: reads.append(path) or read_table(path)
+    )
+    for rows in (30, 40):
+        linear_table(rows).to_csv(tmp_path / "north.csv", index=False)
+        assert [ask_node(tmp_path, m.Describe()).answer.rows for _ in range(3)] == [rows] * 3
+    assert len(reads) == 2

@@ -11,8 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bfsr_flower import BFSRError
-from bfsr_flower.protocol.messages import Survey
-from bfsr_flower.site.survey import survey
+from bfsr_flower.protocol.questions import Survey
+from bfsr_flower.site.answers.survey import survey
 from bfsr_flower.tables.columns import read_column
 from bfsr_flower.tables.encoding import Variable
 from bfsr_flower.tables.reading import read_sites, read_table
@@ -48,6 +48,12 @@ VARIANTS = {
     "CR": CLEAN.replace("\n", "\r").encode(),
     "UTF-16": CLEAN.replace(",", "\t").encode("utf-16"),
     "UTF-16 without BOM": CLEAN.encode("utf-16-be"),
+    "UTF-16, little end first": CLEAN.encode("utf-16-le"),
+    "UTF-32": CLEAN.encode("utf-32"),
+    "REDCap's code": CLEAN.replace(",,", ",NASK,").encode(),
+    "REDCap's label": CLEAN.replace(",,", ",Not asked (NASK),").encode(),
+    "Stata's code": CLEAN.replace(",,", ",.a,").encode(),
+    "Excel's error": CLEAN.replace(",,", ",#NAME?,").encode(),
     "Windows": CLEAN.encode("cp1252"),
     "decomposed accent": CLEAN.replace("à", "a\u0300").encode(),
     "titles": f"Kidney study, north\nExported:,2026-01-05,,\n\n{CLEAN}".encode(),
@@ -87,6 +93,9 @@ def test_usual_ways_to_save_a_table_read_alike(tmp_path, variant):
         ("a;b\n1,250;0,5\n", 1.25),
         ('a,b\n"1,250",0.5\n', 1250),
         ("a\n1,25\n2,5\n", 1.25),
+        ("a;b\n1,3;2\n", 1.3),
+        ('a,b\n"1,3","0,5"\n', 1.3),
+        ('a,b\n"1,3",0.5\n"2,2",1\n', 1.3),
     ],
 )
 def test_three_digits_after_a_mark_follow_the_rest_of_the_file(tmp_path, content, wanted):
@@ -107,14 +116,16 @@ def test_three_digits_after_a_mark_follow_the_rest_of_the_file(tmp_path, content
         (b"a,b,c\n1,2,3\n4,5\n", "row 3: there are fewer cells"),
         (b'a,b\n1,"tall\n2,x\n3,5 ft"\n4,x\n', "near row 2: a quote opens"),
         (b"a\tb\n250.000\t1\n950\t2\n", "the point could mark"),
+        (b'a,b\n1,0.5\n"1,3",2\n', "row 3 .* part the options that were ticked"),
+        (b'a,b\n"2,3",1\n"1,3",2\n', "row 2 .* part the options that were ticked"),
         (b"a,a\n1,2\n", "2 columns called 'a'"),
         (b"a;b\n1;2\n1,500;3\n", r"row 3 \(data row 2\), column 'a': the comma could mark"),
         (b"a;b\n1.500;3\n", "column 'a': the point could mark"),
         (b"a;b\n1.5;2\n2.5;2\n1,5;3\n", "row 4 .* another decimal mark"),
         (b"Title\n\na,b,c\n1,2,3\n<0.5,3,4\n", "t.csv, row 5 .*column 'a': the value is a bound"),
         (b"a,b\n1,2\n1e999,3\n", "row 3 .* infinite"),
-        (b"a,b\n1\x002,3\n", "no CSV, TSV, Excel or Parquet"),
-        (b"\xd0\xcf\x11\xe0", "old format"),
+        (b"a,b\n1\x002,3\n", "no table in a format that is read"),
+        (b"\xd0\xcf\x11\xe0", "damaged, has a password or is no workbook"),
         (b"PK\x03\x04 and no more", "damaged"),
         (VARIANTS["Parquet"][:-9], "damaged"),
         (VARIANTS["gzip"][:-9], "damaged"),
@@ -148,6 +159,24 @@ def test_file_past_a_limit_is_refused_in_little_memory(tmp_path, header, line, m
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 50e6
+
+
+_NAMES = ["Größe", "µg/L", "°C", "m²", "€", "Å", "½", "±", "é", "ÄÖÜ", "«a»", "‰", "a", "bmi"]
+
+
+@given(
+    st.lists(st.sampled_from(_NAMES), min_size=2, max_size=5, unique=True),
+    st.sampled_from(["utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]),
+    st.sampled_from([1, 2, 600]),
+)
+def test_few_accents_among_digits_are_read_in_each_encoding(tmp_path_factory, names, codec, rows):
+    text = "\n".join(
+        [";".join(names), *[";".join("7" for _ in names)] * rows, ";".join(names[::-1])]
+    )
+    (path := tmp_path_factory.getbasetemp() / "text.csv").write_bytes(text.encode(codec))
+    table = read_table(path)
+    assert table.columns == names
+    assert table.frame.iloc[-1].tolist() == names[::-1]
 
 
 _PIECES = [*',;\t|" \n\r.-+e<', "1", "23", "456", "a", "NA", "yes", "é", "\ufeff", "Total", "\0"]

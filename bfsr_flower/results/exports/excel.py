@@ -2,11 +2,18 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 from ...errors import BFSRError
-from .recipe import CAPITALS, NO, YES, Code, Language, Recipe, Source, is_code
+from ...formulas.tree import Node
+from ...tables.cells import TAGGED, level_key
+from .recipe import NO, VALUE, YES, Code, Language, Recipe, Source, is_code
 
-_LANGUAGE = Language("POWER({},{})", "POWER({},{})", "({})", CAPITALS)
+_LANGUAGE = Language("POWER({},{})", "POWER({},{})", "({})", lambda function: function.excel)
+# An overflow is an error value, where other languages go on with infinity to a probability of 0.
+_RESPONSE = replace(
+    _LANGUAGE, call=lambda function: function.excel.replace("EXP({})", "EXP(MIN({},700))")
+)
 _LONGEST_FORMULA, _LONGEST_TEXT = 8192, 255
 
 
@@ -41,8 +48,9 @@ def _among(source: Source, words: Sequence[str]) -> str:
 
 
 def _missing(source: Source) -> str:
-    """An error value is no text, so it cannot be looked up."""
-    return _among(source, [word for word in source.missing_words if not word.startswith("#")])
+    """An error value is no text, so it cannot be looked up. The tagged codes take too much room."""
+    words = [word for word in source.missing_words if word[:1] != "#" and word not in TAGGED]
+    return _among(source, [*words, *map(level_key, source.variable.missing_codes)])
 
 
 def _input(source: Source) -> str:
@@ -58,11 +66,15 @@ def _input(source: Source) -> str:
             return "0"
         return value if source.equals is None else f"IF({value}={source.equals!r},1,0)"
 
+    absent = "NA()" if gap is None else repr(gap)
     other = "NA()" if gap is None else f"IF({_missing(source)},{gap!r},NA())"
     if variable.kind == "flag":
         no = f"IF({_among(source, NO)},{result('0')},{other})"
         other = f"IF({_among(source, YES)},{result('1')},{no})"
-    return f"IF(ISNUMBER({cell}),{result(cell)},{other})"
+    value = result(cell)
+    if coded := ",".join(f"{cell}={code!r}" for code in source.missing_numbers):
+        value = f"IF(OR({coded}),{absent},{value})"
+    return f"IF(ISNUMBER({cell}),{value},{other})"
 
 
 def _known(source: Source) -> str:
@@ -71,13 +83,19 @@ def _known(source: Source) -> str:
 
 
 def formula(recipe: Recipe) -> str:
-    code = Code(_LANGUAGE, lambda i: _input(recipe.sources[i]))
-    code.plus, code.minus, code.times = "+", "-", "*"
-    text = code.write(recipe.tree)
-    if recipe.binary:
-        text = f"1/(1+EXP(MIN(-({text}),700)))"
-    if recipe.categories:
-        text = f"IF(AND({','.join(map(_known, recipe.categories))}),{text},NA())"
+    def written(tree: Node, language: Language) -> str:
+        code = Code(language, lambda i: f"({value})" if i == VALUE else _input(recipe.sources[i]))
+        code.plus, code.minus, code.times = "+", "-", "*"
+        return code.write(tree)
+
+    value = written(recipe.tree, _LANGUAGE)
+    text = written(recipe.response, _RESPONSE)
+    needs = [
+        *map(_known, recipe.categories),
+        *(f"{written(x, _LANGUAGE)}>0" for x in recipe.positive),
+    ]
+    if needs:
+        text = f"IF(AND({','.join(needs)}),{text},NA())"
     if len(text) >= _LONGEST_FORMULA:
         raise BFSRError(
             f"The formula would take {len(text):,} characters, and Excel allows "

@@ -4,12 +4,17 @@ from collections.abc import Iterator
 
 from ...formulas import typesetting
 from ...formulas.parsing import quote
+from ...tables.encoding import EXPOSURE
 from .recipe import Recipe
 
 
 def remarks(recipe: Recipe) -> Iterator[str]:
-    if recipe.binary:
-        yield "The probability is 1/(1 + exp(-log odds))."
+    if remark := recipe.record.family.words.remark:
+        yield recipe.record.worded(
+            remark, constants=", ".join(map("{:.10g}".format, recipe.constants))
+        )
+    if exposure := recipe.record.encoding.role(EXPOSURE):
+        yield f"The prediction is this rate times {quote(exposure.name)}."
     if recipe.record.encoding.sites:
         yield f"This is for {'an average site' if recipe.site is None else repr(recipe.site)}."
     for source in recipe.sources.values():
@@ -18,16 +23,20 @@ def remarks(recipe: Recipe) -> Iterator[str]:
             yield f"{name} is 1 where {quote(x.column)} is {x.level}, and 0 elsewhere."
         elif source.variable.kind == "flag":
             yield f"{name} is 1 for yes and 0 for no."
+        if codes := source.variable.missing_codes:
+            yield f"In {quote(x.column)}, {' or '.join(codes)} means that the value is missing."
         if x.fill is not None:
             yield f"Where {quote(x.column)} is missing, {name} counts as {x.fill!r}."
 
 
 def text(recipe: Recipe) -> str:
-    return "\n".join([f"{recipe.record.outcome} = {recipe.formula}", *remarks(recipe), ""])
+    return "\n".join(
+        [f"{recipe.record.outcome} = {recipe.formula}", *dict.fromkeys(remarks(recipe)), ""]
+    )
 
 
 def latex(recipe: Recipe) -> str:
     record = recipe.record
     formula = typesetting.latex(recipe.tree, [column.name for column in record.inputs])
-    comments = ("% " + " ".join(line.split()) for line in remarks(recipe))
+    comments = ("% " + " ".join(line.split()) for line in dict.fromkeys(remarks(recipe)))
     return "\n".join([f"{typesetting.latex_text(record.outcome)} = {formula}", *comments, ""])

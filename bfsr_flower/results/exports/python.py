@@ -1,28 +1,34 @@
 """A Python module that needs only NumPy."""
 
-from .recipe import FUNCTIONS, WORDS, Code, Language, Reader, Recipe
+from ...formulas.tree import inputs
+from .recipe import WORDS, Language, Reader, Recipe
 
-_LANGUAGE = Language("{}**{}", "power({}, {})", "nonzero({})", {op: f"np.{op}" for op in FUNCTIONS})
+_LANGUAGE = Language("{}**{}", "power({}, {})", "nonzero({})", lambda function: function.python)
 _READER = Reader(
     text=repr,
     texts=lambda texts: repr(list(texts)),
+    codes=", codes={}",
     level="level(table, {}, {}, {}{})",
     no_level="None",
     level_if_missing=", missing={!r}",
-    number="number(table, {})",
-    flag="number(table, {}, yes_no=True)",
+    number="number(table, {}{})",
+    flag="number(table, {}, yes_no=True{})",
     is_missing="1.0 * np.isnan({})",
     equals="equals({}, {!r})",
 )
 _HELPERS = r"""
-def cells(table, name):
+def cells(table, name, codes):
     def plain(text):
         return unicodedata.normalize("NFC", str(text)).strip().casefold()
 
     found = [own for own in table if plain(own) == plain(name)]
     if len(found) != 1:
         raise KeyError(f"The table needs one column called {name!r}.")
-    return np.atleast_1d(table[found[0]])
+    column = np.atleast_1d(table[found[0]])
+    if codes:
+        keys = {key(code) for code in codes}
+        column = np.where([key(cell) in keys for cell in column], None, column)
+    return column
 
 
 def key(cell):
@@ -36,21 +42,24 @@ def is_missing(cell, words):
     return cell is None or str(cell).strip().lower() in words
 
 
-def number(table, name, yes_no=False):
+def number(table, name, yes_no=False, codes=()):
     def read(cell):
         if yes_no and key(cell) in YES + NO:
             return float(key(cell) in YES)
         return np.nan if is_missing(cell, MISSING_NUMBERS) else float(cell)
 
-    column = cells(table, name)
+    column = cells(table, name, codes)
     return np.array(column if column.dtype.kind in "biuf" else list(map(read, column)), float)
 
 
-def level(table, name, wanted, levels, missing=np.nan):
+def level(table, name, wanted, levels, missing=np.nan, codes=()):
     known = {key(own): float(own == wanted) for own in levels}
-    column = cells(table, name)
+    words = set(MISSING_LEVELS) - {own.lower() for own in levels}
     return np.array(
-        [missing if is_missing(c, MISSING_LEVELS) else known.get(key(c), np.nan) for c in column]
+        [
+            missing if is_missing(cell, words) else known.get(key(cell), np.nan)
+            for cell in cells(table, name, codes)
+        ]
     )
 
 
@@ -72,22 +81,24 @@ def power(base, exponent):
 
 
 def module(recipe: Recipe) -> str:
-    addends = Code(_LANGUAGE, lambda i: recipe.sources[i].symbol).addends(recipe.tree)
+    code = recipe.code(_LANGUAGE, "value")
+    usable = " & ".join(
+        ["np.isfinite(value)", *(f"({code.write(x)} > 0)" for x in recipe.positive)]
+    )
     lines = [
         "# Exported by bfsr-flower.",
         f"# predict(table) gives {recipe.gives}.",
-        "import re\nimport unicodedata\n\nimport numpy as np\n\n",
+        "import math\nimport re\nimport unicodedata\n\nimport numpy as np\n\n",
         '@np.errstate(all="ignore")',
         "def predict(table):",
         '    """A value for each row of a DataFrame or a dict of columns, or NaN."""',
         *(f"    {source.symbol} = {_READER.read(source)}" for source in recipe.sources.values()),
         "    value = (",
-        *(f"        {addend.strip()}" for addend in addends),
+        *(f"        {addend.strip()}" for addend in code.addends(recipe.tree)),
         "    )",
         *["    value = np.full(len(np.atleast_1d(table[next(iter(table))])), value)"]
-        * (not recipe.sources),
-        "    return np.where(np.isfinite(value), "
-        f"{'1 / (1 + np.exp(-value))' if recipe.binary else 'value'}, np.nan)\n\n",
+        * (not inputs(recipe.tree)),
+        f"    return np.where({usable}, {code.write(recipe.response)}, np.nan)\n\n",
         *(f"{name} = [\n{_wrapped(own)}\n]" for name, own in WORDS.items()),
     ]
     return "\n".join([*lines, "", _HELPERS])

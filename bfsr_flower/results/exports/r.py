@@ -2,25 +2,28 @@
 
 from collections.abc import Iterable
 
-from .recipe import FUNCTIONS, WORDS, Code, Language, Reader, Recipe
+from ...formulas.tree import inputs
+from .recipe import WORDS, Language, Reader, Recipe
 
-_LANGUAGE = Language("{}^{}", "power({}, {})", "nonzero({})", {op: op for op in FUNCTIONS})
+_LANGUAGE = Language("{}^{}", "power({}, {})", "nonzero({})", lambda function: function.r)
 _HELPERS = r"""
   plain <- function(text) tolower(trimws(text))
-  cells <- function(name) {
+  cells <- function(name, codes) {
     found <- which(plain(names(data)) == plain(name))
     if (length(found) != 1) {
       stop("The data need one column called '", name, "'. Read them with check.names = FALSE.")
     }
-    data[[found]]
+    x <- data[[found]]
+    if (is.numeric(x)) return(replace(x, x %in% suppressWarnings(as.numeric(codes)), NA))
+    replace(x, key(x) %in% key(codes), NA)
   }
   key <- function(x) {
     text <- if (is.numeric(x)) sprintf("%.15g", as.numeric(x)) else as.character(x)
     text <- sub("(.)[.]$", "\\1", gsub("[[:space:]]+", " ", plain(text)))
     sub("^(-?)0*([0-9]+)([.,]0*)?$", "\\1\\2", text)
   }
-  number <- function(name, yes_no = FALSE) {
-    x <- cells(name)
+  number <- function(name, yes_no = FALSE, codes = character()) {
+    x <- cells(name, codes)
     if (is.numeric(x) || is.logical(x)) return(as.numeric(x))
     text <- plain(as.character(x))
     if (yes_no) text <- ifelse(key(text) %in% yes, "1", ifelse(key(text) %in% no, "0", text))
@@ -29,12 +32,13 @@ _HELPERS = r"""
     if (any(is.na(values) & !is.na(text))) stop("The column '", name, "' holds text.")
     values
   }
-  level <- function(name, wanted, levels, missing = NA) {
-    x <- cells(name)
+  level <- function(name, wanted, levels, missing = NA, codes = character()) {
+    x <- cells(name, codes)
     # read.csv takes a column that holds only F for FALSE.
     if (is.logical(x) && any(key(levels) %in% c("f", "t"))) x <- ifelse(x, "T", "F")
     known <- ifelse(key(x) %in% key(levels), as.numeric(key(x) %in% key(wanted)), NA)
-    ifelse(is.na(x) | plain(as.character(x)) %in% missing_levels, missing, known)
+    words <- setdiff(missing_levels, plain(levels))
+    ifelse(is.na(x) | plain(as.character(x)) %in% words, missing, known)
   }
   filled <- function(x, value) ifelse(is.na(x), value, x)
   nonzero <- function(x) ifelse(x == 0, NA, x)
@@ -55,18 +59,20 @@ def _vector(texts: Iterable[str]) -> str:
 _READER = Reader(
     text=_text,
     texts=_vector,
+    codes=", codes = {}",
     level="level({}, {}, {}{})",
     no_level="character()",
     level_if_missing=", missing = {!r}",
-    number="number({})",
-    flag="number({}, yes_no = TRUE)",
+    number="number({}{})",
+    flag="number({}, yes_no = TRUE{})",
     is_missing="as.numeric(is.na({}))",
     equals="as.numeric({} == {!r})",
 )
 
 
 def function(recipe: Recipe) -> str:
-    addends = Code(_LANGUAGE, lambda i: recipe.sources[i].symbol).addends(recipe.tree)
+    code = recipe.code(_LANGUAGE, "value")
+    usable = " & ".join(["is.finite(value)", *(f"{code.write(x)} > 0" for x in recipe.positive)])
     lines = [
         "# Exported by bfsr-flower.",
         f"# bfsr_predict(data) gives {recipe.gives}",
@@ -76,10 +82,10 @@ def function(recipe: Recipe) -> str:
         _HELPERS,
         *(f"  {source.symbol} <- {_READER.read(source)}" for source in recipe.sources.values()),
         "  value <- suppressWarnings((",
-        *(f"    {addend.strip()}" for addend in addends),
+        *(f"    {addend.strip()}" for addend in code.addends(recipe.tree)),
         "  ))",
-        *["  value <- rep(value, nrow(data))"] * (not recipe.sources),
-        f"  ifelse(is.finite(value), {'plogis(value)' if recipe.binary else 'value'}, NA_real_)",
+        *["  value <- rep(value, nrow(data))"] * (not inputs(recipe.tree)),
+        f"  ifelse({usable}, {code.write(recipe.response)}, NA_real_)",
         "}",
     ]
     return "\n".join([*lines, ""])

@@ -1,16 +1,18 @@
 """What every export has to compute, and the notation that the programming languages share."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
 from ...errors import BFSRError, suggest
+from ...families.links import IDENTITY
 from ...formulas.notation import Notation
-from ...formulas.tree import Node, inputs, join, number
-from ...tables.cells import ABSENT, FLAGS, MISSING
+from ...formulas.operators import Function
+from ...formulas.tree import Node, input_, inputs, join, number, with_numbers
+from ...tables.cells import ABSENT, FLAGS, MISSING, coded_numbers
 from ...tables.columns import level_value
-from ...tables.encoding import MISSING_LEVEL, Input, Variable
+from ...tables.encoding import EXPOSURE, MISSING_LEVEL, Input, Variable
 from ...tables.schema import column_key
 from ..records import ModelRecord
 
@@ -18,6 +20,8 @@ MISSING_LEVELS = sorted(MISSING)
 MISSING_NUMBERS = sorted(MISSING | ABSENT)
 YES, NO = ([word for word, value in FLAGS.items() if value == wanted] for wanted in (1, 0))
 WORDS = {"MISSING_LEVELS": MISSING_LEVELS, "MISSING_NUMBERS": MISSING_NUMBERS, "YES": YES, "NO": NO}
+
+VALUE, _EXPOSURE = -1, -2  # their positions as inputs of a tree, beside the real ones
 
 
 def is_code(level: str) -> bool:
@@ -56,7 +60,12 @@ class Source:
 
     @property
     def missing_words(self) -> list[str]:
-        return MISSING_LEVELS if self.variable.kind == "category" else MISSING_NUMBERS
+        words = MISSING_LEVELS if self.variable.kind == "category" else MISSING_NUMBERS
+        return [word for word in words if word not in map(str.lower, self.variable.levels)]
+
+    @property
+    def missing_numbers(self) -> list[float]:
+        return coded_numbers(self.variable.missing_codes)
 
 
 @dataclass(frozen=True)
@@ -77,25 +86,50 @@ class Recipe:
             known = {column_key(name): name for name in offsets}
             if column_key(site) not in known:
                 raise BFSRError(f"The model has no site {site!r}. {suggest(site, offsets)}")
-            offset = offsets[site := known[column_key(site)]].value
-            printed = join("add", (printed, number(offset)))
-            text += f" {'-' if offset < 0 else '+'} {abs(offset)!r}"
+            effect, link = offsets[site := known[column_key(site)]].value, record.family.link
+            printed = link.formula(join("add", (link.predictor(printed), number(effect))))
+            text = link.shifted_text(text, effect)
         variables = {variable.name: variable for variable in encoding.variables}
         sources = {
             i: Source(f"x{n}", variables[encoding.inputs[i].column], encoding.inputs[i])
             for n, i in enumerate(sorted(inputs(printed)), 1)
         }
+        if exposure := encoding.role(EXPOSURE):
+            sources[_EXPOSURE] = Source("exposure", exposure, Input(exposure.name))
         return cls(record, text, printed, sources, site)
 
+    def code(self, language: "Language", value: str = "") -> "Code":
+        """Writes a tree with the sources' symbols, and with this name for the formula's value."""
+        return Code(language, lambda i: value if i == VALUE else self.sources[i].symbol)
+
     @property
-    def binary(self) -> bool:
-        return bool(self.record.encoding.classes)
+    def response(self) -> Node:
+        """The prediction, from the formula's `VALUE`."""
+        exposure = input_(_EXPOSURE) if _EXPOSURE in self.sources else None
+        return with_numbers(self.record.family.response(input_(VALUE), exposure), self.constants)
+
+    @property
+    def constants(self) -> list[float]:
+        """Of the response, such as cut points."""
+        family = self.record.family
+        values = {name: [value] for name, value in self.record.formulas[0].values.items()}
+        (parameters,), (level,) = family.unconstrained(values, 1), family.level(values, 1)
+        return family.response_constants(parameters, level).tolist()
+
+    @property
+    def positive(self) -> list[Node]:
+        """What must be above zero for a row to have a prediction."""
+        family = self.record.family
+        wanted = {
+            VALUE: family.is_positive and family.link is IDENTITY,
+            _EXPOSURE: _EXPOSURE in self.sources,
+        }
+        return [input_(position) for position, is_positive in wanted.items() if is_positive]
 
     @property
     def gives(self) -> str:
         """What the code computes, on one line of ASCII that is safe in any comment."""
-        target, classes = self.record.target, self.record.encoding.classes
-        text = f"the probability that {target!a} is {classes[1]!a}" if classes else ascii(target)
+        text = self.record.worded(self.record.family.words.prediction, ascii)
         if self.record.encoding.sites:
             text += " at an average site" if self.site is None else f" at the site {self.site!a}"
         return text
@@ -114,7 +148,7 @@ class Language:
     fixed_power: str
     power: str
     nonzero: str  # undefined at zero, where a pole would give an infinity that could cancel
-    functions: Mapping[str, str]
+    call: Callable[[Function], str]  # picks this language's template
 
 
 @dataclass(frozen=True)
@@ -123,6 +157,7 @@ class Reader:
 
     text: Callable[[str], str]
     texts: Callable[[Sequence[str]], str]
+    codes: str  # the further argument of a column that has missing codes
     level: str
     no_level: str
     level_if_missing: str
@@ -133,11 +168,14 @@ class Reader:
 
     def read(self, source: Source) -> str:
         variable, gap, name = source.variable, source.if_missing, self.text(source.variable.name)
+        fractions = (repr(code) for code in source.missing_numbers if code % 1)
+        codes = dict.fromkeys([*variable.missing_codes, *fractions])
+        further = self.codes.format(self.texts([*codes])) if codes else ""
         if variable.kind == "category":
             wanted = self.no_level if source.counts_missing else self.text(source.level)
             missing = "" if gap is None else self.level_if_missing.format(gap)
-            return self.level.format(name, wanted, self.texts(variable.levels), missing)
-        code = (self.flag if variable.kind == "flag" else self.number).format(name)
+            return self.level.format(name, wanted, self.texts(variable.levels), missing + further)
+        code = (self.flag if variable.kind == "flag" else self.number).format(name, further)
         if source.counts_missing:
             return self.is_missing.format(code)
         if source.equals is not None:
@@ -164,10 +202,5 @@ class Code(Notation):
         text = self._nonzero(base) if exponent.value < 0 else self.atom(base)
         return self._language.fixed_power.format(text, self.atom(exponent))
 
-    def call(self, op: str, argument: Node) -> str:
-        text = self._nonzero(argument) if op == "log" else self.write(argument)
-        return f"{self._language.functions[op]}({text})"
-
-
-FUNCTIONS = ("log", "exp", "sin", "cos", "tanh", "abs")
-CAPITALS = {op: "LN" if op == "log" else op.upper() for op in FUNCTIONS}
+    def call(self, function: Function, arguments: Sequence[str]) -> str:
+        return self._language.call(function).format(*arguments)

@@ -3,18 +3,31 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from .recipe import CAPITALS, NO, YES, Code, Language, Recipe, Source, is_code
-
-_LANGUAGE = Language("POWER({}, {})", "POWER({}, {})", "NULLIF({}, 0)", CAPITALS)
+from .recipe import NO, VALUE, YES, Recipe, Source, is_code
+from .sql_arithmetic import SafeCode
 
 
 def _text(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
 
 
+def _cell(name: str) -> str:
+    """With its table's alias, or SQLite would take a name that it does not know for text.
+
+    PostgreSQL has a name with capitals in lower case, unless it was quoted when the table was
+    made. No expression that SQLite also reads finds both. But only PostgreSQL nests comments, so
+    one line can hold an expression for each.
+    """
+    column = 't."' + name.replace('"', '""') + '"'
+    folded = re.sub("[A-Z]", lambda capital: capital[0].lower(), name)
+    if folded == name or not re.fullmatch(r"[^\W\d]\w*", name):
+        return column
+    lower = f"JSONB_PATH_QUERY_FIRST(TO_JSONB(t), 'strict $.\"{folded}\"')"
+    return f"/* /* */ {column} -- */ COALESCE(TO_JSONB(t) -> '{name}', {lower}) #>> '{{}}'\n       "
+
+
 def _column(source: Source) -> str:
-    """With its table's alias, or SQLite would take a name that it does not know for text."""
-    return 't."' + source.variable.name.replace('"', '""') + '"'
+    return f"cells.{source.symbol}"
 
 
 def _key(source: Source) -> str:
@@ -45,7 +58,10 @@ def _input(source: Source) -> str:
         return repr(value if source.equals is None else float(value == source.equals))
 
     gap, variable = source.if_missing, source.variable
-    cases = [(_among(source, source.missing_words), "NULL" if gap is None else repr(gap))]
+    absent = "NULL" if gap is None else repr(gap)
+    cases = [(_among(source, source.missing_words), absent)]
+    if variable.missing_codes:
+        cases.append((_is_level(source, variable.missing_codes), absent))
     if variable.kind == "category":
         if not source.counts_missing:
             cases.append((_is_level(source, [source.level]), "1.0"))
@@ -56,32 +72,42 @@ def _input(source: Source) -> str:
         value = f"CAST(CAST({_column(source)} AS TEXT) AS DOUBLE PRECISION)"
         if variable.kind == "number":  # text would cost SQLite the last digits
             value = f"CAST({_column(source)} AS DOUBLE PRECISION)"
+        coded = " OR ".join(f"{value} = {code!r}" for code in source.missing_numbers)
         if source.equals is not None:
             value = f"CASE WHEN {value} = {source.equals!r} THEN 1.0 ELSE 0.0 END"
         is_number = f"LTRIM({_key(source)}, '0123456789.e+-') = ''"  # SQLite casts other text to 0
-        cases.append((is_number, "0.0" if source.counts_missing else value))
+        value = "0.0" if source.counts_missing else value
+        if coded:
+            value = f"CASE WHEN {coded} THEN {absent} ELSE {value} END"
+        cases.append((is_number, value))
     lines = "".join(f"\n          WHEN {test}\n            THEN {value}" for test, value in cases)
     return f"        CAST(CASE{lines}\n        END AS DOUBLE PRECISION) AS {source.symbol}"
 
 
 def query(recipe: Recipe) -> str:
-    addends = Code(_LANGUAGE, lambda i: recipe.sources[i].symbol).addends(recipe.tree)
+    code = SafeCode(lambda i: "score" if i == VALUE else recipe.sources[i].symbol)
+    usable = " AND ".join(
+        ["ABS(score) < 1e308", *(f"{code.write(x)} > 0" for x in recipe.positive)]
+    )
     inputs = ",\n".join(map(_input, recipe.sources.values())) or "        1 AS unused"
-    value = "1.0 / (1.0 + EXP(-score))" if recipe.binary else "score"
+    cells = (f"        {_cell(s.variable.name)} AS {s.symbol}" for s in recipe.sources.values())
     lines = [
         "-- Exported by bfsr-flower. Name your own table in the last line.",
         f"-- The column prediction gives {recipe.gives},",
-        "-- or NULL where a row has none.",
+        "-- or NULL where a row has none. Keep the line breaks.",
         "SELECT t.*, (",
-        f"  SELECT CASE WHEN ABS(score) < 1e308 THEN {value} END FROM (",
-        "    SELECT",
-        *(f"      {addend.strip()}" for addend in addends),
+        f"  SELECT CASE WHEN {usable} THEN {code.write(recipe.response)} END FROM (",
+        "    SELECT inputs.*,",
+        *(f"      {addend.strip()}" for addend in code.addends(recipe.tree)),
         "      AS score",
         "    FROM (",
         "      SELECT",
         inputs,
-        "    ) AS inputs",
-        "  ) AS formula",
+        "      FROM (SELECT",
+        ",\n".join(cells) or "        1 AS unused",
+        "      LIMIT 1) AS cells",
+        "    LIMIT 1) AS inputs",
+        "  LIMIT 1) AS formula",
         ") AS prediction",
         "FROM patients AS t;",
     ]

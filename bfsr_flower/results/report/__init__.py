@@ -1,7 +1,8 @@
 """`report.html`: one page that needs no network.
 
-Its template, style and script are Python strings, since a Flower app's bundle takes no other kind
-of source file. Users' text reaches the page only through Jinja's escaping, and never a chart.
+`templates/page.html` includes a template for each part, and the style sheet and scripts of
+`static/` are put inline. Users' text reaches the page only through Jinja's escaping, and never a
+chart.
 """
 
 import base64
@@ -9,97 +10,191 @@ import hashlib
 import shlex
 from collections import Counter
 from functools import cache
+from importlib.resources import files
 from typing import Any
 
 import numpy as np
-from jinja2 import Environment, StrictUndefined, Template
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from markupsafe import Markup
 
+from ...cautions import OF_SAMPLERS
 from ...config import flatten, setting_text
-from ...formulas.parsing import parse
+from ...formulas.parsing import columns_of, is_constant_name, parse
 from ...formulas.tree import Node
-from ...formulas.typesetting import mathml
+from ...tables.encoding import EXPOSURE
 from ...tables.schema import find_column
+from ..evidence import verdict
+from ..evidence.records import FIGURE_TITLES, SchemeRecord
 from ..exports.prose import remarks
 from ..exports.recipe import Recipe
-from ..records import SCHEME_TITLES, FormulaRecord, ModelRecord, RunRecord
-from ..rounding import beside, beside_sd, short
-from . import calculator, charts, intervals
+from ..fields import fields_of
+from ..records import FormulaRecord, ModelRecord, RunRecord
+from ..rounding import beside, beside_sd, contrast_text, effect_texts, share, short
+from . import calculator, charts, intervals, overview, performance, text
 from .effects import effects
-from .fields import fields_of
-from .style import STYLE
-from .template import PAGE
 
-_MOST_COLUMNS = 6  # of sites in the Pareto front's table
+_MOST_ROWS = 20  # of sites in a table that starts unfolded
+# Each uses those before it.
+_SCRIPTS = "formula.js", "distributions.js", "prediction.js", "form.js", "page.js"
 
 
 @cache
 def _page() -> Template:
     environment = Environment(
-        autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+        loader=PackageLoader(__name__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        keep_trailing_newline=True,
     )
-    environment.filters |= {"short": short, "beside_sd": beside_sd, "beside": beside}
-    return environment.from_string(PAGE)
+    filters = short, beside, beside_sd, share, performance.number
+    words = text.breakable, text.coded, text.count_text, text.side_by_side, text.some
+    environment.filters |= {own.__name__: own for own in (*filters, *words)}
+    environment.globals |= {
+        "contrast_text": contrast_text,
+        "effect_texts": effect_texts,
+        "with_interval": verdict.with_interval,
+        "how_to_validate": verdict.HOW_TO_VALIDATE,
+        "titles": performance.TITLES,
+        "most_rows": _MOST_ROWS,
+    }
+    return environment.get_template("page.html")
+
+
+def _static(name: str) -> str:
+    return files(__name__).joinpath("static", name).read_text("utf-8")
+
+
+def _parts(record: ModelRecord, has_inputs: bool) -> dict[str, str]:
+    """The templates after the overview, in order, each with its link's text."""
+    external = record.validation and record.validation.external
+    own = not external  # the parts about the model's development
+    parts = [
+        ("performance", "Performance", record.validation),
+        ("recalibration", "Recalibration", external and external.sites),
+        ("patients", "Sites and patients", own or record.patients),
+        ("calculator", "Calculator", True),
+        ("effects", "Effects", own and has_inputs),
+        ("constants", "Constants", True),
+        ("stability", "Stability", own and record.stability and not record.given),
+        ("survival", "Survival", own and record.survival),
+        ("agreement", "Agreement", own and record.agreement),
+        ("drift", "Drift", own and record.drift),
+        ("rivals", "Other formulas", own),
+        ("diagnostics", "Diagnostics", own),
+        ("reproduce", "Reproducing", True),
+    ]
+    return {name: title for name, title, applies in parts if applies}
+
+
+def _validation(
+    record: ModelRecord, schemes: dict[str, SchemeRecord], key: str | None
+) -> dict[str, Any]:
+    """`key` is of the scheme that leads."""
+    if not key:
+        views = [performance.view(record, *item, charted=False) for item in schemes.items()]
+        return {"views": views, "judged": None, "brief": []}
+    judged = schemes[key]
+    views = [
+        performance.view(record, own, schemes[own], charted=own == key)
+        for own in dict.fromkeys([key, *schemes])
+    ]
+    # Where the sites send no groups of their own, those of the training rows are shown.
+    if not any(own.calibration_groups for own in judged.sites.values()) and key != "external":
+        views[-1] = views[-1]._replace(by_site=performance.by_site(record, views[-1].scheme))
+    return {
+        "views": views,
+        "judged": judged,
+        "judged_on": overview.judged_on(key, judged),
+        "brief": list(overview.performance(record, judged)),
+    }
+
+
+def _agreement(record: ModelRecord, summary: dict[str, Any]) -> dict[str, Any]:
+    compared = record.agreement
+    last = max(batch.update for batch in record.batches)
+    sites = [batch.site for batch in record.batches if batch.update == last]
+    able = {site for own in compared.values() for site in own.sites}
+    constants = filter(is_constant_name, record.formulas[0].values)
+    return {
+        "forests": {
+            name: intervals.forest(
+                own,
+                summary["parameters"].get(name),
+                f"Estimate of {name if own.fixed is None else 'the weight'}",
+            )
+            for name, own in compared.items()
+        },
+        "one_step": any(e.one_step for own in compared.values() for e in own.sites.values()),
+        "able": sorted(able),
+        "unable": [site for site in sites if site not in able],
+        "not_compared": [name for name in constants if name not in compared],
+    }
+
+
+def _search(record: ModelRecord, run: RunRecord | None) -> dict[str, Any]:
+    chosen, error = record.formulas[0], FIGURE_TITLES[record.family.error_figure]
+    heights = np.array([own.log_evidence + own.log_prior for own in record.formulas])
+    chances = np.exp(heights - np.logaddexp.reduce(heights))
+    front = run.front if run and len(run.front) > 1 else []
+    losses = [name for name in chosen.objectives if name.startswith("loss_")]
+    return {
+        "rivals": list(zip(record.formulas, chances, strict=True)),
+        "front": front,
+        "sizes": front and charts.sizes(front, chosen, error),
+        "pareto": front and losses and charts.pareto(front, chosen, losses),
+        "losses": set(losses),
+        "progress": run and len(run.progress) > 1 and charts.progress(run.progress),
+    }
 
 
 def render(record: ModelRecord, run: RunRecord | None, summary: dict[str, Any]) -> str:
     names, chosen = [column.name for column in record.inputs], record.formulas[0]
 
-    def tree(text: str) -> Node:
-        return parse(text, lambda name: find_column(name, names))
+    def tree(written: str) -> Node:
+        return parse(written, lambda name: find_column(name, names))
 
     def typeset(formula: FormulaRecord, outcome: str = "") -> Markup:
-        return Markup(mathml(tree(formula.formula), names, outcome))
+        return text.typeset(tree(formula.formula), formula.formula, names, outcome)
 
     printed, template = tree(chosen.formula), tree(chosen.template)
-    fields, binary = fields_of(record, printed, template), bool(record.encoding.classes)
-    heights = np.array([own.log_evidence + own.log_prior for own in record.formulas])
-    schemes = {}
-    if validation := record.validation:
-        found = (
-            (title, getattr(validation, key)) for key, title in reversed(SCHEME_TITLES.items())
-        )
-        schemes = {title: own for title, own in found if own}
-    marks = charts.site_marks(list(validation.in_sample.sites) if validation else [])
-    front = run.front if run and len(run.front) > 1 else []
-    held_out, imputed = Counter[str](), Counter[str]()
+    fields, family = fields_of(record, printed, template), record.family
+    key = verdict.headline(schemes := verdict.schemes_of(record.validation))
+    parts, is_external = _parts(record, bool(fields)), key == "external"
+    held_out = Counter[str]()
     for batch in record.batches:
         held_out[batch.site] += batch.rows_held_out
-        imputed[batch.site] += sum(batch.imputed.values())
-    losses = [name for name in chosen.objectives if name.startswith("loss_")]
-    digest = hashlib.sha256(calculator.SCRIPT.encode()).digest()
+    technical = OF_SAMPLERS if "diagnostics" in parts else ()
+    shown_apart = [*technical, "poor_at_site", "training_rows"]
+    if key and (comparison := schemes[key].baseline) and comparison.better:
+        shown_apart.append("baseline_better")
+    script = "\n".join(['"use strict";', calculator.declarations(family), *map(_static, _SCRIPTS)])
+    digest = hashlib.sha256(script.encode()).digest()
     return _page().render(
+        heading=f"{'External validation of a' if is_external else 'A'} formula for {record.target}",
+        is_external=is_external,
+        parts=parts,
         record=record,
         run=run,
         summary=summary,
         chosen=chosen,
-        binary=binary,
+        family=family,
+        exposure=record.encoding.role(EXPOSURE),
         typeset=typeset,
-        rivals=list(
-            zip(record.formulas, np.exp(heights - np.logaddexp.reduce(heights)), strict=True)
-        ),
-        schemes=schemes,
-        marks=marks,
-        calibrations={title: charts.calibration(own, marks) for title, own in schemes.items()},
-        forests={
-            name: intervals.forest(own, summary["parameters"][name])
-            for name, own in record.agreement.items()
-        },
-        one_step=any(e.one_step for own in record.agreement.values() for e in own.sites.values()),
-        effects=list(effects(record, printed, template, fields)),
+        cautions=[own.text for own in record.warnings if own.code not in shown_apart],
+        technical=[own.text for own in record.warnings if own.code in technical],
+        **_validation(record, schemes, key),
+        **_agreement(record, summary),
+        **_search(record, run),
+        effects=list(effects(record, printed, template, fields)) if "effects" in parts else [],
+        curves=record.survival and charts.survival(record.survival.curves, record.target),
         fields=fields,
+        inputs=columns_of(chosen.formula),
         calculator=calculator.data(record, printed, template, fields),
-        front=front,
-        sizes=front and charts.sizes(front, chosen, binary),
-        pareto=front and losses and charts.pareto(front, chosen, losses),
-        losses=losses if len(losses) <= _MOST_COLUMNS else [],
         held_out=held_out,
-        imputed=imputed,
         remarks=list(remarks(Recipe.of(record, printed, None))),
         script_hash=f"sha256-{base64.b64encode(digest).decode()}",
-        progress=run and len(run.progress) > 1 and charts.progress(run.progress),
         command=run and shlex.join(["bfsr", *run.command, "--out=DIR"]),
-        settings={key: setting_text(key, value) for key, value in flatten(record.settings)},
-        style=Markup(STYLE),
-        script=Markup(calculator.SCRIPT),
+        settings={name: setting_text(name, value) for name, value in flatten(record.settings)},
+        style=Markup(_static("style.css")),
+        script=Markup(script),
     )

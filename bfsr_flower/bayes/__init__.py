@@ -1,1 +1,0 @@
-"""The statistics: likelihoods, moments, fusion, criteria, priors and samplers."""

@@ -1,0 +1,209 @@
+"""What the families of numeric outcomes share: the formula gives the expected outcome.
+
+Such a family describes one outcome's distribution around its mean, and this class derives the
+rest through the link and the exposure.
+"""
+
+import math
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..formulas.evaluation import Array
+from ..formulas.tree import Node, join
+from ..statistics.judging import performance
+from ..statistics.mixtures import Mixtures
+from .family import QUANTILES, Family, Slopes, Words
+from .links import IDENTITY, LOG, Link
+from .observations import Observations
+
+_LARGEST = 1e150  # of a mean that counts as defined
+_LEAST_SHARE = 1e-4  # of a width's power that one step leaves
+_UNITS = {"identity": "units", "log": "log units"}
+# Outcomes are strays if they are so few, so many times further off than the middle row, and so many
+# times further off than the next row.
+_FEW_STRAYS, _FAR, _GAP = 0.01, 10.0, 2.5
+SIGMA = "sigma"
+
+
+@dataclass(frozen=True)
+class NumericFamily(Family):
+    # Other than the usual ones, they make up for noise that has not quite the family's shape.
+    levels: tuple[float, ...] = tuple(QUANTILES.values())
+
+    figures: ClassVar[tuple[str, ...]] = ("r2", "rmse", "coverage_50", "coverage_95")
+    predicts_outcomes: ClassVar[bool] = True
+    is_count: ClassVar[bool] = False
+    gives_mean: ClassVar[bool] = True  # or else only the centre of symmetric noise
+    # A like family whose fitted mean is right whatever the noise's shape, if this one's is not.
+    steadier: ClassVar[str] = ""
+    suits: ClassVar[str] = ""  # completes "the noise ...", for advice to take this family
+    # For each ancillary parameter that is the logarithm of a width, the power of that width which
+    # is an average over the rows, as a variance is. Otherwise 0.
+    powers_of_width: ClassVar[tuple[float, ...]] = ()
+    valid: ClassVar[str] = ""  # as in `Words`, as is the next
+    separation: ClassVar[str] = ""
+
+    def __post_init__(self) -> None:
+        if len(self.levels) != len(QUANTILES) or not 0 < min(self.levels) <= max(self.levels) < 1:
+            raise ValueError("each end of an interval needs a level between 0 and 1")
+
+    @property
+    def quantiles(self) -> Mapping[str, float]:
+        return dict(zip(QUANTILES, self.levels, strict=True))
+
+    @abstractmethod
+    def log_density(self, y: Array, mean: Array, parameters: Array) -> Array: ...
+
+    @abstractmethod
+    def mean_slopes(self, y: Array, mean: Array, ancillary: Array) -> tuple[Array, Array]:
+        """The log density's derivative by the mean, and the information on the mean."""
+
+    def ancillary_slopes(self, y: Array, mean: Array, ancillary: Array) -> tuple[Array, ...]:
+        """Each row's derivatives by the ancillary parameters, and two kinds of information.
+
+        The shapes are (ancillary, rows) for the derivatives and for the information shared with
+        the mean, and (ancillary, ancillary, rows) for that among the parameters.
+        """
+        return np.empty((0, len(y))), np.empty((0, len(y))), np.empty((0, 0, len(y)))
+
+    @abstractmethod
+    def cdf(self, y: Array, mean: Array, parameters: Array) -> Array: ...
+
+    @abstractmethod
+    def quantile(self, level: float, mean: Array, parameters: Array) -> Array: ...
+
+    @property
+    def words(self) -> Words:
+        ratio = "rate ratio" if self.is_count else "ratio"
+        return Words(
+            formula="{target}{per_exposure}",
+            prediction="{target}",
+            label="Predicted {target}",
+            unit="residual SD" if self.has_scale else _UNITS[self.link_name],
+            contrast="difference" if self.link is IDENTITY else ratio,
+            valid=self.valid,
+            separation=self.separation if self.link is LOG else "",
+        )
+
+    @property
+    def variance_power(self) -> float:
+        """The power of its first parameter to which the variance is proportional, or else 0."""
+        return 2.0 if self.has_scale else (*self.powers_of_width, 0.0)[0]
+
+    def reach(self, low: float, high: float) -> tuple[float, float]:
+        """Half the range beyond either end. A ratio may go as near to zero as it likes."""
+        lowest, highest = (
+            (end + side * (high - low) / 2) / self.exposure for end, side in ((low, -1), (high, 1))
+        )
+        return lowest if self.link is IDENTITY else -math.inf, self.link(highest)
+
+    def residuals(self, y: Array, mean: Array) -> Array:
+        """On a scale where they are of about one size."""
+        return y - mean
+
+    def _means(self, predictor: Array, offset: Array | None) -> Array:
+        """NaN where the mean is impossible."""
+        mean = self.expected(predictor, np.empty(0), offset)
+        return np.where(self.is_possible(mean) & (np.abs(mean) < _LARGEST), mean, np.nan)
+
+    def deviances(self, predictor: Array, ancillary: Array, rows: Observations) -> Array:
+        mean = self._means(predictor, rows.offset)
+        return rows.weighted(-2 * self.log_density(rows.y, mean, ancillary))
+
+    def slopes(self, predictor: Array, ancillary: Array, rows: Observations) -> Slopes:
+        mean = self._means(predictor, rows.offset)
+        slope = self.link.slope(self.link.inverse(predictor))
+        if rows.offset is not None:
+            slope = slope * np.exp(rows.offset)
+        score, information = self.mean_slopes(rows.y, mean, ancillary)
+        own_score, shared, own_information = self.ancillary_slopes(rows.y, mean, ancillary)
+        return Slopes(
+            rows.weighted(score * slope),
+            rows.weighted(information * slope * slope),
+            rows.weighted(shared * slope),
+            rows.weighted(own_score).sum(axis=-1),
+            rows.weighted(own_information).sum(axis=-1),
+        )
+
+    def ancillary_change(self, step: Array, ancillary: Array) -> Array:
+        """A step that is taken in such a power lands on the best width, however far that is."""
+        powers = np.array(self.powers_of_width)
+        exact = np.log(np.maximum(1 + powers * step, _LEAST_SHARE)) / np.where(powers, powers, 1)
+        return np.where(powers, exact, super().ancillary_change(step, ancillary))
+
+    def noise(self, deviance: float, rows: float, ancillary: Array) -> float:
+        offset = np.log([self.exposure])
+        typical = Observations(np.empty((0, 1)), np.array([[self.mean]]), offset=offset)
+        (weight,) = self.slopes(np.array([self.centre]), ancillary, typical).weights
+        return math.sqrt(self.dispersion(deviance, rows) / weight)
+
+    @property
+    def reported_names(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys([SIGMA, *self.parameter_names]))
+
+    def reported(self, parameters: Array, residual_sd: Array, level: Array) -> dict[str, Array]:
+        return {SIGMA: residual_sd} | super().reported(parameters, residual_sd, level)
+
+    def response(self, value: Node, exposure: Node | None) -> Node:
+        return value if exposure is None else join("mul", (value, exposure))
+
+    def _mixtures(self, predictors: Array, parameters: Array, offset: Array | None) -> Mixtures:
+        return Mixtures(
+            self._means(predictors, offset),
+            lambda y, mean: self.cdf(y, mean, parameters),
+            lambda y, mean: np.exp(self.log_density(y, mean, parameters)),
+        )
+
+    @np.errstate(all="ignore")
+    def predictive(
+        self, predictors: Array, parameters: Array, offset: Array | None
+    ) -> dict[str, Array]:
+        mixtures = self._mixtures(predictors, parameters, offset)
+        centre, usual = mixtures.typical(), np.median(parameters, axis=0)
+        solve = mixtures.count_quantile if self.is_count else mixtures.quantile
+        return {"predictive_mean": mixtures.mean()} | {
+            name: solve(level, self.quantile(level, centre, usual))
+            for name, level in self.quantiles.items()
+        }
+
+    def calculator(self) -> dict[str, Any]:
+        return {"kind": "mixture", "count": self.is_count}
+
+    @np.errstate(all="ignore")
+    def covered(self, predictors: Array, parameters: Array, rows: Observations) -> Array:
+        mixtures = self._mixtures(predictors, parameters, rows.offset)
+        up_to = mixtures.cdf(rows.y)
+        below = np.where(rows.y > 0, mixtures.cdf(rows.y - 1), 0) if self.is_count else up_to
+        lows, highs = np.reshape(self.levels, (2, 2, 1)).swapaxes(0, 1)
+        return ((up_to >= lows) & (below <= highs)).astype(float)
+
+    def has_stray(self, predictions: Array, rows: Observations) -> bool:
+        sizes = np.sort(np.abs(self.residuals(rows.y, predictions)))[::-1]
+        if len(sizes) < 2 * _FAR or np.median(sizes) < 1e-6 * np.ptp(sizes):
+            return False
+        top = sizes[: 2 + int(_FEW_STRAYS * len(sizes))]
+        return bool(((top[:-1] > _GAP * top[1:]) & (top[:-1] > _FAR * np.median(sizes))).any())
+
+    def pooled_figures(self, parts: Sequence[performance.Performance]) -> performance.Figures:
+        calibration = performance.linear_calibration(parts) if self.is_least_squares else {}
+        return performance.accuracy(parts) | performance.coverage(parts) | calibration
+
+
+@dataclass(frozen=True)
+class PositiveFamily(NumericFamily):
+    """For a measurement that is always above zero."""
+
+    links: ClassVar[tuple[Link, ...]] = (LOG, IDENTITY)
+    is_positive: ClassVar[bool] = True
+    valid: ClassVar[str] = "above zero"
+
+    def invalid(self, outcomes: Array) -> NDArray[np.bool_]:
+        return outcomes[0] <= 0
+
+    def residuals(self, y: Array, mean: Array) -> Array:
+        return np.log(y / mean)

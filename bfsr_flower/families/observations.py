@@ -1,0 +1,50 @@
+"""Rows as a family sees them."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ..formulas.evaluation import Array
+
+
+@dataclass(frozen=True)
+class Observations:
+    x: Array  # (inputs, rows)
+    outcomes: Array  # (outcome columns, rows), with the target first
+    weights: Array | None = None  # (rows,): each row's likelihood is raised to this power
+    offset: Array | None = None  # (rows,): the logarithm of each row's exposure
+    site: int | None = None  # where these rows' site stands among those that have effects
+    strata: Array | None = (
+        None  # (rows,): the outcome's class, or whether a time ended in the event
+    )
+    patients: Array | None = None  # (rows,): whose each row is, where one may have several
+
+    def __len__(self) -> int:
+        return int(self.outcomes.shape[1])
+
+    @property
+    def y(self) -> Array:
+        return self.outcomes[0]
+
+    @cached_property
+    def count(self) -> int:
+        """How many they count as: their patients, whatever the weights."""
+        return len(self if self.patients is None else np.unique(self.patients))
+
+    def take(self, rows: Any) -> "Observations":
+        """The rows that a slice, a mask or an array of positions picks."""
+        names = "x", "outcomes", "weights", "offset", "strata", "patients"
+        arrays = ((name, getattr(self, name)) for name in names)
+        return replace(self, **{name: own[..., rows] for name, own in arrays if own is not None})
+
+    def weighted(self, values: Array) -> Array:
+        """Values (..., rows), each times its row's weight."""
+        return values if self.weights is None else values * self.weights
+
+    def shifted(self, predictor: Array, effects: Array) -> Array:
+        """A predictor (..., rows) plus this site's own of the effects (..., sites), if any."""
+        if self.site is None or not effects.shape[-1]:
+            return predictor
+        return predictor + effects[..., self.site, None]

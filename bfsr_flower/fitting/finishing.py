@@ -1,0 +1,82 @@
+"""Takes a search's formulas to their modes, and keeps weights finite that the rows do not."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ..formulas.evaluation import evaluate
+from ..formulas.linear import linear_parts
+from ..formulas.tree import constant_names, inputs
+from ..protocol.dialogue import Dialogue
+from .pooled import Fit, fit_pooled, objective_of, undefined, warn_unless_converged
+from .problem import SUPPORT, Candidate, Findings, Problem
+
+_PLAUSIBLE = 2.5  # log odds for one SD of a term, or for yes against no (Gelman and others, 2008)
+_TOLERANCE = 1e-4  # a searched formula's constants are rounded to a tenth of a standard error
+
+
+def finish(problem: Problem, findings: Findings) -> Dialogue[Findings]:
+    """A searched formula keeps its inner constants, since only the search knows which are safe."""
+    if problem.family.is_least_squares and not problem.effects:
+        return findings  # the search's own weights are the mode
+    bare = [
+        replace(own, point=replace(own.point, effects=np.empty(0))) for own in findings.supported
+    ]
+    fits = yield from _fitted(problem, bare, bend=False)
+    if not fits:
+        raise (yield from undefined(problem, findings.supported[0].point))
+    best, *others = yield from kept_finite(problem, fits, bend=False)
+    rivals = [fit.candidate for fit in others if not fit.mode.runs_off]
+    within = [rival for rival in rivals if rival.score <= best.candidate.score + SUPPORT]
+    front = findings.front
+    if problem.effects:  # the search scored them unshrunk, which is put right by one amount for all
+        gap = best.candidate.score - findings.supported[0].score
+        front = [replace(own, bic=own.bic + gap) for own in front]
+    return Findings([best.candidate, *within], front)
+
+
+def refitted(problem: Problem, findings: Findings, bend: bool) -> Dialogue[Findings]:
+    """The same formulas, at their modes under the problem's present powers."""
+    fits = yield from _fitted(problem, findings.supported, bend)
+    return replace(findings, supported=[fit.candidate for fit in fits] or findings.supported)
+
+
+def _fitted(problem: Problem, candidates: Sequence[Candidate], bend: bool) -> Dialogue[list[Fit]]:
+    objectives = [objective_of(problem, candidate, bend=bend) for candidate in candidates]
+    if not bend:
+        objectives = [replace(objective, tolerance=_TOLERANCE) for objective in objectives]
+    fits = yield from fit_pooled(problem, candidates, objectives)
+    return sorted(filter(None, fits), key=lambda fit: fit.candidate.score)
+
+
+def kept_finite(problem: Problem, fits: list[Fit], bend: bool) -> Dialogue[list[Fit]]:
+    """The fits, best first, with priors on their weights if the best one's run off to infinity."""
+    if fits[0].mode.runs_off:
+        problem.warn(
+            "separation",
+            f"The formula {problem.family.words.separation}, so the rows set no upper limit on its "
+            f"constants. A weak prior does: each term's weight is normal, with an SD of "
+            f"{_PLAUSIBLE} in {problem.family.words.unit} for one SD of the term. Check that no "
+            "input gives the outcome away.",
+        )
+        tamed = [_with_weak_priors(fit.candidate, problem) for fit in fits]
+        fits = (yield from _fitted(problem, tamed, bend)) or fits
+    warn_unless_converged(fits[0], problem)
+    return fits
+
+
+def _with_weak_priors(candidate: Candidate, problem: Problem) -> Candidate:
+    """With a prior on each weight that has none, and shrunk to where Newton's steps work again."""
+    tree, anchors, priors = candidate.tree, problem.schema.anchors, dict(candidate.priors)
+    parts, encoding = linear_parts(tree), problem.federation.encoding
+    flags = {variable.name for variable in encoding.variables if variable.kind == "flag"}
+    binary = {i for i, x in enumerate(encoding.inputs) if x.level is not None or x.column in flags}
+    for weight, term in zip(parts.weights, parts.terms, strict=True):
+        values = evaluate(term, anchors)
+        values = values[np.isfinite(values)]
+        scale = float(values.std()) if len(values) and not inputs(term) <= binary else 1.0
+        priors.setdefault(constant_names(tree)[weight], (0.0, _PLAUSIBLE / (scale or 1.0)))
+    vector = candidate.point.vector.copy()
+    vector[parts.outer] /= max(1.0, float(np.abs(np.nan_to_num(evaluate(tree, anchors))).mean()))
+    return replace(candidate, point=candidate.point.at(vector), priors=priors)

@@ -1,0 +1,196 @@
+"""All use of Flower's internals: a node's calls of the Fleet API, and three details of the Grid.
+
+`tests/flower/test_internals.py` fails when Flower changes what this module rests on.
+"""
+
+import time
+from base64 import b64encode
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from datetime import UTC, datetime
+from functools import partial
+from typing import Any, TypeVar
+
+import httpx
+from cryptography.hazmat.primitives.asymmetric import ec
+from flwr.app import ConfigRecord, Context, Message, RecordDict
+from flwr.app.message import make_message, remove_content_from_message
+from flwr.common.constant import HEARTBEAT_PATIENCE, TIMESTAMP_HEADER
+from flwr.common.serde import message_from_proto, message_to_proto, run_from_proto
+from flwr.proto import fleet_pb2, heartbeat_pb2, message_pb2, node_pb2, run_pb2
+from flwr.server.client_proxy import ClientProxy
+from flwr.server.compat.grid_client_proxy import GridClientProxy
+from flwr.serverapp import Grid
+from flwr.supercore.constant import FLEET_HTTP_PUBLIC_KEY_HEADER, FLEET_HTTP_SIGNATURE_HEADER
+from flwr.supercore.error import ApiErrorCode, FlowerError
+from flwr.supercore.inflatable import inflatable_object, inflatable_utils
+from flwr.supercore.primitives.asymmetric import public_key_to_bytes, sign_message
+from flwr.supercore.protobuf.constants import PROTOBUF_MEDIA_TYPE
+from google.protobuf.message import DecodeError
+from google.protobuf.message import Message as Proto
+
+from .envelope import gather
+
+HEARTBEAT = 20.0  # seconds that a node promises between heartbeats
+PRESUMED_ONLINE = HEARTBEAT * HEARTBEAT_PATIENCE  # for so long after its last
+_UPLOAD_PAUSE, _LONGEST_UPLOAD_PAUSE = 0.02, 0.5  # between looks for an announced object
+_RUN_IS_OVER = ApiErrorCode.FLEET_RUN_STATUS_NOT_ALLOWED, ApiErrorCode.FLEET_GET_RUN_FAILED
+
+_Response = TypeVar("_Response", bound=Proto)
+
+
+def node_proxy(grid: Grid, node: int) -> ClientProxy:
+    return GridClientProxy(node, grid, grid.run.run_id)
+
+
+def shorten_back_off() -> None:
+    """A reply is announced before it is uploaded, and the Grid then sleeps a second or more."""
+    defaults = inflatable_utils.pull_objects.__kwdefaults__
+    assert defaults is not None
+    defaults.update(
+        initial_backoff=_UPLOAD_PAUSE, backoff_cap=_LONGEST_UPLOAD_PAUSE, max_tries_per_object=None
+    )
+
+
+def failed_on_envelope(reply: Message) -> bool:
+    """As a ClientApp of the classic API does, which looks for its own records."""
+    return "fitins.parameters" in (reply.error.reason or "")
+
+
+def key_as_sent(key: Any) -> str:
+    """A public key, as in the header of a node's every call."""
+    return b64encode(public_key_to_bytes(key)).decode()
+
+
+class _WithdrawnError(Exception):
+    """The question's run has ended, or its time is up."""
+
+
+class Fleet:
+    """One node's side of the Fleet API. It asks for no bundle, and so runs no code of another's.
+
+    Nothing is retried here: a call that fails raises an `httpx.HTTPError`.
+    """
+
+    def __init__(self, http: httpx.Client, key: ec.EllipticCurvePrivateKey, node: int) -> None:
+        """`node` is the id that the SuperLink gave this key, or 0."""
+        self._http, self._key, self.node = http, key, node
+        self._unsent: deque[Callable[[], object]] = deque()
+        self._context: Context | None = None
+
+    def _post(self, path: str, request: Proto) -> httpx.Response:
+        now = datetime.fromtimestamp(time.time(), UTC).isoformat()
+        headers = {
+            "content-type": PROTOBUF_MEDIA_TYPE,
+            "accept": PROTOBUF_MEDIA_TYPE,
+            FLEET_HTTP_PUBLIC_KEY_HEADER: key_as_sent(self._key.public_key()),
+            TIMESTAMP_HEADER: now,
+            FLEET_HTTP_SIGNATURE_HEADER: b64encode(sign_message(self._key, now.encode())).decode(),
+        }
+        body = request.SerializeToString()
+        response = self._http.post(f"/v1/fleet/{path}", content=body, headers=headers)
+        error = FlowerError.from_json(response.text) if response.is_client_error else None
+        if error and error.code in _RUN_IS_OVER:
+            raise _WithdrawnError
+        return response.raise_for_status()
+
+    def _call(self, path: str, request: Proto, kind: type[_Response]) -> _Response:
+        try:
+            return kind.FromString(self._post(path, request).content)
+        except DecodeError:
+            raise httpx.DecodingError("the answer is not Flower's") from None
+
+    @property
+    def _own(self) -> node_pb2.Node:
+        return node_pb2.Node(node_id=self.node)
+
+    def activate(self) -> None:
+        """Refused with status 412 for a key that is unknown, or whose node is online."""
+        key = public_key_to_bytes(self._key.public_key())
+        request = fleet_pb2.ActivateNodeRequest(public_key=key, heartbeat_interval=HEARTBEAT)
+        self.node = self._call("activate-node", request, fleet_pb2.ActivateNodeResponse).node_id
+
+    def deactivate(self) -> None:
+        self._post("deactivate-node", fleet_pb2.DeactivateNodeRequest(node_id=self.node))
+
+    def beat(self) -> None:
+        beat = heartbeat_pb2.SendNodeHeartbeatRequest(node=self._own, heartbeat_interval=HEARTBEAT)
+        self._post("send-node-heartbeat", beat)
+
+    def receive(self, node_config: Mapping[str, Any]) -> tuple[Message, Context] | None:
+        """The next question, if there is one."""
+        request = fleet_pb2.PullMessagesRequest(node=self._own)
+        pulled = self._call("pull-messages", request, fleet_pb2.PullMessagesResponse)
+        if not pulled.messages_list:
+            return None
+        metadata = message_from_proto(pulled.messages_list[0]).metadata
+        tree = pulled.message_object_trees[0]
+        run, deadline = metadata.run_id, time.monotonic() + metadata.ttl
+        try:
+            if not self._context or self._context.run_id != run:
+                asked = run_pb2.GetRunRequest(node=self._own, run_id=run)
+                facts = run_from_proto(self._call("get-run", asked, run_pb2.GetRunResponse).run)
+                config = facts.override_config
+                self._context = Context(run, self.node, {**node_config}, RecordDict(), config)
+            content = gather(self._records(run, tree, deadline))
+            receipt = message_pb2.ConfirmMessageReceivedRequest(
+                node=self._own, run_id=run, message_object_id=tree.object_id
+            )
+            self._post("confirm-message-received", receipt)
+        except _WithdrawnError:
+            return None
+        return make_message(metadata=metadata, content=content), self._context
+
+    def _records(
+        self, run: int, message: message_pb2.ObjectTree, deadline: float
+    ) -> Iterator[ConfigRecord]:
+        """All objects are awaited: a receipt deletes them, and would fail an upload under way."""
+        for tree in inflatable_object.iterate_object_tree(message):
+            request = message_pb2.PullObjectRequest(
+                node=self._own, run_id=run, object_id=tree.object_id
+            )
+            pull, pause = partial(self._call, "pull-object", request), _UPLOAD_PAUSE
+            while not (pulled := pull(message_pb2.PullObjectResponse)).object_available:
+                if not pulled.object_found or time.monotonic() > deadline:
+                    raise _WithdrawnError
+                time.sleep(pause := min(2 * pause, _LONGEST_UPLOAD_PAUSE))
+            if pulled.object_content.startswith(ConfigRecord.__name__.encode()):
+                yield ConfigRecord.inflate(pulled.object_content)
+
+    def send(self, reply: Message, seconds: float) -> None:
+        """If this fails, `flush` goes on with it: the coordinator waits for a half-sent reply."""
+        self._unsent.append(partial(self._announce, reply, seconds))
+        self.flush()
+
+    def flush(self) -> None:
+        while self._unsent:
+            try:
+                self._unsent[0]()
+                self._unsent.popleft()
+            except _WithdrawnError:
+                self._unsent.clear()
+            except httpx.HTTPStatusError as error:
+                if error.response.is_client_error:  # it would be refused again
+                    self._unsent.clear()
+                raise
+
+    def _announce(self, reply: Message, seconds: float) -> None:
+        with inflatable_object.no_object_id_recompute():
+            reply.metadata.__dict__["_message_id"] = reply.object_id
+            objects = inflatable_object.get_all_nested_objects(reply)
+            request = fleet_pb2.PushMessagesRequest(
+                node=self._own,
+                messages_list=[message_to_proto(remove_content_from_message(reply))],
+                message_object_trees=[inflatable_object.get_object_tree(reply)],
+                clientapp_runtime_list=[seconds],
+            )
+            wanted = self._call("push-messages", request, fleet_pb2.PushMessagesResponse)
+            for name in wanted.objects_to_push:
+                upload = message_pb2.PushObjectRequest(
+                    node=self._own,
+                    run_id=reply.metadata.run_id,
+                    session_id=wanted.session_id,
+                    object_id=name,
+                    object_content=objects[name].deflate(),
+                )
+                self._unsent.append(partial(self._post, "push-object", upload))

@@ -1,0 +1,269 @@
+"""Every answer that a site can give.
+
+An answer that can be summed over sites has a `total`, which takes each site's answer and the power
+of its likelihood. The coordinator is given only that, unless it says that it needs each site's.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..formulas.evaluation import Array
+from ..statistics.curvature import Curvature
+from ..statistics.follow_up import OverTime
+from ..statistics.judging.performance import Performance
+from ..statistics.moments import Layout, Moments, pool
+
+Content = Literal["empty", "0/1", "yes/no", "numbers", "text", "faulty", "unusable"]
+Suspicion = Literal["missing_code", "lone_value"]
+Powers = Sequence[float]
+
+
+@dataclass(frozen=True)
+class ColumnReport:
+    name: str
+    content: Content
+    missing: int = 0
+    mean: float = 0.0  # of numbers, or of yes as 1 and no as 0
+    spread: float = 0.0
+    levels: tuple[str, ...] = ()  # but for those of very few rows
+    counts: tuple[int, ...] = ()
+    remark: str = ""  # where it is faulty, what makes it unusable, or where its first text is
+    ones_and_twos: bool = False  # which may be a way to write no and yes
+
+
+@dataclass(frozen=True)
+class Columns:
+    rows: int
+    target: ColumnReport
+    inputs: tuple[ColumnReport, ...]
+    excluded: tuple[str, ...]  # those of `Survey.exclude` that the site has
+    cautions: tuple[str, ...]  # about how the file was read
+    event: ColumnReport | None = None
+    likely_event: str = ""  # a column that makes the target look like a follow-up time
+    likely_group: str = ""  # a column that seems to name patients, and repeats
+    coded: tuple[str, ...] = ()  # of the columns in `Survey.missing_codes`, those that it has
+
+
+@dataclass(frozen=True)
+class Suspect:
+    """A column with values that look wrong. Which, and how many, stays at the site."""
+
+    column: str
+    kind: Suspicion
+
+
+@dataclass(frozen=True)
+class Description:
+    """The arrays have an entry for each input, and then one for the outcome."""
+
+    rows: int
+    patients: int  # in those rows; without `data.group`, as many
+    weight: float  # their sum
+    rows_dropped: int
+    rows_held_out: int
+    means: Array
+    spreads: Array
+    lows: Array  # rounded outward
+    highs: Array
+    covariances: Array  # with the outcome
+    whole: Array  # 1 where all values are whole numbers, but for imputed ones
+    imputed: Array  # how many values
+    unknown: Array  # how many rows have a level that the study does not know
+    exposure: float  # a row's average, or 1
+    fingerprint: str  # of the held-out rows too
+    repeats: tuple[int, ...]  # positions in `Describe.absorbed`
+    most_constants: int | None  # that the site's policy allows in a formula
+    refused: tuple[int, ...]  # inputs that single out rows, so that its policy refuses them
+    suspects: tuple[Suspect, ...] = ()
+
+
+@dataclass(frozen=True)
+class Inspection:
+    readable: tuple[str, ...]  # of the study's columns, those that it offers and can read
+    repeats: tuple[int, ...]  # positions in `Inspect.absorbed`
+    fingerprint: str  # as the study would have it; empty unless all columns are readable
+    shortfall: str  # what its policy asks for and the rows lack, if anything
+
+
+@dataclass(frozen=True)
+class LocalFits:
+    """Each array joins the formulas' parts end to end."""
+
+    rows: int
+    defined: NDArray[np.bool_]
+    constants: Array
+    precisions: Array
+
+
+@dataclass(frozen=True)
+class Scores:
+    rows: float
+    defined: NDArray[np.bool_]
+    deviances: Array
+    figures: Array  # (figures, formulas); a total has none, since they do not add up
+    objection: str = ""  # of the site's policy, to the first formula that it refuses
+
+    @classmethod
+    def total(cls, parts: Sequence[Self], powers: Powers) -> Self:
+        defined = np.all([part.defined for part in parts], axis=0)
+        rows = float(np.dot(powers, [part.rows for part in parts]))
+        deviances = np.dot(powers, [part.deviances for part in parts])
+        return cls(rows, defined, deviances, np.empty((0, len(defined))))
+
+
+@dataclass(frozen=True)
+class Counts:
+    values: Array
+
+    @classmethod
+    def total(cls, parts: Sequence[Self]) -> Self:
+        return cls(np.sum([part.values for part in parts], axis=0))
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """The moments of a working least squares problem, and how it stands to the likelihood.
+
+    Near the reference, a formula's deviance is its residual sum of squares plus `excess`.
+    """
+
+    moments: Moments
+    deviance: float  # of the reference, or 0 without one, as are the rest
+    excess: float
+    score: float  # the log likelihood's derivative by a shift of the predictor
+    ancillary_score: Array
+    ancillary_information: Array
+    scatter: Moments | None = None  # of the terms alone, weighted by the leader's squared scores
+
+    @classmethod
+    def total(cls, parts: Sequence[Self], powers: Powers, layouts: tuple[Layout, Layout]) -> Self:
+        scatters = [part.scatter for part in parts if part.scatter]
+        scatter = pool(scatters, layouts[1]) if scatters else None
+        moments = (part.moments.weighted(power) for part, power in zip(parts, powers, strict=True))
+        names = "deviance", "excess", "score", "ancillary_score", "ancillary_information"
+        sums = (
+            sum(power * getattr(part, name) for part, power in zip(parts, powers, strict=True))
+            for name in names
+        )
+        return cls(pool(moments, layouts[0]), *sums, scatter=scatter)  # type: ignore[arg-type,misc]
+
+
+@dataclass(frozen=True)
+class Measurements:
+    parts: tuple[Measurement, ...]
+
+    @classmethod
+    def total(
+        cls, parts: Sequence[Self], powers: Powers, layouts: Sequence[tuple[Layout, Layout]]
+    ) -> Self:
+        by_part = zip(zip(*(part.parts for part in parts), strict=True), layouts, strict=True)
+        return cls(tuple(Measurement.total(own, powers, layout) for own, layout in by_part))
+
+
+@dataclass(frozen=True)
+class Curvatures:
+    parts: tuple[Curvature | None, ...]  # None where the formula is undefined, or refused
+
+    @classmethod
+    def total(cls, parts: Sequence[Self], powers: Powers) -> Self:
+        def summed(by_site: Sequence[Curvature | None]) -> Curvature | None:
+            weighted = [c.weighted(power) for c, power in zip(by_site, powers, strict=True) if c]
+            return Curvature.total(weighted) if len(weighted) == len(by_site) else None
+
+        return cls(tuple(map(summed, zip(*(part.parts for part in parts), strict=True))))
+
+
+@dataclass(frozen=True)
+class Chains:
+    points: Array  # (chains, draws, coordinates)
+    log_evidence: Array  # of this site's rows, for each chain
+    divergences: int
+
+
+@dataclass(frozen=True)
+class Samples:
+    chains: tuple[Chains | None, ...]  # None where sampling failed
+
+
+@dataclass(frozen=True)
+class LogLikelihoods:
+    values: tuple[Array, ...]
+
+    @classmethod
+    def total(cls, parts: Sequence[Self], powers: Powers) -> Self:
+        by_formula = zip(*(part.values for part in parts), strict=True)
+        return cls(tuple(np.dot(powers, by_site) for by_site in by_formula))
+
+
+@dataclass(frozen=True)
+class Estimates:
+    """One site's own. A standard error of zero means that its rows do not determine the constant.
+
+    `values` and `errors` are what a regression program prints. A test on those alone raises false
+    alarms when sites are small, the noise is uneven or the formula bends. So `steps` holds the
+    estimates after one Newton step from the study's constants, as in Peto's method for odds ratios,
+    and `step_errors` the larger of their model-based and sandwich (HC3) standard errors.
+
+    After the formula's constants come its fixed weights, as `with_free_weights` orders them.
+    """
+
+    values: Array
+    errors: Array
+    one_step: NDArray[np.bool_]  # where the value is that step's, as for a maximum at infinity
+    steps: Array
+    step_errors: Array
+    sigma: float  # of the residuals after that step
+
+
+@dataclass(frozen=True)
+class Validation:
+    """Text says why figures are withheld."""
+
+    in_sample: Performance | str
+    held_out: Performance | str
+    left_out: Performance | str  # of the refit without this site
+    estimates: Estimates | None
+    over_time: OverTime | None = None
+    profile: Measurement | None = None
+
+
+@dataclass(frozen=True)
+class Bundled:
+    parts: tuple["Answer | None", ...]  # None for a question to other sites
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """The site cannot answer. The reason holds no row's value."""
+
+    reason: str
+    is_input_error: bool
+
+
+Answer = (
+    Columns
+    | Description
+    | Inspection
+    | LocalFits
+    | Scores
+    | Counts
+    | Measurements
+    | Curvatures
+    | Samples
+    | LogLikelihoods
+    | Validation
+    | Bundled
+)
+
+
+@dataclass(frozen=True)
+class Reply:
+    site: str
+    answer: Answer | Refusal
+    expected_sites: int  # how many sites the runtime was started with, or 0 if unknown
+    question: str  # the digest of the request that this answers
+    fingerprint: str  # of the rows that it was answered from; empty for a survey or refusal

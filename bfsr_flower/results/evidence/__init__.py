@@ -1,0 +1,1 @@
+"""How good a model is: the records, their verdict in words, and their tables."""

@@ -1,0 +1,59 @@
+"""Brings the contents of an older `model.json` to the present format, one version at a time."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..statistics.curvature import compressed
+
+_ROUNDING = 1e-9  # the share of a column that is left of it by rounding error alone
+Content = dict[str, Any]
+
+
+@np.errstate(all="ignore")
+def _by_site(memory: Content, sites: int) -> Content:
+    """Format 1 had a column for each site's effect. No row is in two, so they are orthogonal."""
+    summary, estimate = np.array(memory["summary"], float), np.array(memory["estimate"], float)
+    own = np.arange(len(estimate) - sites, len(estimate))
+    effects, rest = summary[:-1, own], np.delete(summary, own, axis=1)
+    weights = np.square(effects).sum(axis=0)
+    means = effects.T @ rest[:-1] / np.where(weights > 0, weights, 1)[:, None]
+    within = rest[:-1] - effects @ means
+    within *= np.linalg.norm(within, axis=0) > _ROUNDING * np.linalg.norm(rest[:-1], axis=0)
+    means[:, -1] += estimate[own]
+    return memory | {
+        "estimate": estimate[:-sites].tolist(),
+        "summary": [*compressed(within).tolist(), rest[-1].tolist()],
+        "sites": np.column_stack([weights, means]).tolist(),
+    }
+
+
+def _from_1(old: Content) -> Content:
+    """Format 1 had two families, told apart by the classes, and stored the wire's encoding."""
+    encoding = old["encoding"]
+    name, link = ("bernoulli", "logit") if encoding["classes"] else ("gaussian", "identity")
+    rows = sum(b["rows"] * b["power"] * b.get("retained", 1) for b in old["batches"])
+
+    def formula(record: Content) -> Content:
+        if not (memory := record["memory"]):
+            return record
+        deviance = sum(row[-1] ** 2 for row in memory["summary"][:-1])
+        # The squared error of a yes/no outcome was not kept, and nothing reads it.
+        error = 0.0 if encoding["classes"] else deviance / rows
+        if sites := encoding.get("sites"):
+            memory = _by_site(memory, len(sites))
+        return record | {"memory": memory | {"rows": rows, "excess": 0.0, "squared_error": error}}
+
+    kept = {key: encoding[key] for key in ("target", "classes", "variables", "inputs")}
+    return old | {
+        "format_version": 2,
+        "family": {"name": name, "link": link},
+        "encoding": kept | {"roles": {}, "sites": encoding.get("sites", [])},
+        "warnings": [{"code": "uncoded", "text": text} for text in old["warnings"]],
+        "formulas": list(map(formula, old["formulas"])),
+    }
+
+
+# By the version that each reads. It may raise whatever damaged contents lead to.
+MIGRATIONS: dict[int, Callable[[Content], Content]] = {1: _from_1}

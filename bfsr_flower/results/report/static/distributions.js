@@ -1,0 +1,59 @@
+// Special functions, from which each family's script makes its distribution function.
+
+const density = (u) => Math.exp(-0.5 * u * u) / Math.sqrt(2 * Math.PI);
+
+function normalBelow(u) {
+  if (Number.isNaN(u)) return NaN;
+  if (Math.abs(u) > 8.5) return u > 0 ? 1 : 0;
+  let total = u;
+  for (let term = u, n = 3, last = 0; total !== last; n += 2) {
+    last = total;
+    term *= (u * u) / n;
+    total += term;
+  }
+  return 0.5 + total * density(u);
+}
+
+// Stirling's series, once the recurrence has made the argument large.
+function logGamma(x) {
+  let product = 1;
+  for (; x < 15; x++) product *= x;
+  const y = 1 / (x * x);
+  const series = (1 / 12 - y * (1 / 360 - y * (1 / 1260 - y * (1 / 1680 - y / 1188)))) / x;
+  return (x - 0.5) * Math.log(x) - x + Math.log(Math.sqrt(2 * Math.PI) / product) + series;
+}
+
+// The regularised incomplete gamma function, by its series of positive terms.
+function gammaBelow(a, x) {
+  if (x <= 0) return 0;
+  if (x > a + 10 * Math.sqrt(a) + 40) return 1;
+  let total = 1;
+  for (let term = 1, n = 1, last = 0; total !== last; n++) {
+    last = total;
+    term *= x / (a + n);
+    total += term;
+  }
+  return Math.min(total * Math.exp(a * Math.log(x) - x - logGamma(a + 1)), 1);
+}
+
+// The regularised incomplete beta function, by Lentz's method for its continued fraction.
+function betaBelow(a, b, x) {
+  if (x <= 0 || x >= 1) return x > 0 ? 1 : 0;
+  if (x > (a + 1) / (a + b + 2)) return 1 - betaBelow(b, a, 1 - x);
+  let [fraction, c, d] = [1, 1, 0];
+  for (let n = 1; n < 1e5; n++) {
+    const m = Math.floor(n / 2);
+    const part = (x * (n % 2 ? -(a + m) * (a + b + m) : m * (b - m))) / ((a + n - 1) * (a + n));
+    d = 1 / (1 + part * d || 1e-300);
+    c = 1 + part / c || 1e-300;
+    fraction *= c * d;
+    if (Math.abs(c * d - 1) < 1e-15) break;
+  }
+  const front = a * Math.log(x) + b * Math.log1p(-x) + logGamma(a + b) - logGamma(a) - logGamma(b);
+  return Math.exp(front) / a / fraction;
+}
+
+function studentBelow(t, df) {
+  const tail = betaBelow(df / 2, 0.5, df / (df + t * t)) / 2;
+  return t > 0 ? 1 - tail : tail;
+}

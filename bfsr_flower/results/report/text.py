@@ -1,0 +1,57 @@
+"""Text as the page sets it. Each function escapes what it is given, or leaves that to Jinja."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from markupsafe import Markup, escape
+
+from ...cautions import first_few
+from ...formulas.tree import Node
+from ...formulas.typesetting import mathml
+
+_MOST_NAMED = 8
+_COLUMN = 14  # the characters of a mean with its SD
+_WIDTHS = {"longer": 70, "long": 28}  # the characters that fit a printed line, and a phone's
+
+
+def count_text(count: int | None) -> str:
+    return "\u2013" if count is None else f"{count:,}"
+
+
+def some(names: Iterable[str]) -> str:
+    return first_few(names, _MOST_NAMED)
+
+
+def side_by_side(names: Iterable[str]) -> list[list[str]]:
+    """The heads of columns of numbers, dealt to tables that fit a printed page."""
+    tables: list[list[str]] = []
+    room = 0
+    for name in names:
+        width = max(map(len, ["0" * _COLUMN, *name.split()]))
+        if width > room:
+            tables.append([])
+            room = _WIDTHS["longer"]
+        tables[-1].append(name)
+        room -= width
+    return tables
+
+
+def coded(sentence: str) -> Markup:
+    """With a command or option in backticks set as code."""
+    pattern = "`((?:bfsr|--)[^`]*)`"
+    return Markup(re.sub(pattern, r'<code class="whole">\1</code>', str(escape(sentence))))
+
+
+def breakable(formula: str) -> Markup:
+    """A line may end after an operator or bracket, and so need not end within a name."""
+    return Markup("<wbr>").join(re.split(r"(?<=[*/(])(?!\*)", formula))
+
+
+def typeset(tree: Node, written: str, names: Sequence[str], outcome: str) -> Markup:
+    """MathML cannot break within a term, so a long one comes with text for the page to show."""
+    maths = Markup(mathml(tree, names, outcome))
+    longest = max(len(part.striptags()) for part in maths.split("<wbr>"))
+    if not (kind := next((kind for kind, most in _WIDTHS.items() if longest > most), None)):
+        return maths
+    plain = breakable(f"{outcome} = {written}" if outcome else written)
+    return Markup('<div class="{}"><span>{}</span><code>{}</code></div>').format(kind, maths, plain)

@@ -1,0 +1,1 @@
+"""Priors, coordinates and samplers for a formula's posterior."""

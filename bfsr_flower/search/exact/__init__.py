@@ -1,0 +1,1 @@
+"""The default method: genetic programming over terms, scored from pooled moments."""

@@ -1,0 +1,430 @@
+"""Breeds formulas from terms, and keeps the best constants yet for each. A method steers it.
+
+To `breed`, new terms are crossed with the parents' terms, which scores every child that adds a term
+to a parent or replaces one. To `refine` is to score the Gauss-Newton steps of the most promising,
+and their simpler variants. Survivors refine in both.
+"""
+
+import contextlib
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import zip_longest
+from random import Random
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...errors import BFSRError
+from ...fitting.problem import Candidate, Problem
+from ...fitting.starts import Starts
+from ...formulas.canonical import UndefinedError, bare_terms, canonical, multiply, power
+from ...formulas.tree import Node, anonymous, constant
+from ...protocol.dialogue import Dialogue, Phase
+from .additive import Additive, weighted_size
+from .confirming import Confirmer
+from .earning import best_earned
+from .form import Form
+from .guards import Guards
+from .measuring import Measured
+from .niches import EVERYONE, Niche, choose, niches_for
+from .scoring import AdditiveCandidate, Scorer
+from .shrinking import shrunk
+from .variation.children import best_children
+from .variation.snapping import Variant, snapped
+from .variation.tangent import tangent_product
+from .variation.terms import TermMaker
+
+_MOST_INNER_CONSTANTS = 6  # in one term
+_AUDITED = 20  # of the best formulas, in each generation
+_GUESS_STARTS = 16
+_RUNNERS_UP = 0.25  # of the offspring
+_UNSAFE, _UNSAFE_FOR_A_ROW = 30.0, 0.05  # added to the score of a formula that is not safe
+_ROUGH = 0.3  # an approximate score must gain this much to displace a confirmed one
+
+
+@dataclass(frozen=True)
+class Ingredients:
+    """Switches for the benchmark, which measures what each part of the method is worth."""
+
+    range_guard: bool = True
+    carrier_guard: bool = True
+    steps: bool = True
+    pruning: bool = True
+    snapping: bool = True
+    niches: bool = True
+    seeding: bool = True
+
+
+class Trial(NamedTuple):
+    formula: Additive
+    stepped_from: AdditiveCandidate | None = None
+    waived: float = 0.0
+
+
+class Brood(NamedTuple):
+    trials: list[Trial]
+    parents: Sequence[AdditiveCandidate] = ()
+    terms: Sequence[Node] = ()
+
+
+class Breeder:
+    def __init__(self, problem: Problem, ingredients: Ingredients | None = None) -> None:
+        self._problem, self._config = problem, problem.config
+        self._use, self.rng = ingredients or Ingredients(), Random(problem.seed)
+        self._guards = Guards(problem)
+        self._form = Form(problem, self._guards.box)
+        self._scorer = Scorer(problem, self._form)
+        self._maker = TermMaker(
+            problem.schema, self._guards.columns, self._config.ops, self._guards.box, self.rng
+        )
+        self._archive: dict[str, AdditiveCandidate] = {}  # the best constants yet for each shape
+        self._front: dict[int, AdditiveCandidate] = {}
+        self._tried: dict[str, float] = {}  # the best score of each shape ever solved
+        self._runners_up: list[Node] = []  # new terms that get a second chance with new parents
+        self._stones: list[Node] = []  # terms that evolve on their own, until they pay their way
+        self._niches: Sequence[Niche] = EVERYONE
+        self._confirmer = (
+            None if self._scorer.is_exact else Confirmer(problem, self._scorer, self._judge)
+        )
+        self._waiting: list[Additive] = []  # children that need another round trip
+        self._effort = max(8, self._config.offspring // 8)  # formulas in a trip
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether shared moments give exact scores. If not, a formula counts once confirmed."""
+        return self._scorer.is_exact
+
+    def first_brood(self) -> Brood:
+        return Brood([Trial(formula) for formula in self._seeds()])
+
+    def brood(self, parents: Sequence[AdditiveCandidate], refines_later: bool) -> Brood:
+        """If no trip to `refine` follows in this generation, the brood takes on that work too."""
+        self._maker.learn(parents, self._stones)
+        terms = dict.fromkeys(self.rng.sample(self._maker.inputs, min(len(self._maker.inputs), 30)))
+        terms |= dict.fromkeys([*self._runners_up, *self._stones])
+        for _ in range(4 * self._config.offspring if parents else 0):
+            if len(terms) >= self._config.offspring:
+                break
+            with contextlib.suppress(ArithmeticError):
+                for term in self._maker.make(self.rng.choice(parents)):
+                    if term not in terms and self._acceptable(term):
+                        terms[term] = None
+        trials = self._refinements((1 if refines_later else 3) * self._effort // 2)
+        return Brood([*trials, *self._take_waiting()], parents, list(terms))
+
+    def _take_waiting(self) -> list[Trial]:
+        waiting, self._waiting = self._waiting, []
+        return list(map(Trial, waiting))
+
+    def fittest(self, count: int) -> list[AdditiveCandidate]:
+        """Of those that can be parents."""
+        lean = [m for m in self._archive.values() if m.lean and m.formula.fixed is None]
+        return self._choose(lean, lambda m: m.score, count)
+
+    def finalists(self) -> list[AdditiveCandidate]:
+        """Those whose scores are exact, and of which no part is worth dropping."""
+        return [m for m in self._archive.values() if m.is_final and (m.confirmed or self.is_exact)]
+
+    def latest(self, candidate: AdditiveCandidate) -> AdditiveCandidate:
+        """The same formula at the best constants yet."""
+        return self._archive.get(candidate.formula.shape, candidate)
+
+    def front(self) -> list[AdditiveCandidate]:
+        """The best at each size."""
+        return list(self._front.values())
+
+    def refine(self) -> Dialogue[None]:
+        if trials := self._refinements(self._effort) + self._take_waiting():
+            yield from self._try(trials, "evaluate")
+
+    def confirm(self) -> Dialogue[None]:
+        """Where shared moments only approximate a score, only this lets a formula on the front."""
+        if self._confirmer is None:
+            return
+        candidates = [m for m in self._archive.values() if m.lean and not m.confirmed]
+        if not (candidates := self._choose(candidates, lambda m: m.score, self._effort)):
+            return
+        for old, new in zip(
+            candidates, (yield from self._confirmer.confirm(candidates)), strict=True
+        ):
+            del self._archive[old.formula.shape]
+            if new:
+                self._archive[new.formula.shape] = new
+                self._enter_front(new)
+
+    def _enter_front(self, candidate: AdditiveCandidate) -> None:
+        holder = self._front.get(candidate.size)
+        if candidate.is_final and (holder is None or candidate.score < holder.score):
+            self._front[candidate.size] = candidate
+
+    def breed(self, brood: Brood) -> Dialogue[None]:
+        """Candidates enter the archive as they are scored, since each trip builds on the last."""
+        base = [term for parent in brood.parents for term in parent.formula.terms]
+        measured = yield from self._try(brood.trials, "fit", base, brood.terms)
+        if brood.parents:
+            usable = measured.moments.defined[: len(measured.terms)] & self._well_carried(measured)
+            parents = [parent.formula for parent in brood.parents]
+            children, self._waiting, ranked, stones = best_children(
+                parents,
+                measured,
+                usable,
+                self._is_news,
+                self._niches,
+                2 * self._effort,
+                self._scorer,
+                self._problem,
+            )
+            self._admit([Trial(child) for child in children], measured)
+            self._stones = [] if self._form.is_law else stones
+            fresh = set(brood.terms).difference(base, self._runners_up)
+            self._runners_up = [t for t in ranked if t in fresh][
+                : int(_RUNNERS_UP * self._config.offspring)
+            ]
+
+    def cull(self) -> None:
+        """Ends a generation."""
+        if scored := [m for m in self._archive.values() if m.confirmed or self.is_exact]:
+            best, *others = sorted(scored, key=lambda m: m.score)[:_AUDITED]
+            self._scorer.lead(best)
+            if self._use.carrier_guard:
+                self._scorer.audit([best, *others])
+            self._reprice()
+            if self._form.is_law and self._use.seeding:
+                self._offer_a_product(best)
+            if self._use.niches:
+                self._niches = niches_for(self._scorer.explained(best.deviance))
+        candidates, room = (
+            list(self._archive.values()),
+            4 * max(self._effort, self._config.population),
+        )
+        kept = self._choose(candidates, lambda m: m.outlook, room)
+        kept += self._choose([m for m in candidates if m.lean], lambda m: m.score, room)
+        self._archive = {candidate.formula.shape: candidate for candidate in kept}
+
+    def _offer_a_product(self, leader: AdditiveCandidate) -> None:
+        product = tangent_product(leader.tree(), self._problem.schema)
+        for term in bare_terms(product) if product else ():
+            formula = self._form.completed(Additive((term,)))
+            if formula.shape not in self._tried and self._acceptable(term):
+                self._waiting.append(formula)
+
+    def _reprice(self) -> None:
+        for candidate in {*self._archive.values(), *self._front.values()}:
+            self._scorer.reprice(candidate)
+
+    def polish(self, leading: Callable[[], list[AdditiveCandidate]], trips: int) -> Dialogue[None]:
+        """Converge the leading formulas, and snap their constants."""
+        if not self.is_exact:
+            trips = 1  # further steps on approximate scores would gain nothing
+        elif not self._form.is_law:
+            trips = min(trips, 3)  # the rest go to the tests of the gain and of shrinking
+        for trip in range(trips):
+            leaders = leading()
+            candidates = list(dict.fromkeys([*leaders, *self._front.values()]))
+            trials = self._steps([m for m in candidates if m.score - m.outlook > 1e-3])
+            if trip < max(trips - 1, 1):
+                trials += self._snaps(leaders, thorough=True)
+            if not trials:
+                break
+            yield from self._try(trials, "evaluate")
+        yield from self.confirm()
+        if not self._front:
+            raise BFSRError(
+                "No formula with the required inputs and terms fits within the limits and trends. "
+                "Raise search.max_size, or require less."
+            )
+        if self._use.carrier_guard and not self._form.is_law:
+            least = (yield from best_earned(self._problem, self._front.values())).score
+            self._front = {size: m for size, m in self._front.items() if m.score >= least}
+            self._archive = {shape: m for shape, m in self._archive.items() if m.score >= least}
+
+    def shrunk(self) -> Dialogue[Candidate | None]:
+        return shrunk(self._problem, self._scorer, self.leaders(0)[0])
+
+    def _seeds(self) -> list[Additive]:
+        """The constant, the linear model, a product of powers, and the user's guesses."""
+        every = self._maker.inputs
+        seeds = [Additive(())]
+        if self._use.seeding:
+            seeds += [
+                Additive.of_terms(every),
+                *(Additive.of_terms([x]) for x in every[:30]),
+            ]
+            positive = [x for x in every if self._problem.schema.lows[x.label] > 0]
+            product = multiply(power(x, constant(0.1)) for x in positive)
+            if positive and self._acceptable(product):
+                seeds.append(Additive((product,)))
+        for position, guess in enumerate(self._problem.guesses):
+            variants = []
+            starts = Starts(guess, self._problem.schema, self._problem.family)
+            for start in starts.weighted(_GUESS_STARTS, self._config.initial_values):
+                with contextlib.suppress(UndefinedError):
+                    terms = bare_terms(canonical(anonymous(start)))
+                    if all(map(self._in_range, terms)):
+                        variants.append(Additive.of_terms(terms))
+            if not variants:
+                self._problem.warn(
+                    "guess_left_out",
+                    f"The guess {self._config.guesses[position]!r} was left out: it may be "
+                    "undefined near the inputs' ranges. It can be fitted as a given formula.",
+                )
+            seeds += variants
+        return list(dict.fromkeys(map(self._form.completed, seeds)))
+
+    def _choose(
+        self,
+        candidates: list[AdditiveCandidate],
+        key: Callable[[AdditiveCandidate], float],
+        count: int,
+    ) -> list[AdditiveCandidate]:
+        return choose(candidates, key, count, self._niches, self._config.max_size)
+
+    def _is_news(self, shape: str, predicted: float) -> bool:
+        """False for a shape that was already fitted about as well as is predicted now."""
+        return predicted < self._tried.get(shape, math.inf) - 1
+
+    def leaders(self, within: float) -> list[AdditiveCandidate]:
+        """The finalists whose scores are so near the best, best first."""
+        candidates = dict.fromkeys([*self._front.values(), *self._archive.values()])
+        sure = {*self._front.values(), *self.finalists()}
+        ranked = sorted((m for m in candidates if m in sure), key=lambda m: m.score)
+        return [candidate for candidate in ranked if candidate.score <= ranked[0].score + within]
+
+    def _in_range(self, term: Node) -> bool:
+        return not self._use.range_guard or self._guards.in_range(term)
+
+    def _well_carried(self, measured: Measured) -> NDArray[np.bool_]:
+        return self._guards.well_carried(measured) | (not self._use.carrier_guard)
+
+    def _acceptable(self, term: Node) -> bool:
+        return (
+            weighted_size(term) <= self._config.max_size + 1
+            and term.free <= _MOST_INNER_CONSTANTS
+            and self._form.allows(term)
+            and self._in_range(term)
+            and self._guards.spelt_with_operators(term)
+        )
+
+    def _refinements(self, count: int) -> list[Trial]:
+        candidates = list(self._archive.values())
+        moving = [
+            candidate for candidate in candidates if candidate.score - candidate.outlook > 0.2
+        ]
+        trials = self._steps(self._choose(moving, lambda m: m.outlook, count))
+        leaders = self._choose([m for m in candidates if m.lean], lambda m: m.score, count // 5)
+        return trials + self._snaps(leaders, thorough=False)
+
+    def _steps(self, candidates: list[AdditiveCandidate]) -> list[Trial]:
+        trials = []
+        for candidate in candidates if self._use.steps else ():
+            for _ in range(4):  # a step out of the safe ranges is shortened without asking
+                if candidate.shift is None:
+                    break
+                if all(map(self._in_range, (formula := candidate.stepped()).parts)):
+                    trials.append(Trial(formula, candidate, candidate.waived))
+                    break
+                self._scorer.retreat(candidate)
+        return trials
+
+    def _snaps(self, candidates: list[AdditiveCandidate], thorough: bool) -> list[Trial]:
+        variants: list[Variant] = []
+        for candidate in candidates if self._use.snapping else ():
+            if candidate.snapped < 1 + thorough:
+                candidate.snapped = 1 + thorough
+                variants += snapped(candidate, self._scorer, thorough)
+        return [
+            Trial(formula, waived=waived)
+            for formula, waived in dict(variants).items()
+            if (formula.parts or formula.intercept) and all(map(self._in_range, formula.parts))
+        ]
+
+    def _try(
+        self,
+        trials: list[Trial],
+        phase: Phase,
+        base: Sequence[Node] = (),
+        terms: Sequence[Node] = (),
+    ) -> Dialogue[Measured]:
+        measured = yield from self._scorer.measure([t.formula for t in trials], phase, base, terms)
+        self._reprice()
+        self._admit(trials, measured)
+        return measured
+
+    def _pruned(self, formulas: list[Additive], measured: Measured) -> list[Additive]:
+        """Also without terms that go against a trend, and main effects that are needed no more."""
+        pruned, open_ = list(formulas), list(range(len(formulas)))
+        while open_:
+            before = [pruned[i] for i in open_]
+            after = self._scorer.prune(before, measured, self._use.pruning)
+            solved = self._scorer.solve(after, measured) if self._problem.trends else []
+            again = []
+            for i, old, new, candidate in zip_longest(open_, before, after, solved):
+                wrong = set()
+                if candidate:
+                    wrong = self._form.against_the_trend(new, candidate.solution.weights)
+                    wrong &= {*new.terms} - self._form.needed(new)
+                pruned[i] = new._replace(terms=tuple(t for t in new.terms if t not in wrong))
+                if wrong or self._form.needed(old) != self._form.needed(new):
+                    again.append(i)
+            open_ = again
+        return pruned
+
+    def _judge(self, candidate: AdditiveCandidate, means: dict[Node, float]) -> None:
+        """One that is not safe may still lead to one that is, but starts well behind."""
+        formula, explained = candidate.formula, self._scorer.earned(candidate)
+        wild = self._use.range_guard and not self._guards.is_safe(candidate, means, explained)
+        if wild or self._form.against_the_trend(formula, candidate.solution.weights):
+            handicap = _UNSAFE + _UNSAFE_FOR_A_ROW * self._problem.schema.rows
+            candidate.safe = False
+            candidate.score += handicap
+            candidate.outlook += handicap
+
+    def _admit(self, trials: list[Trial], measured: Measured) -> None:
+        """Solve each trial, and its pruned form too, and keep those that improve on their shape."""
+        formulas = [trial.formula for trial in trials]
+        pruned = self._pruned(formulas, measured)
+        # A formula that pruning changes is still followed while its constants have further to go.
+        moving = [f for f in formulas if any(part.free for part in f.parts)]
+        distinct = list(dict.fromkeys([*pruned, *moving]))
+        carried, spreads = self._well_carried(measured).tolist(), measured.spreads()
+        candidates = {
+            formula: candidate
+            for formula, candidate in zip(
+                distinct, self._scorer.solve(distinct, measured), strict=True
+            )
+            if candidate and self._within_limits(candidate)
+            if all(carried[measured.position[term]] for term in formula.terms)
+            if not (self._use.carrier_guard and self._guards.cancels(candidate, spreads))
+        }
+        means = measured.means()
+        for solved in candidates.values():
+            self._judge(solved, means)
+        for trial, lean in zip(trials, pruned, strict=True):
+            candidate = candidates.get(trial.formula)
+            if candidate and trial.waived:
+                candidate.waive(trial.waived)
+            if trial.stepped_from:
+                self._scorer.follow(trial.stepped_from, candidate)
+            if candidate and lean != trial.formula:
+                candidate.lean = False
+                if (rival := candidates.get(lean)) and rival.outlook <= candidate.outlook:
+                    del candidates[trial.formula]
+        for candidate in candidates.values():
+            known = self._archive.get(shape := candidate.formula.shape)
+            self._tried[shape] = min(candidate.score, self._tried.get(shape, math.inf))
+            if known is None or candidate.score < known.score - (
+                _ROUGH if known.confirmed else 1e-7
+            ):
+                self._archive[shape] = candidate
+                if self.is_exact:
+                    self._enter_front(candidate)
+
+    def _within_limits(self, candidate: AdditiveCandidate) -> bool:
+        return (
+            candidate.size <= self._config.max_size
+            and (candidate.formula.intercept or not self._problem.needs_intercept)
+            and candidate.constants <= self._scorer.max_constants
+            and not self._form.missing(candidate.formula.parts)
+        )

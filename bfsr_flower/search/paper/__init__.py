@@ -1,0 +1,1 @@
+"""The first paper's method, and its baseline."""

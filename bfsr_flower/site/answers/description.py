@@ -1,0 +1,101 @@
+"""What a site says about its encoded rows in the handshake, and before an update."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ...formulas.evaluation import Array
+from ...protocol.answers import Counts, Description, Suspect
+from ...protocol.questions import CountOutside, Describe
+from ...tables.fingerprints import contains, row_hashes
+from ...tables.schema import round_up
+from ..data_checks import findings
+from ..disclosure import singles_out
+from ..policy import Policy
+from ..rows import Rows
+
+_OPEN = 5  # a bound leaves at least this many values open, at the column's resolution
+
+
+def describe(question: Describe, rows: Rows, policy: Policy | None) -> Description:
+    own = rows.fitted
+    centred = own.y - own.y.mean()
+    figures = []
+    fills = [*(x.fill for x in rows.encoding.inputs), None]
+    for values, fill in zip((*own.x, own.y), fills, strict=True):
+        if policy:
+            values = without_rare(values, policy.min_category)
+        spread = float(values.std()) if np.ptp(values) else 0.0
+        low, high = 0.0 - _bound(-values, spread, policy), _bound(values, spread, policy)
+        covariance = (values - values.mean()) @ centred / len(values)
+        whole = ((values % 1 == 0) | (values == fill)).all()
+        figures.append((values.mean(), spread, low, high, covariance, whole))
+    means, spreads, lows, highs, covariances, wholes = np.array(figures).T
+    return Description(
+        rows=len(own),
+        patients=own.count,
+        weight=float(own.weighted(np.ones(len(own))).sum()),
+        rows_dropped=rows.dropped,
+        rows_held_out=len(rows.held),
+        means=means,
+        spreads=spreads,
+        lows=lows,
+        highs=highs,
+        covariances=covariances,
+        whole=wholes,
+        imputed=np.append(rows.imputed, 0),
+        unknown=np.append(rows.unknown, 0),
+        exposure=1.0 if own.offset is None else float(np.exp(own.offset).mean()),
+        fingerprint=rows.fingerprint,
+        repeats=repeats(question.absorbed, rows, policy),
+        most_constants=policy.most_constants(len(own)) if policy else None,
+        refused=tuple(
+            i
+            for i, x in enumerate(own.x)
+            if policy and singles_out(x[None], policy.min_term_rows)[0]
+        ),
+        suspects=tuple(Suspect(own.variable.name, own.kind) for own in findings(rows)),
+    )
+
+
+def repeats(
+    absorbed: Sequence[tuple[int, str]], rows: Rows, policy: Policy | None
+) -> tuple[int, ...]:
+    """The positions of the batches that are among these rows."""
+    hashes = row_hashes(rows.usable if absorbed else ())
+    fewest = policy.min_rows if policy else 1  # a short run of rows could be a guess at a patient
+    return tuple(
+        i
+        for i, (count, wanted) in enumerate(absorbed)
+        if count >= fewest and contains(hashes, count, wanted)
+    )
+
+
+def without_rare(values: Array, fewest: int) -> Array:
+    """A constant column, if fewer than so many rows differ from all the others."""
+    usual = np.sort(values)[len(values) // 2]
+    return np.full_like(values, usual) if (values != usual).sum() < fewest else values
+
+
+def _bound(values: Array, spread: float, policy: Policy | None) -> float:
+    """A round number above the largest value. Under a policy it does not pin down a rare one."""
+    largest = float(values.max())
+    if policy is None or (values == largest).sum() >= policy.min_category:
+        return round_up(largest, spread)
+    bound = round_up(largest or spread / 10, spread)
+    for digits in range(7):
+        if np.array_equal(values.round(digits), values):
+            steps = (round(largest * 10**digits) // _OPEN + 1) * _OPEN
+            return max(bound, (steps if steps or largest >= 0 else -0.5) / 10**digits)  # same sign
+    return bound
+
+
+def count_outside(question: CountOutside, rows: Rows, policy: Policy | None) -> Counts:
+    counts = []
+    for values, low, high in zip(rows.fitted.x, question.lows, question.highs, strict=False):
+        if policy:  # or a series of such questions could close in on a value
+            spread = float(values.std())
+            low, high = -round_up(-low, spread), round_up(high, spread)
+        count = int(((values < low) | (values > high)).sum())
+        counts.append(count if policy is None or count >= policy.min_category else 0)
+    return Counts(np.array(counts, float))

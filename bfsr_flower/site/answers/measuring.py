@@ -1,0 +1,134 @@
+"""Sums over a site's rows: terms' moments, formulas' deviances, and their curvatures."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...families.family import Family
+from ...families.observations import Observations
+from ...fitting.local import expand, working_problem
+from ...formulas.evaluation import Array, Evaluator, Program, evaluate, gather
+from ...protocol.answers import Curvatures, Measurement, Measurements, Scores
+from ...protocol.questions import Expand, Measure, Score, Terms
+from ...statistics import moments
+from ...statistics.curvature import Curvature
+from ..disclosure import Concentration, objection
+from ..policy import Policy
+from .objectives import FIGURES
+
+_BLOCK_ROWS = 512  # bounds the memory of a batch of terms, however long the table
+_BLOCK_CELLS = 2**21
+
+
+def _blocks(program: Program, registers: list[int], x: Array) -> Iterator[tuple[slice, Array]]:
+    """Which rows, and for those the registers' values, with room for one more column."""
+    step = max(_BLOCK_ROWS, _BLOCK_CELLS // (len(program.registers) + len(registers)))
+    for start in range(0, x.shape[1], step):
+        block = x[:, (chosen := slice(start, start + step))]
+        yield chosen, gather([*program.run(block), 0.0], [*registers, -1], block.shape[1])
+
+
+def measure(
+    question: Measure, family: Family, rows: Observations, policy: Policy | None
+) -> Measurements:
+    return Measurements(tuple(measure_terms(part, family, rows, policy) for part in question.parts))
+
+
+def _refused(part: Terms, rows: Observations, policy: Policy) -> NDArray[np.bool_]:
+    """The columns of each term that singles out rows, or of which a derivative does."""
+    concentration = Concentration(policy.min_term_rows)
+    for _, block in _blocks(*part.code, rows.x):
+        concentration.add(block[:-1])
+    refused = np.append(concentration.singles_out(), False)
+    for term, derivatives in enumerate(part.layout.derivatives):
+        refused[[term, *derivatives]] = refused[[term, *derivatives]].any()
+    return refused
+
+
+def measure_terms(
+    part: Terms, family: Family, rows: Observations, policy: Policy | None
+) -> Measurement:
+    """A column that the policy refuses is reported as undefined."""
+    layout, refused = part.layout, _refused(part, rows, policy) if policy else None
+    outcome, weights, sums = rows.y, rows.weights, (0.0, 0.0, 0.0, np.empty(0), np.empty((0, 0)))
+    if reference := part.reference:
+        values, ancillary = evaluate(reference.formula, rows.x), reference.ancillary
+        least: Array | float = 0.0
+        if part.least_share:
+            usual = family.slopes(np.full(len(rows), family.centre), ancillary, rows).weights
+            least = part.least_share * usual
+        fewest = policy.min_term_rows if policy else 1
+        predictor = rows.shifted(values, reference.effects)
+        working = working_problem(family, predictor, ancillary, rows, least, fewest)
+        if not working or (refused is not None and layout.terms and refused[:-1].all()):
+            nothing = moments.measure(np.full((layout.width, 1), np.nan), layout)
+            nothing.defined[:] = False
+            return Measurement(nothing, *sums[:3], 0 * ancillary, np.zeros((len(ancillary),) * 2))
+        outcome, weights, slopes = values + working.residuals, working.weights, working.slopes
+        own = slopes.ancillary_score, slopes.ancillary_information
+        sums = working.deviance, working.excess, float(slopes.score.sum()), *own
+
+    squares, parts, scatters = _squared_scores(part, family, rows, policy), [], []
+    for chosen, block in _blocks(*part.code, rows.x):
+        block[-1] = outcome[chosen]
+        if refused is not None:
+            block[refused] = np.nan
+        if squares is not None:
+            terms = np.vstack([block[: layout.terms], np.zeros(block.shape[1])])
+            scatters.append(moments.measure(terms, part.alone, squares[chosen]))
+        parts.append(moments.measure(block, layout, None if weights is None else weights[chosen]))
+    scatter = moments.pool(scatters, part.alone) if scatters else None
+    return Measurement(moments.pool(parts, layout), *sums, scatter)
+
+
+@np.errstate(all="ignore")
+def _squared_scores(
+    part: Terms, family: Family, rows: Observations, policy: Policy | None
+) -> Array | None:
+    """Under a policy the largest few are made equal, or a weighted mean could be one row's."""
+    if not (leader := part.leader):
+        return None
+    predictor = rows.shifted(evaluate(leader.formula, rows.x), leader.effects)
+    squares = family.slopes(predictor, leader.ancillary, rows).score ** 2 + 1e-200
+    if policy:
+        squares = np.minimum(squares, np.sort(squares)[-policy.min_term_rows :][0])
+    return squares if squares.sum() < 1e100 else None
+
+
+@np.errstate(all="ignore")
+def score(question: Score, family: Family, rows: Observations, policy: Policy | None) -> Scores:
+    points = question.points
+    effects, ancillary = (
+        np.array([getattr(p, n) for p in points]) for n in ("effects", "ancillary")
+    )
+    deviances = np.zeros(len(points))
+    for chosen, block in _blocks(*question.code, rows.x) if points else ():
+        predictors = rows.shifted(block[:-1], effects)
+        deviances += family.deviances(predictors, ancillary, rows.take(chosen)).sum(axis=1)
+    objections = [objection(policy, point.formula, rows) for point in points]
+    defined = (np.abs(deviances) < 1e250) & np.array([not text for text in objections], bool)
+    figures = np.zeros((len(question.figures), len(points)))
+    for i in np.flatnonzero(defined) if question.figures else ():
+        predictor = rows.shifted(evaluate(points[i].formula, rows.x), effects[i])
+        values = family.expected(predictor, ancillary[i], rows.offset)
+        figures[:, i] = [FIGURES[name](values, family.observed(rows)) for name in question.figures]
+    deviances = np.where(defined, np.maximum(deviances, family.least_deviance), 0.0)
+    return Scores(rows.count, defined, deviances, figures, next(filter(None, objections), ""))
+
+
+def curvatures(
+    question: Expand, family: Family, rows: Observations, policy: Policy | None, site: str
+) -> Curvatures:
+    formulas = {shape: Evaluator(code, rows.x) for shape, code in question.code.items()}
+    fewest, parts = policy.min_term_rows if policy else 1, list[Curvature | None]()
+    for i, point in enumerate(question.points):
+        if site in question.without[i : i + 1]:
+            parts.append(Curvature.empty(len(point.vector)))
+        elif objection(policy, point.formula, rows):
+            parts.append(None)
+        else:
+            prior = question.effects[i].of(rows.site) if question.effects else None
+            formula = formulas[point.formula.shape]
+            parts.append(expand(point, formula, family, rows, fewest, prior, question.by_patient))
+    return Curvatures(tuple(parts))

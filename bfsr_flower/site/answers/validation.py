@@ -1,0 +1,114 @@
+"""A site's verdict on the finished model, within its policy."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ...families.family import Family
+from ...families.observations import Observations
+from ...formulas.evaluation import evaluate, jacobian
+from ...formulas.linear import with_free_weights
+from ...formulas.tree import constants, parameters, with_constants
+from ...protocol.answers import Estimates, Validation
+from ...protocol.questions import Predictor, Validate
+from ...sampling.blocks import Point
+from ...statistics.follow_up import RISK_GROUPS, OverTime
+from ...statistics.judging.performance import Performance
+from ..disclosure import objection
+from ..policy import Policy, allows
+from .estimates import own_estimates
+from .measuring import measure_terms
+from .performance import LARGEST, judge
+
+
+def validate(
+    question: Validate,
+    family: Family,
+    fitted: Observations,
+    held_out: Observations,
+    policy: Policy | None,
+    site: str,
+) -> Validation:
+    on_rows, width = (
+        policy and policy.for_patients(fitted.patients),
+        dict(question.widths).get(site),
+    )
+
+    def judged(
+        predictor: Predictor, own: Observations, earlier: Point | None = None
+    ) -> Performance | str:
+        if not len(own):
+            return "it held out no rows"
+        if reason := objection(on_rows, predictor.point.formula, fitted):
+            return f"its policy refuses the formula: {reason}"
+        if width is not None:
+            predictor = replace(predictor, draws=predictor.draws.copy())
+            predictor.draws[:, predictor.point.blocks.parameters.start] = width
+        if predictor.baseline and objection(on_rows, predictor.baseline.formula, fitted):
+            predictor = replace(predictor, baseline=None)
+        return judge(predictor, family, own, policy, earlier)
+
+    refit = dict(zip(question.without, question.refits, strict=True)).get(site)
+    held_out = family.coarsened(held_out, on_rows.min_category if on_rows else 1)
+    in_sample = judged(question.model, fitted)
+    terms, unweighted = question.profile, replace(fitted, weights=None)
+    return Validation(
+        in_sample=in_sample,
+        held_out=judged(question.model, held_out),
+        left_out=judged(refit, fitted, question.model.point) if refit else "it was not left out",
+        estimates=_estimates(question, family, fitted, on_rows),
+        over_time=None if isinstance(in_sample, str) else _timed(question, family, fitted, policy),
+        profile=measure_terms(terms, family, unweighted, on_rows) if terms else None,
+    )
+
+
+@np.errstate(all="ignore")
+def _timed(
+    question: Validate, family: Family, rows: Observations, policy: Policy | None
+) -> OverTime | None:
+    point = question.model.point
+    if not (family.is_timed and np.isfinite(values := evaluate(point.formula, rows.x)).all()):
+        return None
+    terms = np.nan_to_num(jacobian(point.formula, rows.x), posinf=0, neginf=0)
+    groups = np.searchsorted(question.cuts[: RISK_GROUPS - 1], values)
+    predictor = rows.shifted(values, point.effects)
+    fewest = policy.for_patients(rows.patients).min_category if policy else 1
+    found = family.over_time(predictor, terms, groups, point.ancillary, rows, fewest)
+    for group in range(RISK_GROUPS):
+        if found and not allows(policy, rows.take(groups == group)):
+            found.life_tables[group] = 0
+    return found
+
+
+def _estimates(
+    question: Validate, family: Family, rows: Observations, policy: Policy | None
+) -> Estimates | None:
+    """The constants' are of the formula as it is. The fixed weights' take a fit of their own."""
+    point = question.model.point
+    freed = with_free_weights(point.formula)
+    count, total = len(parameters(point.formula)), len(parameters(freed))
+    own = _allowed_estimates(point, question.bend, family, rows, policy)
+    if count == total or (count and not own):
+        return own
+    more = _allowed_estimates(point.of(freed), question.bend, family, rows, policy)
+    if not own:
+        return more
+    joined = {}
+    for name in ("values", "errors", "one_step", "steps", "step_errors"):
+        first = getattr(own, name)
+        rest = getattr(more, name)[count:] if more else np.zeros(total - count, first.dtype)
+        joined[name] = np.append(first, rest)
+    return Estimates(**joined, sigma=(more or own).sigma)
+
+
+def _allowed_estimates(
+    point: Point, bend: bool, family: Family, rows: Observations, policy: Policy | None
+) -> Estimates | None:
+    tree = point.formula
+    if not (tree.free and (np.abs(evaluate(tree, rows.x)) < LARGEST).all()):
+        return None
+    if objection(policy, tree, rows) or not family.telling_rows(rows):
+        return None
+    own = own_estimates(point, family, rows, bend)
+    reached = with_constants(tree, np.where(own.errors > 0, own.values, constants(tree)))
+    return None if bend and objection(policy, reached, rows) else own

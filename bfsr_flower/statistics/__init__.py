@@ -1,0 +1,1 @@
+"""Pure functions of arrays: moments, regression, screening, tests and performance figures."""

@@ -1,0 +1,394 @@
+"""A new study: the handshake, then a search or a given formula."""
+
+import contextlib
+import json
+import math
+import time
+from dataclasses import replace
+
+import numpy as np
+
+from ..cautions import Caution
+from ..config import AUTO, as_options, names_text
+from ..errors import BFSRError, suggest
+from ..families.family import Family
+from ..families.links import LOG, Link
+from ..families.numeric import NumericFamily
+from ..fitting.finishing import refitted
+from ..fitting.level import with_level
+from ..fitting.pooled import undefined
+from ..fitting.problem import SUPPORT, Candidate, Findings, Problem
+from ..fitting.site_effects import with_site_effects
+from ..formulas.linear import linear_parts
+from ..formulas.parsing import parse
+from ..formulas.symbolic import template
+from ..formulas.tree import constant_names, parameters
+from ..protocol.dialogue import Dialogue, Federation, together
+from ..protocol.questions import Describe
+from ..results.records import FamilyRecord, ModelRecord
+from ..search import METHODS
+from ..search.exact.method import STEERING
+from ..search.loop import evolve
+from ..tables.encoding import Fold, Holdout
+from .coordinator import Groundwork, Modelling
+from .handshake.data_checks import giveaways, one_class_sites
+from .handshake.stage import (
+    Agreement,
+    Introductions,
+    agree,
+    check_can_fit,
+    federate,
+    held_out_share,
+    introduce,
+)
+from .monitor import Monitor, Silent
+from .outcome_model import (
+    advise,
+    clear_gain,
+    predicts_as_well,
+    preferred_family,
+    steadier_family,
+    with_family,
+)
+from .plan import Plan, changed_settings
+from .presentation import describe
+from .site_noise import Width, Widths, own_widths, with_noise_powers
+from .steering import steered
+from .unseen.folds import run_folds, with_folds
+
+_NOISE_TURNS = 6
+_QUICK = {"sampler": "laplace", "draws": 400}
+_SAME_POWER, _OTHER_SEARCH = 0.02, 0.4  # changes in the logarithm of a site's power
+
+
+class Fitting(Modelling):
+    def __init__(self, plan: Plan, monitor: Monitor | None = None) -> None:
+        super().__init__(plan.config, monitor)
+        self._plan, self.method = plan, METHODS[plan.config.method]
+        if plan.formula is not None and not self.method.fits_constants:
+            raise BFSRError(
+                f"The method {self.method.name!r} fits no constants. Use 'exact' or 'paper'."
+            )
+        self._warnings_before_search = 0
+        plan.survey()
+        _check_settings(plan)
+
+    @property
+    def identity(self) -> str:
+        plan = self._plan
+        return json.dumps([plan.target, plan.features, plan.exclude, plan.formula, self._settings])
+
+    def _command(self) -> list[str]:
+        plan = self._plan
+        options = {
+            "target": plan.target,
+            "features": names_text(plan.features or ()),
+            "exclude": names_text(plan.exclude),
+            "formula": plan.formula,
+        }
+        words = [f"--{name}={value}" for name, value in options.items() if value]
+        return ["fit", "SITE_FILE...", *words, *as_options({"seed": 0} | self._settings)]
+
+    def _stages(self) -> Dialogue[ModelRecord]:
+        config, agreed = self._config, (yield from agree(self._plan, self._warnings))
+        met, federation = yield from self._meet(agreed, held_out_share(config))
+        whole = self._model(self._prepare(met, federation))
+        if not config.validation.folds:
+            return (yield from whole)
+
+        def repeat(fold: Fold | None) -> Dialogue[ModelRecord]:
+            own = _Repetition(self._plan, federation.family, self.monitor)
+            return (yield from own._model(own._prepare(*(yield from own._meet(agreed, fold)))))
+
+        folds = run_folds(repeat, agreed.encoding, agreed.rows, config.validation, config.seed)
+        record, outcomes = yield from together(whole, folds)
+        return with_folds(record, outcomes, config.validation.by)
+
+    def _meet(
+        self, agreed: Agreement, holdout: Holdout | Fold | None
+    ) -> Dialogue[tuple[Introductions, Federation]]:
+        encoding = replace(agreed.encoding, holdout=holdout)
+        met = yield from introduce(encoding, agreed.family, Describe(), self._warnings)
+        limit = self.method.size_limit(agreed.family, met.schema.rows)
+        self._config = self._config.with_size_limit(limit)
+        check_can_fit(met.schema, self._warnings)
+        return met, (yield from federate(met, self._config))
+
+    def _prepare(self, met: Introductions, federation: Federation) -> Dialogue[Groundwork]:
+        text, warnings, config = self._plan.formula, self._warnings, self._config
+        encoding, family = met.encoding, met.family
+        problem = Problem(
+            federation,
+            met.schema,
+            config.search,
+            config.seed,
+            warnings=warnings,
+            bounds=config.posterior.bounds,
+        )
+        problem = _under_policies(problem, met, searching=text is None)
+        warnings += [Caution("same_rows", f"{twins} They count twice.") for twins in met.twins()]
+        problem = self.method.prepared(
+            problem, np.array([s.patients for s in met.sites.values()], float)
+        )
+        if text is None and len(encoding.inputs) > 1:
+            warnings += giveaways(met.sites, met.schema)
+        if config.model.site_intercepts:
+            warnings += one_class_sites(met.sites, family)
+            problem = with_site_effects(problem, federation.sites)
+        self._introduced, self._warnings_before_search = time.perf_counter(), len(warnings)
+        findings = yield from self._search(problem) if text is None else self._fit(problem, text)
+        noise: Widths = {}
+        # Rows of unlike weights, or sites of unlike noise, would pass for heavy tails.
+        judges = self.method.chooses_family and not (config.data.weights or config.model.site_noise)
+        chooses = judges and text is None and config.model.likelihood == AUTO
+        if config.model.site_noise:
+            problem, findings, noise = yield from self._with_noise(problem, findings, met)
+        if judges:
+            problem, findings = yield from self._in_best_family(problem, findings, chooses)
+        batches = met.batch_records(0, problem.federation.powers.values())
+        return Groundwork(
+            problem,
+            self.method,
+            findings,
+            met.site_records(),
+            batches,
+            text is not None,
+            noise=noise,
+            adjusts_intervals=chooses,
+            descriptions=met.sites,
+        )
+
+    def _with_noise(
+        self, problem: Problem, findings: Findings, met: Introductions
+    ) -> Dialogue[tuple[Problem, Findings, Widths]]:
+        """Estimates the sites' noise and the formula in turn. A search starts afresh once."""
+        given, widths = self._plan.formula is not None, dict[str, Width]()
+        for turn in range(_NOISE_TURNS):
+            before = np.array([*problem.federation.powers.values()])
+            widths = {**(yield from own_widths(problem, findings.supported[0], met.sites))}
+            problem = with_noise_powers(problem, widths, met.sites)
+            change = np.abs(np.log([*problem.federation.powers.values()] / before)).max()
+            if not (given or turn or self._was_stopped) and change > _OTHER_SEARCH:
+                self._progress, self._warnings[self._warnings_before_search :] = [], []
+                findings = yield from self._search(problem)
+                continue
+            findings = yield from refitted(problem, findings, bend=given)
+            if change < _SAME_POWER:
+                break
+        return problem, findings, widths
+
+    @property
+    def _was_stopped(self) -> bool:
+        return any(own.code == "search_stopped" for own in self._warnings)
+
+    def _in_best_family(
+        self, problem: Problem, findings: Findings, chooses: bool
+    ) -> Dialogue[tuple[Problem, Findings]]:
+        """Under `auto` the search starts afresh in a family that the rows clearly prefer.
+
+        So nothing is left of terms that only served to reach a few far outcomes.
+        """
+        first, plain, tried = problem.family, findings.supported[0], {problem.family.name}
+        while better := (yield from preferred_family(problem, findings.supported[0])):
+            if better.family.name in tried:
+                break
+            if not chooses or self._was_stopped:
+                advise(problem, better)
+                break
+            tried.add(better.family.name)
+            problem, findings = yield from self._if_better(
+                problem, findings, better.family, clear_gain(problem)
+            )
+            if problem.family is not better.family:
+                break
+        if isinstance(family := problem.family, NumericFamily) and family is not first:
+            if family.link is not first.link and first.link in family.links:
+                problem, findings = yield from self._in_link(problem, findings, first.link, plain)
+            other = yield from steadier_family(problem, findings.supported[0])
+            if other and not self._was_stopped:
+                problem, findings = yield from self._if_better(problem, findings, other, -math.inf)
+                family = other if problem.family is other else family
+            problem.warn(
+                "family_chosen",
+                f"The noise {family.suits}, so the search took model.likelihood={family.name}. "
+                f"Set model.likelihood={first.name} to keep to that.",
+            )
+        return problem, findings
+
+    def _in_link(
+        self, problem: Problem, findings: Findings, link: Link, earlier: Candidate
+    ) -> Dialogue[tuple[Problem, Findings]]:
+        """Searches with another link, if a formula that was found with that is a rival already."""
+        family, best = replace(problem.family, link_name=link.name), findings.supported[0]
+        start = replace(earlier, point=best.point.of(earlier.tree), bic=math.inf, spread=0.0)
+        rival = yield from refitted(with_family(problem, family), Findings([start], []), bend=False)
+        if rival.supported[0].score > best.score + SUPPORT or self._was_stopped:
+            return problem, findings
+        return (yield from self._if_better(problem, findings, family, 0.0))
+
+    def _if_better(
+        self, problem: Problem, findings: Findings, family: Family, margin: float
+    ) -> Dialogue[tuple[Problem, Findings]]:
+        """A search in another family replaces the last one, if it wins by the margin."""
+        other, old = replace(with_family(problem, family), warnings=[]), findings.supported[0]
+        if family.link is problem.family.link:  # a refit tells if a search would be in vain
+            start = Findings([replace(old, point=other.start(old.tree), spread=0.0, priors={})], [])
+            (refit,) = (yield from refitted(other, start, bend=False)).supported
+            if not (yield from predicts_as_well(other, refit, problem, old)):
+                return problem, findings
+        progress, self._progress = self._progress, []
+        found = None
+        with contextlib.suppress(BFSRError):  # it may find no formula that the family allows
+            found = yield from self._search(other)
+        if not (
+            found
+            and old.score - found.supported[0].score > margin
+            and (yield from predicts_as_well(other, found.supported[0], problem, old))
+        ):
+            self._progress = progress
+            self._warnings += [own for own in other.warnings if own.code == "search_stopped"]
+            return problem, findings
+        self._warnings[self._warnings_before_search :] = other.warnings
+        return replace(other, warnings=self._warnings), found
+
+    def _fit(self, problem: Problem, text: str) -> Dialogue[Findings]:
+        self.monitor.report("Fitting", 0, 1)
+        family, rows = problem.family, problem.schema.rows
+        tree = family.link.predictor(parse(text, problem.schema.column))
+        printed = parse(template(tree, problem.schema.inputs), problem.schema.column)
+        for leaf in sorted(set(parameters(tree)).difference(parameters(printed))):
+            raise BFSRError(
+                f"The constant c{leaf.label} has no effect on the formula. Leave it out."
+            )
+        tree = with_level(tree, family)
+        for name in sorted(problem.bounds.keys() - constant_names(tree)):
+            raise BFSRError(
+                f"The likelihood {family.name!r} has a level of its own in place of the intercept, "
+                f"so {name} can have no bounds."
+            )
+        if problem.effects and linear_parts(tree).intercept is None:
+            form = "exp(c0 + ...)" if family.links[0] is LOG else "c0 + ..."
+            raise BFSRError(f"With model.site_intercepts the formula needs an intercept: {form}")
+        if problem.most_constants is not None and len(parameters(tree)) > problem.most_constants:
+            raise (yield from undefined(problem, problem.start(tree)))
+        if (count := len(parameters(tree))) >= rows:
+            tempered = set(problem.federation.powers.values()) != {1}
+            raise BFSRError(
+                f"The formula has {count} constants, which is too many for {rows} rows."
+                + " That is what the rows count as; lower search.temperature." * tempered
+            )
+        if tree.op == "add" and family.link is not family.links[0] is LOG:
+            problem.warn(
+                "formula_is_a_sum",
+                f"With the likelihood {family.name!r} the formula is the expected outcome itself, "
+                "so the terms of this sum add to it. For the usual regression, in which they "
+                "multiply it, write exp(...) around the sum.",
+            )
+        return Findings(
+            [(yield from self.method.fit(problem, tree, self._config.posterior.priors))], []
+        )
+
+    def _search(self, problem: Problem) -> Dialogue[Findings]:
+        problem, search = (yield from steered(problem)), problem.config
+        deadline = self._introduced + (search.time_limit or float("inf"))
+        shown: tuple[Candidate | None, str] = None, ""
+
+        def go_on(generation: int, best: Candidate | None) -> bool:
+            nonlocal shown
+            if best and math.isfinite(best.score):
+                self._progress.append((generation, best.score))
+            if (
+                best
+                and self.monitor.shows_formulas
+                and not (shown[0] and shown[0].tree == best.tree)
+            ):
+                shown = best, describe(best, problem).formula
+            self.monitor.report("Search", generation, search.generations, shown[1])
+            stopped, late = self.monitor.stop_requested, time.perf_counter() > deadline
+            if (stopped or late) and generation < search.generations:
+                problem.warn(
+                    "search_stopped",
+                    f"The search {'was interrupted' if stopped else 'reached its time limit'} "
+                    f"after {generation} of {search.generations} generations. "
+                    "This is the best so far.",
+                )
+            return not (stopped or late)
+
+        max_models = self._config.posterior.max_models
+        found = yield from evolve(
+            self.method.search(problem), search.generations, max_models, go_on
+        )
+        return (yield from self.method.finish(problem, found))
+
+
+class _Repetition(Fitting):
+    """The study without one fold. No site samples for it, and it needs no figures of its own."""
+
+    _validates = False
+
+    def __init__(self, plan: Plan, family: Family, monitor: Monitor) -> None:
+        """Its risks are by the horizon of the whole study's `family`, if that has one."""
+        config, horizon = plan.config, FamilyRecord.of(family).details.get("horizon")
+        changes = {
+            "posterior": config.posterior.model_copy(update=_QUICK),
+            "model": config.model.model_copy(update={"horizon": horizon}),
+        }
+        super().__init__(replace(plan, config=config.model_copy(update=changes)), Silent(monitor))
+
+
+def _check_settings(plan: Plan) -> None:
+    """Refuse what this study would ignore, before any site is asked."""
+    search, priors, given = plan.config.search, plan.config.posterior.priors, plan.formula
+    if plan.config.update.forgetting != 1:
+        raise BFSRError("update.forgetting belongs to an update. A fit has no old rows to forget.")
+    if plan.config.validation.folds == 1:
+        raise BFSRError("validation.folds must be at least 2, or 0 for none. Five is usual.")
+    if plan.config.validation.by != "rows" and not plan.config.validation.folds:
+        raise BFSRError("validation.by says how folds are cut, so set validation.folds too.")
+    steering = {"search.required", "search.guesses", *STEERING} & changed_settings(
+        plan.config
+    ).keys()
+    if given is not None and steering:
+        raise BFSRError(
+            f"A given formula skips the search, so leave out {' and '.join(sorted(steering))}."
+        )
+    for term in search.terms:
+        if parse(term, lambda _: 0).free:
+            raise BFSRError(
+                f"Each of search.terms gets its own weight, and can have no constant, as {term!r} "
+                "has. Write a number in its place, or give it in search.guesses."
+            )
+    bounds = plan.config.posterior.bounds
+    if given is None and (priors or bounds):
+        key = "posterior.priors" if priors else "posterior.bounds"
+        raise BFSRError(f"{key} are for the constants of a given formula. Give one.")
+    trees = [parse(text, lambda _: 0) for text in (search.guesses if given is None else [given])]
+    names = sorted({name for tree in trees for name in constant_names(tree)})
+    for key, named in (
+        ("search.initial_values", search.initial_values),
+        ("posterior.priors", priors),
+        ("posterior.bounds", bounds),
+    ):
+        for name in sorted(set(named).difference(names)):
+            hint = suggest(name, names) if names else "Give a formula that has constants."
+            raise BFSRError(f"{key} names no constant: {name!r}. {hint}")
+    for name, (low, high) in bounds.items():
+        if not low <= search.initial_values.get(name, low) <= high:
+            raise BFSRError(f"search.initial_values starts {name} outside its posterior.bounds.")
+
+
+def _under_policies(problem: Problem, met: Introductions, searching: bool) -> Problem:
+    limits = {n: s.most_constants for n, s in met.sites.items() if s.most_constants is not None}
+    if not limits:
+        return problem
+    site = min(limits, key=limits.__getitem__)
+    if limits[site] < 1:
+        raise BFSRError(f"The policy of site {site!r} allows no constant in a formula.")
+    if searching and limits[site] < min(problem.config.max_size, problem.schema.rows) // 4:
+        problem.warn(
+            "policy_limits_constants",
+            f"The policy of site {site!r} limits formulas to {limits[site]} constants.",
+        )
+    # A site describes an input as constant if it differs in only a few rows.
+    refused = frozenset(i for own in met.sites.values() for i in own.refused if not own.spreads[i])
+    return replace(problem, most_constants=limits[site], refused=refused)

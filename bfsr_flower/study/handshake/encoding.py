@@ -1,0 +1,199 @@
+"""From the sites' surveys to one encoding: each column's type, levels and missing values."""
+
+import contextlib
+import math
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+
+from ...cautions import Caution, Code
+from ...errors import BFSRError, suggest
+from ...families.family import Family
+from ...formulas.parsing import columns_of, indicator, parse, split_indicator
+from ...protocol.answers import ColumnReport, Columns
+from ...tables.cells import level_key
+from ...tables.columns import level_value
+from ...tables.encoding import MISSING_LEVEL, Encoding, Input, Variable
+from ...tables.limits import MAX_INPUTS, MAX_LEVELS
+from ...tables.missing_codes import codes_of, split_code
+from ...tables.schema import column_key
+from ..plan import Plan
+from .outcome import Outcome
+from .reports import Reports, kind_of, levels_of, mixed_coding, name_of
+
+
+class Encoder:
+    def __init__(self, plan: Plan, sites: Mapping[str, Columns]) -> None:
+        survey, config, self._formula = plan.survey(), plan.config, plan.formula
+        self._survey, self._sites, self._config = survey, sites, config
+        self._given = plan.formula is not None
+        self._impute = config.data.missing == "impute"
+        self._in_formula = set(map(column_key, columns_of(plan.formula or "0")))
+        self._declared = set(map(column_key, survey.categorical))
+        self.columns: dict[str, dict[str, ColumnReport]] = {}
+        for site, answer in sites.items():
+            for report in answer.inputs:
+                self.columns.setdefault(column_key(report.name), {})[site] = report
+        self.warnings = [
+            Caution("file_reading", f"Site {site!r}: {text}")
+            for site, answer in sites.items()
+            for text in answer.cautions
+        ]
+
+    def _warn(self, code: Code, text: str) -> None:
+        self.warnings.append(Caution(code, text))
+
+    def agreed(self) -> tuple[Encoding, Family]:
+        """The inputs are in an order that no file decides, and spelt as most sites spell them."""
+        self._check_names()
+        variables: list[Variable] = []
+        inputs: list[Input] = []
+        for _, reports in sorted(self.columns.items()):
+            if variable := self._variable(reports):
+                variables.append(self._with_codes(variable))
+                inputs += self._inputs(variable, reports)
+        if len(inputs) > MAX_INPUTS:
+            raise BFSRError(
+                f"With their levels the columns make {len(inputs)} inputs, and the limit is "
+                f"{MAX_INPUTS}. Choose some with --features."
+            )
+        for name, count in Counter(column_key(x.name) for x in inputs).items():
+            if count > 1:
+                raise BFSRError(
+                    f"{name} is both a column and a category's level. Rename the column."
+                )
+        outcome = Outcome(self._config, self._sites)
+        self.warnings += outcome.warnings
+        roles = (replace(own, variable=self._with_codes(own.variable)) for own in outcome.roles)
+        columns = tuple(variables), tuple(inputs), tuple(roles)
+        given = None if self._formula is None else parse(self._formula, lambda _: 0)
+        encoding = Encoding(self._with_codes(outcome.target), outcome.classes, *columns)
+        return encoding, outcome.family(given)
+
+    def _with_codes(self, variable: Variable) -> Variable:
+        return replace(variable, missing_codes=codes_of(variable.name, self._survey.missing_codes))
+
+    def _check_names(self) -> None:
+        names = [name_of(reports) for reports in self.columns.values()]
+        for name in self._survey.exclude:
+            if not any(name in answer.excluded for answer in self._sites.values()):
+                raise BFSRError(f"No site has a column {name!r} to exclude. {suggest(name, names)}")
+        for name, _ in map(split_code, self._survey.missing_codes):
+            if name and not any(name in answer.coded for answer in self._sites.values()):
+                hint = suggest(name, [*names, self._survey.target])
+                raise BFSRError(f"data.missing_codes names no column: {name!r}. {hint}")
+        known = {*self.columns, *map(column_key, (self._survey.target, *self._survey.exclude))}
+        for name in self._survey.categorical if self._survey.features is None else ():
+            if column_key(name) not in known:
+                raise BFSRError(
+                    f"data.categorical names no column: {name!r}. {suggest(name, names)}"
+                )
+
+    def _set_aside(self, name: str, reason: str) -> None:
+        if self._survey.features is not None or column_key(name) in self._declared:
+            raise BFSRError(f"The column {name!r} cannot be an input: it {reason}.")
+        self._warn("column_set_aside", f"The column {name!r} was set aside: it {reason}.")
+
+    def _variable(self, reports: Reports) -> Variable | None:
+        name, contents = name_of(reports), {report.content for report in reports.values()}
+        for site, report in reports.items():
+            if report.content == "unusable":
+                where = "" if len(contents) == 1 else f" at {site!r}"
+                self._set_aside(name, report.remark + where)
+                return None
+        if contents == {"empty"}:
+            self._set_aside(name, "has no values")
+            return None
+        for site in sorted(self._sites.keys() - reports.keys()):
+            lacking = ", ".join(
+                repr(name_of(own)) for own in self.columns.values() if site not in own
+            )
+            raise BFSRError(
+                f"Site {site!r} lacks columns that other sites have: {lacking}. "
+                "Give each column one name at all sites, or leave it out with --exclude."
+            )
+        for site, report in reports.items():
+            if report.content == "faulty":
+                raise BFSRError(
+                    f"Site {site!r}: {report.remark} Or leave the column out with --exclude, or "
+                    "name it in data.categorical if it holds codes."
+                )
+        kind = kind_of(name, reports, column_key(name) in self._declared)
+        if kind == "number":
+            self.warnings += mixed_coding(name, reports)
+        if kind != "category":
+            return Variable(name, kind, ("no", "yes") * ("yes/no" in contents))
+        levels = levels_of(reports.values())
+        if not 0 < len(levels) <= MAX_LEVELS:
+            many = f"has more than the limit of {MAX_LEVELS} levels over all sites"
+            self._set_aside(name, many if levels else "has no level that is common enough to use")
+            return None
+        own = {site: set(map(level_key, r.levels)) for site, r in reports.items() if r.levels}
+        linked = set(next(iter(own.values())))
+        for _ in own:  # the levels that sites with a level in common pass on
+            linked.update(*(keys for keys in own.values() if keys & linked))
+        if apart := [site for site, keys in own.items() if not keys & linked]:
+            self._warn(
+                "levels_differ",
+                f"Site {', '.join(map(repr, apart))} shares no level of {name!r} with "
+                f"{next(iter(own))!r}. If it only spells them differently, give each one spelling.",
+            )
+        return Variable(name, kind, tuple(levels))
+
+    def _inputs(self, variable: Variable, reports: Reports) -> list[Input]:
+        """A category has an input for each level, or if it has two, for the first."""
+        name, missing = variable.name, sum(report.missing for report in reports.values())
+        levels: list[str | None] = []
+        asked = self._survey.features or (name,)
+        if column_key(name) in map(column_key, asked):
+            if variable.kind != "category":
+                levels.append(None)
+            elif column_key(name) in self._in_formula:
+                raise BFSRError(
+                    f"The column {name!r} holds categories, so the formula must name a level, as "
+                    f"in {indicator(name, variable.levels[0])}."
+                )
+            else:
+                levels += variable.levels[: 1 if len(variable.levels) == 2 else None]
+            if self._impute and missing and not self._given:
+                levels.append(MISSING_LEVEL)
+        for parts in filter(None, map(split_indicator, asked)):
+            if column_key(parts[0]) == column_key(name):
+                levels.append(self._level(variable, parts[1]))
+        return [
+            Input(name, level, self._fill(variable, level, reports))
+            for level in {level and column_key(level): level for level in levels}.values()
+        ]
+
+    def _level(self, variable: Variable, level: str) -> str:
+        if level_key(level) == MISSING_LEVEL:
+            if not self._impute:
+                raise BFSRError(f"{indicator(variable.name, level)} needs data.missing=impute.")
+            return MISSING_LEVEL
+        try:
+            level_value(variable, level)
+        except ValueError:
+            hint = suggest(level, variable.levels) if variable.levels else "It holds numbers."
+            raise BFSRError(
+                f"The column {variable.name!r} has no level {level!r}. {hint}"
+            ) from None
+        return next((own for own in variable.levels if column_key(own) == column_key(level)), level)
+
+    def _fill(self, variable: Variable, level: str | None, reports: Reports) -> float | None:
+        """The mean over all sites of the values that are present, to a thousandth of their SD."""
+        if not self._impute or level == MISSING_LEVEL:
+            return None
+        present = {site: self._sites[site].rows - r.missing for site, r in reports.items()}
+        rows = max(sum(present.values()), 1)
+        if level is None:
+            mean = sum(present[site] * r.mean for site, r in reports.items()) / rows
+            spread = max(
+                max(r.spread, abs(r.mean - mean)) for s, r in reports.items() if present[s]
+            )
+            return round(mean, 3 - math.floor(math.log10(spread))) if spread else mean
+        wanted, count = level_value(variable, level), 0
+        for report in reports.values():
+            for label, rows_of_label in zip(report.levels, report.counts, strict=True):
+                with contextlib.suppress(ValueError):  # a spelling of missing, among numbers
+                    count += rows_of_label * (level_value(variable, label) == wanted)
+        return round(min(count / rows, 1), 4)

@@ -1,0 +1,148 @@
+"""The first round: agree on how to read the columns, then pool their scales and ranges."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import NamedTuple
+
+from ...cautions import Caution
+from ...config import Config
+from ...errors import BFSRError
+from ...families.family import Family
+from ...protocol.answers import Columns, Description
+from ...protocol.dialogue import Ask, Dialogue, Federation
+from ...protocol.questions import Describe, Request, Tally
+from ...results.records import BatchRecord, SiteRecord
+from ...tables.encoding import GROUP, WEIGHTS, Encoding, Holdout
+from ...tables.schema import Schema, pooled
+from ..plan import Plan
+from .data_checks import by_column, differences, missing_values, refused_inputs, suspect_values
+from .encoding import Encoder
+
+_FEWEST_ROWS = 3
+
+
+class Agreement(NamedTuple):
+    encoding: Encoding
+    family: Family
+    rows: dict[str, int]  # in each site's table
+
+
+class Introductions(NamedTuple):
+    encoding: Encoding
+    family: Family  # which has yet to learn the outcome's figures
+    sites: dict[str, Description]
+    schemas: dict[str, Schema]  # each site's own
+
+    @property
+    def schema(self) -> Schema:
+        return pooled(list(self.schemas.values()))
+
+    def family_for(self, schema: Schema) -> Family:
+        return self.family.describing(schema.target_mean, schema.target_spread, schema.exposure)
+
+    def site_records(self) -> list[SiteRecord]:
+        return [
+            SiteRecord(name=name, rows=site.rows, rows_dropped=site.rows_dropped)
+            for name, site in self.sites.items()
+        ]
+
+    def batch_records(self, update: int, powers: Iterable[float]) -> list[BatchRecord]:
+        return [
+            BatchRecord(
+                update=update,
+                site=name,
+                rows=s.rows,
+                patients=s.patients if self.encoding.role(GROUP) else None,
+                rows_held_out=s.rows_held_out,
+                fingerprint=s.fingerprint,
+                power=p,
+                imputed=by_column(self.encoding, s.imputed),
+            )
+            for (name, s), p in zip(self.sites.items(), powers, strict=True)
+        ]
+
+    def twins(self) -> list[str]:
+        """A sentence for each site that holds the same rows as an earlier one."""
+        first: dict[str, str] = {}
+        return [
+            f"Sites {first[site.fingerprint]!r} and {name!r} hold the same rows."
+            for name, site in self.sites.items()
+            if first.setdefault(site.fingerprint, name) != name
+        ]
+
+
+def agree(plan: Plan, warnings: list[Caution]) -> Dialogue[Agreement]:
+    answers: dict[str, Columns] = yield Ask(Request(plan.survey()), "fit")
+    encoder = Encoder(plan, answers)
+    agreed = encoder.agreed()
+    warnings += encoder.warnings
+    return Agreement(*agreed, {site: own.rows for site, own in answers.items()})
+
+
+def held_out_share(config: Config) -> Holdout | None:
+    return Holdout(fraction, config.seed) if (fraction := config.validation.fraction) else None
+
+
+def introduce(
+    encoding: Encoding, family: Family, question: Describe, warnings: list[Caution]
+) -> Dialogue[Introductions]:
+    sites: dict[str, Description] = yield Ask(Request(question, encoding, family), "fit")
+    warnings += suspect_values(sites)
+    warnings += [*missing_values(sites, encoding), *differences(sites, encoding)]
+    warnings += refused_inputs(sites, encoding)
+    whole = [repr(name) for name, site in sites.items() if not site.rows_held_out]
+    if encoding.holdout and whole:
+        text = (
+            f"No rows are held out at {', '.join(whole)}: one of the two parts would be empty, or "
+            "too small for the site's policy. All rows there go into the fit."
+        )
+        warnings.append(Caution("nothing_held_out", text))
+    schemas = {name: _schema(encoding, site) for name, site in sites.items()}
+    return Introductions(encoding, family, sites, schemas)
+
+
+def federate(met: Introductions, config: Config) -> Dialogue[Federation]:
+    """For a first fit, which settles the weights' unit and a baseline's intervals."""
+    encoding, schema = met.encoding, met.schema
+    if encoding.role(WEIGHTS):
+        unit = sum(site.weight for site in met.sites.values()) / schema.rows
+        encoding = replace(encoding, weight_unit=unit)
+    federation = Federation(dict.fromkeys(met.sites, 1.0), encoding, met.family_for(schema))
+    if federation.family.is_timed:
+        total = (yield from federation.total(Tally(), "fit")).values
+        return replace(federation, family=federation.family.tallied(total, config.model.horizon))
+    return federation
+
+
+def check_can_fit(schema: Schema, warnings: list[Caution]) -> None:
+    if schema.rows < _FEWEST_ROWS:
+        raise BFSRError(
+            f"A fit needs {_FEWEST_ROWS} rows, of as many patients. The sites have {schema.rows} "
+            "in all."
+        )
+    if schema.target_spread == 0:
+        raise BFSRError(
+            f"The target {schema.target!r} has the same value in every row, so there is nothing "
+            "to explain. Check that it is the right column, and that yes/no has both classes."
+        )
+    for name, spread in zip(schema.inputs, schema.spreads, strict=True):
+        if spread == 0:
+            text = f"The input {name!r} has the same value in every row."
+            warnings.append(Caution("constant_column", text))
+
+
+def _schema(encoding: Encoding, site: Description) -> Schema:
+    return Schema(
+        inputs=tuple(x.name for x in encoding.inputs),
+        target=encoding.target.name,
+        rows=site.patients,
+        means=site.means[:-1],
+        spreads=site.spreads[:-1],
+        lows=site.lows[:-1],
+        highs=site.highs[:-1],
+        target_mean=float(site.means[-1]),
+        target_spread=float(site.spreads[-1]),
+        exposure=site.exposure,
+        target_range=(float(site.lows[-1]), float(site.highs[-1])),
+        whole=frozenset(i for i, is_whole in enumerate(site.whole[:-1]) if is_whole),
+    )

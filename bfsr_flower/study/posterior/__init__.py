@@ -1,0 +1,1 @@
+"""The stage that gives each supported formula a posterior and an evidence."""

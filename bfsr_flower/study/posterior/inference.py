@@ -1,0 +1,100 @@
+"""One formula's state during the posterior stage."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ...families.family import Family
+from ...fitting.problem import Candidate
+from ...formulas.evaluation import Array, Evaluator, evaluate
+from ...sampling.coordinates import Coordinates
+from ...sampling.importance import Proposal
+from ...sampling.laplace import Laplace
+from ...sampling.limits import Limits, Region
+from ...sampling.priors import Prior, unidentified
+from ...statistics.curvature import Curvature
+from ...statistics.site_curvatures import SiteCurvatures
+
+CHAINS = 2
+_LARGEST = 1e150
+
+
+@dataclass
+class Inference:
+    candidate: Candidate
+    family: Family
+    coordinates: Coordinates
+    measured: Curvature  # of all rows, by the point's own values
+    curvature: Curvature  # the same, by those coordinates
+    prior: Prior
+    sites: SiteCurvatures | None = None  # with site effects, what `measured` is the marginal of
+    limits: Limits = field(default_factory=Limits)
+    # For patients' visits, each draw's located coordinates x will become `offset + matrix @ x`.
+    stretch: tuple[Array, Array] | None = None
+    spreads: Array = field(default_factory=lambda: np.empty(0))  # of those effects, at each draw
+    points: Array = field(default_factory=lambda: np.empty(0))  # (draws, coordinates and scale)
+    scatter: Array | None = None  # the root of the patients' scores, by the point's own values
+    log_evidence: float = 0.0
+    chains: int = 1
+    wild: float = 0.0  # the share of a searched formula's draws that had a pole or an overflow
+    diagnostics: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def region(self) -> Region | None:
+        """Where the draws must lie, so that they are within the limits once they are stretched."""
+        if not self.limits:
+            return None
+        region = self.limits.region(len(self.coordinates.estimate))
+        return region.before(*self.stretch) if self.stretch else region
+
+    def finish(self) -> None:
+        """Stretches the draws. Rounding error may have left one just beyond a limit."""
+        if self.stretch:
+            offset, matrix = self.stretch
+            located, scale = np.split(self.points, [len(offset)], axis=1)
+            self.points = np.hstack([offset + located @ matrix.T, scale])
+        self.points = self.limits.clipped(self.points)
+
+    def laplace(self, prior: Prior | None = None, curvature: Curvature | None = None) -> Laplace:
+        estimate = self.coordinates.estimate
+        return Laplace(
+            prior or self.prior, estimate, curvature or self.curvature, self.family, self.region
+        )
+
+    def usable_draws(self, laplace: Proposal, count: int, rng: np.random.Generator) -> Array:
+        """The linearisation does not see where a loosely held constant makes its term overflow."""
+        points = laplace.draw(count, rng)
+        own = points[:, points.shape[1] - len(self.prior.mean) :]  # without any spread
+        usable = (np.abs(self.coordinates.values(own)) < _LARGEST).all(axis=1)
+        if usable.any() and not usable.all():
+            points[~usable] = rng.choice(points[usable], int((~usable).sum()))
+        return points
+
+    def keep(self, points: Array) -> None:
+        """As its draws. With site effects they start with the logarithm of the spread."""
+        if self.sites:
+            self.spreads, points = np.exp(points[:, 0]), points[:, 1:]
+        self.points = points
+
+    def unidentified(self, believed: Iterable[int]) -> list[int]:
+        """The constants that neither the rows nor the priors at these positions determine."""
+        rest = sorted(set(range(len(self.coordinates.estimate))).difference(believed))
+        chain = self.coordinates.jacobian()[np.ix_(rest, rest)]
+        found = (rest[i] for i in unidentified(self.curvature.slopes[:, rest], chain))
+        return [i for i in found if i < self.candidate.point.blocks.constants.stop]
+
+    @np.errstate(all="ignore")
+    def nonlinearity(self, anchors: Array) -> float:
+        """How far the formula is from its linearisation, in sigmas, at one draw in twenty."""
+        point, chart = self.candidate.point, self.coordinates
+        formula = Evaluator(
+            point.formula, anchors[:, np.isfinite(evaluate(point.formula, anchors))]
+        )
+        blocks, at = point.blocks, point.vector[point.blocks.constants]
+        shifts = (self.points[:, blocks.located] - chart.estimate) @ chart.jacobian().T
+        linear = formula.values(at) + shifts[:, blocks.constants] @ formula.jacobian(at)
+        errors = np.abs(formula.values(chart.values(self.points)[:, blocks.constants]) - linear)
+        errors /= self.family.noise(self.curvature.deviance, self.curvature.rows, point.ancillary)
+        errors = np.where(errors < _LARGEST, errors, _LARGEST)
+        return float(np.quantile(errors.mean(axis=1), 0.95)) if errors.size else 0.0

@@ -1,0 +1,148 @@
+"""A posterior and an evidence for each supported formula."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from ...config import MCMC_SAMPLERS, PosteriorConfig
+from ...fitting.pooled import curvatures, undefined
+from ...fitting.problem import Candidate, Problem
+from ...fitting.site_effects import site_curvatures
+from ...formulas.evaluation import Array
+from ...formulas.linear import linear_parts
+from ...protocol.dialogue import Dialogue
+from ...sampling.coordinates import Coordinates
+from ...sampling.limits import Truncation
+from ...sampling.priors import Prior
+from ...search.method import Method
+from ...statistics.curvature import Curvature
+from ...statistics.site_curvatures import SiteCurvatures
+from ...tables.encoding import GROUP
+from ..monitor import Monitor
+from .handoff import visit_sites
+from .importance import correct
+from .inference import CHAINS, Inference
+from .patients import count_patients
+from .site_effects import SpreadMixture
+
+_STREAM = 1  # keeps this stage's random numbers apart from the search's
+
+
+def _curvatures_of(
+    problem: Problem, candidates: Sequence[Candidate]
+) -> Dialogue[list[tuple[Curvature | None, SiteCurvatures | None]]]:
+    """Of all rows, remembered ones too; None where a formula is undefined."""
+    if problem.effects:
+        by_site = zip(candidates, (yield from site_curvatures(problem, candidates)), strict=True)
+        return [(sites.marginal(own.spread) if sites else None, sites) for own, sites in by_site]
+    results: list[tuple[Curvature | None, SiteCurvatures | None]] = []
+    found = yield from curvatures(problem, [candidate.point for candidate in candidates])
+    for candidate, curvature in zip(candidates, found, strict=True):
+        if curvature and candidate.memory:
+            curvature = candidate.memory.added_to(curvature, candidate.point.vector)
+        results.append((curvature, None))
+    return results
+
+
+def infer(
+    problem: Problem,
+    method: Method,
+    candidates: list[Candidate],
+    config: PosteriorConfig,
+    monitor: Monitor,
+) -> Dialogue[list[Inference]]:
+    """Best first, by evidence and size."""
+    # The paper's prior is on the standardised constants themselves, so those get no anchors.
+    anchors = problem.schema.anchors[:, : 0 if candidates[0].standardised else None]
+    inferences, found = [], (yield from _curvatures_of(problem, candidates))
+    for candidate, (measured, sites) in zip(candidates, found, strict=True):
+        chart = Coordinates(candidate.point, anchors, problem.plain(candidate))
+        if measured and np.isfinite((curvature := measured.through(chart.jacobian())).root).all():
+            priors = method.prior(problem, candidate, chart, curvature)
+            inference = Inference(
+                candidate,
+                problem.family,
+                chart,
+                measured,
+                curvature,
+                priors.for_draws,
+                sites,
+                problem.limits(candidate),
+            )
+            # Both priors are far wider than the posterior, so Laplace's method gives their ratio.
+            sampled, wanted = (inference.laplace(prior).log_evidence for prior in priors)
+            wanted -= _log_mass_within(inference, priors.for_evidence)
+            inferences.append((inference, wanted - sampled))
+    if not inferences:
+        raise (yield from undefined(problem, candidates[0].point))
+    wanting = [own for own, _ in inferences]
+    if problem.federation.encoding.role(GROUP):
+        yield from count_patients(problem, wanting)
+    drawn = yield from _draw(problem, method, wanting, anchors, config, monitor)
+    for inference in drawn:
+        if not inference.diagnostics:  # its draws are the linearisation's
+            inference.diagnostics = {"nonlinearity": inference.nonlinearity(problem.schema.anchors)}
+        inference.finish()
+    for inference, ratio in inferences:
+        inference.log_evidence += ratio
+    return sorted(drawn, key=lambda own: own.candidate.penalty / 2 - own.log_evidence)
+
+
+def _log_mass_within(inference: Inference, prior: Prior) -> float:
+    """A truncated prior has to be scaled up by this."""
+    if not (region := inference.region):
+        return 0.0
+    located = prior.leading(size := len(inference.coordinates.estimate))
+    means, deviations = np.zeros((1, size)), np.ones((1, size))
+    truncation = Truncation(region.before(located.mean, located.root), means[0], deviations[0])
+    return float(truncation.log_mass(means, deviations)[0])
+
+
+def _draw(
+    problem: Problem,
+    method: Method,
+    inferences: list[Inference],
+    anchors: Array,
+    config: PosteriorConfig,
+    monitor: Monitor,
+) -> Dialogue[list[Inference]]:
+    rng = np.random.default_rng([problem.seed, _STREAM, problem.updates])
+    if problem.effects:
+        yield from _draw_with_effects(problem, inferences, config, rng)
+        return inferences
+    # A formula with nothing to sample has its evidence without any sampler.
+    open_, sampled = [own for own in inferences if len(own.prior.mean)], []
+    # A normal could not hand on a truncated posterior, so with bounds no site samples.
+    if config.sampler != "laplace" and open_ and not problem.bounds:
+        sampled = yield from visit_sites(problem, open_, anchors, config, monitor, rng)
+        # A chain that met no hand-off needs no correction, and is kept as it ran.
+        handed_on = len(problem.federation.sites) > 1 or config.sampler not in MCMC_SAMPLERS
+        if sampled and method.corrects_handoffs and (handed_on or problem.updates):
+            yield from correct(problem, sampled, len(sampled[0].points), rng)
+    rest = [own for own in inferences if not (sampled and len(own.prior.mean))]
+    for inference in rest:
+        laplace = inference.laplace()
+        inference.points = inference.usable_draws(laplace, config.draws, rng)
+        inference.log_evidence, inference.chains = laplace.log_evidence, 1
+    if config.sampler != "laplace" and problem.bounds:
+        yield from correct(problem, rest, CHAINS * math.ceil(config.draws / CHAINS), rng)
+    return sampled + rest
+
+
+def _draw_with_effects(
+    problem: Problem, inferences: list[Inference], config: PosteriorConfig, rng: np.random.Generator
+) -> Dialogue[None]:
+    """No site samples: a normal could not hand on what a few sites say of the spread.
+
+    An update has no closing round, since a site's effect is shared with rows that it has no more.
+    """
+    inexact, count = [], CHAINS * math.ceil(config.draws / CHAINS)
+    for inference in inferences:
+        mixture = SpreadMixture(problem, inference)
+        inference.keep(inference.usable_draws(mixture, config.draws, rng))
+        inference.log_evidence = mixture.log_evidence
+        if linear_parts(inference.candidate.tree).bends or not problem.family.is_least_squares:
+            inexact.append(inference)
+    if config.sampler != "laplace" and inexact and not problem.updates:
+        yield from correct(problem, inexact, count, rng)

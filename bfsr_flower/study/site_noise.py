@@ -1,0 +1,105 @@
+"""A noise level for each site. Its likelihood gets a power inverse to its variance."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import chdtri, digamma
+
+from ..families.numeric import NumericFamily
+from ..fitting.problem import Candidate, Problem
+from ..formulas.evaluation import Array
+from ..protocol.answers import Description
+from ..protocol.dialogue import Dialogue
+from ..protocol.questions import Compare
+from ..results.predictive import spread_levels
+from ..results.records import OffsetRecord, PosteriorRecord
+from .outcome_model import parameters_of, peak, with_own_effects
+
+_LOG_VARIANCES = np.arange(-10, 12.1, 0.25)  # that are tried, about that of the whole study
+_PRIOR_ROWS = 4  # of the sites' typical noise, so that a small site's luck does not decide the fit
+
+
+class Width(NamedTuple):
+    variance: float  # the family's first parameter, to its `variance_power`
+    rows: float  # that it rests on
+
+
+Widths = Mapping[str, Width]
+
+
+def variance_power(problem: Problem) -> float:
+    assert isinstance(problem.family, NumericFamily)
+    return problem.family.variance_power
+
+
+def own_widths(
+    problem: Problem, candidate: Candidate, sites: Mapping[str, Description]
+) -> Dialogue[Widths]:
+    """Each site's, around the candidate's predictions."""
+    family, power, point = problem.family, variance_power(problem), candidate.point
+    start = parameters_of(problem, candidate)
+    grid, trials = power * start[0] + _LOG_VARIANCES, np.tile(start, (len(_LOG_VARIANCES), 1))
+    trials[:, 0] = grid / power
+    own, used = yield from with_own_effects(problem, candidate)
+    question = Compare(own, (family,), (trials,))
+    answers = yield from problem.federation.each(question, "evaluate")
+    logs = np.array([peak(grid, answers[site].values[0])[0] for site in sites])
+    rows = np.array([site.patients for site in sites.values()], float)
+    # Each site's rows have helped to fit the constants, and perhaps its own intercept.
+    spare = rows * (1 - point.blocks.constants.stop / problem.schema.rows)
+    spare = np.maximum(spare - [used.get(site, 0.0) for site in sites], 0.5)
+    # The logarithm of a variance from few rows is too low on average, by this much.
+    degrees = np.maximum(spare, 1)
+    logs += np.log(rows / spare) + np.log(degrees / 2) - digamma(degrees / 2)
+    logs = (spare * logs + _PRIOR_ROWS * np.average(logs, weights=spare)) / (spare + _PRIOR_ROWS)
+    return {site: Width(math.exp(v), n) for site, v, n in zip(sites, logs, spare, strict=True)}
+
+
+def noise_powers(variances: Array, rows: Array) -> Array:
+    """They leave the number of rows as it is."""
+    return rows.sum() / (rows @ (1 / variances)) / variances
+
+
+def with_noise_powers(
+    problem: Problem, widths: Widths, sites: Mapping[str, Description]
+) -> Problem:
+    rows = np.array([site.patients for site in sites.values()], float)
+    variances = np.array([widths[n].variance * s.weight / s.patients for n, s in sites.items()])
+    powers = dict(zip(sites, noise_powers(variances, rows).tolist(), strict=True))
+    return replace(problem, federation=replace(problem.federation, powers=powers))
+
+
+def merged(old: Widths, new: Widths) -> Widths:
+    def together(parts: list[Width]) -> Width:
+        variances, rows = np.transpose(parts)
+        return Width(float(np.average(variances, weights=rows)), float(rows.sum()))
+
+    return {
+        site: together([own[site] for own in (old, new) if site in own]) for site in {**old, **new}
+    }
+
+
+def with_site_noise(record: PosteriorRecord, problem: Problem, widths: Widths) -> PosteriorRecord:
+    """The family's own first parameter becomes that of all sites' rows together."""
+    if not widths:
+        return record
+    variances, rows = np.transpose([*widths.values()])
+    degrees, root = rows[:, None] + _PRIOR_ROWS, 1 / variance_power(problem)
+    levels = [spread_levels(record.count, stream=4 + i) for i in range(len(rows))]
+    table = variances[:, None] * np.insert(degrees / chdtri(degrees, levels), 0, 1, axis=1)
+    value, *draws = (np.average(table, axis=0, weights=rows) ** root).tolist()
+    name = problem.family.parameter_names[0]
+    by_site = {
+        site: OffsetRecord(value=own[0], draws=[float(f"{draw:.5g}") for draw in own[1:]])
+        for site, own in zip(widths, table**root, strict=True)
+    }
+    return record.model_copy(
+        update={
+            "values": record.values | {name: value},
+            "draws": record.draws | {name: draws},
+            "site_noise": by_site,
+        }
+    )

@@ -1,0 +1,72 @@
+"""What the user asks of a search, in the study's own inputs."""
+
+from dataclasses import replace
+
+from ..errors import BFSRError
+from ..families.links import Link
+from ..fitting.problem import Problem
+from ..formulas.canonical import UndefinedError, canonical, coefficient
+from ..formulas.parsing import parse
+from ..formulas.symbolic import template
+from ..formulas.tree import Node, constant, inputs, join, number
+from ..protocol.dialogue import Dialogue
+from ..protocol.questions import Score
+from ..tables.encoding import MISSING_LEVEL
+from ..tables.schema import column_key
+
+
+def steered(problem: Problem) -> Dialogue[Problem]:
+    search, column, names = problem.config, problem.schema.column, problem.schema.inputs
+    if not problem.varying:
+        raise BFSRError("No input varies, so there is nothing to build a formula from.")
+    guesses = (_as_predictor(parse(text, column), problem.family.link) for text in search.guesses)
+    required = frozenset(i for name in search.required for i in _positions(problem, name))
+    terms = tuple(dict.fromkeys(_term(problem, text) for text in search.terms))
+    for position in sorted(required.union(*map(inputs, terms)).difference(problem.varying)):
+        cause = "is refused by a site's policy" if position in problem.refused else "never varies"
+        raise BFSRError(f"The required input {names[position]!r} {cause}.")
+    if terms:
+        centre, weight = number(problem.family.centre), constant(0.0, 0)
+        points = tuple(
+            problem.start(join("add", (centre, join("mul", (weight, t))))) for t in terms
+        )
+        defined = (yield from problem.federation.total(Score(points), "evaluate")).defined
+        if not defined.all():
+            raise BFSRError(
+                f"The term {template(terms[int(defined.argmin())], names)} in search.terms is "
+                "undefined on some rows, or a site's policy refuses it."
+            )
+    rising, falling = ({*map(column, own)} for own in (search.increasing, search.decreasing))
+    for position in sorted(rising & falling):
+        raise BFSRError(f"{names[position]!r} is in both search.increasing and search.decreasing.")
+    trends = dict.fromkeys(sorted(rising), 1) | dict.fromkeys(sorted(falling), -1)
+    return replace(problem, required=required, guesses=tuple(guesses), terms=terms, trends=trends)
+
+
+def _as_predictor(guess: Node, link: Link) -> Node:
+    """A guess that does not have the link's form is taken as one of the predictor."""
+    return link.predictor(guess) if link.shows_in(guess) else guess
+
+
+def _positions(problem: Problem, name: str) -> list[int]:
+    """An input's; or for a category, those of all its levels but the commonest."""
+    encoding = problem.federation.encoding
+    categories = {column_key(own.name) for own in encoding.variables if own.kind == "category"}
+    if column_key(name) not in categories:
+        return [problem.schema.column(name)]
+    levels = [
+        i
+        for i, x in enumerate(encoding.inputs)
+        if column_key(x.column) == column_key(name) and x.level != MISSING_LEVEL
+    ]
+    return sorted(levels, key=lambda i: problem.schema.means[i])[:-1] or levels
+
+
+def _term(problem: Problem, text: str) -> Node:
+    try:
+        term = coefficient(canonical(parse(text, problem.schema.column)))[1]
+    except UndefinedError:
+        raise BFSRError(f"The term {text!r} in search.terms has no value.") from None
+    if not inputs(term):
+        raise BFSRError(f"The term {text!r} in search.terms does not depend on any input.")
+    return term

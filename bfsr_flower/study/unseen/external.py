@@ -1,0 +1,156 @@
+"""External validation: a stored model, unchanged, is judged on other rows."""
+
+import json
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
+from itertools import groupby
+
+from ...cautions import Caution, first_few
+from ...errors import BFSRError
+from ...formulas.parsing import columns_of, is_constant_name
+from ...protocol.answers import Inspection
+from ...protocol.dialogue import Ask, Dialogue, among
+from ...protocol.questions import Describe, Inspect, Request
+from ...results.evidence.records import ValidationRecord
+from ...results.model import Model, record_of
+from ...results.records import ModelRecord, WarningRecord
+from ...statistics.judging.performance import Performance
+from ...tables.encoding import EVENT, EXPOSURE, MISSING_LEVEL, WEIGHTS, Encoding
+from ...tables.fingerprints import joined
+from ..coordinator import Study
+from ..grouping import grouped
+from ..handshake.data_checks import with_imputation_of
+from ..handshake.stage import Introductions, introduce
+from ..monitor import Monitor
+from ..update.stored import inherited
+from ..validation.figures import scheme
+from ..validation.patients import patients_table
+from .stored import judge
+
+_CHANCE_ROWS = 4  # so few rows of a coarse table can recur inside a longer one by chance
+_ABOUT_FITTING = ("constant_column", "policy_refuses_input")  # warnings that are idle here
+_FAR = 3.0  # of the training rows' SDs, between their mean and a site's
+
+
+class Validating(Study):
+    def __init__(self, model: Model, monitor: Monitor | None = None) -> None:
+        self._old = record_of(model)
+        super().__init__(inherited(self._old, {}), monitor)
+        self._used = {*columns_of(self._old.formulas[0].template)}
+
+    @property
+    def identity(self) -> str:
+        return json.dumps(["validate", self._old.formulas[0].formula])
+
+    def _command(self) -> list[str]:
+        return ["validate", "MODEL", "SITE_FILE..."]
+
+    def _stages(self) -> Dialogue[ModelRecord]:
+        old, warnings = self._old, self._warnings
+        self.monitor.report("Validation", 0, 1)
+        absorbed = tuple((own.rows + own.rows_held_out, own.fingerprint) for own in old.batches)
+        question = Inspect(self._encoding(()), replace(old.encoding, sites=()), absorbed)
+        seen: dict[str, Inspection] = yield Ask(Request(question), "fit")
+        able = [site for site, own in seen.items() if not own.shortfall]
+        if not able:
+            site, own = next(iter(seen.items()))
+            raise BFSRError(
+                f"No site can take part. The policy of {site!r} asks for {own.shortfall}."
+            )
+        encoding = self._encoding(set.intersection(*({*seen[site].readable} for site in able)))
+        met = yield from among(able, introduce(encoding, old.family, Describe(), warnings))
+        warnings[:] = with_imputation_of(old.formulas[0].template, warnings, met.sites, encoding)
+        warnings[:] = [own for own in warnings if own.code not in _ABOUT_FITTING]
+        warnings += self._unlike_inputs(met)
+        answers = yield from judge(old, encoding, able)
+        verdicts: dict[str, list[Performance] | str] = {
+            site: f"its policy asks for {own.shortfall}" for site, own in seen.items()
+        }
+        for site, answer in answers.items():
+            verdicts[site] = part if isinstance(part := answer.in_sample, str) else [part]
+        note = "The model was judged as it is, on rows that had no part in making it."
+        if overlap := _overlap(old, seen):
+            note = f"{overlap} So these figures are not those of an external validation."
+            warnings.append(Caution("training_rows", note))
+        found = scheme(old.family, verdicts, "held-out", bool(overlap), note)
+        kept = old.validation or ValidationRecord(
+            in_sample=scheme(old.family, {}, "in-sample", True, ""),
+            held_out=None,
+            leave_site_out=None,
+        )
+        changes = {
+            "validation": kept.model_copy(update={"external": found}),
+            "patients": patients_table(encoding, old.family, met.sites, found.sites),
+            "warnings": [WarningRecord(**own._asdict()) for own in grouped(warnings, [*seen])],
+        }
+        return old.model_copy(update=changes)
+
+    def _encoding(self, readable: Collection[str]) -> Encoding:
+        """The formula's columns, and the baseline's too if they are all readable.
+
+        A gap in one of those takes the training mean, so that it costs the formula no row.
+        """
+        whole, old = self._old.encoding, self._old
+        means = {own.name: own.mean for own in old.inputs}
+        others = [x for x in whole.inputs if old.baseline and x.name in old.baseline.weights]
+        others *= all(x.column in readable for x in others)
+        inputs = [
+            x
+            if x.name in self._used or x.level == MISSING_LEVEL
+            else replace(x, fill=means[x.name])
+            for x in whole.inputs
+            if x.name in self._used or x in others
+        ]
+        columns = {x.column for x in inputs}
+        roles = [
+            role
+            for role in whole.roles
+            if role.key in (EVENT, EXPOSURE)
+            or (role.key != WEIGHTS and role.variable.name in readable)
+        ]
+        variables = tuple(own for own in whole.variables if own.name in columns)
+        return Encoding(whole.target, whole.classes, variables, tuple(inputs), tuple(roles))
+
+    def _unlike_inputs(self, met: Introductions) -> Iterator[Caution]:
+        trained = {own.name: own for own in self._old.inputs}
+        for site, own in met.sites.items():
+            unknown = {}
+            for i, x in enumerate(met.encoding.inputs):
+                if x.name not in self._used:
+                    continue
+                unknown[x.column], before = round(own.unknown[i]), trained[x.name]
+                if not x.level and abs(own.means[i] - before.mean) > _FAR * before.spread:
+                    yield Caution(
+                        "unit_differs",
+                        f"Site {site!r} may have {x.column!r} in another unit: its mean is "
+                        f"{own.means[i]:.4g} there, and was {before.mean:.4g} in training.",
+                    )
+            for column, count in unknown.items():
+                text = (
+                    f"Site {site!r} has {count} rows with a level of {column!r} that the model "
+                    "does not know."
+                )
+                if 2 * count > own.rows:
+                    raise BFSRError(f"{text} Spell the levels as in the training rows.")
+                if count:
+                    yield Caution("levels_differ", f"{text} They count as none of its levels.")
+
+
+def _overlap(old: ModelRecord, seen: Mapping[str, Inspection]) -> str:
+    """A sentence on training rows among the sites', if the formula has learnt from them."""
+    if old.given and not any(map(is_constant_name, old.formulas[0].values)):
+        return ""
+    runs = [list(group) for _, group in groupby(old.batches, lambda batch: batch.update)]
+    known = {own.fingerprint for own in old.batches}
+    known |= {joined(own.fingerprint for own in run) for run in runs}
+    sites = [
+        repr(site)
+        for site, own in seen.items()
+        if own.fingerprint in known or any(old.batches[i].rows > _CHANCE_ROWS for i in own.repeats)
+    ]
+    if sites:
+        return f"The model was fitted on rows that are among those of {first_few(sites, 3)}."
+    marks = [own.fingerprint for own in seen.values()]
+    return "These are the rows that the model was fitted on." * (
+        all(marks) and joined(marks) in known
+    )

@@ -1,0 +1,1 @@
+"""A stored model absorbs new rows, after a check for drift."""

@@ -1,0 +1,291 @@
+"""Continual learning: new rows update a stored model, with no access to the old ones."""
+
+import json
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from ...config import as_options, flatten
+from ...errors import BFSRError
+from ...fitting.pooled import Fit, fit_pooled, objective_of, refusal, warn_unless_converged
+from ...fitting.problem import Candidate, Findings, Problem
+from ...fitting.site_effects import with_site_effects
+from ...fitting.spread import first_spread
+from ...fitting.starts import Starts
+from ...formulas.linear import linear_parts
+from ...formulas.parsing import columns_of
+from ...protocol.dialogue import Dialogue, Federation
+from ...protocol.questions import Describe, Score
+from ...results.model import Model, record_of
+from ...results.records import BatchRecord, DriftRecord, ModelRecord, SiteRecord
+from ...search import DEFAULT_METHOD, METHODS
+from ...tables.fingerprints import joined
+from ...tables.schema import Schema, pooled
+from ..coordinator import Groundwork, Modelling
+from ..handshake.data_checks import one_class_sites
+from ..handshake.stage import Introductions, held_out_share, introduce
+from ..monitor import Monitor
+from ..site_noise import Widths, merged, noise_powers, own_widths
+from .drift import check_drift, drift_warnings
+from .stored import (
+    CHANGEABLE,
+    inherited,
+    stored_baseline,
+    stored_candidates,
+    stored_schema,
+    stored_widths,
+)
+
+_STRANGE_SHARE = 0.02  # of a site's rows, which may have a level too rare to be known
+_FRESH_STARTS = 64
+_CHANCE_ROWS = 4  # so few rows of a coarse table can recur inside a longer one by chance
+
+
+class NothingNewError(BFSRError):
+    """The model already holds every row that was offered."""
+
+
+class Updating(Modelling):
+    def __init__(
+        self,
+        model: Model,
+        settings: Mapping[str, Any],
+        seed: int | None = None,
+        monitor: Monitor | None = None,
+    ) -> None:
+        self._old = record_of(model)
+        changes = {**settings} if seed is None else {**settings, "seed": seed}
+        super().__init__(inherited(self._old, changes), monitor)
+
+    @property
+    def identity(self) -> str:
+        batches = [batch.fingerprint for batch in self._old.batches]
+        return json.dumps([self._old.formulas[0].formula, batches, self._settings])
+
+    def _command(self) -> list[str]:
+        settings = {k: v for k, v in flatten(self._config.model_dump()) if k in CHANGEABLE}
+        return ["update", "MODEL", "SITE_FILE...", *as_options(settings)]
+
+    def _stages(self) -> Dialogue[ModelRecord]:
+        return self._model(self._prepare())
+
+    def _prepare(self) -> Dialogue[Groundwork]:
+        old, kept = self._old, self._config.update.forgetting
+        met = yield from self._meet()
+        self._introduced, stored = time.perf_counter(), stored_schema(old)
+        noise = yield from self._noise(met, stored)
+        powers, rescaled = self._powers(met, noise)
+        problem = self._problem(met, stored, powers, kept * rescaled)
+        if problem.effects:
+            self._warnings += one_class_sites(met.sites, problem.family)
+        self.monitor.report("Updating", 0, 1)
+        usable = yield from self._defined(problem, stored_candidates(old, stored, problem))
+        scales = {site: p / rescaled for site, p in problem.federation.powers.items() if noise}
+        fits, drift = yield from self._absorb(problem, usable, kept * rescaled, stored, met, scales)
+        if noise:
+            new = yield from own_widths(problem, fits[0].candidate, met.sites)
+            noise = merged(stored_widths(old, kept), new)
+        batches = [
+            batch.model_copy(
+                update={"retained": kept * batch.retained, "power": rescaled * batch.power}
+            )
+            for batch in old.batches
+        ]
+        return Groundwork(
+            problem,
+            METHODS[DEFAULT_METHOD],  # a model of any method gets the pooled posterior
+            Findings([fit.candidate for fit in fits], []),
+            _summed([*old.sites, *met.site_records()]),
+            batches + met.batch_records(problem.updates, powers),
+            old.given,
+            drift,
+            noise,
+            old.profile and old.profile.model_copy(update={"rows": kept * old.profile.rows}),
+            descriptions=met.sites,
+            baseline=stored_baseline(old, stored, problem, kept * rescaled),
+        )
+
+    def _problem(
+        self, met: Introductions, stored: Schema, powers: Sequence[float], weight: float
+    ) -> Problem:
+        """`weight` is that of the old rows."""
+        old, by_site = self._old, dict(zip(met.sites, powers, strict=True))
+        weighted = [
+            replace(own, rows=by_site[site] * own.rows) for site, own in met.schemas.items()
+        ]
+        schema = pooled([replace(stored, rows=weight * stored.rows), *weighted])
+        problem = Problem(
+            Federation(by_site, met.encoding, met.family_for(schema)),
+            schema,
+            self._config.search,
+            self._config.seed,
+            updates=1 + max(batch.update for batch in old.batches),
+            warnings=self._warnings,
+            bounds=self._config.posterior.bounds,
+        )
+        if known := old.encoding.sites:
+            names = list(dict.fromkeys([*known, *met.sites]))
+            return with_site_effects(problem, names, shrinks=bool(old.formulas[0].site_sd))
+        return problem
+
+    def _noise(self, met: Introductions, stored: Schema) -> Dialogue[Widths]:
+        """With site noise: each known site's as stored, and a new one's around the old formula."""
+        known = stored_widths(self._old, 1.0)
+        if not known or met.sites.keys() <= known.keys():
+            return known
+        problem = self._problem(met, stored, [1.0] * len(met.sites), 1.0)
+        chosen = self._old.formulas[0]
+        old = replace(
+            stored_candidates(self._old, stored, problem)[0],
+            deviance=chosen.error**2 * problem.schema.rows,
+            spread=first_spread(problem),
+        )
+        return {**(yield from own_widths(problem, old, met.sites)), **known}
+
+    def _absorb(
+        self,
+        problem: Problem,
+        usable: list[Candidate],
+        weight: float,
+        stored: Schema,
+        met: Introductions,
+        scales: Mapping[str, float],
+    ) -> Dialogue[tuple[list[Fit], DriftRecord]]:
+        """The modes over old and new rows, and how those differ under the leading formula."""
+        faded = [replace(c, memory=c.memory.faded(weight)) for c in usable if c.memory]
+        objectives = [replace(objective_of(problem, own), least_power=None) for own in faded]
+        fits = [*filter(None, (yield from fit_pooled(problem, faded, objectives)))]
+        if len(fits) < len(faded):
+            raise BFSRError(
+                "The formula overflows on the new rows. Check their units, or run a new search."
+            )
+
+        def compare(fit: Fit) -> Dialogue[DriftRecord]:
+            there = replace(usable[0], point=fit.mode.point, spread=fit.candidate.spread)
+            return check_drift(problem, there, stored, met, scales)
+
+        drift, leader = (yield from compare(fits[0])), faded[0]
+        if linear_parts(leader.tree).bends and (drift.relation or not fits[0].mode.converged):
+            # The old rows may have led to the wrong valley, which no small step leaves.
+            trees = Starts(leader.tree, problem.schema, problem.family, bounds=problem.bounds).many(
+                _FRESH_STARTS
+            )
+            afresh = objective_of(problem, leader, [*map(leader.point.of, trees)])
+            (other,) = yield from fit_pooled(problem, [leader], [afresh])
+            if other and other.mode.height < fits[0].mode.height - 1:
+                fits[0], drift = other, (yield from compare(other))
+                problem.warn(
+                    "rough_memory",
+                    "The new rows moved the constants to another optimum, where the old rows are "
+                    "remembered only roughly. Fit all rows afresh if you can.",
+                )
+        weak = self._old.formulas[0].priors.keys() - self._config.posterior.priors.keys()
+        if weak and problem.family.words.separation:
+            problem.warn(
+                "rough_memory",
+                "The first rows set no upper limit on the weights, so those keep a weak prior, and "
+                "those rows are remembered only roughly.",
+            )
+        self._warnings += drift_warnings(drift, problem.family.words.unit)
+        warn_unless_converged(min(fits, key=lambda fit: fit.candidate.score), problem)
+        return fits, drift
+
+    def _meet(self) -> Dialogue[Introductions]:
+        """The handshake, which refuses rows that the model holds already."""
+        batches = self._old.batches
+        question = Describe(tuple((b.rows + b.rows_held_out, b.fingerprint) for b in batches))
+        encoding = replace(self._old.encoding, sites=())
+        encoding = replace(encoding, holdout=held_out_share(self._config))
+        met = yield from introduce(encoding, self._old.family, question, self._warnings)
+        used = {name for record in self._old.formulas for name in columns_of(record.template)}
+        for name, site in met.sites.items():
+            for x, count in zip(encoding.inputs, site.unknown, strict=False):
+                if x.name in used and count > max(2, _STRANGE_SHARE * site.rows):
+                    raise BFSRError(
+                        f"Site {name!r} has {count:.0f} rows with a level of {x.column!r} that the "
+                        "model does not know. Spell the levels as before, or run a new search."
+                    )
+        everything = joined(site.fingerprint for site in met.sites.values())
+        known = {batch.fingerprint for batch in batches}
+        runs = [list(group) for _, group in groupby(batches, lambda batch: batch.update)]
+        known.update(joined(batch.fingerprint for batch in run) for run in runs)
+        offered = {site.fingerprint for site in met.sites.values()}
+        kind = NothingNewError if everything in known or offered <= known else BFSRError
+        for name, site in met.sites.items():
+            for batch in (batches[i] for i in site.repeats):
+                rows = batch.rows + batch.rows_held_out
+                if batch.fingerprint == site.fingerprint or rows > _CHANCE_ROWS:
+                    raise kind(
+                        f"Site {name!r} holds the {rows} rows that the model has already "
+                        f"absorbed from {batch.site!r} in {_occasion(batch)}. Give new rows only."
+                    )
+        for run in runs:
+            if joined(batch.fingerprint for batch in run) in {everything, *offered}:
+                raise kind(
+                    f"The model has already absorbed these rows, in {_occasion(run[0])}. "
+                    "Give new rows only."
+                )
+        for twins in met.twins():
+            raise BFSRError(f"{twins} Leave one out.")
+        return met
+
+    def _powers(self, met: Introductions, noise: Widths) -> tuple[tuple[float, ...], float]:
+        """The new rows' powers, and a factor for the old ones'.
+
+        They follow each site's rows so far, as the model's method has it, or its noise. The old
+        rows are remembered only as a whole, so one factor gives them their due weight.
+        """
+        kept, batches = self._config.update.forgetting, self._old.batches
+        sizes = dict.fromkeys([*met.sites, *(batch.site for batch in batches)], 0.0)
+        for batch in batches:
+            sizes[batch.site] += batch.count
+        old = np.array(list(sizes.values()))
+        new = [met.sites[name].patients if name in met.sites else 0 for name in sizes]
+        counted = np.maximum(kept * old + new, 1)
+        powers = METHODS[self._config.method].powers(counted, self._config.search)
+        if noise:
+            powers = noise_powers(np.array([noise[site].variance for site in sizes]), counted)
+        before = sum(batch.count * batch.power for batch in batches)
+        return tuple(powers[: len(met.sites)].tolist()), round(float(powers @ old / before), 14)
+
+    def _defined(self, problem: Problem, candidates: list[Candidate]) -> Dialogue[list[Candidate]]:
+        """The formulas that are defined on every new row."""
+        question = Score(tuple(candidate.point for candidate in candidates))
+        answers = yield from problem.federation.each(question, "evaluate")
+        defined = np.array([own.defined & (own.deviances < 1e100) for own in answers.values()])
+        for site, answer in answers.items():
+            if answer.objection and not defined.all(axis=0).any():
+                raise refusal(site, answer.objection)
+        if not defined.all():
+            sites = zip(problem.federation.sites, defined, strict=True)
+            where = ", ".join(repr(site) for site, flags in sites if not flags.all())
+            if not (count := int(defined.all(axis=0).sum())):
+                raise BFSRError(
+                    f"The formula is undefined on some rows of {where}. `bfsr predict` names them. "
+                    "Correct those rows, or run a new search that includes them."
+                )
+            problem.warn(
+                "formulas_dropped",
+                f"{len(candidates) - count} of the model's formulas are undefined on some rows of "
+                f"{where}, and were dropped.",
+            )
+        return [candidates[i] for i in np.flatnonzero(defined.all(axis=0))]
+
+
+def _occasion(batch: BatchRecord) -> str:
+    return f"update {batch.update}" if batch.update else "its first fit"
+
+
+def _summed(sites: list[SiteRecord]) -> list[SiteRecord]:
+    return [
+        SiteRecord(
+            name=name,
+            rows=sum(site.rows for site in sites if site.name == name),
+            rows_dropped=sum(site.rows_dropped for site in sites if site.name == name),
+        )
+        for name in sorted({site.name for site in sites})
+    ]

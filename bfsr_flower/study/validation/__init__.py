@@ -1,0 +1,1 @@
+"""The last stage: the sites judge the model, and compare their own estimates."""

@@ -1,0 +1,208 @@
+"""The plain regression on all inputs, with which the formula is compared.
+
+It has the model's family and link, and its site intercepts. A wide prior keeps the weights finite
+where classes are separated or inputs are redundant. Under least squares, one round trip gives the
+fit and every refit without a site.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import count
+from typing import NamedTuple
+
+import numpy as np
+
+from ...cautions import Caution
+from ...fitting.mode import Mode, find_modes
+from ...fitting.pooled import curvatures, objective_of
+from ...fitting.problem import Candidate, Priors, Problem
+from ...fitting.site_effects import own_curvatures
+from ...formulas.evaluation import Array
+from ...formulas.linear import linear_parts
+from ...formulas.tree import Node, constant_name, constants
+from ...protocol.answers import Description
+from ...protocol.dialogue import Dialogue
+from ...results.evidence.records import FIGURE_TITLES, SCHEME_TITLES, SchemeRecord
+from ...results.records import BaselineRecord, MemoryRecord
+from ...sampling.blocks import Point
+from ...statistics.curvature import Curvature
+from ...tables.encoding import MISSING_LEVEL
+from .predictors import regression
+from .refits import MOST_SITES, OtherSites, Without
+
+_MOST_CONSTANTS = 200  # each site's answer grows with their square
+_ROWS_PER_CONSTANT = 2
+# The prior SD of an input's effect, in the predictor's typical spread: where weights can run off,
+# and elsewhere.
+_FINITE, _FLAT = 10.0, 1e4
+_NEAR, _ARRIVED = 1.0, 1e-2  # tolerances in height; the last step gains less, and is not checked
+_MOST_TRIPS = 15  # on the way to one of those
+_NOBODY = ""  # in place of a site that is left out
+
+
+class Baseline(NamedTuple):
+    record: BaselineRecord | None
+    reason: str = ""  # why there is none
+    refits: Mapping[str, Point] = {}  # without each of some sites
+
+
+class _Fit(NamedTuple):
+    mode: Mode
+    origin: Point
+    sites: OtherSites | None  # about the origin, if they have effects
+
+    @property
+    def effects(self) -> Array:
+        if not (own := self.sites):
+            return np.empty(0)
+        levels = own.sites.levels(self.mode.point.vector - self.origin.vector)
+        return own.sites.effects(levels, own.spread)[0]
+
+    def memory(self) -> MemoryRecord:
+        if self.sites:
+            return MemoryRecord.of(self.origin.vector, self.sites.sites)
+        to_values = np.linalg.inv(self.mode.coordinates.jacobian(self.mode.estimate)).astype(float)
+        return MemoryRecord.of(self.mode.point.vector, self.mode.curvature.through(to_values))
+
+
+def _columns(problem: Problem, refused: set[int]) -> list[int]:
+    """The inputs that vary, less each category's reference: a refused level, or the commonest."""
+    inputs, means = problem.federation.encoding.inputs, problem.schema.means
+    varying, levels = np.flatnonzero(problem.schema.spreads).tolist(), dict[str, list[int]]()
+    for i in varying:
+        if inputs[i].level not in (None, MISSING_LEVEL):
+            levels.setdefault(inputs[i].column, []).append(i)
+    complete = (own for own in levels.values() if means[own].sum() > 1 - 1e-9)
+    references = {max(own, key=lambda i: (i in refused, means[i])) for own in complete}
+    return [i for i in varying if i not in references]
+
+
+def _is_plain(problem: Problem, formula: Node, columns: Sequence[int]) -> bool:
+    """Whether a formula is that regression, but perhaps for its reference levels."""
+    parts, inputs = linear_parts(formula), problem.federation.encoding.inputs
+    if parts.intercept is None or parts.fixed or any(own.op != "input" for own in parts.terms):
+        return False
+    theirs = sorted(inputs[i].column for i in columns)
+    return sorted(inputs[own.label].column for own in parts.terms) == theirs
+
+
+def _objection(problem: Problem, columns: Sequence[int]) -> str:
+    size = len(columns) + 1
+    if not columns:
+        return "There is no input for a plain regression."
+    start = f"The plain regression would have {size} constants"
+    if problem.most_constants is not None and size > problem.most_constants:
+        return f"{start}, and a site's policy allows {problem.most_constants}."
+    if size * _ROWS_PER_CONSTANT > problem.schema.rows:
+        return f"{start}, which is too many for {problem.schema.rows:.0f} patients."
+    return f"{start}, and at most {_MOST_CONSTANTS} are fitted." * (size > _MOST_CONSTANTS)
+
+
+def _priors(problem: Problem, columns: Sequence[int]) -> Priors:
+    family, schema = problem.family, problem.schema
+    width = family.spread * (_FINITE if family.words.separation else _FLAT)
+    return {
+        constant_name(label): (0.0, width / (1 if i in schema.two_valued else schema.spreads[i]))
+        for label, i in enumerate(columns, 1)
+    }
+
+
+def _modes(
+    problem: Problem, candidate: Candidate, without: Sequence[str], tolerance: float
+) -> Dialogue[list[_Fit | None]]:
+    """Of all rows, and then without each of some sites; None for one that was not reached."""
+    trips, rest = count(), None
+    if without or problem.effects:
+        (own,) = yield from own_curvatures(problem, [candidate])
+        if not (own and (rest := Without(problem, candidate, own, [_NOBODY, *without]))):
+            return [None]
+
+    def expand(trials: list[tuple[int, Point]]) -> Dialogue[Sequence[Curvature | None]]:
+        if next(trips) > _MOST_TRIPS:
+            return [None] * len(trials)
+        points = [point for _, point in trials]
+        return (yield from rest.expand(trials) if rest else curvatures(problem, points))
+
+    objective = replace(objective_of(problem, candidate), least_power=None, tolerance=tolerance)
+    modes = yield from find_modes([objective] * (1 + len(without)), expand)
+    others = rest.others if rest and problem.effects else [None] * len(modes)
+    return [
+        _Fit(mode, candidate.point, sites) if mode and mode.gain <= _NEAR else None
+        for mode, sites in zip(modes, others, strict=True)
+    ]
+
+
+def fit_baseline(
+    problem: Problem,
+    sites: Mapping[str, Description],
+    without: Sequence[str] = (),
+    earlier: Candidate | None = None,
+    given: Node | None = None,
+) -> Dialogue[Baseline]:
+    """With refits `without` some sites. An update goes on from the `earlier` one.
+
+    There is none beside a `given` formula that is this very regression.
+    """
+    refused, names = {i for own in sites.values() for i in own.refused}, problem.schema.inputs
+    wanted = _columns(problem, refused)
+    columns = [i for i in wanted if i not in refused]
+    if given and _is_plain(problem, given, columns):
+        return Baseline(None, "The formula is itself the plain regression on all inputs.")
+    if earlier:
+        columns = [term.label for term in linear_parts(earlier.tree).terms]
+    elif problem.updates:
+        return Baseline(None, "The model that was updated had no plain regression.")
+    if reason := _objection(problem, columns):
+        return Baseline(None, reason)
+    failed = Baseline(None, "The plain regression could not be fitted.")
+    tree = regression(problem.family.centre, dict.fromkeys(columns, 0.0))
+    candidate = replace(earlier or Candidate(problem.start(tree)), priors=_priors(problem, columns))
+    if not problem.family.is_least_squares:
+        (near,) = yield from _modes(problem, candidate, [], _NEAR)
+        if not near:
+            return failed
+        spread = near.sites.spread if near.sites else 0.0
+        candidate = replace(candidate, point=near.mode.point, spread=spread)
+    tolerance = _NEAR if len(sites) > MOST_SITES else _ARRIVED
+    fit, *others = yield from _modes(problem, candidate, without, tolerance)
+    if not fit:
+        return failed
+    known, (intercept, *weights) = (
+        problem.federation.encoding.sites,
+        constants(fit.mode.point.formula),
+    )
+    record = BaselineRecord(
+        intercept=intercept,
+        weights={names[i]: weight for i, weight in zip(columns, weights, strict=True)},
+        ancillary=fit.mode.point.ancillary.tolist(),
+        site_offsets=dict(zip(known, fit.effects.tolist(), strict=True)),
+        left_out=[names[i] for i in wanted if i in refused and i not in columns],
+        memory=fit.memory(),
+    )
+    refits = {}
+    for site, own in zip(without, others, strict=True):
+        if own and own.mode.curvature.rows >= _ROWS_PER_CONSTANT * (len(columns) + 1):
+            vector = own.mode.point.vector.copy()
+            vector[0] += own.effects[known.index(site)] if known else 0  # of its earlier rows
+            refits[site] = own.mode.point.at(vector)
+    return Baseline(record, "", refits)
+
+
+def check_baseline(
+    target: str, headline: str, schemes: Mapping[str, SchemeRecord | None]
+) -> list[Caution]:
+    """A warning if the baseline wins the most honest comparison that has a winner."""
+    for kind in reversed(SCHEME_TITLES):
+        own = (scheme := schemes.get(kind)) and scheme.baseline
+        if own and own.better == "formula":
+            break
+        if own and own.better:
+            gap, theirs = own.difference[headline], getattr(own.overall, headline)
+            text = (
+                f"A plain regression on all inputs predicts {target!r} better than the formula "
+                f"({SCHEME_TITLES[kind].lower()}). {FIGURE_TITLES[headline]}: "
+                f"{theirs:.3f} against the formula's {theirs + gap.value:.3f}, a lead of "
+                f"{-gap.value:.3f} (95% interval {-gap.upper_95:.3f} to {-gap.lower_95:.3f})."
+            )
+            return [Caution("baseline_better", text)]
+    return []

@@ -1,0 +1,86 @@
+"""A model's records as the predictors that sites are asked to judge."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from scipy.special import ndtri
+
+from ...families.family import Family
+from ...fitting.level import LEVEL, with_level
+from ...formulas.parsing import parse
+from ...formulas.tree import Node, constant, constant_name, constant_names, input_, join
+from ...protocol.questions import Predictor
+from ...results.predictive import between_sites, spread_levels, thinned
+from ...results.records import BaselineRecord, ModelRecord, PosteriorRecord
+from ...sampling.blocks import Point
+from ...tables.schema import find_column
+
+_MOST_OFFSETS = 50_000  # draws of them in all, since every site is sent every site's
+_NEW_SITE = 10_001  # the label of its effect, after that of the level
+
+
+def as_printed(
+    record: PosteriorRecord,
+    family: Family,
+    inputs: Sequence[str],
+    sites: Sequence[str],
+    for_new_sites: bool = False,
+) -> Predictor:
+    """The model as `predict` applies it. `inputs` and `sites` are the question's encoding's."""
+    tree = parse(record.template, lambda name: find_column(name, inputs))
+    tree, count = with_level(family.link.predictor(tree), family), record.count + 1
+    columns = {name: [record.values[name], *own] for name, own in record.draws.items()}
+    constants, shared = {**columns, LEVEL: family.level(columns, count)}, np.zeros(count)
+    parameters = family.unconstrained(columns, count)
+    if for_new_sites and record.site_offsets:
+        offsets = np.array([own.draws for own in record.site_offsets.values()])
+        between = np.array(record.site_sd.draws) if record.site_sd else between_sites(offsets)
+        shared[1:] = between * ndtri(spread_levels(record.count, stream=1))
+        tree = join("add", [tree, constant(0.0, _NEW_SITE)])
+        constants[constant_name(_NEW_SITE)] = shared
+    if for_new_sites and (noises := [*record.site_noise.values()]):
+        parameters[1:, 0] = np.log([noises[i % len(noises)].draws[i] for i in range(count - 1)])
+    effects = [record.site_offsets[site] for site in sites]
+    table = np.column_stack(
+        [
+            *(np.asarray(constants[name]) for name in constant_names(tree)),
+            *(np.append(effect.value, effect.draws) - shared for effect in effects),
+            parameters,
+        ]
+    )
+    draws = thinned(table[1:]) if family.predicts_outcomes else table[:0]
+    draws = draws[:: 1 + len(draws) * len(effects) // _MOST_OFFSETS]
+    start = Point(tree, np.zeros(len(effects)), family.ancillary_start())
+    return Predictor(start.at(table[0]), draws)
+
+
+def own_widths(record: PosteriorRecord) -> tuple[tuple[str, float], ...]:
+    return tuple((site, math.log(own.value)) for site, own in record.site_noise.items())
+
+
+def regression(intercept: float, weights: Mapping[int, float]) -> Node:
+    """The weights are by the inputs' positions, and keep their order among the constants."""
+    terms = (
+        join("mul", [constant(weight, label), input_(column)])
+        for label, (column, weight) in enumerate(weights.items(), 1)
+    )
+    return join("add", [constant(intercept, 0), *terms])
+
+
+def baseline_point(
+    record: BaselineRecord | None, inputs: Sequence[str], sites: Sequence[str]
+) -> Point | None:
+    """None if it needs other inputs."""
+    places = {name: i for i, name in enumerate(inputs)}
+    if not (record and record.weights.keys() <= places.keys()):
+        return None
+    tree = regression(record.intercept, {places[name]: w for name, w in record.weights.items()})
+    effects = [record.site_offsets.get(site, 0.0) for site in sites]
+    return Point(tree, np.array(effects), np.array(record.ancillary))
+
+
+def stored_predictor(record: ModelRecord, inputs: Sequence[str], sites: Sequence[str]) -> Predictor:
+    """With its baseline, if the `inputs` allow. Any site but the known `sites` is a new one."""
+    own = as_printed(record.formulas[0], record.family, inputs, sites, for_new_sites=True)
+    return Predictor(own.point, own.draws, baseline_point(record.baseline, inputs, sites))

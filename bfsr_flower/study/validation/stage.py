@@ -1,0 +1,149 @@
+"""The sites judge the model, in one round trip after any refits, and no row moves."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Literal, NamedTuple
+
+from ...fitting.problem import Problem
+from ...fitting.ratios import without_ratios
+from ...fitting.site_effects import own_curvatures
+from ...formulas.linear import with_free_weights
+from ...formulas.parsing import is_constant_name
+from ...protocol.answers import Validation
+from ...protocol.dialogue import Dialogue
+from ...protocol.questions import Validate
+from ...results.evidence.records import (
+    AgreementRecord,
+    SchemeRecord,
+    SurvivalRecord,
+    ValidationRecord,
+)
+from ...results.records import BatchRecord, PosteriorRecord, ProfileRecord
+from ...statistics.judging.performance import Performance
+from ..posterior.inference import Inference
+from .agreement import compare_sites
+from .baseline import Baseline
+from .calibration import check_calibration
+from .confounding import check_confounding
+from .figures import scheme
+from .predictors import as_printed, baseline_point, own_widths
+from .profile import pooled_profile, profile_columns, profile_terms
+from .refits import MOST_SITES, Refit, largest_sites, refit_without
+from .survival import over_time, risk_cuts
+
+Verdicts = Mapping[str, Performance | str]
+
+
+class Judgement(NamedTuple):
+    validation: ValidationRecord
+    agreement: dict[str, AgreementRecord]
+    survival: SurvivalRecord | None
+    profile: ProfileRecord | None
+
+
+def validate(
+    problem: Problem,
+    inference: Inference,
+    formulas: Sequence[PosteriorRecord],
+    batches: Sequence[BatchRecord],
+    given: bool,
+    earlier: ProfileRecord | None,
+    baseline: Baseline,
+) -> Dialogue[Judgement]:
+    """Warnings go to the problem's. In an update, `earlier` is the profile of the old rows."""
+    encoded, refits = (problem.schema.inputs, problem.federation.encoding.sites), {}
+    model = as_printed(record := formulas[0], problem.family, *encoded)
+    model = replace(model, baseline=baseline_point(baseline.record, *encoded))
+    freed, curvatures = model.point.of(with_free_weights(model.point.formula)), None
+    sizes = {batch.site: batch.rows for batch in batches if batch.update == problem.updates}
+    largest = largest_sites(sizes)
+    if leaves_out := bool(model.point.formula.free and (len(sizes) > 1 or problem.updates)):
+        asked = [inference.candidate]
+        if not problem.effects:
+            asked.append(replace(inference.candidate, point=freed))
+        at_estimate, *more = yield from own_curvatures(problem, asked)
+        curvatures = next(iter(more), None)
+        if at_estimate:
+            refits = yield from refit_without(problem, inference, at_estimate, largest, given)
+    tree = model.point.formula
+    others = tuple(
+        replace(own.predictor, baseline=baseline.refits.get(site)) for site, own in refits.items()
+    )
+    cuts = (yield from risk_cuts(problem, tree)) if problem.family.is_timed else ()
+    widths = own_widths(record)
+    columns = earlier.columns if earlier else []
+    if not problem.updates:
+        columns = profile_columns(problem, formulas)
+    terms = profile_terms(problem, columns) if len(columns) > 1 else None
+    question = Validate(model, others, (*refits,), given, cuts, widths, terms)
+    answers: dict[str, Validation] = yield from problem.federation.each(question, "evaluate")
+
+    note = "These rows were used in the fit, so the figures tend to flatter it."
+    if not (flatters := not given or any(map(is_constant_name, record.values))):
+        note = "The formula was given and has no free constant, so these rows do not flatter it."
+    in_sample = {site: answer.in_sample for site, answer in answers.items()}
+    held_out = left_out = None
+    if any(batch.rows_held_out for batch in batches if batch.update == problem.updates):
+        held_out = _held_out(problem, {site: answer.held_out for site, answer in answers.items()})
+    if leaves_out:
+        verdicts: dict[str, Performance | str] = dict.fromkeys(
+            answers, f"only the {MOST_SITES} largest sites are left out"
+        )
+        verdicts |= dict.fromkeys(largest, "the other sites do not determine every constant")
+        verdicts |= {site: answers[site].left_out for site in refits}
+        choosers = {batch.site for batch in batches if not (given or batch.update)}
+        left_out = _left_out(problem, verdicts, refits, bool(choosers & refits.keys()))
+    validation = ValidationRecord(
+        in_sample=_scheme(problem, in_sample, "in-sample", flatters, note),
+        held_out=held_out,
+        leave_site_out=left_out,
+    )
+    estimates = {site: answer.estimates for site, answer in answers.items() if answer.estimates}
+    additive = without_ratios(tree) if inference.candidate.ratios else tree
+    agreement = compare_sites(problem, additive, estimates, sizes)
+    if curvatures:
+        check_confounding(problem, freed, curvatures, estimates)
+    figures = {site: own for site, own in in_sample.items() if not isinstance(own, str)}
+    check_calibration(problem, figures, bool(widths))
+    timed = [answer.over_time for answer in answers.values() if answer.over_time]
+    survival = over_time(problem, tree, timed) if timed else None
+    moments = (answer.profile.moments for answer in answers.values() if answer.profile)
+    profile = pooled_profile(columns, terms, moments, earlier) if terms else None
+    return Judgement(validation, agreement, survival, profile)
+
+
+def _held_out(problem: Problem, verdicts: Verdicts) -> SchemeRecord:
+    for site, own in verdicts.items():
+        if not isinstance(own, str) and own.rows_undefined:
+            problem.warn(
+                "undefined_rows",
+                f"The formula is undefined on {own.rows_undefined} held-out rows of {site!r}, "
+                "which the held-out figures leave out.",
+            )
+    note = "These rows had no part in choosing the formula or in fitting its constants."
+    return _scheme(problem, verdicts, "held-out", False, note)
+
+
+def _left_out(
+    problem: Problem, verdicts: Verdicts, refits: Mapping[str, Refit], optimistic: bool
+) -> SchemeRecord:
+    note = "Each site is predicted with the constants refitted without its rows."
+    if problem.updates:
+        note = "Each site's new rows are predicted with the constants refitted without them."
+    if optimistic:
+        note += " This is optimistic, since the site helped to choose the formula's structure."
+    if rough := [repr(site) for site, refit in refits.items() if not refit.converged]:
+        note += f" The refit without {' and that without '.join(rough[:3])}"
+        note += f", like {len(rough) - 3} more," * (len(rough) > 3) + " did not converge."
+    return _scheme(problem, verdicts, "held-out", optimistic, note)
+
+
+def _scheme(
+    problem: Problem,
+    verdicts: Verdicts,
+    label: Literal["in-sample", "held-out"],
+    optimistic: bool,
+    note: str,
+) -> SchemeRecord:
+    parts = {site: own if isinstance(own, str) else [own] for site, own in verdicts.items()}
+    return scheme(problem.family, parts, label, optimistic, note)

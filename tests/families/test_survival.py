@@ -1,0 +1,186 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+from typer.testing import CliRunner
+
+from bfsr_flower import BFSRError, load_model
+from bfsr_flower.cli import app
+from bfsr_flower.site.policy import Policy
+from bfsr_flower.statistics import follow_up
+from bfsr_flower.statistics.judging.performance import concordance
+from tests.cases import fit, split, values
+from tests.families.outcomes import LINE, design, risk, simulate
+from tests.site.test_policy import under
+
+EVENT, TABLE = {"data.event": "died"}, simulate("survival", 900)
+
+
+def fitted(table=TABLE, **settings):
+    return fit(table, EVENT | settings, formula=LINE)
+
+
+def distance_from_cox(model, table):
+    cox = sm.PHReg(table.y.to_numpy(), design(table)[:, 1:], table.died, ties="efron").fit()
+    return np.abs(([values(model)["c1"], values(model)["c2"]] - cox.params) / cox.bse).max()
+
+
+def test_risk_by_any_time_is_the_true_one_and_the_horizon_is_stated(tmp_path):
+    table, new = simulate("survival", 6000), simulate("survival", 50, 1).drop(columns=["y", "died"])
+    fitted(table).save(tmp_path)
+    model = load_model(tmp_path)
+    horizon = model.summary()["horizon"]
+    assert horizon in (1.5, 2)  # the median follow-up is 1.9
+    assert f"by the time {horizon:g} (y)" in model.export("text")
+    pd.testing.assert_frame_equal(model.predict(new), model.predict(new, at=horizon))
+    for time in (0.7, 3, 6):
+        np.testing.assert_allclose(
+            model.predict(new, at=time).prediction, risk(new, time), atol=0.03
+        )
+    for time in (0, -1, 100, np.nan):
+        with pytest.raises(BFSRError, match="No risk can be given"):
+            model.predict(new, at=time)
+
+
+def test_effects_are_hazard_ratios_over_a_stated_contrast():
+    summary = fitted().summary()
+    age, sex = summary["effects"]
+    assert (age["measure"], age["to"] - age["from"]) == ("hazard ratio", 10)
+    own, sign = summary["parameters"], 1 if sex["to"] == "F" else -1
+    assert sex["value"] == pytest.approx(np.exp(sign * own["c2"]["value"]))
+    for key in ("value", "lower_95", "upper_95"):
+        assert age[key] == pytest.approx(np.exp(10 * own["c1"][key]))
+
+
+def test_ties_times_of_zero_and_a_site_without_events():
+    table = TABLE.assign(y=np.floor(4 * TABLE.y) / 4)
+    table.loc[:39, "died"] = 0
+    assert (table.y[table.died == 1] == 0).sum() > 10
+    assert distance_from_cox(fitted(split(table, 40, 400)), table) < 0.25
+
+
+@pytest.mark.parametrize("step", [1.5, 6])
+def test_heavy_ties_leave_hazard_ratios_and_risks(step):
+    table = TABLE.assign(y=step * np.ceil(TABLE.y / 1.5))
+    model, curve = fitted(table), sm.SurvfuncRight(table.y, table.died)
+    assert distance_from_cox(model, table) < 0.25
+    for time, survival in zip(curve.surv_times[:2], curve.surv_prob[:2], strict=True):
+        risks = model.predict(table, at=time).prediction
+        assert risks.mean() == pytest.approx(1 - survival, abs=0.015)
+
+
+def test_hazard_that_falls_steeply_from_the_start():
+    table = TABLE.assign(y=TABLE.y**4)
+    model, early = fitted(table), table.y[table.died == 1].quantile(0.05)
+    assert distance_from_cox(model, table) < 0.25
+    failed = (table.died * (table.y <= early)).mean()
+    assert model.predict(table, at=early).prediction.mean() == pytest.approx(failed, rel=0.2)
+
+
+def test_events_coded_1_and_2_or_as_words():
+    wanted, coded = values(fitted()), fitted(TABLE.assign(died=TABLE.died + 1))
+    assert values(coded) == pytest.approx(wanted)
+    assert coded.summary()["warning_codes"] == ["event_coding"]
+    words = TABLE.assign(died=np.where(TABLE.died, "Deceased", "Living"))
+    with pytest.raises(BFSRError, match=r"model\.positive_class"):
+        fitted(words)
+    assert values(fitted(words, **{"model.positive_class": "deceased"})) == pytest.approx(wanted)
+
+
+@pytest.mark.parametrize(
+    ("change", "settings", "cause"),
+    [
+        ({"y": TABLE.y - 0.5}, {}, "a time that is not negative"),
+        ({"died": 0}, {}, "no event"),
+        ({"died": np.arange(900) % 3}, {}, "more than two values"),
+        ({"died": TABLE.died + (np.arange(900) < 450)}, {}, "holds '0', '1', '2' over all sites"),
+        ({}, {"model.likelihood": "gamma"}, "data.event does not go with"),
+        ({}, {"model.likelihood": "survival", "data.event": None}, "needs data.event"),
+        ({}, {"model.horizon": 50}, "follow-up ends before"),
+        ({}, {"model.site_noise": True}, "model.site_noise does not go with data.event"),
+        ({}, {"method": "paper"}, "cannot take the likelihood 'survival'"),
+    ],
+)
+def test_mistakes_are_named(change, settings, cause):
+    with pytest.raises(BFSRError, match=cause):
+        fitted(TABLE.assign(**change), **settings)
+
+
+def test_time_beside_an_event_column_earns_a_warning():
+    table = TABLE.rename(columns={"y": "days_followed"})
+    summary = fit(table, target="days_followed", formula="c0 + c1*age").summary()
+    assert "'died'" in summary["warnings"][summary["warning_codes"].index("time_without_event")]
+
+
+def test_effect_that_fades_fails_the_check_of_proportional_hazards():
+    early = np.random.default_rng(0).exponential(np.where(TABLE.sex == "F", 1, 20))
+    table = TABLE.assign(y=np.where(early < 0.5, early, TABLE.y), died=TABLE.died | (early < 0.5))
+    summary = fitted(table).summary()
+    trends = summary["survival"]["proportional_hazards"]
+    assert trends["c2"]["z"] < -4 < 0.01 < trends["c1"]["p"]
+    assert "hazards_not_proportional" in summary["warning_codes"]
+
+
+def test_figures_and_curves_agree_with_kaplan_and_meier():
+    model = fitted({"all": TABLE}, **{"model.horizon": 3})
+    summary, curve = model.summary(), sm.SurvfuncRight(TABLE.y, TABLE.died)
+
+    def survival(time):
+        return curve.surv_prob[np.searchsorted(curve.surv_times, time, "right") - 1]
+
+    rows = TABLE[["y", "died"]].to_numpy().T
+    failed = follow_up.censoring_weights(rows, 3) * TABLE.died * (TABLE.y <= 3)
+    assert failed.mean() == pytest.approx(1 - survival(3))
+    truth, figures = risk(TABLE, 3), summary["validation"]["in_sample"]["overall"]
+    assert figures["brier"] == pytest.approx(np.mean(truth * (1 - truth)), abs=0.015)
+    curves = summary["survival"]["curves"]
+    assert [own["rows"] for own in curves] == pytest.approx([300] * 3, abs=40)
+    assert curves[0]["observed"][-1] > curves[1]["observed"][-1] > curves[2]["observed"][-1]
+    for key in ("observed", "predicted"):
+        together = sum(own["rows"] * np.array(own[key]) for own in curves) / 900
+        np.testing.assert_allclose(together, survival(curves[0]["times"]), atol=0.015)
+
+
+def test_concordance_counts_pairs_as_harrell_does():
+    rng = np.random.default_rng(0)
+    scores, times, events = (rng.integers(0, top, 150) * 1.0 for top in (9, 23, 2))
+    later = (times > times[:, None]) | ((times == times[:, None]) & (events == 0))
+    pairs = later & (events[:, None] == 1)
+    right = (np.sign(scores[:, None] - scores)[pairs] + 1) / 2
+    assert concordance(scores, times, events)[:2] == pytest.approx((right.mean(), pairs.sum()))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_no_interval_is_left_with_too_few_times(seed):
+    rng, ends = np.random.default_rng(seed), np.arange(1, 9)
+    times = rng.exponential(3, rng.integers(5, 40))
+    moved = follow_up.in_lots(times, ends.searchsorted(times), 5)
+    assert np.unique(ends.searchsorted(moved), return_counts=True)[1].min() >= 5
+    assert moved.sum() == pytest.approx(times.sum())
+
+
+def test_policy_holds_for_events_and_leaves_the_hazard_ratios():
+    sites = split(TABLE, 40, 60, 300)
+    assert distance_from_cox(under(Policy(), sites, formula=LINE, **EVENT), TABLE) < 0.25
+    sites["site00"] = sites["site00"].assign(died=1 * (np.arange(40) < 2))
+    with pytest.raises(BFSRError, match="at least 3 rows in each class"):
+        under(Policy(), sites, formula=LINE, **EVENT)
+
+
+def test_commands_take_the_event_and_a_time(tmp_path):
+    def run(*words):
+        done = CliRunner().invoke(app, list(map(str, words)))
+        assert done.exit_code == 0, done.output
+        return done.output
+
+    TABLE.to_csv(file := tmp_path / "a.csv", index=False)
+    columns, out = ("--target", "y", "--event", "died"), tmp_path / "out"
+    assert "a time, with the events in 'died'" in run("check", file, *columns)
+    quick = "--formula", LINE, "--set", "posterior.sampler=laplace"
+    assert "hazard ratio" in run("fit", file, *columns, *quick, "--out", out)
+    assert "by the time 4 (y)" in run("predict", out, file, "--at", 4, "--out", tmp_path / "p.csv")
+    wanted = load_model(out).predict(TABLE, at=4).prediction
+    np.testing.assert_allclose(pd.read_csv(tmp_path / "p.csv").prediction, wanted)
+    assert json.loads((out / "summary.json").read_text())["likelihood"] == "survival"
