@@ -75,9 +75,9 @@ class Function(Operator):
     javascript: str
 
 
-_MOST_PERIODS = 6  # a sine that turns more often over the box is likely fitting noise
+_MOST_PERIODS = 16  # a sine that turns more often over the box is likely fitting noise
 # Past these two a constant is running away to imitate a step or a spike.
-_DEEPEST_DECAY = -200
+_DEEPEST_DECAY = -400
 _WIDEST_GROWTH = 30
 
 

@@ -19,6 +19,10 @@ class Search(Protocol[Batch, Scored]):
 
     def select(self, scored: Scored) -> None: ...
 
+    def is_done(self) -> bool:
+        """Whether more generations would be in vain."""
+        return False
+
     def best(self) -> Candidate | None: ...
 
     def finish(self, max_models: int) -> Dialogue[Findings]: ...
@@ -30,9 +34,9 @@ def evolve(
     max_models: int,
     go_on: Callable[[int, Candidate | None], bool],
 ) -> Dialogue[Findings]:
-    """Run until the generations are spent, or `go_on(generation, best)` says to stop."""
+    """Run until the search is done, its generations are spent, or `go_on` says to stop."""
     for generation in range(generations + 1):
         search.select((yield from search.score(search.propose(generation))))
-        if not go_on(generation, search.best()):
+        if not go_on(generation, search.best()) or search.is_done():
             break
     return (yield from search.finish(max_models))

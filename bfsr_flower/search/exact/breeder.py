@@ -31,6 +31,7 @@ from .measuring import Measured
 from .niches import EVERYONE, Niche, choose, niches_for
 from .scoring import AdditiveCandidate, Scorer
 from .shrinking import shrunk
+from .structure.scout import Scout
 from .variation.children import best_children
 from .variation.snapping import Variant, snapped
 from .variation.tangent import tangent_product
@@ -55,6 +56,7 @@ class Ingredients:
     snapping: bool = True
     niches: bool = True
     seeding: bool = True
+    structure: bool = True
 
 
 class Trial(NamedTuple):
@@ -90,6 +92,9 @@ class Breeder:
         )
         self._waiting: list[Additive] = []  # children that need another round trip
         self._effort = max(8, self._config.offspring // 8)  # formulas in a trip
+        self.scout = Scout(problem, self._scorer, self._guards.columns, self._acceptable)
+        self.leader: AdditiveCandidate | None = None  # at the end of the last generation
+        self.lead = 0.0  # how far that was ahead of the one before it
 
     @property
     def is_exact(self) -> bool:
@@ -113,6 +118,10 @@ class Breeder:
                         terms[term] = None
         trials = self._refinements((1 if refines_later else 3) * self._effort // 2)
         return Brood([*trials, *self._take_waiting()], parents, list(terms))
+
+    def offer(self, formulas: Sequence[Additive]) -> None:
+        """They are tried in the next round trip."""
+        self._waiting += formulas
 
     def _take_waiting(self) -> list[Trial]:
         waiting, self._waiting = self._waiting, []
@@ -166,7 +175,7 @@ class Breeder:
         if brood.parents:
             usable = measured.moments.defined[: len(measured.terms)] & self._well_carried(measured)
             parents = [parent.formula for parent in brood.parents]
-            children, self._waiting, ranked, stones = best_children(
+            children, crowded, ranked, stones = best_children(
                 parents,
                 measured,
                 usable,
@@ -176,6 +185,7 @@ class Breeder:
                 self._scorer,
                 self._problem,
             )
+            self.offer(crowded)
             self._admit([Trial(child) for child in children], measured)
             self._stones = [] if self._form.is_law else stones
             fresh = set(brood.terms).difference(base, self._runners_up)
@@ -187,10 +197,17 @@ class Breeder:
         """Ends a generation."""
         if scored := [m for m in self._archive.values() if m.confirmed or self.is_exact]:
             best, *others = sorted(scored, key=lambda m: m.score)[:_AUDITED]
+            was_law = self._form.is_law
             self._scorer.lead(best)
+            if self._form.is_law and not was_law:  # these may now do without their intercepts
+                self.offer([own.formula for own in (best, *others)])
             if self._use.carrier_guard:
                 self._scorer.audit([best, *others])
             self._reprice()
+            before, self.leader = self.leader, best
+            if before:
+                self._scorer.reprice(before)
+            self.lead = before.score - best.score if before else math.inf
             if self._form.is_law and self._use.seeding:
                 self._offer_a_product(best)
             if self._use.niches:

@@ -10,33 +10,60 @@ from typing import Any, ClassVar
 from ...families.family import Family
 from ...fitting.problem import SUPPORT, Candidate, Findings, Problem, supported
 from ...formulas.operators import DEFAULT_SPELLINGS, EXTREMES
-from ...protocol.dialogue import Dialogue
+from ...protocol.dialogue import Dialogue, together
+from ..loop import Search
 from ..method import Method
 from .breeder import Breeder, Brood, Ingredients
 from .niches import USUAL_SIZE
 
 _POLISHING_TRIPS = 5
+_FIRST_LOOK, _BETWEEN_LOOKS = 1, 5  # in generations
+_PATIENCE = 6  # generations without news, after which the search ends
+_NEWS = 1.0  # a gain in the score
 _LARGEST_SIZE = 120
 STEERING = ("search.terms", "search.increasing", "search.decreasing", "search.form")
 
 
-class ExactSearch:
+class ExactSearch(Search[Brood, None]):
     def __init__(self, problem: Problem, ingredients: Ingredients | None = None) -> None:
         self._breeder, self._population = Breeder(problem, ingredients), problem.config.population
-        self._family = problem.family
+        self._family, self._scouts = problem.family, (ingredients or Ingredients()).structure
+        self._generation = self._last_news = 0
 
     def propose(self, generation: int) -> Brood:
-        breeder = self._breeder
+        breeder, self._generation = self._breeder, generation
         if generation == 0:
             return breeder.first_brood()
         return breeder.brood(breeder.fittest(self._population), refines_later=breeder.is_exact)
 
     def score(self, brood: Brood) -> Dialogue[None]:
+        yield from together(self._bred(brood), self._scouted())
+
+    def _bred(self, brood: Brood) -> Dialogue[None]:
         yield from self._breeder.breed(brood)
         yield from self._breeder.refine() if self._breeder.is_exact else self._breeder.confirm()
 
+    def _scouted(self) -> Dialogue[None]:
+        scout, leader = self._breeder.scout, self._breeder.leader
+        is_due = self._scouts and self._generation % _BETWEEN_LOOKS == _FIRST_LOOK
+        if is_due and leader and scout.is_worth_a_look(leader):
+            if found := (yield from scout.look(leader)):
+                self._breeder.offer(found)
+                self._last_news = self._generation
+
     def select(self, scored: None) -> None:
         self._breeder.cull()
+        if self._breeder.lead > _NEWS:
+            self._last_news = self._generation
+
+    def is_done(self) -> bool:
+        """A long formula at the noise may be an imitation, so a shorter one gets more time."""
+        if not (leader := self._breeder.leader):
+            return False
+        patience = _PATIENCE
+        if self._breeder.scout.is_at_the_noise(leader):
+            patience = min(patience, 2 + leader.size // 10)
+        return self._generation - self._last_news >= patience
 
     def best(self) -> Candidate | None:
         best = min(self._breeder.front(), key=lambda candidate: candidate.score, default=None)
@@ -64,7 +91,7 @@ class Exact(Method):
         "generations": 17,
         "size_penalty": 1.0,
         "fusion": "exact",
-        "operators": (*DEFAULT_SPELLINGS, *EXTREMES),
+        "operators": (*DEFAULT_SPELLINGS, "cos", *EXTREMES),
     }
     own_settings: ClassVar[tuple[str, ...]] = (
         *STEERING,

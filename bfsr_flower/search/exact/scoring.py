@@ -105,6 +105,7 @@ class Scorer:
         # weighted as this point weights the rows, and score the others approximately.
         self.is_exact = self._family.is_least_squares
         self.reference = None if self.is_exact else problem.start(number(self._family.centre))
+        self.least_share = 0 if self.is_exact else _SUREST
         self._null_deviance: float | None = None
 
     def lead(self, best: AdditiveCandidate) -> None:
@@ -173,7 +174,7 @@ class Scorer:
         crossed = tuple(dict.fromkeys(place(base)))
         groups = tuple(dict.fromkeys(place(formula.parts) for formula in formulas))
         place(others)
-        least = 0 if self.is_exact else _SUREST
+        least = self.least_share
         part = Terms(tuple(position), crossed, groups, self.reference, least, self._leader)
         probes, self._probes = self._probes, {}
         parts = [part, *[Terms(tuple(probes), (), (), self.reference, least)] * bool(probes)]

@@ -20,6 +20,7 @@ from ...statistics.tempering import site_powers
 from ..exact.breeder import Breeder, Brood
 from ..exact.method import STEERING, Exact
 from ..exact.scoring import AdditiveCandidate
+from ..loop import Search
 from ..method import Method
 from .objectives import Assessed, assess, preference
 from .pareto import fronts, ranking
@@ -29,7 +30,7 @@ _PARENTS = 0.25  # of the population, in each generation
 _POLISHING_TRIPS = 3
 
 
-class MultiObjectiveSearch:
+class MultiObjectiveSearch(Search[Brood, None]):
     def __init__(self, problem: Problem) -> None:
         self._problem, self._config, self._breeder = problem, problem.config, Breeder(problem)
         self._population: dict[AdditiveCandidate, Assessed] = {}  # best first

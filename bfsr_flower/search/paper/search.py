@@ -29,6 +29,7 @@ from ...formulas.tree import (
 )
 from ...protocol.dialogue import Dialogue
 from ...tables.schema import Schema
+from ..loop import Search
 from .fusion import fit_and_fuse
 from .genetic import Genetics, binary
 
@@ -92,7 +93,7 @@ class Ranked(NamedTuple):
     fitness: float  # lower is better
 
 
-class PaperSearch:
+class PaperSearch(Search[list[Node], list[Ranked | None]]):
     def __init__(self, problem: Problem) -> None:
         self._problem, self._config = problem, problem.config
         self._rng = Random(problem.seed)

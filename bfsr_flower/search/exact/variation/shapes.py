@@ -72,6 +72,8 @@ class Shapes:
             *_calls("plain", build),
             *_calls("threshold", self._threshold),
         ]
+        if "sin" in ops:  # a cosine would only double the draws of the same waves
+            ops = {*ops} - {"cos"}
         usable = [(weight, shape) for ways, weight, shape in shapes if not ways.isdisjoint(ops)]
         self._choices = [shape for weight, shape in usable for _ in range(round(10 * weight))]
 

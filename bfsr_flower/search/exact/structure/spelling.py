@@ -1,0 +1,83 @@
+"""A draft as a tree, written as briefly as its exponents allow."""
+
+import itertools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from ....formulas.canonical import add, build, multiply, power
+from ....formulas.operators import FUNCTIONS
+from ....formulas.tree import ONE, Node, constant, number
+from .draft import SUM, Draft
+from .variables import Variables
+
+
+def spelt(draft: Draft, rows: Variables) -> Node:
+    """Raises ArithmeticError if a scale is beyond a float."""
+    exponents, size = draft.table[:, 1:].copy(), draft.table.size
+    scales = draft.table[:, 0] - exponents @ rows.centres
+    free = draft.free[:size].reshape(draft.table.shape)
+    loose, outside = free[:, 1:].copy(), np.zeros(len(rows.trees))
+    for host in reversed(range(-1, len(exponents))):
+        sums = [
+            (list(own.parts), float(draft.powers[i]))
+            for i, own in enumerate(draft.factors)
+            if own.host == host and own.op == SUM and own.parts[1:] and not draft.free[size + i]
+        ]
+        outer = exponents[host] if host >= 0 else outside
+        for v in range(len(outer)) if sums else ():
+            if not (
+                loose[[p for parts, _ in sums for p in parts], v].any()
+                or (host >= 0 and loose[host, v])
+            ):
+                inner = [(exponents[parts, v].tolist(), exponent) for parts, exponent in sums]
+                shifts = _best_shifts(inner, float(outer[v]), rows.whole[v])
+                for (parts, exponent), shift in zip(sums, shifts, strict=True):
+                    exponents[parts, v] -= shift
+                    outer[v] += shift * exponent
+
+    def powers(row: np.ndarray, moving: np.ndarray) -> list[Node]:
+        pairs = zip(rows.trees, row.tolist(), moving, strict=True)
+        return [power(x, (constant if f else number)(a)) for x, a, f in pairs if a]
+
+    def product(p: int) -> Node:
+        scale = draft.signs[p] * math.exp(scales[p])
+        hosted = [factor(i) for i, own in enumerate(draft.factors) if own.host == p]
+        is_free = free[p, 0] or abs(scales[p]) > 1e-9
+        first = constant(scale) if is_free else number(draft.signs[p])
+        return multiply((first, *powers(exponents[p], loose[p]), *hosted))
+
+    def factor(i: int) -> Node:
+        op, _, parts = draft.factors[i]
+        total = add(map(product, parts))
+        exponent = (constant if draft.free[size + i] else number)(draft.powers[i])
+        return power(
+            total if op == SUM else build(op, *(total, ONE)[: FUNCTIONS[op].arity]), exponent
+        )
+
+    return multiply((*powers(outside, np.zeros(len(outside), bool)), factor(0)))
+
+
+def _best_shifts(
+    sums: Sequence[tuple[list[float], float]], outer: float, is_whole: bool
+) -> Sequence[float]:
+    """How much of a variable's power to take out of each sum, so that it is written least often.
+
+    A sum is given by the variable's exponent in each of its products, and by its own power.
+    """
+
+    def cost(shifts: Sequence[float]) -> float:
+        pairs = list(zip(sums, shifts, strict=True))
+        inner = [own - shift for (exponents, _), shift in pairs for own in exponents]
+        left = outer + sum(shift * exponent for (_, exponent), shift in pairs)
+        written = sum(10 + (own != 1) + 2 * (own % 1 > 0) for own in (*inner, left) if own)
+        return written + sum(own < 0 for own in inner) / 4
+
+    if is_whole:
+        return [min(exponents) * (exponent % 1 == 0) for exponents, exponent in sums]
+    options = [
+        [shift for shift in sorted({0.0, *exponents, -outer / exponent}) if 2 * shift % 1 == 0]
+        for exponents, exponent in sums
+    ]
+    return min(itertools.product(*options), key=cost)

@@ -1,0 +1,70 @@
+"""What a draft is written in: the inputs, or sums of inputs that only ever act together."""
+
+from collections.abc import Iterator, Sequence
+from itertools import combinations
+
+import numpy as np
+
+from ....formulas.canonical import add, multiply
+from ....formulas.evaluation import Array, evaluate
+from ....formulas.tree import MINUS_ONE, Node, constant, input_, number
+from .sketch import Sketch
+
+_IN_STEP = 0.97  # the cosine between two inputs' slopes
+_EQUAL = 0.08  # slopes that differ by less than this share are taken as equal
+_IDLE = 0.004  # of the steepest input's effect
+_DOUBT = 20  # the sketch's errors are smooth, so each counts as many rows' noise
+
+
+class Variables:
+    """A sketch's rows, in units of the noise and with logarithms of the variables' sizes."""
+
+    def __init__(
+        self, drawn: Sketch, trees: Sequence[Node], slopes: Array, levels: Sequence[Node]
+    ) -> None:
+        values = np.array([evaluate(tree, drawn.x) for tree in trees])
+        negative = (values < 0).all(axis=1)
+        self.trees = [
+            multiply((MINUS_ONE, tree)) if flip else tree
+            for tree, flip in zip(trees, negative, strict=True)
+        ]
+        self.slopes = slopes * values  # by the logarithms
+        values[negative] *= -1
+        self.signs = np.where(values < 0, -1.0, 1.0)
+        self.levels = np.array([tree in levels for tree in trees])
+        self.whole = (values <= 0).any(axis=1) | self.levels  # take whole positive powers only
+        logs = np.log(np.abs(values) + 1e-100)
+        self.centres = np.where(self.whole, np.log((values**2).mean(axis=1)) / 2, logs.mean(axis=1))
+        self.logs = np.vstack([np.ones(len(drawn.y)), logs - self.centres[:, None]])
+        self.y, self.weights = drawn.y, weights(drawn)
+        self.floor = float(np.mean(drawn.variances * self.weights**2))
+
+    def signs_of(self, exponents: Array) -> Array:
+        """Of the products with these exponents."""
+        odd = (exponents % 2 == 1) & self.whole
+        return 1 - 2 * ((odd @ (1 - self.signs) / 2) % 2)
+
+
+def weights(drawn: Sketch) -> Array:
+    return (drawn.noise / 2 + _DOUBT * drawn.variances) ** -0.5
+
+
+def choices(drawn: Sketch, levels: Sequence[Node]) -> Iterator[Variables]:
+    """With sums in place of inputs whose slopes are in step, if any are; and then without."""
+    scaled = drawn.slopes * weights(drawn)
+    sizes = np.linalg.norm(scaled, axis=1)
+    effects = sizes * drawn.x[list(drawn.columns)].std(axis=1)
+    active = np.flatnonzero(effects > _IDLE * effects.max()).tolist()
+    plain = {i: input_(drawn.columns[i]) for i in active}
+    cosines = scaled @ scaled.T / np.outer(sizes, sizes)
+    sums, joined = dict(plain), set()
+    for i, j in combinations(active, 2):
+        if abs(cosines[i, j]) > _IN_STEP and not (
+            {i, j} & joined or {plain[i], plain[j]} & {*levels}
+        ):
+            ratio = np.sign(cosines[i, j]) * sizes[j] / sizes[i]
+            scale = number(np.sign(ratio)) if abs(abs(ratio) - 1) < _EQUAL else constant(ratio)
+            sums[i] = add((sums[i], multiply((scale, sums.pop(j)))))
+            joined.add(j)
+    for trees in [sums] * bool(joined) + [plain]:
+        yield Variables(drawn, [*trees.values()], drawn.slopes[[*trees]], levels)
