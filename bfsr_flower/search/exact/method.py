@@ -28,7 +28,7 @@ class ExactSearch(Search[Brood, None]):
     def __init__(self, problem: Problem, ingredients: Ingredients | None = None) -> None:
         self._breeder, self._population = Breeder(problem, ingredients), problem.config.population
         self._family, self._scouts = problem.family, (ingredients or Ingredients()).structure
-        self._generation = self._last_news = 0
+        self._generation = self._last_news = self._busy_until = 0
 
     def propose(self, generation: int) -> Brood:
         breeder, self._generation = self._breeder, generation
@@ -49,7 +49,7 @@ class ExactSearch(Search[Brood, None]):
         if is_due and leader and scout.is_worth_a_look(leader):
             if found := (yield from scout.look(leader)):
                 self._breeder.offer(found)
-                self._last_news = self._generation
+                self._busy_until = self._generation + 2  # they are tried, and then refined
 
     def select(self, scored: None) -> None:
         self._breeder.cull()
@@ -58,7 +58,7 @@ class ExactSearch(Search[Brood, None]):
 
     def is_done(self) -> bool:
         """A long formula at the noise may be an imitation, so a shorter one gets more time."""
-        if not (leader := self._breeder.leader):
+        if not (leader := self._breeder.leader) or self._generation < self._busy_until:
             return False
         patience = _PATIENCE
         if self._breeder.scout.is_at_the_noise(leader):

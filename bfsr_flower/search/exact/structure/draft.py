@@ -82,7 +82,18 @@ class Draft:
             movable[factor.parts[0]] &= factor.op != SUM
         hosts = [own.host for own in self.factors[1:] if not self.table[own.host, 1:].any()]
         movable[hosts, 1:] &= self.free[: self.table.size].reshape(movable.shape)[hosts, :1]
-        return self.freed(np.flatnonzero(movable))
+        return self.freed(np.flatnonzero(movable & (self.signs != 0)[:, None]))
+
+    def with_free_powers(self, rows: Variables) -> Self:
+        """Of each sum that is positive on every row."""
+        bases = Fitter(self, rows).values(self.numbers).bases
+        sums = [i for i, own in enumerate(self.factors) if own.op == SUM and own.parts[1:]]
+        return self.freed([self.table.size + i for i in sums if bases[i].min() > 0])
+
+    def without(self, product: int) -> Self:
+        signs, free, width = self.signs.copy(), self.free.copy(), self.table.shape[1]
+        signs[product], free[product * width : (product + 1) * width] = 0, False
+        return replace(self, signs=signs, free=free)
 
     def fixed(self, position: int, value: float) -> Self:
         numbers, free = self.numbers.copy(), self.free.copy()

@@ -1,8 +1,8 @@
 """A beam search on a sketch's rows: from one product of powers, a graft at a time."""
 
-import contextlib
 import math
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,15 +12,15 @@ from .bank import WAVES
 from .draft import SUM, Draft, Factor, fitted
 from .ranking import grown
 from .rounding import WORTH, rounded
-from .spelling import spelt
+from .spelling import spellings
 from .variables import Variables
 
 _BEAM = (2, 5, 5, 3, 2)  # how many drafts grow at each depth
 _GRAFTS = 32  # for each of those, and twice as many at first
-_THAWED = 5  # of those
+_THAWED = 4  # of the children that fit best, and as many of the simplest
 _ROUNDED = 24  # at each depth
-_LEAST_GAIN = 8.0  # of a graft, in merit
-_LEAST_PRICE = 15.0
+_PRUNED = 2  # of the best at each depth
+_LEAST_GAIN, _LEAST_PRICE = 8.0, 15.0  # of a graft
 _EXACT = 1.5  # a misfit within so many times the sketch's own error may be the law's
 Price = Callable[[Node], float]  # in the score's units; infinite for what the search would refuse
 
@@ -42,54 +42,88 @@ class _Parent(NamedTuple):
 
 @np.errstate(all="ignore")
 def proposals(rows: Variables, ops: Collection[str], price: Price) -> list[Proposal]:
-    """The best for each shape. Once one fits, only shorter drafts grow."""
-    found: dict[str, Proposal] = {}
-
-    def merit(draft: Draft, cost: float) -> float:
-        return WORTH * math.log(math.hypot(draft.misfit, rows.floor)) + cost
-
-    def rough(draft: Draft) -> float:
-        functions = sum(3 if own.op in WAVES else own.op != SUM for own in draft.factors)
-        scales = draft.free[: draft.table.size : len(rows.logs)].sum()
-        written = np.sum(np.abs(draft.table[:, 1:]) > 0.25)
-        return merit(draft, 8.0 * scales + 5.0 * written + 6.0 * functions)
-
-    def judged(draft: Draft) -> Iterator[_Parent]:
-        for own in rounded(draft, rows):
-            with contextlib.suppress(ArithmeticError, ValueError):
-                tree, is_exact = spelt(own, rows), own.misfit < _EXACT * rows.floor
-                new = Proposal(tree, own.misfit, cost := price(tree), merit(own, cost), is_exact)
-                if new.merit < math.inf and new.merit <= found.get(tree.shape, new).merit:
-                    found[tree.shape] = new
-                cost = min(cost, 8.0 * tree.size)  # an unsafe draft may lead to a safe one
-                thawed = fitted(own.thawed(rows), rows, 4)
-                yield _Parent(
-                    (merit(own, cost) + merit(thawed, cost)) / 2, cost, tree.shape, thawed
-                )
-
-    starts = list(_starts(rows))
+    """The best for each shape, best first. Once one fits, only shorter drafts grow."""
+    beam, starts = _Beam(rows, ops, price), list(_starts(rows))
+    beam.judged(starts[:1])
     level = [_Parent(0, 0, str(i), start) for i, start in enumerate(starts)]
-    list(judged(starts[0]))
-    grew = set[str]()
     for depth, width in enumerate(_BEAM):
-        bound = min((own.price for own in found.values() if own.is_exact), default=math.inf)
-        children, misfits = [], list[float]()
-        for _, cost, shape, parent in sorted(level, key=lambda own: own.merit):
-            is_twin = any(abs(parent.misfit - own) < 1e-2 * own for own in misfits)
-            if len(misfits) == width or is_twin or shape in grew or cost > bound - _LEAST_PRICE:
-                continue
-            grew.add(shape)
-            misfits.append(parent.misfit)
-            grafted = grown(parent, rows, ops, _GRAFTS * (1 if depth else 2))
-            own = sorted((fitted(child, rows, 6) for child in grafted), key=rough)
-            own += [fitted(child.thawed(rows), rows, 15) for child in own[:_THAWED]]
-            children += [c for c in own if merit(c, _LEAST_GAIN) < merit(parent, 0)]
-        level, seen = [], list[float]()
-        for child in sorted(children, key=rough):
-            if len(seen) < _ROUNDED and all(abs(child.misfit - own) > 1e-3 * own for own in seen):
-                seen.append(child.misfit)
-                level += judged(child)
-    return sorted(found.values(), key=lambda own: own.merit)
+        count = _GRAFTS * (1 if depth else 2)
+        level = beam.judged(c for own in beam.parents(level, width) for c in beam.children(own, count))
+        level += beam.judged(c for own in level[:_PRUNED] for c in beam.pruned(own.draft))
+    return sorted(beam.found.values(), key=lambda own: own.merit)
+
+
+class _Beam:
+    def __init__(self, rows: Variables, ops: Collection[str], price: Price) -> None:
+        self._rows, self._ops, self._price = rows, ops, price
+        self.found: dict[str, Proposal] = {}
+        self._grew: set[str] = set()
+
+    def _merit(self, draft: Draft, price: float = 0.0, worth: float = WORTH) -> float:
+        """To fit the sketch more closely than it fits the truth is worth little."""
+        return worth * math.log(math.hypot(draft.misfit, self._rows.floor)) + price
+
+    def _rough(self, draft: Draft, worth: float = WORTH) -> float:
+        """With a guess at the price that it will have once it is rounded."""
+        functions = sum(3 if own.op in WAVES else own.op != SUM for own in draft.factors)
+        scales = draft.free[: draft.table.size : len(self._rows.logs)].sum()
+        written = np.sum(np.abs(draft.table[draft.signs != 0, 1:]) > 0.25)
+        return self._merit(draft, 8.0 * scales + 5.0 * written + 6.0 * functions, worth)
+
+    def parents(self, level: list[_Parent], width: int) -> list[Draft]:
+        exact = (own.price for own in self.found.values() if own.is_exact)
+        bound, chosen = min(exact, default=math.inf) - _LEAST_PRICE, list[Draft]()
+        for _, price, shape, draft in sorted(level, key=lambda own: own.merit):
+            is_twin = any(math.isclose(draft.misfit, own.misfit, rel_tol=0.01) for own in chosen)
+            if len(chosen) < width and price < bound and not (is_twin or shape in self._grew):
+                self._grew.add(shape)
+                chosen.append(draft)
+        return chosen
+
+    def children(self, parent: Draft, count: int) -> list[Draft]:
+        """Each with its graft's exponents as they came, and the best with those free as well."""
+        rows = self._rows
+        own = [fitted(child, rows, 6) for child in grown(parent, rows, self._ops, count)]
+        best = sorted(own, key=self._rough)[:_THAWED]
+        simplest = sorted(own, key=partial(self._rough, worth=WORTH / 8))[:_THAWED]
+        for child in {id(child): child for child in (*best, *simplest)}.values():
+            own.append(thawed := fitted(child.thawed(rows), rows, 15))
+            if any(child is other for other in simplest[:2]):
+                own.append(fitted(thawed.with_free_powers(rows), rows, 15))
+        return [child for child in own if self._merit(child, _LEAST_GAIN) < self._merit(parent)]
+
+    def pruned(self, draft: Draft) -> Iterator[Draft]:
+        """Without one of its products, where the others can do that one's work."""
+        for factor in draft.factors:
+            parts = [part for part in factor.parts if draft.signs[part]]
+            for part in parts if len(parts) > 2 or (len(parts) > 1 and factor.host < 0) else ():
+                child = fitted(draft.without(part), self._rows, 8)
+                if self._merit(child) < self._merit(draft, _LEAST_PRICE):
+                    yield child
+
+    def judged(self, drafts: Iterable[Draft]) -> list[_Parent]:
+        """The most promising, rounded and priced; best first."""
+        level, seen = list[_Parent](), list[float]()
+        for draft in sorted(drafts, key=self._rough):
+            is_twin = any(math.isclose(draft.misfit, own, rel_tol=1e-3) for own in seen)
+            if len(seen) < _ROUNDED and not is_twin:
+                seen.append(draft.misfit)
+                level += filter(None, map(self._noted, rounded(draft, self._rows)))
+        return sorted(level, key=lambda own: own.merit)
+
+    def _noted(self, draft: Draft) -> _Parent | None:
+        rows = self._rows
+        priced = [(self._price(tree), tree) for tree in spellings(draft, rows)]
+        if not (priced and draft.misfit < math.inf):
+            return None
+        (price, tree), is_exact = min(priced), draft.misfit < _EXACT * rows.floor
+        new = Proposal(tree, draft.misfit, price, self._merit(draft, price), is_exact)
+        if price < math.inf and new.merit <= self.found.get(tree.shape, new).merit:
+            self.found[tree.shape] = new
+        price = min(price, 8.0 * tree.size)  # an unsafe draft may lead to a safe one
+        thawed = fitted(draft.thawed(rows), rows, 4)
+        merit = (self._merit(draft) + self._merit(thawed)) / 2 + price
+        return _Parent(merit, price, tree.shape, thawed)
 
 
 def _starts(rows: Variables) -> Iterator[Draft]:
@@ -99,10 +133,8 @@ def _starts(rows: Variables) -> Iterator[Draft]:
     trust = np.minimum(size * rows.weights, 10)
     row = np.zeros(len(free))
     row[free] = np.linalg.lstsq((rows.logs[free] * trust).T, np.log(size) * trust)[0]
-    sign = 1.0 if rows.y @ rows.weights >= 0 else -1.0
-    start = Draft(
-        (Factor(SUM, -1, (0,)),), np.array([sign]), np.append(row, 1.0), np.append(free, False)
-    )
+    signs = np.array([1.0 if rows.y @ rows.weights >= 0 else -1.0])
+    start = Draft((Factor(SUM, -1, (0,)),), signs, np.append(row, 1.0), np.append(free, False))
     yield fitted(start, rows, 20)
     if not ((rows.y > 0).all() or (rows.y < 0).all()):
         yield fitted(start, rows, 0)

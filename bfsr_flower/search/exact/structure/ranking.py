@@ -15,7 +15,7 @@ import numpy as np
 from ....formulas.evaluation import Array
 from ....formulas.operators import EXTREMES
 from .bank import WAVES, Graft, Layers, grafts
-from .draft import SUM, Draft, Fitter
+from .draft import Draft, Fitter
 from .grafting import Option, grafted
 from .variables import Variables
 
@@ -71,9 +71,7 @@ def grown(draft: Draft, rows: Variables, ops: Collection[str], count: int) -> It
         ranked_options.append((worth, option))
     for _, option in sorted(ranked_options, key=lambda pair: -pair[0])[:count]:
         yield grafted(draft, option, rows)
-    for i, (factor, base) in enumerate(zip(draft.factors, values.bases, strict=True)):
-        if factor.op == SUM and factor.parts[1:] and base.min() > 0:
-            yield draft.freed([draft.table.size + i])
+    yield draft.with_free_powers(rows)
 
 
 def _powers(layers: Layers) -> tuple[float, ...]:

@@ -46,7 +46,7 @@ class Scout:
         best = min(self._sketches, key=lambda own: own.deviance)
         excess = self._scorer.change(best.deviance, leader.deviance - best.deviance)
         is_sharp = best.freedom < self._waves / 2 or len(self._sketches) > 1
-        return is_sharp and excess < 3 * math.sqrt(2 * best.freedom) + 5
+        return is_sharp and excess < best.freedom / 2 + 4 * math.sqrt(2 * best.freedom)
 
     def is_worth_a_look(self, leader: AdditiveCandidate) -> bool:
         """A later sketch starts from a better formula, so it is sharper than the first."""
@@ -98,7 +98,10 @@ class Scout:
         return form.completed(Additive.of_terms(bare_terms(tree), intercept))
 
     def _price(self, tree: Node) -> float:
-        formula, prices = self._formula(tree), self._scorer.prices
+        try:
+            formula, prices = self._formula(tree), self._scorer.prices
+        except ArithmeticError:
+            return math.inf
         if not formula.terms or not all(map(self._allows, formula.terms)):
             return math.inf
         own = prices.penalty * formula.size + prices.constant * formula.constants

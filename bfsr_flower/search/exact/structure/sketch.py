@@ -23,6 +23,7 @@ _FREQUENCIES = (0.25, 0.6, 1.4, 3.2, 7.0, 15.0)  # in radians for one SD of an i
 _FIRST_SHARES = (3.0, 3.0, 2.0, 1.0, 0.6, 0.6)
 _WIDEST_RATIO = 20  # of a logarithmic axis' ends
 _ISOTROPIC = 0.004  # of the steepest direction's variance; keeps every direction in view
+_FIRST_WAVES, _SPARE = 120, 4  # later there are so many for each that the last sketch used
 _TRIPS = 9
 _SETTLED = 0.93  # of the last noise
 _CROWDED = 0.3  # of the waves; a sketch that uses more may yet gain from others
@@ -49,7 +50,7 @@ class _Fit(NamedTuple):
     means: Array
     level: float
     weights: Array
-    covariance: Array
+    root: Array  # of the weights' covariance
     rss: float  # that the noise alone would leave
     freedom: Array  # that each group of terms took
 
@@ -68,12 +69,12 @@ def sketch(
     shares, envelope = np.tile(_FIRST_SHARES, (2, 1)), ONE
     metrics: list[Array | None] = [None, None]
     best: Sketch | None = None
-    idle = 0
+    idle, count = 0, min(waves, _FIRST_WAVES)
     for trip in range(_TRIPS):
         groups = [known, [join("mul", (envelope, t)) for t in (ONE, *axes[1])][trip == 0 :]]
-        for own, metric, counts in zip(axes, metrics, shares * waves / shares.sum(), strict=True):
-            for frequency, count in zip(_FREQUENCIES, counts, strict=True):
-                drawn = [_wave(own, metric, frequency, rng) for _ in range(math.ceil(count))]
+        for own, metric, counts in zip(axes, metrics, shares * count / shares.sum(), strict=True):
+            for frequency, share in zip(_FREQUENCIES, counts, strict=True):
+                drawn = [_wave(own, metric, frequency, rng) for _ in range(math.ceil(share))]
                 groups.append([join("mul", (envelope, wave)) for wave in drawn])
         group_of = {term: g for g, group in enumerate(groups) for term in group}
         measured = yield from measurer([*group_of])
@@ -91,6 +92,7 @@ def sketch(
         envelope = _envelope(best, schema)
         metrics = [_metric(best, envelope, own, schema) for own in axes]
         freedom = fit.freedom[2:].reshape(shares.shape)
+        count = min(waves, max(_FIRST_WAVES, round(_SPARE * freedom.sum())))
         shares = freedom + 0.02 * freedom.sum() + 1e-3
     return best
 
@@ -138,16 +140,21 @@ def _wave(
 @np.errstate(all="ignore")
 def _regression(measured: Measured, groups: Array, count: int, schema: Schema) -> _Fit:
     """Each group's weights share a prior variance, which MacKay's updates fit to the evidence."""
+    from scipy.linalg import solve_triangular  # slow to import
+
     moments = measured.moments
     kept = np.flatnonzero(moments.defined[:-1] & (moments.crossed.diagonal()[:-1] > 0))
     scales, groups = np.sqrt(moments.crossed.diagonal()[kept]), groups[kept]
     gram = moments.crossed[np.ix_(kept, kept)] / np.outer(scales, scales)
     products, total = moments.crossed[-1, kept] / scales, moments.crossed[-1, -1]
     ridges = np.full(count, 1e-4)
-    for _ in range(8):
-        inverse = np.linalg.inv(gram + np.diag(ridges[groups]))
-        weights = np.linalg.solve(gram + np.diag(ridges[groups]), products)
-        freedom = np.bincount(groups, 1 - ridges[groups] * inverse.diagonal(), count).clip(1e-6)
+    for _ in range(6):
+        root = np.linalg.cholesky(gram + np.diag(ridges[groups]))
+        inverse = solve_triangular(root, np.eye(len(root)), lower=True, check_finite=False)
+        weights = inverse.T @ (inverse @ products)
+        freedom = np.bincount(groups, 1 - ridges[groups] * (inverse**2).sum(axis=0), count).clip(
+            1e-6
+        )
         rss = max(total - weights @ (2 * products - gram @ weights), 1e-11 * total)
         noise = rss / max(schema.rows - 1 - freedom.sum(), 1)
         squares = np.bincount(groups, weights**2, count) + 1e-300
@@ -157,7 +164,7 @@ def _regression(measured: Measured, groups: Array, count: int, schema: Schema) -
         moments.means[kept],
         moments.means[-1],
         weights / scales,
-        noise * inverse / np.outer(scales, scales),
+        math.sqrt(noise) * inverse / scales,
         noise * schema.rows,
         freedom,
     )
@@ -210,7 +217,7 @@ def _drawn(
 ) -> Sketch:
     values = _values(fit.terms, x, columns, schema) - fit.means[:, None, None]
     y = fit.level + np.tensordot(fit.weights, values, 1)
-    variances = np.einsum("ij,ij->j", values[:, 0], fit.covariance @ values[:, 0]).clip(0)
+    variances = ((fit.root @ values[:, 0]) ** 2).sum(axis=0)
     slopes = (y[1:] - y[0]) / (_NUDGE * np.array(schema.spreads)[list(columns), None])
     noise, explained = (
         fit.rss / measured.moments.rows,

@@ -1,8 +1,10 @@
 """A draft as a tree, written as briefly as its exponents allow."""
 
+import contextlib
 import itertools
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,7 +15,37 @@ from .draft import SUM, Draft
 from .variables import Variables
 
 
-def spelt(draft: Draft, rows: Variables) -> Node:
+def spellings(draft: Draft, rows: Variables) -> list[Node]:
+    """As it is, and with each plain sum multiplied out into the sum around it."""
+    trees = []
+    for own in (draft, _opened(draft, False), _opened(draft, True)):
+        if own is draft or own.factors != draft.factors:
+            with contextlib.suppress(ArithmeticError, ValueError):
+                trees.append(_spelt(own, rows))
+    return trees
+
+
+def _opened(draft: Draft, at_the_top: bool) -> Draft:
+    factors, size = list(draft.factors), draft.table.size
+    draft = replace(
+        draft, numbers=draft.numbers.copy(), signs=draft.signs.copy(), free=draft.free.copy()
+    )
+    free, hosts = draft.free[:size].reshape(draft.table.shape), [own.host for own in factors]
+    for i in range(len(factors) - 1, 0, -1):
+        op, host, parts = factors[i]
+        owner = next(k for k, own in enumerate(factors) if host in own.parts)
+        is_plain = op == SUM and draft.powers[i] == 1 and hosts.count(host) == 1
+        if is_plain and (owner or (at_the_top and factors[0].parts[1:])):
+            draft.table[list(parts)] += draft.table[host]
+            draft.signs[list(parts)] *= draft.signs[host]
+            free[list(parts)] |= free[host]
+            others = (own for own in factors[owner].parts if own != host)
+            factors[owner] = factors[owner]._replace(parts=(*others, *parts))
+            factors[i] = factors[i]._replace(parts=())
+    return replace(draft, factors=tuple(factors))
+
+
+def _spelt(draft: Draft, rows: Variables) -> Node:
     """Raises ArithmeticError if a scale is beyond a float."""
     exponents, size = draft.table[:, 1:].copy(), draft.table.size
     scales = draft.table[:, 0] - exponents @ rows.centres
@@ -21,9 +53,9 @@ def spelt(draft: Draft, rows: Variables) -> Node:
     loose, outside = free[:, 1:].copy(), np.zeros(len(rows.trees))
     for host in reversed(range(-1, len(exponents))):
         sums = [
-            (list(own.parts), float(draft.powers[i]))
+            ([p for p in own.parts if draft.signs[p]], float(draft.powers[i]))
             for i, own in enumerate(draft.factors)
-            if own.host == host and own.op == SUM and own.parts[1:] and not draft.free[size + i]
+            if own.host == host and own.op == SUM and draft.signs[list(own.parts)].any() and own.parts[1:] and not draft.free[size + i]
         ]
         outer = exponents[host] if host >= 0 else outside
         for v in range(len(outer)) if sums else ():
@@ -44,7 +76,7 @@ def spelt(draft: Draft, rows: Variables) -> Node:
     def product(p: int) -> Node:
         scale = draft.signs[p] * math.exp(scales[p])
         hosted = [factor(i) for i, own in enumerate(draft.factors) if own.host == p]
-        is_free = free[p, 0] or abs(scales[p]) > 1e-9
+        is_free = draft.signs[p] and (free[p, 0] or abs(scales[p]) > 1e-9)
         first = constant(scale) if is_free else number(draft.signs[p])
         return multiply((first, *powers(exponents[p], loose[p]), *hosted))
 

@@ -41,8 +41,10 @@ class Variables:
 
     def signs_of(self, exponents: Array) -> Array:
         """Of the products with these exponents."""
-        odd = (exponents % 2 == 1) & self.whole
-        return 1 - 2 * ((odd @ (1 - self.signs) / 2) % 2)
+        signs = np.ones((*exponents.shape[:-1], len(self.y)))
+        for v in np.flatnonzero(self.whole):
+            signs[exponents[..., v] % 2 == 1] *= self.signs[v]
+        return signs
 
 
 def weights(drawn: Sketch) -> Array:
