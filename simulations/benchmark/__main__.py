@@ -3,7 +3,8 @@
 import argparse
 import hashlib
 import json
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterable
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -11,17 +12,21 @@ from typing import Any
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from bfsr_flower.errors import BFSRError
+from bfsr_flower.errors import BFSRError, suggest
 
 from ..jobs import write_text
-from . import agreement, deployment, heart, honesty, learning, report, trials
-from .laws import FRESH, LAWS
+from . import agreement, deployment, feynman, heart, honesty, learning, report, trials, varied
+from .contenders import METHODS, WITH_UNITS
+from .data import data_path
+from .laws import FRESH, HARD, LAWS
 
 _PARTS = (
     *("tables", "laws", "scaling", "ablations"),
     *("updates", "drift", "multi_objective", "heart", "agreement", "honesty", "deployment"),
+    "feynman",
 )
 _TABLES = ("pollen", "houses", "echo", "breast")
+_USUAL_SIZE = {"sites": 3, "rows": 1000, "columns": 20}
 
 
 class Store:
@@ -42,16 +47,62 @@ class Store:
         return pd.DataFrame(records)
 
 
-def _measure(part: str, store: Store, seeds: range) -> str:
+def _chosen(names: Iterable[str], options: argparse.Namespace) -> list[str]:
+    """The laws or tables that --only and --every leave."""
+    names = list(names)
+    for name in options.only or ():
+        if name not in names:
+            raise BFSRError(f"This part has no law or table {name!r}. {suggest(name, names)}")
+    return [name for name in names if name in (options.only or names)][:: options.every]
+
+
+def _tables(store: Store, options: argparse.Namespace) -> str:
+    seeds, chosen, texts = range(options.seeds), _chosen((*_TABLES, *varied.NAMES), options), []
+    if papers := [name for name in chosen if name in _TABLES]:
+        runs = store.grid(trials.table, sites=(3, 10), dataset=papers, seed=seeds)
+        texts.append(report.tables(runs))
+    if "houses" in chosen:
+        runs = store.grid(varied.search_time, dataset=["houses"], seed=seeds[:5])
+        texts.append(report.search_time(runs))
+    others = [name for name in chosen if name in varied.NAMES]
+    methods = [method for method in options.methods if method != WITH_UNITS]
+    if absent := [name for name in others if not varied.file(name).exists()]:
+        texts.append(f"Skipped, as BFSR_DATA_DIR/pmlb lacks them: {', '.join(absent)}.\n")
+    present = [name for name in others if name not in absent]
+    runs = store.grid(varied.varied_table, dataset=present, method=methods, seed=seeds[:5])
+    if len(runs):
+        texts.append(report.varied(runs, len(varied.NAMES)))
+    return "\n".join(texts)
+
+
+def _scaling(store: Store, seeds: range) -> str:
+    sizes = {"Usual": _USUAL_SIZE} | {
+        f"Ten times the {key}": _USUAL_SIZE | {key: 10 * count}
+        for key, count in _USUAL_SIZE.items()
+    }
+    growth = {
+        label: store.grid(trials.growth, **{key: [n] for key, n in size.items()}, seed=seeds[:3])
+        for label, size in sizes.items()
+    }
+    large = report.scaling(
+        store.grid(trials.scaling, sites=[1], rows=(10**4, 10**5, 10**6)),
+        store.grid(trials.scaling, sites=(3, 30, 100), rows=[1000]),
+    )
+    return f"{report.growth(growth)}\n{large}"
+
+
+def _measure(part: str, store: Store, options: argparse.Namespace) -> str:
+    seeds = range(options.seeds)
     if part == "tables":
-        return report.tables(store.grid(trials.table, sites=(3, 10), dataset=_TABLES, seed=seeds))
+        return _tables(store, options)
     if part == "laws":
-        return report.laws(store.grid(trials.law, name=LAWS, seed=[1]))
+        return report.laws(store.grid(trials.law, name=_chosen(LAWS | HARD, options), seed=[1]))
+    if part == "feynman":
+        names = feynman.entries()
+        grid = {"noise": options.noise, "method": options.methods, "name": _chosen(names, options)}
+        return report.feynman(store.grid(feynman.feynman, **grid), len(names))
     if part == "scaling":
-        return report.scaling(
-            store.grid(trials.scaling, sites=[1], rows=(10**4, 10**5, 10**6)),
-            store.grid(trials.scaling, sites=(3, 30, 100), rows=[1000]),
-        )
+        return _scaling(store, seeds)
     if part == "deployment":
         return report.deployment(
             store.grid(deployment.houses, sites=[3], nodes=(None, *deployment.NODES)),
@@ -90,31 +141,56 @@ def _measure(part: str, store: Store, seeds: range) -> str:
         pd.concat(
             [
                 store.grid(trials.table, sites=[3], **tables).assign(switch="nothing"),
-                store.grid(trials.ablated_table, switch=trials.SWITCHES, **tables),
+                store.grid(trials.ablated_table, switch=trials.switches(), **tables),
             ]
         ),
         pd.concat(
             [
                 store.grid(trials.law, **laws).assign(switch="nothing"),
-                store.grid(trials.ablated_law, switch=trials.SWITCHES, **laws),
+                store.grid(trials.ablated_law, switch=trials.switches(), **laws),
             ]
         ),
     )
 
 
-def main() -> None:
+def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m simulations.benchmark", description=__doc__)
-    parser.add_argument("--parts", nargs="+", choices=_PARTS, default=_PARTS)
+    parser.add_argument("--parts", nargs="+", choices=_PARTS)
     parser.add_argument("--seeds", type=int, default=10, help="splits of each table (default: 10)")
     parser.add_argument("--out", type=Path, default=Path("results/benchmark"))
-    options = parser.parse_args()
-    if options.seeds < 1:
-        parser.error("--seeds must be at least 1")
+    subset = parser.add_argument_group("a subset of the parts feynman, laws and tables")
+    subset.add_argument("--only", nargs="+", metavar="NAME", help="these laws or tables")
+    subset.add_argument("--every", type=int, default=1, metavar="K", help="every K-th of them")
+    subset.add_argument(
+        "--methods",
+        nargs="+",
+        choices=METHODS,
+        default=METHODS,
+        help="on Feynman laws and varied tables",
+    )
+    subset.add_argument(
+        "--noise",
+        nargs="+",
+        type=float,
+        default=feynman.NOISES,
+        help="on Feynman laws (default: 0 0.01 0.1)",
+    )
+    options = parser.parse_args(arguments)
+    for flag in ("seeds", "every"):
+        if getattr(options, flag) < 1:
+            parser.error(f"--{flag} must be at least 1")
+    if not all(0 <= noise < math.inf for noise in options.noise):
+        parser.error("--noise must be a number of at least 0")
+    options.methods, options.noise = map(dict.fromkeys, (options.methods, options.noise))
+    parts = options.parts or list(_PARTS)
+    if not options.parts and not data_path(feynman.FILE).is_file():
+        print(f"Skipping the part feynman: BFSR_DATA_DIR has no {feynman.FILE}.")
+        parts.remove("feynman")
     threadpool_limits(1)
     trials.import_sampler()
     try:
-        for part in options.parts:
-            text = _measure(part, Store(options.out), range(options.seeds))
+        for part in parts:
+            text = _measure(part, Store(options.out), options)
             write_text(options.out / f"{part}.md", text)
             print(f"\n{text}")
     except BFSRError as error:

@@ -1,6 +1,5 @@
 """Four real hospitals with a yes/no outcome and many missing values, beside logistic regression."""
 
-import os
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +13,14 @@ from sklearn.preprocessing import StandardScaler
 from bfsr_flower import fit
 from bfsr_flower.tables.reading import read_table
 
+from .data import data_path
+
 _HOSPITALS = ("cleveland", "hungarian", "switzerland", "va")
 
 
 def files() -> list[Path]:
     """Empty unless BFSR_DATA_DIR holds them all."""
-    paths = [Path(os.environ.get("BFSR_DATA_DIR", ""), "heart", f"{n}.csv") for n in _HOSPITALS]
+    paths = [data_path("heart", f"{n}.csv") for n in _HOSPITALS]
     return paths if all(path.exists() for path in paths) else []
 
 

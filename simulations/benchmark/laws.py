@@ -18,6 +18,7 @@ IRRELEVANT = "unrelated"
 class Law:
     text: str
     ranges: dict[str, tuple[float, float]]
+    flags: tuple[str, ...] = ()  # the inputs that are 0 or 1
 
     @property
     def tree(self) -> Node:
@@ -30,6 +31,7 @@ class Law:
         low, high = np.array(list(self.ranges.values()), float).T
         share = rng.random((count, len(low)))
         x = low + (high - low) * (share if starts is None else 0.6 * share + starts)
+        x = np.where([name in self.flags for name in self.ranges], x.round(), x)
         table = pd.DataFrame(x, columns=list(self.ranges))
         table[IRRELEVANT] = rng.uniform(1, 10, count)
         return table.assign(target=evaluate(self.tree, x.T))
@@ -135,3 +137,13 @@ FRESH = {
     "Gompertz growth": _law("K*exp(-4*exp(-0.25*t))", K=(20, 90), t=(0, 22)),
 }
 LAWS = DEVELOPMENT | FRESH
+# These are reported one by one, and are no part of the count.
+HARD = {
+    "CKD-EPI 2021": Law(
+        "142*min(creatinine/(0.9 - 0.2*female), 1)**(0.061*female - 0.302)"
+        "*max(creatinine/(0.9 - 0.2*female), 1)**-1.2*0.9938**age*(1 + 0.012*female)",
+        {"creatinine": (0.4, 2.5), "age": (18, 90), "female": (0, 1)},
+        flags=("female",),
+    ),
+    "sine of nine periods": _law("3*sin(5.655*t + 0.7)", t=(0, 10)),
+}

@@ -1,4 +1,4 @@
-"""The peer: Operon on the pooled rows, with 100 individuals for 100 generations on one thread."""
+"""The peer: Operon on the pooled rows, for 100 generations on one thread."""
 
 import time
 from typing import Any
@@ -17,14 +17,16 @@ _POWERS = ("pow", "sqrt", "square")
 class Operon:
     """On tables it does best with standardised columns. A law needs its units kept, and powers."""
 
-    def __init__(self, rows: pd.DataFrame, seed: int, law: bool = False) -> None:
+    def __init__(
+        self, rows: pd.DataFrame, seed: int, law: bool = False, population: int = 100
+    ) -> None:
         self._names = [name for name in rows if name != "target"]
         self._centre, self._scale = rows.mean() * (not law), rows.std(ddof=0).replace(0, 1)
         self._model = SymbolicRegressor(
             allowed_symbols=",".join(_SYMBOLS + _POWERS * law),
             generations=100,
-            population_size=100,
-            pool_size=100,
+            population_size=population,
+            pool_size=population,
             max_length=20,
             max_evaluations=2**40,
             optimizer_iterations=10,
@@ -34,12 +36,14 @@ class Operon:
             n_threads=1,
         )
         outcome = (rows["target"] - self._centre["target"]) / self._scale["target"]
-        inputs, started = self._inputs(rows), time.perf_counter()
-        self._model.fit(inputs, outcome.to_numpy(copy=True))  # it refuses a read-only array
+        inputs, started, cpu_started = self._inputs(rows), time.perf_counter(), time.process_time()
+        self._model.fit(inputs, outcome.to_numpy(copy=True))
         self.seconds = time.perf_counter() - started
+        self.cpu_seconds = time.process_time() - cpu_started
 
     def _inputs(self, rows: pd.DataFrame) -> Array:
-        return np.asfortranarray(((rows - self._centre) / self._scale)[self._names], float)
+        """A copy, since Operon refuses a read-only array."""
+        return np.array(((rows - self._centre) / self._scale)[self._names], float, order="F")
 
     def predict(self, rows: pd.DataFrame) -> Array:
         """A row where the formula is undefined gets the training mean."""
@@ -50,6 +54,9 @@ class Operon:
         """On Operon's own scale, with its names X1, X2, ..."""
         text = self._model.get_model_string(self._model.model_, 12)
         return sympy.sympify(text.replace("^", "**"))
+
+    def complexity(self) -> int:
+        return len(list(sympy.preorder_traversal(self.formula())))
 
     def in_units(self) -> Any:
         units = {

@@ -1,18 +1,30 @@
-"""Is a fitted formula a law's true form? One test for every tool, on SymPy expressions."""
+"""Is a fitted formula a law's true form? Our test and SRBench's, on SymPy expressions."""
 
-from typing import Any
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Protocol
 
 import numpy as np
+import pandas as pd
 import sympy
 from scipy.optimize import least_squares
 
-from .laws import Law
-
 _EXACT = 1e-7  # of the outcome's standard deviation
 _IDLE = 1e-4
+_SRBENCH_LEAST_R2, _SRBENCH_DIGITS = 0.5, 3
+_SIMPLIFY_SECONDS = 10.0
 
 
-def is_true_form(expression: Any, law: Law) -> bool:
+class KnownLaw(Protocol):
+    @property
+    def ranges(self) -> dict[str, tuple[float, float]]: ...
+
+    def rows(self, count: int, rng: np.random.Generator) -> pd.DataFrame:
+        """Noise-free rows, with the outcome as `target`."""
+
+
+def is_true_form(expression: Any, law: KnownLaw) -> bool:
     """Whether the formula is exact once its decimal constants are refitted to noise-free rows.
 
     It must name the law's inputs and no other, and none of its parts but an added constant may
@@ -60,3 +72,54 @@ def is_true_form(expression: Any, law: Law) -> bool:
                 if defined and np.std(values(without)(factors) - y) < _IDLE * y.std():
                     return False
     return True
+
+
+def is_srbench_solution(
+    expression: Any, truth: Any, r2: float, seconds: float = _SIMPLIFY_SECONDS
+) -> bool | None:
+    """Whether the rounded formula differs from the truth by a constant, or by a constant factor.
+
+    This is the test of La Cava et al. 2021. It gives None if SymPy needs more CPU `seconds`.
+    """
+    if not r2 > _SRBENCH_LEAST_R2:
+        return False
+    truth = _rounded(truth.xreplace({sympy.pi: sympy.pi.evalf()}))
+    try:
+        with _cpu_limit(seconds):
+            model = sympy.simplify(_rounded(expression), ratio=1)
+            factor = _constant(model / truth)
+            return bool(factor) or _constant(truth - model) is not None
+    except _OutOfTime:
+        return None
+
+
+def _constant(expression: Any) -> Any:
+    """The expression once rounded and simplified, if that is a finite constant, or else None."""
+    simple = _rounded(sympy.simplify(_rounded(expression), ratio=1))
+    return simple if not simple.has(sympy.nan, sympy.zoo) and simple.is_constant() else None
+
+
+def _rounded(expression: Any) -> Any:
+    """To three decimal places, which are then held to about three significant digits."""
+    values = {own: round(float(own), _SRBENCH_DIGITS) for own in expression.atoms(sympy.Float)}
+    return expression.xreplace(
+        {own: sympy.Float(v, _SRBENCH_DIGITS) if v else sympy.S.Zero for own, v in values.items()}
+    )
+
+
+class _OutOfTime(BaseException):
+    """No `Exception`, which SymPy would catch in places."""
+
+
+@contextmanager
+def _cpu_limit(seconds: float) -> Iterator[None]:
+    def expire(*_: object) -> None:
+        raise _OutOfTime
+
+    before = signal.signal(signal.SIGVTALRM, expire)
+    signal.setitimer(signal.ITIMER_VIRTUAL, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, before)

@@ -2,7 +2,15 @@
 
 import pandas as pd
 
-from .laws import FRESH
+from .laws import FRESH, HARD
+
+_TOOLS = {"bfsr": "recovered", "Operon": "operon_recovered"}
+_METHODS = {
+    "bfsr": "bfsr",
+    "bfsr_units": "bfsr with units",
+    "operon": "Operon, 100 x 100",
+    "operon_10x": "Operon, 1000 x 100",
+}
 
 
 def _markdown(rows: list[dict[str, object]]) -> str:
@@ -46,18 +54,122 @@ def tables(records: pd.DataFrame) -> str:
     return f"{_markdown(accuracy)}\n{_markdown(cost)}"
 
 
+def _share(successes: pd.Series) -> str:
+    return f"{successes.sum()} ({successes.mean():.0%})"
+
+
+def _costs(runs: pd.DataFrame) -> dict[str, object]:
+    """Medians. Operon has no round trips."""
+    trips = runs["round_trips"].dropna() if "round_trips" in runs else []
+    return {
+        "Size": f"{runs['complexity'].median():.0f}",
+        "CPU s": f"{runs['cpu_seconds'].median():.1f}",
+        "Round trips": f"{trips.median():.0f}" if len(trips) else "",
+    }
+
+
+def varied(records: pd.DataFrame, available: int) -> str:
+    """Medians over the splits, and the mean of those over the tables."""
+    figures = records.drop(columns="formula").groupby(["dataset", "method"], sort=False)
+    medians = figures.median().reset_index()
+    means = medians.drop(columns="dataset").groupby("method", sort=False).mean().reset_index()
+    lines = pd.concat([medians, means.assign(dataset="Mean")])
+    rows = [
+        {"Table": dataset, "Method": _METHODS[method], "R²": f"{run['r2'].item():.3f}"}
+        | _costs(run)
+        for (dataset, method), run in lines.groupby(["dataset", "method"], sort=False)
+    ]
+    count, splits = records["dataset"].nunique(), records["seed"].nunique()
+    return f"{_markdown(rows)}\nRan {count} of {available} tables. Splits of each: {splits}.\n"
+
+
+def search_time(runs: pd.DataFrame) -> str:
+    ratios = runs["search_seconds"] / runs["operon_seconds"]
+    row: dict[str, object] = {
+        "Table": runs["dataset"][0],
+        "Splits": len(runs),
+        "Search, CPU s": f"{runs['search_seconds'].median():.2f}",
+        "Operon, CPU s": f"{runs['operon_seconds'].median():.2f}",
+        "Search over Operon": f"{ratios.median():.2f} ({ratios.min():.2f} to {ratios.max():.2f})",
+    }
+    return _markdown([row])
+
+
 def laws(records: pd.DataFrame) -> str:
+    hard = records["name"].isin(HARD)
+    texts = [(_counted_laws, records[~hard]), (_hard_laws, records[hard])]
+    return "\n".join(text(runs) for text, runs in texts if len(runs))
+
+
+def _counted_laws(records: pd.DataFrame) -> str:
     fresh = records["name"].isin(FRESH)
     groups = {"Used in development": records[~fresh], "Fresh": records[fresh], "All": records}
     rows: list[dict[str, object]] = [
         {"Laws": label, "Count": len(runs)}
-        | {
-            tool: f"{runs[column].sum()} ({runs[column].mean():.0%})"
-            for tool, column in (("bfsr", "recovered"), ("Operon", "operon_recovered"))
-        }
+        | {tool: _share(runs[column]) for tool, column in _TOOLS.items()}
         for label, runs in groups.items()
+        if len(runs)
     ]
-    return f"{_markdown(rows)}\nMissed: {', '.join(records.loc[~records['recovered'], 'name'])}.\n"
+    return f"{_markdown(rows)}\nMissed: {_missed(records)}.\n"
+
+
+def _hard_laws(records: pd.DataFrame) -> str:
+    return _markdown(
+        [
+            {"Law": run["name"]}
+            | {tool: "recovered" if run[column] else "missed" for tool, column in _TOOLS.items()}
+            for _, run in records.iterrows()
+        ]
+    )
+
+
+def _missed(runs: pd.DataFrame) -> str:
+    return ", ".join(runs.loc[~runs["recovered"], "name"]) or "none"
+
+
+def feynman(records: pd.DataFrame, available: int) -> str:
+    rows: list[dict[str, object]] = []
+    missed = ""
+    for (noise, method), runs in records.groupby(["noise", "method"], sort=False):
+        rows.append(
+            {
+                "Noise": f"{noise:g}",
+                "Method": _METHODS[method],
+                "Laws run": f"{len(runs)} of {available}",
+                "Our test": _share(runs["recovered"]),
+                "SRBench's test": _share(runs["srbench"].eq(True)),
+                "Not simplified in time": runs["srbench"].isna().sum(),
+            }
+            | _costs(runs)
+        )
+        if method.startswith("bfsr"):
+            missed += f"\nMissed by {_METHODS[method]} at noise {noise:g}: {_missed(runs)}.\n"
+    return _markdown(rows) + missed
+
+
+def growth(sizes: dict[str, pd.DataFrame]) -> str:
+    """Medians over the seeds, relative to those of the first size."""
+    medians = {
+        label: runs.assign(each=runs["cpu_seconds"] / runs["round_trips"]).median()
+        for label, runs in sizes.items()
+    }
+    usual = next(iter(medians.values()))
+    return _markdown(
+        [
+            {
+                "Size": label,
+                "Sites": f"{run['sites']:.0f}",
+                "Rows at each": f"{run['rows']:,.0f}",
+                "Columns": f"{run['columns']:.0f}",
+                "CPU s": f"{run['cpu_seconds']:.1f}",
+                "Time, relative": f"{run['cpu_seconds'] / usual['cpu_seconds']:.1f}",
+                "Round trips": f"{run['round_trips']:g}",
+                "CPU s a round trip": f"{run['each']:.3f}",
+                "A round trip, relative": f"{run['each'] / usual['each']:.1f}",
+            }
+            for label, run in medians.items()
+        ]
+    )
 
 
 def scaling(by_rows: pd.DataFrame, by_sites: pd.DataFrame) -> str:

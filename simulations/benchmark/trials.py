@@ -3,13 +3,13 @@
 import resource
 import sys
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import fields
 from importlib import import_module
 from multiprocessing import get_context
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import sympy
 
 from bfsr_flower import fit
 from bfsr_flower.config import PartitionConfig
@@ -25,14 +25,15 @@ from bfsr_flower.tables.datasets import TARGET, simulate_sites
 from bfsr_flower.tables.reading import Table
 
 from .. import measures
-from .laws import LAWS
+from . import contenders
+from .contenders import QUICK, r2
+from .laws import HARD, LAWS
 from .operon import Operon
 from .recovery import is_true_form
 
 Record = dict[str, Any]
-SWITCHES = (*Ingredients.__dataclass_fields__, "size_penalty")
-_QUICK = {"posterior.sampler": "laplace"}
 _SCALING = {"search.generations": 2, "posterior.draws": 200, "posterior.max_models": 1}
+_GROWTH = {"search.generations": 10, "posterior.max_models": 1}
 
 
 def import_sampler() -> None:
@@ -41,16 +42,10 @@ def import_sampler() -> None:
         import_module(module)
 
 
-def _r2(predicted: Any, y: pd.Series) -> float:
-    return float(
-        np.nan_to_num(1 - np.mean((predicted - y.to_numpy()) ** 2) / y.var(ddof=0), nan=-1e9)
-    )
-
-
 def table(dataset: str, sites: int, seed: int) -> Record:
     """With three sites: the default sampler, and Operon. With more: the search alone."""
     split = simulate_sites(dataset, TARGET, PartitionConfig(clients=sites), seed)
-    plan = Plan(TARGET, make_config({} if sites == 3 else _QUICK, seed=seed))
+    plan = Plan(TARGET, make_config({} if sites == 3 else QUICK, seed=seed))
     record, model = measures.federated(plan, split)
     record["pareto_k"] = model.summary()["diagnostics"].get("pareto_k")
     record["least_squares_r2"] = measures.least_squares(plan, split)["r2"]
@@ -60,23 +55,28 @@ def table(dataset: str, sites: int, seed: int) -> Record:
             split.test.frame,
         )
         record |= {
-            "operon_r2": _r2(peer.predict(test), test[TARGET]),
+            "operon_r2": r2(peer.predict(test), test[TARGET]),
             "operon_seconds": peer.seconds,
         }
-        record["operon_complexity"] = len(list(sympy.preorder_traversal(peer.formula())))
+        record["operon_complexity"] = peer.complexity()
     return record
 
 
 def law(name: str, seed: int) -> Record:
-    sites = LAWS[name].sites(seed)
-    model = fit(sites, TARGET, seed=seed, settings=_QUICK)
+    known = (LAWS | HARD)[name]
+    sites = known.sites(seed)
+    model = fit(sites, TARGET, seed=seed, settings=QUICK)
     peer = Operon(pd.concat(sites.values()), seed, law=True).in_units()
     return {
         "formula": model.formula,
-        "recovered": is_true_form(model.sympy(), LAWS[name]),
+        "recovered": is_true_form(model.sympy(), known),
         "operon_formula": str(peer),
-        "operon_recovered": is_true_form(peer, LAWS[name]),
+        "operon_recovered": is_true_form(peer, known),
     }
+
+
+def switches() -> list[str]:
+    return [*(field.name for field in fields(Ingredients)), "size_penalty"]
 
 
 def _without(switch: str, tables: dict[str, Table], seed: int) -> Model:
@@ -87,7 +87,7 @@ def _without(switch: str, tables: dict[str, Table], seed: int) -> Model:
         def search(self, problem: Problem) -> ExactSearch:
             return ExactSearch(problem, ingredients)
 
-    study = Fitting(Plan(TARGET, make_config(_QUICK | penalty, seed=seed)))
+    study = Fitting(Plan(TARGET, make_config(QUICK | penalty, seed=seed)))
     study.method = Ablated()
     return run_in_process(study, [Site(name, lambda t=t: t) for name, t in tables.items()])
 
@@ -97,7 +97,7 @@ def ablated_table(switch: str, dataset: str, seed: int) -> Record:
     model, test = _without(switch, split.sites, seed), split.test.frame
     training_mean = pd.concat(site.frame[TARGET] for site in split.sites.values()).mean()
     predicted = model.predict(test)["prediction"].fillna(training_mean).to_numpy()
-    return {"r2": _r2(predicted, test[TARGET]), "complexity": model.summary()["complexity"]}
+    return {"r2": r2(predicted, test[TARGET]), "complexity": model.summary()["complexity"]}
 
 
 def ablated_law(switch: str, name: str, seed: int) -> Record:
@@ -111,14 +111,24 @@ def scaling(sites: int, rows: int) -> Record:
         return pool.submit(_scaling, sites, rows).result()
 
 
+def growth(sites: int, rows: int, columns: int, seed: int) -> Record:
+    """The cost of ten generations, with `rows` at each site."""
+    return contenders.run("bfsr", _simulated(sites, rows, columns, seed), seed, _GROWTH).costs
+
+
+def _simulated(sites: int, rows: int, columns: int, seed: int) -> dict[str, pd.DataFrame]:
+    """The `columns` include the outcome, which depends on four of them."""
+    rng, tables = np.random.default_rng(seed), {}
+    for site in range(sites):
+        x = pd.DataFrame(rng.uniform(1, 5, (rows, columns - 1))).add_prefix("x")
+        outcome = rng.normal(x.x0 * x.x1 + 9 * np.exp(-0.7 * x.x2) + x.x3, 1)
+        tables[f"site-{site}"] = x.assign(**{TARGET: outcome})
+    return tables
+
+
 def _scaling(sites: int, rows: int) -> Record:
     import_sampler()
-    rng, tables = np.random.default_rng(0), {}
-    for site in range(sites):
-        x = pd.DataFrame(rng.uniform(1, 5, (rows, 19)), columns=[f"x{i}" for i in range(19)])
-        x[TARGET] = rng.normal(x.x0 * x.x1 + 9 * np.exp(-0.7 * x.x2) + x.x3, 1)
-        tables[f"site-{site}"] = x
-    seconds = fit(tables, TARGET, settings=_SCALING).summary()["seconds"]
+    seconds = fit(_simulated(sites, rows, 20, 0), TARGET, settings=_SCALING).summary()["seconds"]
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
         1 if sys.platform == "darwin" else 1024
     )
