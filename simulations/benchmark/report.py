@@ -60,7 +60,7 @@ def _share(successes: pd.Series) -> str:
 
 def _costs(runs: pd.DataFrame) -> dict[str, object]:
     """Medians. Operon has no round trips."""
-    trips = runs["round_trips"].dropna() if "round_trips" in runs else []
+    trips = runs.get("round_trips", pd.Series()).dropna()
     return {
         "Size": f"{runs['complexity'].median():.0f}",
         "CPU s": f"{runs['cpu_seconds'].median():.1f}",
