@@ -14,7 +14,7 @@ A family for a numeric outcome derives from `numeric.NumericFamily`, which needs
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -31,8 +31,19 @@ from .links import LINKS, Link
 from .observations import Observations
 
 QUANTILES = {"lower_50": 0.25, "upper_50": 0.75, "lower_95": 0.025, "upper_95": 0.975}
+PREDICTIVE = ("predictive_mean", *QUANTILES, "defined")
 ANY_CLASSES = -1
 Normal = tuple[float, float]  # a mean and an SD
+
+
+class Draws(NamedTuple):
+    """The posterior, as it predicts the rows of one site."""
+
+    predictors: Callable[[NDArray[np.intp]], Array]  # of some rows, as (rows, draws)
+    centres: Array  # (rows,): the printed formula's predictor
+    typical: Array  # (draws,): the predictors of a typical row
+    typical_centre: Array  # (1,)
+    parameters: Array  # (draws, parameters)
 
 
 class Slopes(NamedTuple):
@@ -294,13 +305,18 @@ class Family(ABC):
     def predictive(
         self, predictors: Array, parameters: Array, offset: Array | None
     ) -> dict[str, Array]:
-        """Each row's "predictive_mean" and `QUANTILES`.
+        """Each row's "predictive_mean" and `QUANTILES`, and the share of draws that are "defined".
 
         `predictors` has the shape (draws, rows), and is NaN where a draw gives no value.
         """
         predictions = self.expected(predictors, parameters, offset)
-        mean, *quantiles = credible(predictions, list(QUANTILES.values()))
-        return {"predictive_mean": mean, **dict(zip(QUANTILES, quantiles, strict=True))}
+        return dict(zip(PREDICTIVE, credible(predictions, list(QUANTILES.values())), strict=True))
+
+    def expanded(
+        self, draws: Draws, offset: Array | None
+    ) -> Iterator[tuple[NDArray[np.intp], dict[str, Array]]]:
+        """Lots of rows and their `predictive`, as far as that can be had more cheaply."""
+        return iter(())
 
     def at_new_site(self, parameters: Array, between: Array, normal: Array) -> tuple[Array, Array]:
         """Each draw's parameters and site effect, given its SD `between` sites.

@@ -7,8 +7,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ..formulas.evaluation import Array
-from ..statistics.mixtures import NORMAL_TOLERANCE, normal_mixtures
-from .family import QUANTILES
+from ..statistics.mixtures import NORMAL_TOLERANCE, defined_share, normal_mixtures
+from .family import PREDICTIVE
 from .links import IDENTITY, Link
 from .numeric import SIGMA, NumericFamily
 from .observations import Observations
@@ -79,8 +79,11 @@ class Gaussian(NumericFamily):
     ) -> dict[str, Array]:
         """Normal components give a bracket and a close start, which saves most of the steps."""
         means, sigmas = self._means(predictors, offset), np.exp(parameters[:, 0])
-        mean, *quantiles = normal_mixtures(means, sigmas, self.levels)
-        return {"predictive_mean": mean, **dict(zip(QUANTILES, quantiles, strict=True))}
+        found = normal_mixtures(means, sigmas, self.levels)
+        return dict(zip(PREDICTIVE, [*found, defined_share(means)], strict=True))
+
+    def width(self, mean: Array, parameters: Array) -> Array:
+        return np.exp(parameters)
 
     def at_new_site(self, parameters: Array, between: Array, normal: Array) -> tuple[Array, Array]:
         """A normal effect only widens normal noise."""

@@ -6,7 +6,7 @@ rest through the link and the exposure.
 
 import math
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -15,9 +15,10 @@ from numpy.typing import NDArray
 
 from ..formulas.evaluation import Array
 from ..formulas.tree import Node, join
+from ..statistics.expansion import BLOCK_ROWS, Expansion, batches
 from ..statistics.judging import performance
-from ..statistics.mixtures import Mixtures
-from .family import QUANTILES, Family, Slopes, Words
+from ..statistics.mixtures import Mixtures, defined_share
+from .family import PREDICTIVE, QUANTILES, Draws, Family, Slopes, Words
 from .links import IDENTITY, LOG, Link
 from .observations import Observations
 
@@ -27,6 +28,9 @@ _UNITS = {"identity": "units", "log": "log units"}
 # Outcomes are strays if they are so few, so many times further off than the middle row, and so many
 # times further off than the next row.
 _FEW_STRAYS, _FAR, _GAP = 0.01, 10.0, 2.5
+_WINDOW = 0.5  # in normal SDs: how far to either side of a quantile an expansion holds
+_CELL = 0.5  # in widths of the noise: the most by which the anchors of counts lie apart
+_LOT_ROWS = 2048  # whose quantiles are solved for together
 SIGMA = "sigma"
 
 
@@ -152,31 +156,102 @@ class NumericFamily(Family):
     def response(self, value: Node, exposure: Node | None) -> Node:
         return value if exposure is None else join("mul", (value, exposure))
 
-    def _mixtures(self, predictors: Array, parameters: Array, offset: Array | None) -> Mixtures:
+    def _mixtures(self, means: Array, parameters: Array) -> Mixtures:
         return Mixtures(
-            self._means(predictors, offset),
+            means,
             lambda y, mean: self.cdf(y, mean, parameters),
             lambda y, mean: np.exp(self.log_density(y, mean, parameters)),
         )
+
+    def _solved(
+        self, mixtures: Mixtures, parameters: Array, levels: Iterable[float]
+    ) -> list[Array]:
+        centre, usual = mixtures.typical(), np.median(parameters, axis=0)
+        solve = mixtures.count_quantile if self.is_count else mixtures.quantile
+        return [solve(level, self.quantile(level, centre, usual)) for level in levels]
 
     @np.errstate(all="ignore")
     def predictive(
         self, predictors: Array, parameters: Array, offset: Array | None
     ) -> dict[str, Array]:
-        mixtures = self._mixtures(predictors, parameters, offset)
-        centre, usual = mixtures.typical(), np.median(parameters, axis=0)
-        solve = mixtures.count_quantile if self.is_count else mixtures.quantile
-        return {"predictive_mean": mixtures.mean()} | {
-            name: solve(level, self.quantile(level, centre, usual))
-            for name, level in self.quantiles.items()
-        }
+        mixtures = self._mixtures(self._means(predictors, offset), parameters)
+        found = [mixtures.mean(), *self._solved(mixtures, parameters, self.levels)]
+        return dict(zip(PREDICTIVE, [*found, defined_share(mixtures.means)], strict=True))
+
+    # A row's *location* is its mean, or the logarithm of a mean that must be positive. Noise that
+    # is not that of counts has the same shape at every location, so one expansion serves all rows.
+
+    @property
+    def _locating(self) -> Link:
+        return LOG if self.is_positive else IDENTITY
+
+    def _location(self, predictor: Array) -> Array:
+        if self.link is self._locating:
+            return predictor
+        return np.log(predictor) if self.is_positive else self.link.inverse(predictor)
+
+    def width(self, mean: Array, parameters: Array) -> Array:
+        """How far the location must move for the distribution to change markedly."""
+        information = self.mean_slopes(mean, mean, parameters)[1]
+        return np.minimum(information**-0.5 / mean, 1) if self.is_positive else information**-0.5
+
+    def _expansion(self, anchor: float, shared: Array, parameters: Array) -> Expansion:
+        from scipy.special import ndtr, ndtri  # slow to import, and a site does not need it
+
+        def cdf(y: Array, locations: Array) -> Array:
+            below = self.cdf(y, self._locating.inverse(anchor + locations), parameters)
+            return np.where(y < 0, 0, below) if self.is_count else below
+
+        means = self._locating.inverse(anchor + shared[:, None])
+        ends = ndtr(ndtri(self.levels)[:, None] + [-_WINDOW, _WINDOW])
+        windows = self._solved(self._mixtures(means, parameters), parameters, ends.ravel())
+        widths = self.width(means, parameters)[:, 0]
+        return Expansion.of(
+            cdf, shared, widths, np.reshape(windows, ends.shape), self.is_count, self.is_positive
+        )
+
+    def _anchored(
+        self, locations: Array, parameters: Array
+    ) -> Iterator[tuple[float, NDArray[np.intp]]]:
+        """Locations to expand about, and the rows of each. No row's depends on the other rows."""
+        anchors = np.where(np.isfinite(locations), 0.0, np.nan)
+        if self.is_count:
+            widths = self.width(np.exp(locations), np.median(parameters, axis=0))
+            cells = 2 ** np.floor(np.log2(widths * _CELL))
+            anchors = np.round(locations / cells) * cells
+        order = np.argsort(anchors, kind="stable")[: (~np.isnan(anchors)).sum()]
+        distinct, starts = np.unique(anchors[order], return_index=True)
+        return zip(distinct, np.split(order, starts)[1:], strict=True)
+
+    def expanded(
+        self, draws: Draws, offset: Array | None
+    ) -> Iterator[tuple[NDArray[np.intp], dict[str, Array]]]:
+        offset = np.zeros(len(draws.centres)) if offset is None else offset
+        locations = self._location(draws.centres) + offset
+        # What all rows share, as a site's effect is, goes into the expansion and may be large.
+        shared = self._location(draws.typical) - self._location(draws.typical_centre)
+        shared = np.where(np.isfinite(shared), shared, 0)
+        for anchor, near in self._anchored(locations, draws.parameters):
+            expansion = self._expansion(anchor, shared, draws.parameters)
+            for lot in batches(near, _LOT_ROWS):
+                shifts = np.zeros(len(lot)) if self.is_count else locations[lot]
+                origins, means, averages = anchor + shifts - offset[lot], [], []
+                for block in batches(np.arange(len(lot)), BLOCK_ROWS):
+                    predictors = draws.predictors(lot[block])
+                    means.append(self.link.inverse(predictors).sum(axis=1) / len(shared))
+                    averages.append(expansion.averages(self._location(predictors), origins[block]))
+                ends = expansion.quantiles(np.vstack(averages), np.array(self.levels))
+                ends = ends * np.exp(shifts) if self.is_positive else ends + shifts
+                found = np.vstack([np.hstack(means) * np.exp(offset[lot]), ends, np.ones(len(lot))])
+                sure = (np.abs(found) < _LARGEST).all(axis=0)
+                yield lot[sure], dict(zip(PREDICTIVE, found[:, sure], strict=True))
 
     def calculator(self) -> dict[str, Any]:
         return {"kind": "mixture", "count": self.is_count}
 
     @np.errstate(all="ignore")
     def covered(self, predictors: Array, parameters: Array, rows: Observations) -> Array:
-        mixtures = self._mixtures(predictors, parameters, rows.offset)
+        mixtures = self._mixtures(self._means(predictors, rows.offset), parameters)
         up_to = mixtures.cdf(rows.y)
         below = np.where(rows.y > 0, mixtures.cdf(rows.y - 1), 0) if self.is_count else up_to
         lows, highs = np.reshape(self.levels, (2, 2, 1)).swapaxes(0, 1)

@@ -131,12 +131,16 @@ class Ordinal(Family):
     def level(self, reported: Mapping[str, Sequence[float]], count: int) -> Array:
         return -self._read(reported) @ self._marginal[1]
 
-    def _above(self, predictor: Array, ancillary: Array) -> Array:
-        """The chance of a level above each cut, in the shape (..., rows, cuts)."""
-        return LOGIT.inverse(predictor[..., None] - self._cuts(ancillary)[..., None, :])
-
+    @np.errstate(over="ignore")
     def expected(self, predictor: Array, ancillary: Array, offset: Array | None) -> Array:
-        return self.scores[0] + self._above(predictor, ancillary) @ np.diff(self.scores)
+        """Each step between scores counts by the chance of a level above its cut."""
+        cuts, total = self._cuts(ancillary), np.float64(self.scores[0])
+        for j, step in enumerate(np.diff(self.scores)):
+            part = cuts[..., j, None] - predictor
+            np.exp(part, out=part)  # in place, since a prediction takes this at every draw
+            part += 1
+            total = np.add(np.divide(step, part, out=part), total, out=part)
+        return total
 
     def _chances_above(self, value: Node) -> list[Node]:
         cuts = (join("mul", (MINUS_ONE, constant(0.0, j))) for j in range(len(self.scores) - 1))

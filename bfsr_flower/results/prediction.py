@@ -1,9 +1,11 @@
 """A model's predictions for a table: its inputs, its site, the intervals and the notes."""
 
+from functools import cache
 from itertools import compress
 
 import numpy as np
 import pandas as pd
+from threadpoolctl import ThreadpoolController
 
 from ..errors import BFSRError
 from ..families.family import QUANTILES
@@ -19,6 +21,7 @@ from .records import ModelRecord
 from .unusual import checks
 
 COLUMNS = ("prediction", "predictive_mean", *QUANTILES, "note")
+_thread_pools = cache(ThreadpoolController)
 
 
 class _Notes:
@@ -51,14 +54,17 @@ def predict(
     chances = [f"probability_{level}" for level in classes]
     columns = {name: np.empty(x.shape[1]) for name in (*COLUMNS[:-1], *chances, "defined")}
     known = {column_key(name): name for name in record.known_sites}
-    keys = sites.map(column_key).where(lambda keys: keys.isin(known.keys()), "").to_numpy()
+    codes, names = pd.factorize(sites, use_na_sentinel=False)
+    keys = np.array([key if (key := column_key(name)) in known else "" for name in names], str)
     for key in np.unique(keys):
-        rows = keys == key
+        rows = (keys == key)[codes]
         ensemble = Ensemble.of(record, printed, template, known.get(key))._replace(family=family)
         given = x[:, rows], None if offset is None else offset[rows]
+        with _thread_pools().limit(limits=1, user_api="blas"):  # more threads round differently
+            predictive = ensemble.predictive(*given)
         for name, column in {
             "prediction": ensemble.prediction(*given),
-            **ensemble.predictive(*given),
+            **predictive,
             **dict(zip(chances, ensemble.probabilities(given[0]), strict=True)),
         }.items():
             columns[name][rows] = column
@@ -79,7 +85,8 @@ def predict(
     )
     average = "intercept" if record.encoding.sites else "noise"
     notes.add(
-        valid & (keys == "") & (sites != "").to_numpy(), f"new site: given the average {average}"
+        valid & (keys == "")[codes] & (sites != "").to_numpy(),
+        f"new site: given the average {average}",
     )
     frame = pd.DataFrame({name: np.where(valid, v, np.nan) for name, v in columns.items()})
     frame.attrs["prediction"] = record.worded(family.words.prediction)

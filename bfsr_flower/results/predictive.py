@@ -3,15 +3,26 @@
 from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import chdtri, ndtri
 
-from ..families.family import QUANTILES, Family
-from ..formulas.evaluation import Array, Evaluator, evaluate
-from ..formulas.tree import Node, constant_names, input_, with_numbers
+from ..families.family import PREDICTIVE, Draws, Family
+from ..formulas.evaluation import Array, Program, evaluate, gather
+from ..formulas.tree import (
+    ONE,
+    Node,
+    constant_names,
+    input_,
+    inputs,
+    join,
+    operands,
+    parameters,
+    with_numbers,
+)
+from ..statistics.expansion import BLOCK_ROWS, batches, product
 from .records import ModelRecord
 
 _MOST_DRAWS = 1000
-_BLOCK_ROWS = 128
 _LARGEST = 1e150  # of a predictor that counts as defined
 
 
@@ -21,6 +32,7 @@ class Ensemble(NamedTuple):
     template: Node
     effect: float  # the site's and the family's level, which are added to the printed predictor
     ancillary: Array  # as printed
+    typical: Array  # (inputs, 1): their means
     constants: Array  # (draws, constants)
     effects: Array  # (draws,)
     parameters: Array  # (draws, the family's parameters)
@@ -50,6 +62,7 @@ class Ensemble(NamedTuple):
             family.link.predictor(template),
             level + (own.value if own else 0.0),
             values[: len(family.ancillary)],
+            np.reshape([column.mean for column in record.inputs], (-1, 1)),
             *map(thinned, (constants, effects, parameters)),
         )
 
@@ -72,24 +85,76 @@ class Ensemble(NamedTuple):
 
     def predictors(self, x: Array) -> Array:
         """In the shape (draws, rows), with NaN where a draw gives no value."""
-        values = Evaluator(self.template, x).values(self.constants) + self.effects[:, None]
-        return np.where(np.abs(values) < _LARGEST, values, np.nan)
+        return _defined(_Template(self).values(x).T)
 
     @np.errstate(all="ignore")
     def predictive(self, x: Array, offset: Array | None) -> dict[str, Array]:
-        """Each row's mean, its `QUANTILES`, and the share of draws that are `defined`."""
-        result = {name: np.empty(x.shape[1]) for name in ("predictive_mean", *QUANTILES, "defined")}
-        for start in range(0, x.shape[1], _BLOCK_ROWS):
-            block = slice(start, start + _BLOCK_ROWS)
+        """Each row's `PREDICTIVE` figures; NaN where the printed formula has no value."""
+        result = {name: np.full(x.shape[1], np.nan) for name in PREDICTIVE}
+        template, centres = _Template(self), evaluate(self.printed, x) + self.effect
+        left = np.isfinite(centres if offset is None else centres + offset)
+
+        def keep(rows: NDArray[np.intp], found: dict[str, Array]) -> None:
+            left[rows] = False
+            for name, values in found.items():
+                result[name][rows] = values
+
+        typical = (
+            template.values(self.typical)[0],
+            evaluate(self.printed, self.typical) + self.effect,
+        )
+        draws = Draws(lambda rows: template.values(x[:, rows]), centres, *typical, self.parameters)
+        for rows, found in self.family.expanded(draws, offset):
+            keep(rows, found)
+        for rows in batches(np.flatnonzero(left), 2 * BLOCK_ROWS):
             predictors, own = (
-                self.predictors(x[:, block]),
-                None if offset is None else offset[block],
+                _defined(draws.predictors(rows).T),
+                None if offset is None else offset[rows],
             )
-            means = self.family.expected(predictors, self.parameters, own)
-            result["defined"][block] = self.family.is_possible(means).mean(axis=0)
-            for name, values in self.family.predictive(predictors, self.parameters, own).items():
-                result[name][block] = values
+            keep(rows, self.family.predictive(predictors, self.parameters, own))
         return result
+
+
+class _Template:
+    """The predictor at every draw. Terms that are a draw's number times a row's form one product."""
+
+    def __init__(self, ensemble: Ensemble) -> None:
+        self._program = program = Program()
+        for leaf, draws in zip(parameters(ensemble.template), ensemble.constants.T, strict=True):
+            program.registers[program.value(leaf)] = draws.copy()
+        weights, columns, others = [], [ONE], []
+        for term in operands(ensemble.template, "add"):
+            factors = operands(term, "mul")
+            column = join("mul", (factor for factor in factors if inputs(factor)))
+            if column.free:
+                others.append(term)
+                continue
+            weights.append(program.value(join("mul", (own for own in factors if not inputs(own)))))
+            columns.append(column)
+        registers = program.run(np.empty((0, 0)))  # no input is part of the program yet
+        self._weights = np.vstack(
+            [ensemble.effects, gather(registers, weights, len(ensemble.effects))]
+        )
+        self._columns = [program.value(column) for column in columns]
+        self._others = [program.value(term) for term in others]
+
+    @np.errstate(all="ignore")
+    def values(self, x: Array) -> Array:
+        """In the shape (rows, draws)."""
+        registers = self._program.run(x[:, :, None])
+        columns = np.empty((x.shape[1], len(self._columns)))
+        for place, register in enumerate(self._columns):
+            columns[:, place, None] = registers[register]
+        values = product(columns, self._weights)
+        for register in self._others:
+            values += registers[register]
+        return values
+
+
+def _defined(predictors: Array) -> Array:
+    if -_LARGEST < predictors.min(initial=0) and predictors.max(initial=0) < _LARGEST:
+        return predictors
+    return np.where(np.abs(predictors) < _LARGEST, predictors, np.nan)
 
 
 def thinned(draws: Array) -> Array:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..formulas.evaluation import Array
 
@@ -111,10 +112,20 @@ def _normal_quantile(centres: Array, sigmas: Array, weights: Array, level: float
     return point
 
 
+def defined_share(values: Array) -> Array:
+    """Of each row's draws."""
+    return (~np.isnan(values)).mean(axis=0)
+
+
 def credible(values: Array, levels: Sequence[float]) -> list[Array]:
-    """Each row's mean and then its quantiles, of the draws themselves."""
+    """Each row's mean, its quantiles and its `defined_share`, of the draws themselves."""
     # Undefined draws sort last, so each row's quantiles lie among its first so many.
-    ordered, counts = np.sort(values.T), np.maximum((~np.isnan(values)).sum(axis=0), 1)
+    ordered = values.T.copy()
+    ordered.sort()
+    totals, counts = ordered.sum(axis=1), np.full(len(ordered), len(values))
+    if (partial := np.isnan(totals)).any():
+        totals[partial] = np.nansum(ordered[partial], axis=1)
+        counts[partial] = (~np.isnan(ordered[partial])).sum(axis=1)
     each = np.arange(len(counts))
     quantiles = (ordered[each, (level * counts).astype(int)] for level in levels)
-    return [np.nansum(ordered, axis=1) / counts, *quantiles]
+    return [totals / np.maximum(counts, 1), *quantiles, counts / len(values)]
