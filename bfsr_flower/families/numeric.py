@@ -28,8 +28,8 @@ _UNITS = {"identity": "units", "log": "log units"}
 # Outcomes are strays if they are so few, so many times further off than the middle row, and so many
 # times further off than the next row.
 _FEW_STRAYS, _FAR, _GAP = 0.01, 10.0, 2.5
-_WINDOW = 0.5  # in normal SDs: how far to either side of a quantile an expansion holds
 _CELL = 0.5  # in widths of the noise: the most by which the anchors of counts lie apart
+_FEWEST_ROWS = 32  # that repay such an anchor. Counts come out the same with or without it.
 _LOT_ROWS = 2048  # whose quantiles are solved for together
 SIGMA = "sigma"
 
@@ -196,38 +196,37 @@ class NumericFamily(Family):
         return np.minimum(information**-0.5 / mean, 1) if self.is_positive else information**-0.5
 
     def _expansion(self, anchor: float, shared: Array, parameters: Array) -> Expansion:
-        from scipy.special import ndtr, ndtri  # slow to import, and a site does not need it
+        means = self._locating.inverse(anchor + shared[:, None])
 
         def cdf(y: Array, locations: Array) -> Array:
             below = self.cdf(y, self._locating.inverse(anchor + locations), parameters)
             return np.where(y < 0, 0, below) if self.is_count else below
 
-        means = self._locating.inverse(anchor + shared[:, None])
-        ends = ndtr(ndtri(self.levels)[:, None] + [-_WINDOW, _WINDOW])
-        windows = self._solved(self._mixtures(means, parameters), parameters, ends.ravel())
-        widths = self.width(means, parameters)[:, 0]
-        return Expansion.of(
-            cdf, shared, widths, np.reshape(windows, ends.shape), self.is_count, self.is_positive
-        )
+        def solve(levels: Array) -> Array:
+            return np.hstack(self._solved(self._mixtures(means, parameters), parameters, levels))
+
+        levels, widths = np.array(self.levels), self.width(means, parameters)[:, 0]
+        return Expansion.of(cdf, solve, levels, shared, widths, self.is_count, self.is_positive)
 
     def _anchored(
         self, locations: Array, parameters: Array
-    ) -> Iterator[tuple[float, NDArray[np.intp]]]:
-        """Locations to expand about, and the rows of each. No row's depends on the other rows."""
-        anchors = np.where(np.isfinite(locations), 0.0, np.nan)
-        if self.is_count:
-            widths = self.width(np.exp(locations), np.median(parameters, axis=0))
-            cells = 2 ** np.floor(np.log2(widths * _CELL))
-            anchors = np.round(locations / cells) * cells
-        order = np.argsort(anchors, kind="stable")[: (~np.isnan(anchors)).sum()]
+    ) -> list[tuple[float, NDArray[np.intp]]]:
+        """Locations to expand about, and the rows of each."""
+        if not self.is_count:
+            return [(0.0, rows)] if len(rows := np.flatnonzero(np.isfinite(locations))) else []
+        widths = self.width(np.exp(locations), np.median(parameters, axis=0))
+        cells = 2 ** np.floor(np.log2(widths * _CELL))
+        anchors = np.round(locations / cells) * cells
+        order = np.argsort(anchors)[: (~np.isnan(anchors)).sum()]
         distinct, starts = np.unique(anchors[order], return_index=True)
-        return zip(distinct, np.split(order, starts)[1:], strict=True)
+        groups = zip(distinct, np.split(order, starts)[1:], strict=True)
+        return [(anchor, rows) for anchor, rows in groups if len(rows) >= _FEWEST_ROWS]
 
     def expanded(
         self, draws: Draws, offset: Array | None
     ) -> Iterator[tuple[NDArray[np.intp], dict[str, Array]]]:
-        offset = np.zeros(len(draws.centres)) if offset is None else offset
-        locations = self._location(draws.centres) + offset
+        exposed = np.zeros(len(draws.centres)) if offset is None else offset
+        locations = self._location(draws.centres) + exposed
         # What all rows share, as a site's effect is, goes into the expansion and may be large.
         shared = self._location(draws.typical) - self._location(draws.typical_centre)
         shared = np.where(np.isfinite(shared), shared, 0)
@@ -235,14 +234,15 @@ class NumericFamily(Family):
             expansion = self._expansion(anchor, shared, draws.parameters)
             for lot in batches(near, _LOT_ROWS):
                 shifts = np.zeros(len(lot)) if self.is_count else locations[lot]
-                origins, means, averages = anchor + shifts - offset[lot], [], []
+                origins, means, averages = anchor + shifts - exposed[lot], [], []
                 for block in batches(np.arange(len(lot)), BLOCK_ROWS):
                     predictors = draws.predictors(lot[block])
-                    means.append(self.link.inverse(predictors).sum(axis=1) / len(shared))
+                    own = None if offset is None else offset[lot[block], None]
+                    means.append(self.expected(predictors, np.empty(0), own).mean(axis=1))
                     averages.append(expansion.averages(self._location(predictors), origins[block]))
-                ends = expansion.quantiles(np.vstack(averages), np.array(self.levels))
+                ends = expansion.quantiles(np.vstack(averages))
                 ends = ends * np.exp(shifts) if self.is_positive else ends + shifts
-                found = np.vstack([np.hstack(means) * np.exp(offset[lot]), ends, np.ones(len(lot))])
+                found = np.vstack([np.hstack(means), ends, np.ones(len(lot))])
                 sure = (np.abs(found) < _LARGEST).all(axis=0)
                 yield lot[sure], dict(zip(PREDICTIVE, found[:, sure], strict=True))
 

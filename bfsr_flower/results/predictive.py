@@ -23,6 +23,7 @@ from ..statistics.expansion import BLOCK_ROWS, batches, product
 from .records import ModelRecord
 
 _MOST_DRAWS = 1000
+_BUFFER = 512  # of NumPy, which copies broadcast arrays into one that holds several rows of draws
 _LARGEST = 1e150  # of a predictor that counts as defined
 
 
@@ -90,6 +91,7 @@ class Ensemble(NamedTuple):
     @np.errstate(all="ignore")
     def predictive(self, x: Array, offset: Array | None) -> dict[str, Array]:
         """Each row's `PREDICTIVE` figures; NaN where the printed formula has no value."""
+        np.setbufsize(_BUFFER)  # until `errstate` ends
         result = {name: np.full(x.shape[1], np.nan) for name in PREDICTIVE}
         template, centres = _Template(self), evaluate(self.printed, x) + self.effect
         left = np.isfinite(centres if offset is None else centres + offset)
@@ -152,7 +154,7 @@ class _Template:
 
 
 def _defined(predictors: Array) -> Array:
-    if -_LARGEST < predictors.min(initial=0) and predictors.max(initial=0) < _LARGEST:
+    if predictors.min(initial=0) > -_LARGEST and predictors.max(initial=0) < _LARGEST:
         return predictors
     return np.where(np.abs(predictors) < _LARGEST, predictors, np.nan)
 

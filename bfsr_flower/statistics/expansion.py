@@ -4,12 +4,12 @@ Each draw's distribution function is expanded in the powers of how far a row mov
 location. The average over the draws is then a matrix product, which gives each row's distribution
 function at a few outcomes around each quantile, and a polynomial joins those. The first term that
 either step leaves out estimates its error. A quantile is given only if that error cannot move it
-by more than `TOLERANCE`, so whole numbers in a narrow interval are exact.
+by more than `TOLERANCE`, or if it is a count, at all.
 """
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.polynomial.polynomial import polyvander
@@ -21,11 +21,19 @@ TOLERANCE = 0.004  # as a share of the interval's width
 BLOCK_ROWS = 64  # whose draws fit a processor's cache
 _DEGREE = 5  # odd, so that the first power left out is never negative
 _PROBES = 0.1 * (np.arange(_DEGREE + 2) - (_DEGREE + 1) / 2)  # moves, in widths of the noise
-_KNOTS = np.arange(8.0)
 _REACH = 3.0  # in widths. A draw that moves this far counts as unknown, however flat its function.
 _ROUNDING = 1e-7  # of a probability, from single precision
 _NEGLIGIBLE = 1e-15  # smaller coefficients give subnormal products, which are slow
-_HALVINGS = 16  # of a window of about one width
+_HALVINGS = 14  # of the span of the knots
+
+
+class _Window(NamedTuple):
+    reach: float  # in normal SDs, to either side of a quantile
+    knots: int
+
+
+# Counts must come out exact, and their rows lie further from the mixture that is expanded.
+_OF_COUNTS, _OF_MEASUREMENTS = _Window(0.5, 8), _Window(0.25, 4)
 
 
 def batches(rows: NDArray[np.intp], size: int) -> Iterator[NDArray[np.intp]]:
@@ -42,6 +50,7 @@ def product(rows: NDArray[Any], matrix: NDArray[Any]) -> NDArray[Any]:
 
 @dataclass(frozen=True)
 class Expansion:
+    levels: Array
     first: Array  # (levels, 1): the lowest knot around each quantile
     spacing: Array  # (levels, 1)
     is_count: bool
@@ -56,23 +65,29 @@ class Expansion:
     def of(
         cls,
         cdf: Callable[[Array, Array], Array],
+        solve: Callable[[Array], Array],
+        levels: Array,
         locations: Array,
         widths: Array,
-        windows: Array,
         is_count: bool,
         is_positive: bool,
     ) -> Self:
-        """`cdf` takes outcomes (knots,) and locations (draws, 1), and gives (draws, knots).
+        """Of the mixture whose draws have these locations and widths of noise.
 
-        `widths` has each draw's width of noise, and `windows` two outcomes around each quantile.
+        `cdf` takes outcomes (knots,) and locations (draws, 1), and gives (draws, knots). `solve`
+        gives the mixture's quantiles. The `levels` are pairs, each the ends of an interval.
         """
+        from scipy.special import ndtr, ndtri  # slow to import, and a site does not need it
+
+        reach, count = _OF_COUNTS if is_count else _OF_MEASUREMENTS
         in_logs = is_positive and not is_count
-        low, high = (np.log(windows) if in_logs else windows).T[:, :, None]
-        spacing = (high - low) / _KNOTS[-1]
+        ends = [solve(ndtr(ndtri(levels) + side))[:, None] for side in (-reach, reach)]
+        low, high = np.log(ends) if in_logs else ends
+        spacing = (high - low) / (count - 1)
         if is_count:
             spacing = np.maximum(np.ceil(spacing), 1)
-            low = np.maximum(np.floor((low + high - spacing * _KNOTS[-1]) / 2), -1)
-        knots, places = np.unique((low + spacing * _KNOTS).T, return_inverse=True)
+            low = np.maximum(np.floor((low + high - spacing * (count - 1)) / 2), -1)
+        knots, places = np.unique((low + spacing * np.arange(count)).T, return_inverse=True)
         outcomes = np.exp(knots) if in_logs else knots
         probed = [cdf(outcomes, (locations + move * widths)[:, None]) for move in _PROBES]
         series = np.tensordot(np.linalg.inv(polyvander(_PROBES, _DEGREE + 1)), probed, 1)
@@ -80,7 +95,7 @@ class Expansion:
         series /= polyvander(scales, _DEGREE + 1).T[:, :, None] * len(widths)
         series[np.abs(series) < _NEGLIGIBLE] = 0
         single = (own.astype(np.float32) for own in (locations, scales / widths, series[1:-1]))
-        return cls(low, spacing, is_count, in_logs, places, series[0].sum(axis=0), *single)
+        return cls(levels, low, spacing, is_count, in_logs, places, series[0].sum(axis=0), *single)
 
     def averages(self, locations: Array, origins: Array) -> Array:
         """Each row's probabilities at the distinct knots, and last their error.
@@ -97,43 +112,42 @@ class Expansion:
         change += product(power, self.terms[-1])
         return np.column_stack([self.unmoved + change, np.vecdot(power, moves) / len(self.scales)])
 
-    def quantiles(self, averages: Array, levels: Array) -> Array:
-        """In the shape (levels, rows), and NaN if in doubt. The levels are pairs of ends."""
-        differences, errors = averages.T[self.places], averages[:, -1] + _ROUNDING
-        for order in range(1, len(_KNOTS)):  # Newton's divided differences
+    def quantiles(self, averages: Array) -> Array:
+        """In the shape (levels, rows), and NaN for a row that is in doubt."""
+        differences, degree = averages.T[self.places], len(self.places) - 1
+        for order in range(1, degree + 1):  # Newton's divided differences
             differences[order:] = (differences[order:] - differences[order - 1 : -1]) / order
-        differences[0] -= levels[:, None]
+        differences[0] -= self.levels[:, None]
+        last = self.first + self.spacing * degree
 
         def excess(at: Array) -> Array:
             steps, total = (at - self.first) / self.spacing, differences[-1].copy()
-            for knot, difference in zip(_KNOTS[-2::-1], differences[-2::-1], strict=True):
+            for knot in reversed(range(degree)):
                 total *= steps - knot
-                total += difference
+                total += differences[knot]
             return total
 
         def error(at: Array) -> Array:
             steps = (at - self.first) / self.spacing
-            between = np.prod([steps - knot for knot in _KNOTS], axis=0)
-            return errors + np.abs(differences[-1] * between) / 2
+            between = np.prod([steps - knot for knot in range(degree + 1)], axis=0)
+            return averages[:, -1] + _ROUNDING + np.abs(differences[-1] * between) / 2
 
-        last = self.first + self.spacing * _KNOTS[-1]
-        span = float(np.max(last - self.first))
-        below = np.broadcast_to(self.first, differences.shape[1:])
-        stride = 2 ** np.ceil(np.log2(span)) if self.is_count else last - self.first
-        for _ in range(_HALVINGS):
-            stride = np.ceil(stride / 2) if self.is_count else stride / 2
-            trial = np.minimum(below + stride, last)
-            below = np.where(excess(trial) < 0, trial, below)
-            if self.is_count and stride == 1:
-                break
-        found = below + (1 if self.is_count else stride / 2)
-        found = np.exp(found) if self.in_logs else found
-        slack = TOLERANCE * np.repeat(np.abs(found[1::2] - found[::2]), 2, axis=0)
-        under, over = found - slack, found + slack
+        stride, halvings = last - self.first, _HALVINGS
         if self.is_count:
-            under, over = np.ceil(under) - 1, np.floor(over)
-        if self.in_logs:
-            under, over = np.log(np.maximum(under, 0)), np.log(over)
-        under, over = np.clip(under, self.first, last), np.clip(over, self.first, last)
+            halvings = int(np.frexp(stride.max() - 1)[1])
+            stride = 2.0**halvings
+        under = np.broadcast_to(self.first, differences.shape[1:])
+        for _ in range(halvings):
+            stride = stride / 2
+            trial = np.minimum(under + stride, last)
+            under = np.where(excess(trial) < 0, trial, under)
+        if self.is_count:
+            found = over = under + 1
+        else:
+            found = np.exp(under + stride / 2) if self.in_logs else under + stride / 2
+            slack = TOLERANCE * np.repeat(np.abs(found[1::2] - found[::2]), 2, axis=0)
+            ends = np.maximum([found - slack, found + slack], 0 if self.in_logs else -np.inf)
+            under, over = np.log(ends) if self.in_logs else ends
+        under, over = np.clip([under, over], self.first, last)
         sure = (excess(under) < -error(under)) & (excess(over) > error(over))
         return np.where(sure.all(axis=0), found, np.nan)

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ..formulas.evaluation import Array
 
@@ -31,7 +30,8 @@ class Mixtures:
     density_of_draws: Curve
 
     def mean(self) -> Array:
-        return _average(self.means, self.means)
+        by_row = np.ascontiguousarray(self.means.T)  # so that each is summed as it is alone
+        return np.nansum(by_row, axis=1) / (~np.isnan(by_row)).sum(axis=1)
 
     def typical(self) -> Array:
         """The median of the draws' means, which one wild draw cannot move."""
