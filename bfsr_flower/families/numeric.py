@@ -168,7 +168,9 @@ class NumericFamily(Family):
     ) -> list[Array]:
         centre, usual = mixtures.typical(), np.median(parameters, axis=0)
         solve = mixtures.count_quantile if self.is_count else mixtures.quantile
-        return [solve(level, self.quantile(level, centre, usual)) for level in levels]
+        starts = ((level, self.quantile(level, centre, usual)) for level in levels)
+        # SciPy gives no quantile of an enormous count.
+        return [solve(level, np.where(np.isnan(start), centre, start)) for level, start in starts]
 
     @np.errstate(all="ignore")
     def predictive(

@@ -118,7 +118,7 @@ class Ensemble(NamedTuple):
 
 
 class _Template:
-    """The predictor at every draw. Terms that are a draw's number times a row's form one product."""
+    """The predictor at every draw. Its terms that are linear in the draws are a matrix product."""
 
     def __init__(self, ensemble: Ensemble) -> None:
         self._program = program = Program()

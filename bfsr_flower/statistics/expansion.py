@@ -24,6 +24,9 @@ _PROBES = 0.1 * (np.arange(_DEGREE + 2) - (_DEGREE + 1) / 2)  # moves, in widths
 _REACH = 3.0  # in widths. A draw that moves this far counts as unknown, however flat its function.
 _ROUNDING = 1e-7  # of a probability, from single precision
 _NEGLIGIBLE = 1e-15  # smaller coefficients give subnormal products, which are slow
+# Draws that lie far apart make a mixture bumpy. So knots are at most so many widths apart, by the
+# noise of the draw at this quantile.
+_WIDEST_SPACING, _NARROW = 0.4, 0.025
 _HALVINGS = 14  # of the span of the knots
 
 
@@ -81,12 +84,14 @@ class Expansion:
 
         reach, count = _OF_COUNTS if is_count else _OF_MEASUREMENTS
         in_logs = is_positive and not is_count
-        ends = [solve(ndtr(ndtri(levels) + side))[:, None] for side in (-reach, reach)]
-        low, high = np.log(ends) if in_logs else ends
-        spacing = (high - low) / (count - 1)
-        if is_count:
-            spacing = np.maximum(np.ceil(spacing), 1)
-            low = np.maximum(np.floor((low + high - spacing * (count - 1)) / 2), -1)
+        inner = ndtr(ndtri(levels) + np.resize([reach, -reach], len(levels)))
+        found = solve(levels)[:, None], solve(inner)[:, None]
+        middle, near = np.log(found) if in_logs else found
+        narrow = np.quantile(widths, _NARROW) * (middle + 1 if is_count else 1)
+        spacing = np.minimum(2 * np.abs(near - middle) / (count - 1), _WIDEST_SPACING * narrow)
+        spacing = np.maximum(np.ceil(spacing), 1) if is_count else spacing
+        low = middle - spacing * (count - 1) / 2
+        low = np.maximum(np.floor(low), -1) if is_count else low
         knots, places = np.unique((low + spacing * np.arange(count)).T, return_inverse=True)
         outcomes = np.exp(knots) if in_logs else knots
         probed = [cdf(outcomes, (locations + move * widths)[:, None]) for move in _PROBES]

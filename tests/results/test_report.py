@@ -16,6 +16,7 @@ from bfsr_flower.cli import app
 from bfsr_flower.formulas.parsing import parse
 from bfsr_flower.results.model import record_of
 from bfsr_flower.results.predictive import Ensemble
+from bfsr_flower.statistics.expansion import TOLERANCE
 from bfsr_flower.results.report.effects import band
 from tests import awkward
 from tests.awkward import KINDS, LEVELS, NUMBERS, SITES, TARGET, WARD, new_rows
@@ -59,7 +60,14 @@ def test_calculator_agrees_with_predict(open_report, kind):
         wanted = model.predict(rows, site=site)[FIGURES]
         got = [enter(page, row) for _, row in rows.iterrows()]
         assert wanted["prediction"].notna().sum() >= 2
-        np.testing.assert_allclose(got, wanted, rtol=1e-10, atol=1e-10)
+        np.testing.assert_array_equal(np.isnan(got), wanted.isna())
+        widths = (
+            wanted[["upper_50", "upper_95"]].to_numpy()
+            - wanted[["lower_50", "lower_95"]].to_numpy()
+        )
+        room = 1e-10 * (1 + wanted.abs().to_numpy())
+        room[:, 1:] += TOLERANCE * widths.repeat(2, axis=1)  # the calculator solves each mixture
+        assert not (np.abs(got - wanted.to_numpy()) > room).any()
 
 
 @pytest.mark.slow
