@@ -43,7 +43,7 @@ from .plan import changed_settings
 from .posterior.checks import posterior_warnings
 from .posterior.inference import Inference
 from .posterior.stage import infer
-from .presentation import describe, front
+from .presentation import front
 from .site_noise import Widths, with_site_noise
 from .unseen.confirmation import confirm
 from .validation.baseline import Baseline, check_baseline, fit_baseline
@@ -183,7 +183,7 @@ class Modelling(Study):
             formulas=formulas,
             **evidence,
         )
-        self._front = front(formulas, [describe(candidate, problem) for candidate in smaller])
+        self._front = front(formulas, smaller, problem)
         self._seconds = {"search": sampling - self._introduced, "posterior": sampled - sampling}
         return record
 

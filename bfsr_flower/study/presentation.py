@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Sequence
+from functools import cache, reduce
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.special import ndtri
@@ -25,7 +27,6 @@ from ..formulas.tree import (
     is_fraction,
     join,
     labelled,
-    map_leaves,
     number,
     operands,
     parameters,
@@ -78,9 +79,21 @@ def _rounded(tree: Node, problem: Problem, sigma: float, given: bool) -> Node:
     """
     anchors, box = problem.schema.anchors, safe_box(problem.schema)
 
+    # A scalar is in few of the terms, and the others need not be looked at again.
+    @cache
+    def is_unsafe(term: Node) -> bool:
+        return not given and box.range(with_numbers(term)) is None
+
+    @cache
+    def term_values(term: Node) -> Array:
+        return evaluate(term, anchors)
+
     def unsafe(own: Node) -> int:
-        terms = () if given else operands(with_numbers(own), "add")
-        return sum(box.range(term) is None for term in terms)
+        return sum(map(is_unsafe, operands(own, "add")))
+
+    @np.errstate(all="ignore")
+    def values(own: Node) -> Array:
+        return reduce(np.add, map(term_values, operands(own, "add")))
 
     anchors = anchors[:, np.isfinite(evaluate(tree, anchors))]
     if not anchors.shape[1]:
@@ -93,13 +106,13 @@ def _rounded(tree: Node, problem: Problem, sigma: float, given: bool) -> Node:
     for leaf in scalars:
         if leaf.op == "number" and is_fraction(leaf.value):
             continue
-        before = evaluate(tree, anchors)
+        before = values(tree)
         for digits in range(_GIVEN_DIGITS if given else _DIGITS, 17):
             value = float(f"{leaf.value:.{digits}g}")
             short = _substitute(
                 tree, leaf, constant(value, leaf.label) if leaf.free else number(value)
             )
-            close = np.abs(evaluate(short, anchors) - before).mean() <= tolerance
+            close = np.abs(values(short) - before).mean() <= tolerance
             if close and unsafe(short) <= unsafe(tree):
                 tree = short
                 break
@@ -107,7 +120,9 @@ def _rounded(tree: Node, problem: Problem, sigma: float, given: bool) -> Node:
 
 
 def _substitute(tree: Node, old: Node, new: Node) -> Node:
-    return map_leaves(tree, lambda leaf: new if leaf == old else leaf)
+    if not tree.args or old.shape not in tree.shape:
+        return new if tree == old else tree
+    return branch(tree.op, *[_substitute(arg, old, new) for arg in tree.args])
 
 
 def _without_unit_weights(tree: Node) -> Node:
@@ -118,30 +133,51 @@ def _without_unit_weights(tree: Node) -> Node:
     return branch(tree.op, *args) if args else tree
 
 
-def _record(tree: Node, candidate: Candidate, problem: Problem, given: bool) -> FormulaRecord:
-    """`tree` is the predictor in the user's units."""
-    names, family, rows = problem.schema.inputs, problem.family, problem.schema.rows
-    noise = family.noise(candidate.deviance, rows, candidate.point.ancillary)
-    tree = _rounded(with_ratios(without_level(tree), candidate.ratios), problem, noise, given)
-    if not (given or problem.updates):
-        tree = symbolic.simplified(tree, names)
-    tree = labelled(family.link.formula(tree))
-    printed = tree if given or candidate.standardised else _without_unit_weights(tree)
-    return FormulaRecord(
-        formula=symbolic.text(printed, names),
-        template=symbolic.template(tree, names),
-        values=dict(zip(constant_names(tree), constants(tree), strict=True)),
-        error=float(family.error(candidate.deviance / rows)),
-        complexity=symbolic.complexity(printed, names),
-        bic=candidate.bic,
-        score=candidate.score,
-        objectives=candidate.objectives,
-    )
+class _Draft(NamedTuple):
+    """A formula that is rounded and simplified. Printing it is slow, and may not be needed."""
+
+    candidate: Candidate
+    tree: Node
+    printed: Node
+    complexity: int
+
+    @classmethod
+    def of(cls, tree: Node, candidate: Candidate, problem: Problem, given: bool) -> Self:
+        """`tree` is the predictor in the user's units."""
+        names, family, rows = problem.schema.inputs, problem.family, problem.schema.rows
+        noise = family.noise(candidate.deviance, rows, candidate.point.ancillary)
+        tree = _rounded(with_ratios(without_level(tree), candidate.ratios), problem, noise, given)
+        if not (given or problem.updates):
+            tree = symbolic.simplified(tree, names)
+        tree = labelled(family.link.formula(tree))
+        printed = tree if given or candidate.standardised else _without_unit_weights(tree)
+        return cls(candidate, tree, printed, symbolic.complexity(printed, names))
+
+    @classmethod
+    def of_search(cls, candidate: Candidate, problem: Problem) -> Self:
+        return cls.of(_in_user_units(candidate, np.empty((0, 0)))[0], candidate, problem, False)
+
+    @property
+    def bic(self) -> float:
+        return self.candidate.bic
+
+    def record(self, problem: Problem) -> FormulaRecord:
+        names, candidate = problem.schema.inputs, self.candidate
+        return FormulaRecord(
+            formula=symbolic.text(self.printed, names),
+            template=symbolic.template(self.tree, names),
+            values=dict(zip(constant_names(self.tree), constants(self.tree), strict=True)),
+            error=float(problem.family.error(candidate.deviance / problem.schema.rows)),
+            complexity=self.complexity,
+            bic=candidate.bic,
+            score=candidate.score,
+            objectives=candidate.objectives,
+        )
 
 
 def describe(candidate: Candidate, problem: Problem) -> FormulaRecord:
     """A formula from the search."""
-    return _record(_in_user_units(candidate, np.empty((0, 0)))[0], candidate, problem, given=False)
+    return _Draft.of_search(candidate, problem).record(problem)
 
 
 def describe_posteriors(
@@ -181,7 +217,7 @@ def _posterior_record(
     if inference.sites and chosen:
         offsets, site_sd = _site_offsets(inference, inference.sites, table, problem)
     table[:, blocks.scale] += problem.to_any_row(inference.measured)
-    record = _record(point.at(table[0]).formula, candidate, problem, given)
+    record = _Draft.of(point.at(table[0]).formula, candidate, problem, given).record(problem)
     columns = dict(zip(constant_names(point.formula), table[:, blocks.constants].T, strict=True))
     columns |= {name: as_ratios(columns[name]) for name in candidate.ratios}
     level, residual_sd = (
@@ -247,14 +283,17 @@ def _residual_sd(inference: Inference, count: int) -> Array:
     return max(math.sqrt(curvature.errors[0] / curvature.rows), 1e-150) * np.exp(error * normal)
 
 
-def front(sampled: Sequence[FormulaRecord], others: list[FormulaRecord]) -> list[FormulaRecord]:
+def front(
+    sampled: Sequence[FormulaRecord], others: Sequence[Candidate], problem: Problem
+) -> list[FormulaRecord]:
     """The chosen formula and all that no smaller one beats, or a Pareto front; smallest first."""
-    chosen, kept = sampled[0], list[FormulaRecord]()
-    if chosen.objectives:
-        kept = others
-    else:
-        for record in sorted([*sampled, *others], key=lambda r: (r.complexity, r.bic)):
-            if not kept or record.bic < kept[-1].bic - 1e-6:
-                kept.append(record)
-    distinct = {record.template: record for record in [*kept, chosen]}
+    chosen = sampled[0]
+    kept: list[FormulaRecord | _Draft] = [_Draft.of_search(own, problem) for own in others]
+    if not chosen.objectives:
+        ordered, kept = sorted([*sampled, *kept], key=lambda r: (r.complexity, r.bic)), []
+        for own in ordered:
+            if not kept or own.bic < kept[-1].bic - 1e-6:
+                kept.append(own)
+    records = (own.record(problem) if isinstance(own, _Draft) else own for own in kept)
+    distinct = {record.template: record for record in [*records, chosen]}
     return sorted(distinct.values(), key=lambda r: (r.complexity, r.bic))
