@@ -134,7 +134,7 @@ class Ordinal(Family):
     @np.errstate(over="ignore")
     def expected(self, predictor: Array, ancillary: Array, offset: Array | None) -> Array:
         """Each step between scores counts by the chance of a level above its cut."""
-        cuts, total = self._cuts(ancillary), np.float64(self.scores[0])
+        cuts, total = self._cuts(ancillary), np.array(self.scores[0], float)
         for j, step in enumerate(np.diff(self.scores)):
             part = cuts[..., j, None] - predictor
             np.exp(part, out=part)  # in place, since a prediction takes this at every draw

@@ -15,6 +15,9 @@ from .operators import OPERATORS, STEPS
 from .tree import ANONYMOUS, Node, constants, labelled, parameters
 
 Array = NDArray[np.float64]
+# For `np.setbufsize`. NumPy copies broadcast operands if several of their rows fit its buffer,
+# which takes longer than the arithmetic on them.
+SMALL_BUFFER = 256
 _Step = tuple[Callable[..., Any], int, int, int]  # function, result, operand, operand or -1
 _FAST_POWERS = {
     -3.0: ("cube", "reciprocal"),

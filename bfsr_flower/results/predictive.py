@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from scipy.special import chdtri, ndtri
 
 from ..families.family import PREDICTIVE, Draws, Family
-from ..formulas.evaluation import Array, Program, evaluate, gather
+from ..formulas.evaluation import SMALL_BUFFER, Array, Program, evaluate, gather
 from ..formulas.tree import (
     ONE,
     Node,
@@ -23,7 +23,6 @@ from ..statistics.expansion import BLOCK_ROWS, batches, product
 from .records import ModelRecord
 
 _MOST_DRAWS = 1000
-_BUFFER = 512  # of NumPy, which copies broadcast arrays into one that holds several rows of draws
 _LARGEST = 1e150  # of a predictor that counts as defined
 
 
@@ -91,7 +90,7 @@ class Ensemble(NamedTuple):
     @np.errstate(all="ignore")
     def predictive(self, x: Array, offset: Array | None) -> dict[str, Array]:
         """Each row's `PREDICTIVE` figures; NaN where the printed formula has no value."""
-        np.setbufsize(_BUFFER)  # until `errstate` ends
+        np.setbufsize(SMALL_BUFFER)  # until `errstate` ends
         result = {name: np.full(x.shape[1], np.nan) for name in PREDICTIVE}
         template, centres = _Template(self), evaluate(self.printed, x) + self.effect
         left = np.isfinite(centres if offset is None else centres + offset)

@@ -4,7 +4,7 @@ import numpy as np
 
 from ..families.family import Family
 from ..families.observations import Observations
-from ..formulas.evaluation import Array, Evaluator, evaluate
+from ..formulas.evaluation import SMALL_BUFFER, Array, Evaluator, evaluate
 from ..formulas.linear import linear_parts, positions
 from .blocks import Point
 from .priors import lower_root
@@ -49,6 +49,7 @@ class DrawLikelihood:
     @np.errstate(all="ignore")
     def __call__(self, draws: Array) -> Array:
         """For draws (count, blocks); minus infinity where the formula is undefined."""
+        np.setbufsize(SMALL_BUFFER)  # until `errstate` ends
         blocks, rows = self._blocks, self._rows
         weights = np.column_stack([draws[:, self._weights], np.ones(len(draws))])
         level = (weights @ self._means)[:, None]

@@ -140,7 +140,7 @@ class Expansion:
         stride, halvings = last - self.first, _HALVINGS
         if self.is_count:
             halvings = int(np.frexp(stride.max() - 1)[1])
-            stride = 2.0**halvings
+            stride = np.exp2(halvings)
         under = np.broadcast_to(self.first, differences.shape[1:])
         for _ in range(halvings):
             stride = stride / 2

@@ -16,8 +16,8 @@ from bfsr_flower.cli import app
 from bfsr_flower.formulas.parsing import parse
 from bfsr_flower.results.model import record_of
 from bfsr_flower.results.predictive import Ensemble
-from bfsr_flower.statistics.expansion import TOLERANCE
 from bfsr_flower.results.report.effects import band
+from bfsr_flower.statistics.expansion import TOLERANCE
 from tests import awkward
 from tests.awkward import KINDS, LEVELS, NUMBERS, SITES, TARGET, WARD, new_rows
 from tests.cases import body_table, clinic_table, decay_table, fit, linear_table, split
