@@ -70,7 +70,15 @@ def _convert(tree: Node, inputs: Sequence[Any], constants: dict[int, Any] | None
             args[0] = _Relative(inputs[tree.args[0].args[0].label], sympy.Float(reference))
         if tree.op == "exp" and sympy.Add.make_args(args[0])[0].is_Float:
             return _Exponential(*args)
+    if tree.op == "exp" and _stays_inside_exp(args[0]):
+        return sympy.exp(*args, evaluate=False)  # SymPy is slow to find that there is nothing to do
     return _CLASSES[tree.op](*args)
+
+
+def _stays_inside_exp(exponent: Any) -> bool:
+    """SymPy takes out only plain numbers, logarithms, and imaginary or infinite parts."""
+    varying = all(term.free_symbols for term in sympy.Add.make_args(exponent))
+    return varying and not exponent.has(sympy.log, sympy.I, sympy.oo, -sympy.oo, sympy.zoo)
 
 
 def to_sympy(tree: Node, names: Sequence[str]) -> Any:
