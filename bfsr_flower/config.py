@@ -20,6 +20,7 @@ from .errors import BFSRError, suggest
 from .families import FAMILIES
 from .formulas.operators import BY_SPELLING, DEFAULT_SPELLINGS
 from .formulas.parsing import from_backticks, in_backticks
+from .formulas.units import read_unit
 
 AUTO = "auto"  # the likelihood that the columns suggest
 OBJECTIVES = ("bic", "size", "weighted_error", "kendall", "wasserstein")
@@ -103,6 +104,24 @@ def _read_codes(value: Any) -> Any:
     return items
 
 
+def _read_units(value: Any) -> Any:
+    """`mass:kg,speed:m/s`, a list of such items, or a mapping from columns to units."""
+    if isinstance(value, Mapping):
+        return {str(name): str(unit).strip() for name, unit in value.items()}
+    if isinstance(value, str):
+        value = _split(re.sub(r"^\[(.*)\]$", r"\1", value.strip()))
+    units = {}
+    for item in value if isinstance(value, Iterable) else [value] * (value is not None):
+        name, _, unit = (part.strip() for part in str(item).rpartition(":"))
+        if not (name and unit):
+            raise ValueError("write each as COLUMN:UNIT, such as mass:kg,speed:m/s")
+        if (name := from_backticks(name) if re.fullmatch("`.+`", name) else name) in units:
+            raise ValueError(f"it names the column {name!r} twice")
+        units[name] = unit
+    return units
+
+
+ColumnUnits = Annotated[dict[str, str], BeforeValidator(_read_units)]
 Codes = Annotated[tuple[str, ...], BeforeValidator(_read_codes)]
 Names = Annotated[tuple[str, ...], _from_text(column_names)]
 Column = Annotated[str | None, BeforeValidator(lambda v: None if v in (None, "") else str(v))]
@@ -152,6 +171,7 @@ class SearchConfig(_Section):
     increasing: Names = ()
     decreasing: Names = ()
     form: Literal["free", "additive"] = "free"
+    units: ColumnUnits = Field(default_factory=dict)
     initial_values: Values = Field(default_factory=dict)
     time_limit: float | None = Field(default=None, gt=0)
     objectives: Names = Field(default=("bic",), min_length=1)
@@ -177,6 +197,16 @@ class SearchConfig(_Section):
                     f"{spelling!r} is no operator; choose from {' '.join(BY_SPELLING)}"
                 )
         return spellings
+
+    @field_validator("units")
+    @classmethod
+    def _known_units(cls, units: dict[str, str]) -> dict[str, str]:
+        for name, text in units.items():
+            try:
+                read_unit(text)
+            except BFSRError as error:
+                raise ValueError(f"as the unit of {name!r}, {error}") from None
+        return units
 
     @property
     def ops(self) -> tuple[str, ...]:
@@ -344,6 +374,8 @@ def flatten(nested: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
 
 def setting_text(key: str, value: Any) -> str:
     """A setting's value as `--set` takes it."""
+    if key == "search.units":
+        return ",".join(f"{names_text([name])}:{unit}" for name, unit in value.items())
     if isinstance(value, Mapping):
         own = "normal({0[0]!r},{0[1]!r})" if key == "posterior.priors" else "{}"
         return ",".join(f"{name}={own.format(item)}" for name, item in value.items())

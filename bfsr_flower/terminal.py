@@ -41,7 +41,7 @@ from .study.monitor import Monitor
 _FRONT_ROWS = 12
 _MOST_SITES = 20  # that are listed; the report has them all
 _WORDS = {"constant", "formula", "column", "read as", "holds", "input", "contrast", "site"}
-_WORDS |= {"state", "since", "version"}
+_WORDS |= {"state", "since", "version", "unit"}
 _FIGURES = {
     "r2": "R² {:.3f}",
     "auc": "AUC {:.3f}",
@@ -202,7 +202,9 @@ def _show_fit(console: Console, folder: Path, summary: dict[str, Any]) -> None:
     console.print(f"{summary['outcome']} = {formula}", style="bold", soft_wrap=True)
     console.print(f"{' ' * len(summary['outcome'])} = {summary['template']}\n", soft_wrap=True)
     confirmed = summary["confirmation"] or {}
-    table = _table("constant", "value", "95% interval", *["from held-out rows"] * bool(confirmed))
+    units = summary.get("units")
+    further = ["unit"] * bool(units) + ["from held-out rows"] * bool(confirmed)
+    table = _table("constant", "value", "95% interval", *further)
     offsets = {f"offset at {site}": figures for site, figures in summary["site_offsets"].items()}
     offsets |= {f"noise at {site}": own for site, own in summary["site_noise"].items()}
     between = {"SD between sites": summary["site_sd"]} if summary.get("site_sd") else {}
@@ -214,11 +216,15 @@ def _show_fit(console: Console, folder: Path, summary: dict[str, Any]) -> None:
             beside_sd(figures[k], figures["sd"]) for k in ("value", "lower_95", "upper_95")
         )
         cells = [value, f"{low} to {high}"]
+        if units:
+            cells.append(units["parameters"].get(name, ""))
         if own := confirmed.get(name):
             ends = (beside_sd(own[k], figures["sd"]) for k in ("lower_95", "upper_95"))
             cells.append(" to ".join(ends))
-        table.add_row(Text(name), *cells)
+        table.add_row(*map(Text, (name, *cells)))
     console.print(table, "")
+    if units and units["notes"]:
+        console.print(*units["notes"], "", sep="\n", soft_wrap=True)
 
     _show_ratios(console, [own for own in summary["effects"] if own["measure"] != "difference"])
     if summary["horizon"]:

@@ -92,6 +92,7 @@ class Family(ABC):
     predicts_outcomes: ClassVar[bool] = False  # its intervals are for them, not for the prediction
     predicts_risk: ClassVar[bool] = False  # so that it has a decision curve
     is_positive: ClassVar[bool] = False  # a prediction must be above zero
+    in_outcome_unit: ClassVar[tuple[str, ...]] = ()  # those of the `reported_names` that are
     least_deviance: ClassVar[float] = -math.inf
     separated_deviance: ClassVar[float] = -math.inf  # below it, larger weights always fit better
     # For a `calculator` of the kind "mixture": the distribution function in JavaScript, of `y`,

@@ -37,6 +37,7 @@ class NumericFamily(Family):
 
     figures: ClassVar[tuple[str, ...]] = ("r2", "rmse", "coverage_50", "coverage_95")
     predicts_outcomes: ClassVar[bool] = True
+    in_outcome_unit: ClassVar[tuple[str, ...]] = (SIGMA,)
     is_count: ClassVar[bool] = False
     gives_mean: ClassVar[bool] = True  # or else only the centre of symmetric noise
     # A like family whose fitted mean is right whatever the noise's shape, if this one's is not.

@@ -10,7 +10,7 @@ import numpy as np
 from ..formulas.evaluation import Array
 from .family import Normal
 from .links import IDENTITY, LOG, Link
-from .numeric import NumericFamily
+from .numeric import SIGMA, NumericFamily
 
 # The degrees of freedom are this plus the exponential of their parameter. Fewer would let the
 # density peak on a few tied outcomes, and leave the distribution without a mean.
@@ -26,6 +26,7 @@ def _unpacked(parameters: Array) -> tuple[Array, Array]:
 class StudentT(NumericFamily):
     name: ClassVar[str] = "student_t"
     links: ClassVar[tuple[Link, ...]] = (IDENTITY, LOG)
+    in_outcome_unit: ClassVar[tuple[str, ...]] = (SIGMA, "scale")
     gives_mean: ClassVar[bool] = False
     suits: ClassVar[str] = "has heavy tails"
     cdf_script: ClassVar[str] = "studentBelow((y - mean) / scale, df)"

@@ -10,6 +10,7 @@ import numpy as np
 from ..cautions import Caution, Code
 from ..config import SearchConfig
 from ..families.family import Family, Normal
+from ..formulas.dimensions import Units
 from ..formulas.evaluation import Array
 from ..formulas.operators import Interval
 from ..formulas.tree import Node, constant_names
@@ -64,6 +65,7 @@ class Problem:
     guesses: tuple[Node, ...] = ()
     terms: tuple[Node, ...] = ()  # that the formula must hold
     trends: Mapping[int, int] = field(default_factory=dict)  # 1 for an input that it rises with
+    units: Units | None = None  # if the formula must be dimensionally sound
     most_constants: int | None = None  # that every site's policy allows
     refused: frozenset[int] = frozenset()  # inputs whose every function would single out rows
     updates: int = 0  # of the model, this one included

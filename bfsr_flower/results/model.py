@@ -131,6 +131,7 @@ class Model:
                 name: _summarise(value, np.array(chosen.draws[name]))
                 for name, value in chosen.values.items()
             },
+            "units": record.units and record.units.model_dump(),
             "site_offsets": {
                 name: _summarise(site.value, np.array(site.draws))
                 for name, site in chosen.site_offsets.items()

@@ -203,6 +203,15 @@ class PosteriorRecord(FormulaRecord):
         return self
 
 
+class UnitsRecord(Record):
+    """With `search.units`. A pure number's unit is `1`, and `[age]` is whichever age has."""
+
+    columns: dict[str, str]  # as they were stated
+    formula: str  # of its value
+    parameters: dict[str, str]  # of the chosen formula's constants, and of the noise
+    notes: list[str]  # on the units of its fixed numbers, and what is divided by its unit
+
+
 class WarningRecord(Record):
     code: str
     text: str
@@ -313,6 +322,7 @@ class ModelRecord(Record):
     batches: list[BatchRecord] = Field(min_length=1)
     settings: dict[str, Any]
     given: bool  # the formula is the user's own
+    units: UnitsRecord | None = None
     drift: DriftRecord | None = None  # of the last update
     validation: ValidationRecord | None = None  # on the last run's rows, as is the next
     agreement: dict[str, AgreementRecord] = Field(default_factory=dict)

@@ -45,6 +45,7 @@ from .posterior.inference import Inference
 from .posterior.stage import infer
 from .presentation import describe, front
 from .site_noise import Widths, with_site_noise
+from .units import units_record
 from .unseen.confirmation import confirm
 from .validation.baseline import Baseline, check_baseline, fit_baseline
 from .validation.patients import patients_table
@@ -176,6 +177,7 @@ class Modelling(Study):
             batches=work.batches,
             settings=config.model_dump(mode="json"),
             given=work.given,
+            units=units_record(problem, formulas[0].template),
             drift=work.drift,
             baseline=baseline.record,
             no_baseline=baseline.reason,

@@ -6,13 +6,15 @@ from ..errors import BFSRError
 from ..families.links import Link
 from ..fitting.problem import Problem
 from ..formulas.canonical import UndefinedError, canonical, coefficient
+from ..formulas.dimensions import Units, assign_units
 from ..formulas.parsing import parse
 from ..formulas.symbolic import template
-from ..formulas.tree import Node, constant, inputs, join, number
+from ..formulas.tree import Node, anonymous, constant, inputs, join, number, operands
 from ..protocol.dialogue import Dialogue
 from ..protocol.questions import Score
 from ..tables.encoding import MISSING_LEVEL
 from ..tables.schema import column_key
+from .units import units_of
 
 
 def steered(problem: Problem) -> Dialogue[Problem]:
@@ -40,7 +42,31 @@ def steered(problem: Problem) -> Dialogue[Problem]:
     for position in sorted(rising & falling):
         raise BFSRError(f"{names[position]!r} is in both search.increasing and search.decreasing.")
     trends = dict.fromkeys(sorted(rising), 1) | dict.fromkeys(sorted(falling), -1)
-    return replace(problem, required=required, guesses=tuple(guesses), terms=terms, trends=trends)
+    problem = replace(
+        problem, required=required, guesses=tuple(guesses), terms=terms, trends=trends
+    )
+    if units := units_of(problem):
+        _check_soundness(problem, units)
+    return replace(problem, units=units)
+
+
+def _check_soundness(problem: Problem, units: Units) -> None:
+    def is_sound(term: Node, written: bool) -> bool:
+        weighted = join("mul", (constant(1.0), anonymous(term)))
+        return assign_units(weighted, units, units.predictor, written) is not None
+
+    for text in problem.config.terms:
+        if not is_sound(parse(text, problem.schema.column), written=True):
+            raise BFSRError(
+                f"The term {text!r} in search.terms is not sound in search.units. Divide each "
+                "input in it by a reference value, as in exp(age/10)."
+            )
+    for text, guess in zip(problem.config.guesses, problem.guesses, strict=True):
+        if not all(is_sound(addend, written=False) for addend in operands(guess, "add")):
+            raise BFSRError(
+                f"The guess {text!r} is not sound in search.units. Only a constant can carry a "
+                "unit there, as in exp(-c1*time) or age - c2."
+            )
 
 
 def _as_predictor(guess: Node, link: Link) -> Node:

@@ -1,5 +1,6 @@
 """Which terms a formula may hold, and which it must: for its user, and to make sense."""
 
+import math
 from collections.abc import Iterable
 
 from ...fitting.problem import Problem
@@ -7,6 +8,7 @@ from ...formulas.ranges import Box
 from ...formulas.tree import Node, input_, inputs, join, operands, walk
 from ...tables.encoding import MISSING_LEVEL
 from .additive import Additive
+from .units import UnitRules
 
 
 class Form:
@@ -25,6 +27,7 @@ class Form:
                 levels.setdefault(x.column, set()).add(input_(i))
         self._categories = [own for own in levels.values() if len(own) > 2]
         self._mains: dict[Node, tuple[Node, ...] | None] = {}
+        self.units = problem.units and UnitRules(problem, problem.units)
 
     def _main_effects(self, term: Node) -> tuple[Node, ...] | None:
         """What a product with levels brings along; None if a level is buried in it."""
@@ -41,6 +44,8 @@ class Form:
         return self._mains[term]
 
     def allows(self, term: Node) -> bool:
+        if self.units and math.isinf(self.units.dimensional(term)):
+            return False
         own = inputs(term)
         if len(own) == 1:
             return not (term.args and own <= self._levels)  # that would be the level over again
@@ -50,6 +55,10 @@ class Form:
             return self._main_effects(term) is not None
         bases = (part.args[0] for _, part in walk(term) if part.op == "pow")
         return not any(base.op == "input" and base.label in self._levels for base in bases)
+
+    def is_sound(self, formula: Additive) -> bool:
+        """In the columns' units. To fix a constant of a sound formula may spoil it."""
+        return not self.units or self.units.is_sound(formula)
 
     def main_effects(self, term: Node) -> tuple[Node, ...]:
         return () if self.is_law else self._main_effects(term) or ()

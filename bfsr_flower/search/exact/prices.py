@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from ...formulas.tree import Node
 from .additive import Additive, extra_nodes, is_periodic, weighted_size
+from .units import UnitRules
 
 _LEAST_WEIGHT = 3.0  # the price of a weight never falls below this
 # A sine can imitate any smooth bend, and beats the others by chance in proportion to the rows.
@@ -12,6 +13,7 @@ _WAVE, _WAVE_FOR_A_ROW = 20.0, 0.05
 # Where less than this share is unexplained, other curves imitate a sine as readily as it does them.
 _PRECISE, _LEAST_OF_A_WAVE = 0.002, 0.15
 HARMLESS_INFLATION = 1.4
+_DIMENSION = 4.0  # for a constant that carries one, since that claims a scale which no column has
 # The most that doubt adds. A true effect on few rows looks like their noise until it is fitted.
 _DOUBT, _DOUBT_FOR_A_ROW = 10.0, 0.03
 
@@ -19,7 +21,10 @@ _DOUBT, _DOUBT_FOR_A_ROW = 10.0, 0.03
 class Prices:
     """They follow what the leading formula shows of the rows, and so change during a search."""
 
-    def __init__(self, rows: float, inputs: int, penalty: float) -> None:
+    def __init__(
+        self, rows: float, inputs: int, penalty: float, units: UnitRules | None = None
+    ) -> None:
+        self._units = units
         self._rows, self._inputs, self.penalty = rows, inputs, penalty
         self.constant = math.log(rows)
         self._rebate, self._caution = 0.0, 1.0
@@ -61,6 +66,10 @@ class Prices:
         own = self.penalty * self._caution * extra_nodes(term) - share * self._rebate
         wave = min(max((self._caution - 1) / _PRECISE, _LEAST_OF_A_WAVE), 1.0)
         own += share * is_periodic(term) * wave * (_WAVE + _WAVE_FOR_A_ROW * self._rows)
+        if self._units:
+            if math.isinf(count := self._units.dimensional(term)):
+                return count
+            own += share * _DIMENSION * count
         whole = own + self.penalty * weighted_size(term) + self.constant * (term.free + 1)
         doubt = self._inflations.get(term, 1.0) / HARMLESS_INFLATION
         own += self._rows * (term.shape in self.unearned)
@@ -68,6 +77,8 @@ class Prices:
         return own + share * min(whole * max(doubt - 1, 0), most)
 
     def surcharges(self, formula: Additive) -> float:
+        if self._units and not self._units.is_sound(formula):
+            return math.inf
         return sum(map(self.surcharge, formula.parts))
 
     def load(self, term: Node) -> tuple[int, int, float]:

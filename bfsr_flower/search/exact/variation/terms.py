@@ -28,6 +28,7 @@ from ....formulas.tree import (
 )
 from ....tables.schema import Schema
 from ..scoring import AdditiveCandidate
+from ..units import UnitRules
 from .shapes import Shapes
 
 _TWO = number(2)
@@ -37,8 +38,15 @@ class TermMaker:
     """Every method may raise ArithmeticError, which means that this attempt gave no term."""
 
     def __init__(
-        self, schema: Schema, columns: Sequence[int], ops: Collection[str], box: Box, rng: Random
+        self,
+        schema: Schema,
+        columns: Sequence[int],
+        ops: Collection[str],
+        box: Box,
+        rng: Random,
+        units: UnitRules | None = None,
     ) -> None:
+        self._units = units
         self._rng, self._shapes = rng, Shapes(schema.anchors, ops, box, rng)
         self.inputs = [input_(column) for column in columns]
         self._points: dict[Node, list[tuple[Path, Node]]] = {}
@@ -78,6 +86,9 @@ class TermMaker:
             tree = self._rng.choice(self._moves)(self._rng.choice(source))
             if self._rng.random() < 0.15 and not is_scalar(tree):
                 tree = self._rng.choice(self._moves)(tree)
+        if self._units and self._rng.random() < 0.5:
+            balanced = (self._units.balanced(term, self._rng) for term in bare_terms(tree))
+            return [part for term in balanced for part in bare_terms(term)]
         return bare_terms(tree)
 
     def _sites(self, tree: Node) -> list[tuple[Path, Node]]:
@@ -89,6 +100,8 @@ class TermMaker:
     # Building blocks.
 
     def _operand(self) -> Node:
+        if self._units and self._rng.random() < 0.5 and (own := self._units.operand(self._rng)):
+            return own
         if self._parts and self._rng.random() < 0.3:
             return self._rng.choice(self._parts)
         return self._rng.choice(self.inputs)
