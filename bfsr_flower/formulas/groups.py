@@ -16,7 +16,8 @@ from .tree import Node, input_, number
 from .units import Unit, dimension
 
 _MOST_PRODUCTS = 12
-_STEPS = np.array([1, -1, 0.5, -0.5])[:, None, None]  # the powers of a group to multiply by
+_MOST_TRIALS = 200  # in one step towards shorter products, unless there are more groups
+_FINEST_ROOT = 120
 
 
 def _length(exponents: Array) -> Array:
@@ -29,13 +30,18 @@ class Groups:
         """`units` are those of the inputs to build from, by their positions."""
         self._columns, self._dimensions = [*units], [*map(dimension, units.values())]
         self._bases = sorted({base for own in self._dimensions for base in own})
-        self._matrix = sympy.Matrix(
+        matrix = sympy.Matrix(
             len(self._bases),
             len(units),
             lambda row, i: _exact(self._dimensions[i].get(self._bases[row], 0)),
         )
-        whole = [own * sympy.lcm([x.q for x in own]) for own in self._matrix.nullspace()]
+        whole = [own * sympy.lcm([x.q for x in own]) for own in matrix.nullspace()]
         self._basis = _shortened(np.array(whole, float).reshape(len(whole), len(units)))
+        self._pivots = list(matrix.rref()[1])  # inputs whose dimensions give all the others'
+        self._matrix = np.array(matrix, float).reshape(matrix.shape)[:, self._pivots]
+        # An input without a dimension could join any product, and would crowd out the others.
+        mixed = self._basis[np.count_nonzero(self._basis, axis=1) > 1]
+        self._steps = np.vstack([by * mixed for by in (1, -1, 0.5, -0.5)])
         self._products: dict[frozenset[tuple[str, float]], list[Node]] = {}
 
     @property
@@ -53,31 +59,35 @@ class Groups:
         return self._products[key]
 
     def _solution(self, wanted: Mapping[str, float]) -> Array | None:
-        if not wanted.keys() <= {*self._bases}:
+        if not (self._columns and wanted.keys() <= {*self._bases}):
             return None
-        column = sympy.Matrix(len(self._bases), 1, [_exact(wanted.get(b, 0)) for b in self._bases])
-        reduced, pivots = self._matrix.row_join(column).rref()
-        if len(self._columns) in pivots:
-            return None
+        column = np.array([wanted.get(base, 0.0) for base in self._bases])
+        solution = np.linalg.lstsq(self._matrix, column)[0]
         exponents = np.zeros(len(self._columns))
-        exponents[list(pivots)] = [float(own) for own in reduced[: len(pivots), -1]]
-        return exponents
+        exponents[self._pivots] = _rounded(solution)
+        return exponents if np.allclose(self._matrix @ exponents[self._pivots], column) else None
 
     def _shortest(self, first: Array) -> list[Array]:
         """Multiplies the shortest so far by each group, until that finds no shorter ones."""
-        steps, best = (_STEPS * self._basis).reshape(-1, len(first)), first[None]
-        while len(steps):
-            near = np.vstack([best, (best[:, None] + steps).reshape(-1, len(first))]).round(12)
-            near = np.unique(near + 0.0, axis=0)
-            near = near[np.argsort(_length(near), kind="stable")[:_MOST_PRODUCTS]]
-            if np.array_equal(near, best):
+        best = first[None]
+        while len(self._steps):
+            leaders = best[: max(_MOST_TRIALS // len(self._steps), 1), None]
+            near = np.vstack([best, (leaders + self._steps).reshape(-1, len(first))])
+            near = _rounded(near) + 0.0  # one spelling of zero
+            near = np.array([*{own.tobytes(): own for own in near}.values()])
+            kept = np.argsort(_length(near), kind="stable")[:_MOST_PRODUCTS]
+            if kept.max() < len(best):  # one that ties with an earlier one never displaces it
                 break
-            best = near
+            best = near[kept]
         return list(best)
 
     def _tree(self, exponents: Array) -> Node:
         pairs = zip(self._columns, exponents.tolist(), strict=True)
         return multiply(power(input_(i), number(by)) for i, by in pairs if by)
+
+
+def _rounded(exponents: Array) -> Array:
+    return np.round(exponents * _FINEST_ROOT) / _FINEST_ROOT
 
 
 def _exact(exponent: float) -> sympy.Rational:

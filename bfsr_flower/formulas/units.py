@@ -111,7 +111,7 @@ def _as_one_symbol(text: str, size: float, unit: Unit) -> Unit:
 class _Reader:
     def __init__(self, text: str) -> None:
         text = re.sub("[⁰¹²³⁴⁵⁶⁷⁸⁹⁻]+", lambda own: "^" + own[0].translate(_SUPERSCRIPTS), text)
-        self._text, self._at = text.replace("**", "^"), 0
+        self._text, self._at = re.sub(r"(?<=m) (?=Hg|H2O)", "", text.replace("**", "^")), 0
 
     def _take(self, pattern: str | re.Pattern[str]) -> re.Match[str] | None:
         if match := re.compile(pattern).match(self._text, self._at):

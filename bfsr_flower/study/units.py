@@ -97,7 +97,7 @@ def units_record(problem: Problem, formula: str) -> UnitsRecord | None:
     tree, notes = parse(formula, schema.column), []
     found = assign_units(tree, units, value, written=True)
     if not found and value and (found := assign_units(tree, units, {}, written=True)):
-        notes.append(f"The formula is a pure number, to be multiplied by 1 {written(value)}.")
+        notes.append(f"The formula gives its value divided by its unit, {written(value)}.")
     parameters = dict.fromkeys(problem.family.in_outcome_unit, written(outcome))
     constants = {}
     for leaf, unit in found.scalars if found else ():

@@ -13,7 +13,10 @@ _WAVE, _WAVE_FOR_A_ROW = 20.0, 0.05
 # Where less than this share is unexplained, other curves imitate a sine as readily as it does them.
 _PRECISE, _LEAST_OF_A_WAVE = 0.002, 0.15
 HARMLESS_INFLATION = 1.4
-_DIMENSION = 4.0  # for a constant that carries one, since that claims a scale which no column has
+_DIMENSION = 4.0  # for a constant that has one, since it claims a scale which no column has
+# For each row. Such constants let any curve imitate a law that needs none. A term pays this only
+# once, or it would pay to round a power law's exponents against the evidence.
+_IMITATION = 0.1
 # The most that doubt adds. A true effect on few rows looks like their noise until it is fitted.
 _DOUBT, _DOUBT_FOR_A_ROW = 10.0, 0.03
 
@@ -69,7 +72,9 @@ class Prices:
         if self._units:
             if math.isinf(count := self._units.dimensional(term)):
                 return count
-            own += share * _DIMENSION * count
+            precision = _PRECISE / max(self._caution - 1, _PRECISE)
+            imitates = bool(count) and self._units.is_complete
+            own += share * (_DIMENSION * count + imitates * precision * _IMITATION * self._rows)
         whole = own + self.penalty * weighted_size(term) + self.constant * (term.free + 1)
         doubt = self._inflations.get(term, 1.0) / HARMLESS_INFLATION
         own += self._rows * (term.shape in self.unearned)

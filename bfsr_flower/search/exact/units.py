@@ -1,27 +1,32 @@
 """What the columns' units forbid a search, what they charge it, and what they suggest."""
 
 import math
+from collections.abc import Callable
 from random import Random
 
 from ...fitting.problem import Problem
-from ...formulas.canonical import build, multiply, power
+from ...formulas.canonical import bare_terms, build, multiply, power
 from ...formulas.dimensions import Units, assign_units
 from ...formulas.groups import Groups
-from ...formulas.tree import MINUS_ONE, Node, branch, constant, input_, inputs
+from ...formulas.tree import MINUS_ONE, ONE, Node, branch, constant, input_
 from ...formulas.units import is_one, product
 from .additive import Additive
 
 _WEIGHT = constant(1.0)
+_GROUPS, _GROUPS_IN_A_LAW = 0.15, 0.5  # their share of the operands
+_AS_DRAWN = 0.3  # the share of a law's new terms that may bring constants with a dimension
 
 
 class UnitRules:
     """Every method that draws a tree may raise ArithmeticError, as those of `TermMaker` do."""
 
-    def __init__(self, problem: Problem, units: Units) -> None:
-        self._units = units
+    def __init__(self, problem: Problem, units: Units, is_law: Callable[[], bool]) -> None:
+        self._units, self._is_law = units, is_law
         self._numeric = {i: units.inputs[i] for i in problem.varying if i not in units.levels}
         self.groups = Groups(self._numeric)
-        self._dimensionless = list(dict.fromkeys([*self.groups.basis, *self.groups.products({})]))
+        self._dimensionless = self.groups.basis
+        # Whether the inputs can give the predictor's unit, so that a law may need no other.
+        self.is_complete = bool(self.groups.products(units.predictor))
         self._alike = [
             (input_(i), input_(j))
             for i, first in self._numeric.items()
@@ -47,19 +52,28 @@ class UnitRules:
         return count
 
     def operand(self, rng: Random) -> Node | None:
-        """A dimensionless group, or the sum or difference of two like inputs, if there are any."""
+        """A product of dimensionless groups, or two like inputs joined; None leaves the choice."""
+        if rng.random() > (_GROUPS_IN_A_LAW if self._is_law() else _GROUPS):
+            return None
         if self._alike and rng.random() < 0.3:
             return build(rng.choice(("add", "sub", "sub")), *rng.choice(self._alike))
-        if not self._dimensionless:
-            return None
-        group = rng.choice(self._dimensionless)
-        return power(group, MINUS_ONE) if rng.random() < 0.3 else group
+        count = min(rng.choice((1, 1, 1, 2, 2, 3)), len(self._dimensionless))
+        groups = rng.sample(self._dimensionless, count)
+        tree = multiply(power(group, rng.choice((ONE, MINUS_ONE))) for group in groups)
+        return tree if groups else None
 
-    def balanced(self, term: Node, rng: Random) -> Node:
+    def steered(self, tree: Node, rng: Random) -> list[Node]:
+        """Its terms. In a law, most are rebuilt to have the predictor's unit without a constant."""
+        terms = bare_terms(tree)
+        if not self._is_law() or rng.random() < _AS_DRAWN:
+            return terms
+        terms = [part for term in terms for part in bare_terms(self._balanced(term, rng))]
+        return [term for term in terms if not (self.is_complete and self.dimensional(term))]
+
+    def _balanced(self, term: Node, rng: Random) -> Node:
         """Times a short product of powers that spares its weight a dimension, if there is one."""
         found = assign_units(branch("mul", _WEIGHT, term), self._units, self._units.predictor)
-        if not (found and inputs(term) and (lacking := found.scalars[0][1])):
-            return term
-        if not (products := self.groups.products(lacking)):
+        lacking = found.scalars[0][1] if found else {}
+        if not (lacking and (products := self.groups.products(lacking))):
             return term
         return multiply((term, products[int(len(products) * rng.random() ** 2)]))

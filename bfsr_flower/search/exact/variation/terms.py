@@ -86,10 +86,7 @@ class TermMaker:
             tree = self._rng.choice(self._moves)(self._rng.choice(source))
             if self._rng.random() < 0.15 and not is_scalar(tree):
                 tree = self._rng.choice(self._moves)(tree)
-        if self._units and self._rng.random() < 0.5:
-            balanced = (self._units.balanced(term, self._rng) for term in bare_terms(tree))
-            return [part for term in balanced for part in bare_terms(term)]
-        return bare_terms(tree)
+        return self._units.steered(tree, self._rng) if self._units else bare_terms(tree)
 
     def _sites(self, tree: Node) -> list[tuple[Path, Node]]:
         """The subtrees that depend on some input."""
@@ -100,7 +97,7 @@ class TermMaker:
     # Building blocks.
 
     def _operand(self) -> Node:
-        if self._units and self._rng.random() < 0.5 and (own := self._units.operand(self._rng)):
+        if self._units and (own := self._units.operand(self._rng)):
             return own
         if self._parts and self._rng.random() < 0.3:
             return self._rng.choice(self._parts)
