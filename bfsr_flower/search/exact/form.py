@@ -27,7 +27,9 @@ class Form:
                 levels.setdefault(x.column, set()).add(input_(i))
         self._categories = [own for own in levels.values() if len(own) > 2]
         self._mains: dict[Node, tuple[Node, ...] | None] = {}
-        self.units = problem.units and UnitRules(problem, problem.units, lambda: self.is_law)
+        self.units = (
+            UnitRules(problem, problem.units, lambda: self.is_law) if problem.units else None
+        )
 
     def _main_effects(self, term: Node) -> tuple[Node, ...] | None:
         """What a product with levels brings along; None if a level is buried in it."""
