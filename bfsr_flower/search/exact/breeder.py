@@ -79,7 +79,12 @@ class Breeder:
         self._form = Form(problem, self._guards.box)
         self._scorer = Scorer(problem, self._form)
         self._maker = TermMaker(
-            problem.schema, self._guards.columns, self._config.ops, self._guards.box, self.rng
+            problem.schema,
+            self._guards.columns,
+            self._config.ops,
+            self._guards.box,
+            self.rng,
+            self._form.units,
         )
         self._archive: dict[str, AdditiveCandidate] = {}  # the best constants yet for each shape
         self._front: dict[int, AdditiveCandidate] = {}
@@ -444,4 +449,5 @@ class Breeder:
             and (candidate.formula.intercept or not self._problem.needs_intercept)
             and candidate.constants <= self._scorer.max_constants
             and not self._form.missing(candidate.formula.parts)
+            and self._form.is_sound(candidate.formula)
         )

@@ -21,7 +21,7 @@ _FIRST_LOOK, _BETWEEN_LOOKS = 1, 5  # in generations
 _PATIENCE = 6  # generations without news, after which the search ends
 _NEWS = 1.0  # a gain in the score
 _LARGEST_SIZE = 120
-STEERING = ("search.terms", "search.increasing", "search.decreasing", "search.form")
+STEERING = ("search.terms", "search.increasing", "search.decreasing", "search.form", "search.units")
 
 
 class ExactSearch(Search[Brood, None]):

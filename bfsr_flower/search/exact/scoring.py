@@ -93,7 +93,9 @@ class Scorer:
     def __init__(self, problem: Problem, form: Form) -> None:
         self._problem, self._rows, self.form = problem, problem.schema.rows, form
         self._family = problem.family
-        self.prices = Prices(self._rows, len(problem.varying), problem.config.size_penalty)
+        self.prices = Prices(
+            self._rows, len(problem.varying), problem.config.size_penalty, form.units
+        )
         self.lawlike = 1 - min(_LAW_LEAVES, _LAW_LEAVES_FOR_A_ROW * self._rows)
         self._probes: dict[Node, str] = {}  # each with its term's shape
         self._leader: Point | None = None
