@@ -221,7 +221,9 @@ class Fitting(Modelling):
         """Searches with another link, if a formula that was found with that is a rival already."""
         family, best = replace(problem.family, link_name=link.name), findings.supported[0]
         start = replace(earlier, point=best.point.of(earlier.tree), bic=math.inf, spread=0.0)
-        rival = yield from refitted(with_family(problem, family), Findings([start], []), bend=False)
+        rival = yield from refitted(
+            with_family(problem, family), Findings([start], []), bend=False, roughly=True
+        )
         if rival.supported[0].score > best.score + SUPPORT or self._was_stopped:
             return problem, findings
         return (yield from self._if_better(problem, findings, family, 0.0))
@@ -233,7 +235,7 @@ class Fitting(Modelling):
         other, old = replace(with_family(problem, family), warnings=[]), findings.supported[0]
         if family.link is problem.family.link:  # a refit tells if a search would be in vain
             start = Findings([replace(old, point=other.start(old.tree), spread=0.0, priors={})], [])
-            (refit,) = (yield from refitted(other, start, bend=False)).supported
+            (refit,) = (yield from refitted(other, start, bend=False, roughly=True)).supported
             if not (yield from predicts_as_well(other, refit, problem, old)):
                 return problem, findings
         progress, self._progress = self._progress, []

@@ -46,10 +46,11 @@ class ExactSearch(Search[Brood, None]):
     def _scouted(self) -> Dialogue[None]:
         scout, leader = self._breeder.scout, self._breeder.leader
         is_due = self._scouts and self._generation % _BETWEEN_LOOKS == _FIRST_LOOK
-        if is_due and leader and scout.is_worth_a_look(leader):
-            if found := (yield from scout.look(leader)):
-                self._breeder.offer(found)
-                self._busy_until = self._generation + 2  # they are tried, and then refined
+        if not (is_due and leader and scout.is_worth_a_look(leader)):
+            return
+        if found := (yield from scout.look(leader)):
+            self._breeder.offer(found)
+            self._busy_until = self._generation + 2  # they are tried, and then refined
 
     def select(self, scored: None) -> None:
         self._breeder.cull()

@@ -31,6 +31,7 @@ from ..posterior.inference import Inference
 
 MOST_SITES = 50  # each refit needs every other site's work
 _TOLERANCE = 1e-4  # in height; the last step, which no trip checks, gains less than this
+_SEARCHED = 0.1  # the same for a searched formula, whose thresholds make the last steps slow
 _AMONG_MANY = 0.5  # the same beyond `MOST_SITES`, where one site moves the constants little
 _DRAWS = 400
 _STREAM = 2
@@ -144,7 +145,11 @@ def refit_without(
     objective = replace(
         objective_of(problem, candidate),
         allowed=safe if not given and safe(candidate.tree) else None,
-        tolerance=_AMONG_MANY if problem.effects > MOST_SITES else _TOLERANCE,
+        tolerance=_AMONG_MANY
+        if problem.effects > MOST_SITES
+        else _TOLERANCE
+        if given
+        else _SEARCHED,
     )
     modes = yield from find_modes([objective] * len(sites), rest.expand)
     rng, refits = np.random.default_rng([problem.seed, _STREAM, problem.updates]), {}

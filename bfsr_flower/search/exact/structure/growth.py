@@ -17,7 +17,7 @@ from .variables import Variables
 
 _BEAM = (2, 5, 5, 3, 2)  # how many drafts grow at each depth
 _GRAFTS = 32  # for each of those, and twice as many at first
-_THAWED = 4  # of the children that fit best, and as many of the simplest
+_THAWED = 4  # of the children that fit best, and twice as many of the simplest kinds
 _ROUNDED = 24  # at each depth
 _PRUNED = 2  # of the best at each depth
 _LEAST_GAIN, _LEAST_PRICE = 8.0, 15.0  # of a graft
@@ -48,7 +48,9 @@ def proposals(rows: Variables, ops: Collection[str], price: Price) -> list[Propo
     level = [_Parent(0, 0, str(i), start) for i, start in enumerate(starts)]
     for depth, width in enumerate(_BEAM):
         count = _GRAFTS * (1 if depth else 2)
-        level = beam.judged(c for own in beam.parents(level, width) for c in beam.children(own, count))
+        level = beam.judged(
+            c for own in beam.parents(level, width) for c in beam.children(own, count)
+        )
         level += beam.judged(c for own in level[:_PRUNED] for c in beam.pruned(own.draft))
     return sorted(beam.found.values(), key=lambda own: own.merit)
 
@@ -72,7 +74,7 @@ class _Beam:
 
     def parents(self, level: list[_Parent], width: int) -> list[Draft]:
         exact = (own.price for own in self.found.values() if own.is_exact)
-        bound, chosen = min(exact, default=math.inf) - _LEAST_PRICE, list[Draft]()
+        bound, chosen = min(exact, default=math.inf), list[Draft]()
         for _, price, shape, draft in sorted(level, key=lambda own: own.merit):
             is_twin = any(math.isclose(draft.misfit, own.misfit, rel_tol=0.01) for own in chosen)
             if len(chosen) < width and price < bound and not (is_twin or shape in self._grew):
@@ -84,11 +86,12 @@ class _Beam:
         """Each with its graft's exponents as they came, and the best with those free as well."""
         rows = self._rows
         own = [fitted(child, rows, 6) for child in grown(parent, rows, self._ops, count)]
+        kinds = {child.factors: child for child in sorted(own, key=self._rough, reverse=True)}
+        simplest = sorted(kinds.values(), key=partial(self._rough, worth=WORTH / 8))[: 2 * _THAWED]
         best = sorted(own, key=self._rough)[:_THAWED]
-        simplest = sorted(own, key=partial(self._rough, worth=WORTH / 8))[:_THAWED]
-        for child in {id(child): child for child in (*best, *simplest)}.values():
+        for i, child in enumerate({id(child): child for child in (*simplest, *best)}.values()):
             own.append(thawed := fitted(child.thawed(rows), rows, 15))
-            if any(child is other for other in simplest[:2]):
+            if i < 2:
                 own.append(fitted(thawed.with_free_powers(rows), rows, 15))
         return [child for child in own if self._merit(child, _LEAST_GAIN) < self._merit(parent)]
 

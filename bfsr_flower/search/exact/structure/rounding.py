@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ....formulas.evaluation import Array
 from .draft import Draft, Fitter, fitted
 from .variables import Variables
 
 WORTH = 60  # a sketch's rows count as so many independent ones
-_POWERS = np.array([-3, -2, -1.5, -1, -0.5, 0.5, 1, 1.5, 2, 3, 4])
+_POWERS = np.array([-3, -2, -1.5, -1, -0.5, 0.5, 1, 1.5, 2, 3])
 _HALF, _NOT_ZERO = 4.0, 3.0  # handicaps of an exponent's targets
 _MOST_COST = 25.0
 _NEAR_ONE = 0.25
@@ -19,17 +20,11 @@ _NEAR_ONE = 0.25
 def rounded(draft: Draft, rows: Variables) -> Iterator[Draft]:
     """For each of a few choices of the factors' powers: as round as its fit allows."""
     choices = [draft]
-    for position in draft.table.size + np.flatnonzero(draft.free[draft.table.size :]):
+    for position in (draft.table.size + np.flatnonzero(draft.free[draft.table.size :])).tolist():
         tried = [
             fitted(_moved(own, position, target, rows), rows, 7)
             for own in choices
-            for target in _POWERS[
-                np.argsort(
-                    np.abs(1 / _POWERS - 1 / own.numbers[position])
-                    + 0.3 * np.abs(_POWERS - own.numbers[position])
-                    + 0.3 * ~np.isin(np.abs(_POWERS), (0.5, 1))
-                )[:3]
-            ]
+            for target in _near_powers(own.numbers[position])
         ]
         choices = sorted(tried, key=lambda own: own.misfit)[:3]
         choices = [own for own in choices if own.misfit < 1.5 * choices[0].misfit + rows.floor]
@@ -38,6 +33,12 @@ def rounded(draft: Draft, rows: Variables) -> Iterator[Draft]:
     for own in choices:
         if own.misfit < np.inf:
             yield _with_unit_scales(_with_round_exponents(own, rows), rows)
+
+
+def _near_powers(power: float) -> list[float]:
+    """A large power is much like a large negative one. Roots and reciprocals come first."""
+    distances = np.abs(1 / _POWERS - 1 / power) + 0.3 * np.abs(_POWERS - power)
+    return _POWERS[np.argsort(distances + 0.3 * (np.abs(_POWERS) > 1))[:3]].tolist()
 
 
 def _moved(draft: Draft, position: int, target: float, rows: Variables) -> Draft:
@@ -96,7 +97,7 @@ def _with_unit_scales(draft: Draft, rows: Variables) -> Draft:
     return draft
 
 
-def _surest(values: Array, variances: Array, open_: Array) -> tuple[int, float | None]:
+def _surest(values: Array, variances: Array, open_: NDArray[np.bool_]) -> tuple[int, float | None]:
     """Which exponent to settle next, and at what; None if it fits no round number."""
     places = np.flatnonzero(open_)
     targets = (np.floor(2 * values[places]) + np.arange(-1, 3)[:, None]) / 2

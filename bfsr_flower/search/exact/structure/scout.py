@@ -40,7 +40,7 @@ class Scout:
         self._sketches: list[Sketch] = []
 
     def is_at_the_noise(self, leader: AdditiveCandidate) -> bool:
-        """Whether no sketch does clearly better. One that needs most of its waves proves nothing."""
+        """Whether no sketch does clearly better. One that uses most waves proves little."""
         if not self._sketches:
             return False
         best = min(self._sketches, key=lambda own: own.deviance)

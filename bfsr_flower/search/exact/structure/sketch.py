@@ -15,6 +15,7 @@ import numpy as np
 from ....formulas.evaluation import Array, Program, gather
 from ....formulas.tree import ONE, Node, branch, input_, join, number, with_numbers
 from ....protocol.dialogue import Dialogue
+from ....statistics.moments import Indices
 from ....tables.schema import Schema
 from ..measuring import Measured
 
@@ -83,7 +84,7 @@ def sketch(
         new = _drawn(fit, x, columns, schema, measured)
         if not np.isfinite([new.y, new.variances, *new.slopes]).all():
             break
-        idle += best is not None and new.noise > _SETTLED * best.noise
+        idle += bool(best and new.noise > _SETTLED * best.noise)
         if best is None or new.variances.mean() < best.variances.mean() or new.noise < best.noise:
             best = new
         is_crowded = fit.freedom.sum() > _CROWDED * waves and best.explained > _WORTH_REFINING
@@ -138,7 +139,7 @@ def _wave(
 
 
 @np.errstate(all="ignore")
-def _regression(measured: Measured, groups: Array, count: int, schema: Schema) -> _Fit:
+def _regression(measured: Measured, groups: Indices, count: int, schema: Schema) -> _Fit:
     """Each group's weights share a prior variance, which MacKay's updates fit to the evidence."""
     from scipy.linalg import solve_triangular  # slow to import
 

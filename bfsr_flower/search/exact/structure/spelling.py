@@ -55,7 +55,11 @@ def _spelt(draft: Draft, rows: Variables) -> Node:
         sums = [
             ([p for p in own.parts if draft.signs[p]], float(draft.powers[i]))
             for i, own in enumerate(draft.factors)
-            if own.host == host and own.op == SUM and draft.signs[list(own.parts)].any() and own.parts[1:] and not draft.free[size + i]
+            if own.host == host
+            and own.op == SUM
+            and draft.signs[list(own.parts)].any()
+            and own.parts[1:]
+            and not draft.free[size + i]
         ]
         outer = exponents[host] if host >= 0 else outside
         for v in range(len(outer)) if sums else ():

@@ -23,7 +23,7 @@ class Variables:
         self, drawn: Sketch, trees: Sequence[Node], slopes: Array, levels: Sequence[Node]
     ) -> None:
         values = np.array([evaluate(tree, drawn.x) for tree in trees])
-        negative = (values < 0).all(axis=1)
+        negative = values.max(axis=1) < 0
         self.trees = [
             multiply((MINUS_ONE, tree)) if flip else tree
             for tree, flip in zip(trees, negative, strict=True)
@@ -59,7 +59,7 @@ def choices(drawn: Sketch, levels: Sequence[Node]) -> Iterator[Variables]:
     active = np.flatnonzero(effects > _IDLE * effects.max()).tolist()
     plain = {i: input_(drawn.columns[i]) for i in active}
     cosines = scaled @ scaled.T / np.outer(sizes, sizes)
-    sums, joined = dict(plain), set()
+    sums, joined = dict(plain), set[int]()
     for i, j in combinations(active, 2):
         if abs(cosines[i, j]) > _IN_STEP and not (
             {i, j} & joined or {plain[i], plain[j]} & {*levels}
