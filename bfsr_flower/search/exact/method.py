@@ -17,7 +17,7 @@ from .breeder import Breeder, Brood, Ingredients
 from .niches import USUAL_SIZE
 
 _POLISHING_TRIPS = 5
-_FIRST_LOOK, _BETWEEN_LOOKS = 1, 5  # in generations
+_FIRST_LOOK, _BETWEEN_LOOKS = 1, 4  # in generations
 _PATIENCE = 6  # generations without news, after which the search ends
 _NEWS = 1.0  # a gain in the score
 _LARGEST_SIZE = 120
@@ -62,7 +62,8 @@ class ExactSearch(Search[Brood, None]):
         if not (leader := self._breeder.leader) or self._generation < self._busy_until:
             return False
         patience = _PATIENCE
-        if self._breeder.scout.is_at_the_noise(leader):
+        scout = self._breeder.scout
+        if scout.is_at_the_noise(leader) and not scout.is_worth_a_look(leader):
             patience = min(patience, 2 + leader.size // 10)
         return self._generation - self._last_news >= patience
 

@@ -18,6 +18,7 @@ from .variables import Variables
 
 SUM = "add"
 _LONGEST_STEP = 2.0
+_SETTLED = 3e-3  # a fit ends at a step that gains less than this share
 
 
 class Factor(NamedTuple):
@@ -31,6 +32,13 @@ class Values(NamedTuple):
     sums: list[Array]  # of each factor's products
     bases: list[Array]  # each factor without its power
     total: Array
+
+
+class _Place(NamedTuple):
+    numbers: Array
+    values: Values
+    residuals: Array
+    rss: float
 
 
 @dataclass(frozen=True)
@@ -165,30 +173,32 @@ class Fitter:
 
     def fit(self, steps: int) -> Draft:
         """By Levenberg and Marquardt's method. The numbers are all of about one size."""
-        numbers, free = self._draft.numbers, self._draft.free
-        residuals = self.residuals(values := self.values(numbers))
-        rss, damping, identity = residuals @ residuals, 1e-2, np.eye(free.sum())
-        for _ in range(steps if rss < np.inf else 0):
-            slopes = self.jacobian(numbers, values)
-            gram, pull = slopes @ slopes.T, slopes @ residuals
-            if not np.isfinite(ridge := 1e-14 * gram.trace() + 1e-300):
-                break
-            for _ in range(5):
-                step = np.linalg.solve(gram + (damping * rss + ridge) * identity, pull)
-                trial = numbers.copy()
-                trial[free] += step * min(1, _LONGEST_STEP / (np.abs(step).max() + 1e-300))
-                own = self.residuals(reached := self.values(trial))
-                if own @ own < rss:
+        here, damping = self._place(self._draft.numbers), 1e-2
+        for _ in range(steps if here.rss < np.inf else 0):
+            slopes, before = self.jacobian(here.numbers, here.values), here.rss
+            gram = slopes @ slopes.T
+            for _ in range(5 if np.isfinite(ridge := 1e-14 * gram.trace() + 1e-300) else 0):
+                damped = gram + (damping * here.rss + ridge) * np.eye(len(gram))
+                there = self._stepped(here, damped, slopes)
+                if here.rss / 2 < there.rss < np.inf:  # back down to the floor of a curved valley
+                    there = min(there, self._stepped(there, damped, slopes), key=lambda p: p.rss)
+                if there.rss < here.rss:
+                    here, damping = there, damping / 5
                     break
                 damping *= 8
-            else:
+            if before - here.rss < _SETTLED * here.rss:
                 break
-            numbers, values, residuals, damping = trial, reached, own, damping / 5
-            before, rss = rss, own @ own
-            if before - rss < 3e-3 * rss:
-                break
-        misfit = float(rss) / len(residuals) if rss < np.inf else np.inf
-        return replace(self._draft, numbers=numbers, misfit=misfit)
+        return replace(self._draft, numbers=here.numbers, misfit=here.rss / len(here.residuals))
+
+    def _place(self, numbers: Array) -> _Place:
+        residuals = self.residuals(values := self.values(numbers))
+        rss = float(residuals @ residuals)
+        return _Place(numbers, values, residuals, rss if rss < np.inf else np.inf)
+
+    def _stepped(self, start: _Place, damped: Array, slopes: Array) -> _Place:
+        step, numbers = np.linalg.solve(damped, slopes @ start.residuals), start.numbers.copy()
+        numbers[self._draft.free] += step * _LONGEST_STEP / max(np.abs(step).max(), _LONGEST_STEP)
+        return self._place(numbers)
 
 
 def applied(op: str, values: Array) -> Array:

@@ -3,25 +3,28 @@
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import partial
-from typing import NamedTuple
+from itertools import chain
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from ....formulas.operators import EXTREMES
 from ....formulas.tree import Node
 from .bank import WAVES
-from .draft import SUM, Draft, Factor, fitted
+from .draft import SUM, Draft, Factor, Fitter, fitted
 from .ranking import grown
 from .rounding import WORTH, rounded
 from .spelling import spellings
 from .variables import Variables
 
-_BEAM = (2, 5, 5, 3, 2)  # how many drafts grow at each depth
+_BEAM = (2, 7, 6, 3, 2)  # how many drafts grow at each depth
 _GRAFTS = 32  # for each of those, and twice as many at first
 _THAWED = 4  # of the children that fit best, and twice as many of the simplest kinds
-_ROUNDED = 24  # at each depth
+_ROUNDED = 28  # at each depth
 _PRUNED = 2  # of the best at each depth
 _LEAST_GAIN, _LEAST_PRICE = 8.0, 15.0  # of a graft
 _EXACT = 1.5  # a misfit within so many times the sketch's own error may be the law's
+T = TypeVar("T")
 Price = Callable[[Node], float]  # in the score's units; infinite for what the search would refuse
 
 
@@ -75,7 +78,10 @@ class _Beam:
     def parents(self, level: list[_Parent], width: int) -> list[Draft]:
         exact = (own.price for own in self.found.values() if own.is_exact)
         bound, chosen = min(exact, default=math.inf), list[Draft]()
-        for _, price, shape, draft in sorted(level, key=lambda own: own.merit):
+        by_merit = sorted(level, key=lambda own: own.merit)
+        for _, price, shape, draft in _in_turn(
+            by_merit, sorted(level, key=lambda own: own.merit + 3 * own.price)
+        ):
             is_twin = any(math.isclose(draft.misfit, own.misfit, rel_tol=0.01) for own in chosen)
             if len(chosen) < width and price < bound and not (is_twin or shape in self._grew):
                 self._grew.add(shape)
@@ -90,7 +96,7 @@ class _Beam:
         simplest = sorted(kinds.values(), key=partial(self._rough, worth=WORTH / 8))[: 2 * _THAWED]
         best = sorted(own, key=self._rough)[:_THAWED]
         for i, child in enumerate({id(child): child for child in (*simplest, *best)}.values()):
-            own.append(thawed := fitted(child.thawed(rows), rows, 15))
+            own.append(thawed := fitted(child.thawed(rows), rows, 20))
             if i < 2:
                 own.append(fitted(thawed.with_free_powers(rows), rows, 15))
         return [child for child in own if self._merit(child, _LEAST_GAIN) < self._merit(parent)]
@@ -107,7 +113,8 @@ class _Beam:
     def judged(self, drafts: Iterable[Draft]) -> list[_Parent]:
         """The most promising, rounded and priced; best first."""
         level, seen = list[_Parent](), list[float]()
-        for draft in sorted(drafts, key=self._rough):
+        best = sorted(drafts, key=self._rough)
+        for draft in _in_turn(best, sorted(best, key=partial(self._rough, worth=WORTH / 4))):
             is_twin = any(math.isclose(draft.misfit, own, rel_tol=1e-3) for own in seen)
             if len(seen) < _ROUNDED and not is_twin:
                 seen.append(draft.misfit)
@@ -117,7 +124,7 @@ class _Beam:
     def _noted(self, draft: Draft) -> _Parent | None:
         rows = self._rows
         priced = [(self._price(tree), tree) for tree in spellings(draft, rows)]
-        if not (priced and draft.misfit < math.inf):
+        if not (priced and draft.misfit < math.inf) or _has_an_idle_threshold(draft, rows):
             return None
         (price, tree), is_exact = min(priced), draft.misfit < _EXACT * rows.floor
         new = Proposal(tree, draft.misfit, price, self._merit(draft, price), is_exact)
@@ -127,6 +134,18 @@ class _Beam:
         thawed = fitted(draft.thawed(rows), rows, 4)
         merit = (self._merit(draft) + self._merit(thawed)) / 2 + price
         return _Parent(merit, price, tree.shape, thawed)
+
+
+def _in_turn(best: list[T], simplest: list[T]) -> Iterator[T]:
+    """A long imitation often fits better than the first steps to a law, so both get their turn."""
+    return chain.from_iterable(zip(best, simplest, strict=True))
+
+
+def _has_an_idle_threshold(draft: Draft, rows: Variables) -> bool:
+    """With nearly all rows on one side, it only hides a constant or its own operand."""
+    sums = Fitter(draft, rows).values(draft.numbers).sums
+    pairs = zip(draft.factors, sums, strict=True)
+    return any(own.op in EXTREMES and abs(np.mean(u > 1) - 0.5) > 0.46 for own, u in pairs)
 
 
 def _starts(rows: Variables) -> Iterator[Draft]:

@@ -21,7 +21,7 @@ from .variables import choices
 _MOST_INPUTS = 10
 _MOST_WAVES, _FEWEST_WAVES, _ROWS_FOR_A_WAVE = 260, 20, 4
 _LAWLIKE = 0.85  # of the outcome's variance, which a sketch must explain to be searched
-_OFFERED = 16
+_OFFERED, _MOST_LOOKS = 16, 3
 
 
 class Scout:
@@ -38,6 +38,7 @@ class Scout:
         most = min(_MOST_WAVES, problem.schema.rows / _ROWS_FOR_A_WAVE)
         self._waves = int(min(most, (problem.most_constants or math.inf) - 3 * _MOST_INPUTS))
         self._sketches: list[Sketch] = []
+        self._looks = 0
 
     def is_at_the_noise(self, leader: AdditiveCandidate) -> bool:
         """Whether no sketch does clearly better. One that uses most waves proves little."""
@@ -49,13 +50,20 @@ class Scout:
         return is_sharp and excess < best.freedom / 2 + 4 * math.sqrt(2 * best.freedom)
 
     def is_worth_a_look(self, leader: AdditiveCandidate) -> bool:
-        """A later sketch starts from a better formula, so it is sharper than the first."""
+        """A later sketch starts from a better formula, so it is sharper than the first.
+
+        A formula at the noise that needs many constants may be an imitation, and gets one more.
+        """
+        if self._waves < _FEWEST_WAVES or not self._looks:
+            return self._waves >= _FEWEST_WAVES
         shares = [self._scorer.explained(leader.deviance), *(s.explained for s in self._sketches)]
-        is_open = max(shares) > _LAWLIKE and not self.is_at_the_noise(leader)
-        return self._waves >= _FEWEST_WAVES and (is_open or not self._sketches)
+        bends = sum(part.free for part in leader.formula.parts)
+        most = (2 if bends > 1 else 1) if self.is_at_the_noise(leader) else _MOST_LOOKS
+        return max(shares) > _LAWLIKE and self._looks < most
 
     def look(self, leader: AdditiveCandidate) -> Dialogue[list[Additive]]:
         """Formulas that are worth a trial on the sites' rows."""
+        self._looks += 1
         schema, held = self._problem.schema, inputs(leader.tree())
         columns = sorted(sorted(self._columns, key=lambda c: c not in held)[:_MOST_INPUTS])
         reference, least = self._scorer.reference, self._scorer.least_share
