@@ -58,16 +58,17 @@ class Prices:
         return known
 
     def _surcharge(self, term: Node) -> float:
-        """A plain weighted input hides no freedom, so its three nodes are refunded.
+        """A plain weighted input hides no freedom, so but for a law its nodes are refunded.
 
         Any other term pays for its choices, the more so on noisy rows. Where the noise model would
         overstate its gain, its whole price is raised to match.
         """
         share = min(self.penalty, 1.0)
+        noisiness = min((self._caution - 1) / _PRECISE, 1.0)
         if not term.args:
-            return -share * (3 + self._rebate)
+            return -share * (3 * noisiness + self._rebate)
         own = self.penalty * self._caution * extra_nodes(term) - share * self._rebate
-        wave = min(max((self._caution - 1) / _PRECISE, _LEAST_OF_A_WAVE), 1.0)
+        wave = max(noisiness, _LEAST_OF_A_WAVE)
         own += share * is_periodic(term) * wave * (_WAVE + _WAVE_FOR_A_ROW * self._rows)
         if self._units:
             if math.isinf(count := self._units.dimensional(term)):

@@ -12,7 +12,7 @@ from .bank import Graft, Layers
 from .draft import SUM, Draft
 from .variables import Variables
 
-Use = Literal["addend", "times", "power", "scale"]
+Use = Literal["addend", "times", "power", "scale", "exponent"]
 
 
 class Option(NamedTuple):
@@ -37,9 +37,7 @@ def grafted(draft: Draft, option: Option, rows: Variables) -> Draft:
         change = amount / power  # while u is small, its scale can stand in for the power
         if graft.layers[-1] in EXTREMES:  # the slope beyond a threshold is seldom round
             power = amount
-        elif graft.layers == ("exp",) or (
-            len(graft.layers) == 1 and np.abs(column - 1).max() < 0.6
-        ):
+        elif graft.layers in (("+",), ("-",)) and np.abs(column - 1).max() < 0.6:
             builder.graft = graft._replace(row=graft.row + builder.scale(change))
             column = builder.graft.values(rows)
         builder.undo(place, power * np.log(np.abs(column)))
@@ -50,6 +48,10 @@ def grafted(draft: Draft, option: Option, rows: Variables) -> Draft:
         )
         if graft.layers[-1] in EXTREMES:
             return builder.draft.freed([len(builder.draft.numbers) - 1])
+    elif use == "exponent":
+        builder.undo(place, amount * column)
+        builder.draft = builder.draft.with_factor("exp", place, 1.0)
+        builder.add(len(builder.draft.factors) - 1, graft.layers, amount)
     else:
         amount /= max(1.0, np.median(np.abs(amount * column)) / 3)
         builder.undo(place, np.log(np.maximum(1 + amount * column, 0.3)))

@@ -18,7 +18,7 @@ from .spelling import spellings
 from .variables import Variables
 
 _BEAM = (2, 7, 6, 3, 2)  # how many drafts grow at each depth
-_GRAFTS = 32  # for each of those, and twice as many at first
+_GRAFTS = 40  # for each of those, and three times as many at first
 _THAWED = 4  # of the children that fit best, and twice as many of the simplest kinds
 _ROUNDED = 28  # at each depth
 _PRUNED = 2  # of the best at each depth
@@ -50,7 +50,7 @@ def proposals(rows: Variables, ops: Collection[str], price: Price) -> list[Propo
     beam.judged(starts[:1])
     level = [_Parent(0, 0, str(i), start) for i, start in enumerate(starts)]
     for depth, width in enumerate(_BEAM):
-        count = _GRAFTS * (1 if depth else 2)
+        count = _GRAFTS * (1 if depth else 3)
         level = beam.judged(
             c for own in beam.parents(level, width) for c in beam.children(own, count)
         )

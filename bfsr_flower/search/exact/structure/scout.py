@@ -36,7 +36,7 @@ class Scout:
         self._rng = np.random.default_rng(problem.seed)
         # A sketch is a fit like any other, so a policy's limit on constants holds for it too.
         most = min(_MOST_WAVES, problem.schema.rows / _ROWS_FOR_A_WAVE)
-        self._waves = int(min(most, (problem.most_constants or math.inf) - 3 * _MOST_INPUTS))
+        self._waves = int(min(most, (problem.most_constants or math.inf) - 4 * _MOST_INPUTS))
         self._sketches: list[Sketch] = []
         self._looks = 0
 
@@ -72,9 +72,7 @@ class Scout:
             part = Terms(tuple(terms), tuple(range(len(terms))), (), reference, least)
             return (yield from measure(self._problem, [part], "fit"))[0]
 
-        drawn = yield from sketch(
-            schema, columns, leader.formula.parts, self._waves, measurer, self._rng
-        )
+        drawn = yield from sketch(schema, columns, leader.tree(), self._waves, measurer, self._rng)
         if drawn is None:
             return []
         self._sketches.append(drawn)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ....formulas.evaluation import Array, Program, gather
-from ....formulas.tree import ONE, Node, branch, input_, join, number, with_numbers
+from ....formulas.tree import ONE, Node, branch, input_, join, number, operands, with_numbers
 from ....protocol.dialogue import Dialogue
 from ....statistics.moments import Indices
 from ....tables.schema import Schema
@@ -59,20 +59,23 @@ class _Fit(NamedTuple):
 def sketch(
     schema: Schema,
     columns: Sequence[int],
-    known: Sequence[Node],
+    leader: Node,
     waves: int,
     measurer: Measurer,
     rng: np.random.Generator,
 ) -> Dialogue[Sketch | None]:
     """In as many trips as it keeps gaining. None if it has no value on its made-up rows."""
-    known = list(dict.fromkeys([*map(input_, columns), *map(with_numbers, known)]))
+    leader = with_numbers(leader)
+    known = [*map(input_, columns), *(own for own in operands(leader, "add") if own.args)]
     axes = [_axes(schema, columns, logarithmic) for logarithmic in (False, True)]
+    tilts = [branch("mul", leader, *[axis] * power) for axis in axes[0] for power in (1, 2)]
     shares, envelope = np.tile(_FIRST_SHARES, (2, 1)), ONE
     metrics: list[Array | None] = [None, None]
     best: Sketch | None = None
     idle, count = 0, min(waves, _FIRST_WAVES)
     for trip in range(_TRIPS):
-        groups = [known, [join("mul", (envelope, t)) for t in (ONE, *axes[1])][trip == 0 :]]
+        trends = [join("mul", (envelope, own)) for own in (ONE, *axes[1])][trip == 0 :]
+        groups = [known, trends, tilts]
         for own, metric, counts in zip(axes, metrics, shares * count / shares.sum(), strict=True):
             for frequency, share in zip(_FREQUENCIES, counts, strict=True):
                 drawn = [_wave(own, metric, frequency, rng) for _ in range(math.ceil(share))]
@@ -92,7 +95,7 @@ def sketch(
             break
         envelope = _envelope(best, schema)
         metrics = [_metric(best, envelope, own, schema) for own in axes]
-        freedom = fit.freedom[2:].reshape(shares.shape)
+        freedom = fit.freedom[-2 * len(_FREQUENCIES) :].reshape(shares.shape)
         count = min(waves, max(_FIRST_WAVES, round(_SPARE * freedom.sum())))
         shares = freedom + 0.02 * freedom.sum() + 1e-3
     return best
@@ -100,7 +103,7 @@ def sketch(
 
 def _is_quick(fit: _Fit) -> bool:
     """Whether quick waves do most of the work. They take several trips to fall into step."""
-    by_frequency = fit.freedom[2:].reshape(2, -1).sum(axis=0)
+    by_frequency = fit.freedom[-2 * len(_FREQUENCIES) :].reshape(2, -1).sum(axis=0)
     return bool(by_frequency[2:].sum() > 2 * by_frequency[:2].sum())
 
 

@@ -8,9 +8,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from ....formulas.canonical import add, build, multiply, power
+from ....formulas.canonical import add, build, coefficient, multiply, power
 from ....formulas.operators import FUNCTIONS
-from ....formulas.tree import ONE, Node, constant, number
+from ....formulas.tree import MINUS_ONE, ONE, Node, constant, number
 from .draft import SUM, Draft
 from .variables import Variables
 
@@ -88,6 +88,11 @@ def _spelt(draft: Draft, rows: Variables) -> Node:
         op, _, parts = draft.factors[i]
         total = add(map(product, parts))
         exponent = (constant if draft.free[size + i] else number)(draft.powers[i])
+        scale, rest = coefficient(total)
+        if op == "log" and rest.op == "pow" and scale.value > 0:  # a weight can be that exponent
+            base, weight = rest.args
+            root = multiply((power(scale, power(weight, MINUS_ONE)), base))
+            return power(multiply((weight, build(op, root))), exponent)
         return power(
             total if op == SUM else build(op, *(total, ONE)[: FUNCTIONS[op].arity]), exponent
         )

@@ -21,7 +21,7 @@ _DENOMINATORS = (1, 2, 3, 4)
 # Outside the score, a simple value must also be remarkable: the Bayes factor of p/q against "any
 # value" is taken as this / (q^2 sd) * exp(-z^2 / 2), so a vague estimate is never snapped.
 # Exponents, and factors of plus or minus one, are round more often and get better odds.
-_ROUND_NUMBER_ODDS = 0.03
+_ROUND_NUMBER_ODDS = 0.015
 
 
 class Variant(NamedTuple):
@@ -88,7 +88,7 @@ class _Snapper:
             for q in _DENOMINATORS:
                 p = round(value * q)
                 if p and math.gcd(p, q) == 1 and abs(p) < (1e6 if q == 1 else 8):
-                    favour = 4 if exponent else 2 if abs(p) == q else 1
+                    favour = 8 if exponent else 4 if abs(p) == q else 1
                     yield p / q, 2 * math.log(favour * _ROUND_NUMBER_ODDS / (q * q * sd))
 
     def options(self) -> list[_Option]:
