@@ -13,9 +13,21 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from bfsr_flower.errors import BFSRError, suggest
+from bfsr_flower.families import FAMILIES
 
 from ..jobs import write_text
-from . import agreement, deployment, feynman, heart, honesty, learning, report, trials, varied
+from . import (
+    agreement,
+    deployment,
+    feynman,
+    heart,
+    honesty,
+    learning,
+    prediction,
+    report,
+    trials,
+    varied,
+)
 from .contenders import METHODS, WITH_UNITS
 from .data import data_path
 from .laws import FRESH, HARD, LAWS
@@ -23,7 +35,7 @@ from .laws import FRESH, HARD, LAWS
 _PARTS = (
     *("tables", "laws", "scaling", "ablations"),
     *("updates", "drift", "multi_objective", "heart", "agreement", "honesty", "deployment"),
-    "feynman",
+    *("feynman", "prediction"),
 )
 _TABLES = ("pollen", "houses", "echo", "breast")
 _USUAL_SIZE = {"sites": 3, "rows": 1000, "columns": 20}
@@ -103,6 +115,8 @@ def _measure(part: str, store: Store, options: argparse.Namespace) -> str:
         return report.feynman(store.grid(feynman.feynman, **grid), len(names))
     if part == "scaling":
         return _scaling(store, seeds)
+    if part == "prediction":
+        return report.prediction(store.grid(prediction.million_rows, family=FAMILIES))
     if part == "deployment":
         return report.deployment(
             store.grid(deployment.houses, sites=[3], nodes=(None, *deployment.NODES)),

@@ -65,7 +65,5 @@ def timed(model: Model, table: pd.DataFrame, **options: Any) -> dict[str, float]
     return {"predict": predict, "to_csv": to_csv, "ratio": predict / to_csv}
 
 
-def against_csv(rows: int = 1_000_000) -> dict[str, dict[str, float]]:
-    """For each family, the CPU seconds of `predict` and of `to_csv`, and their `ratio`."""
-    table = inputs(rows, np.random.default_rng(1))
-    return {family: timed(fitted(family), table) for family in FAMILIES}
+def million_rows(family: str) -> dict[str, float]:
+    return timed(fitted(family), inputs(1_000_000, np.random.default_rng(1)))

@@ -147,6 +147,19 @@ def feynman(records: pd.DataFrame, available: int) -> str:
     return _markdown(rows) + missed
 
 
+def prediction(runs: pd.DataFrame) -> str:
+    return _markdown(
+        [
+            {
+                "Family": run["family"],
+                "`predict`, CPU s": f"{run['predict']:.1f}",
+                "Over `to_csv`": f"{run['ratio']:.2f}",
+            }
+            for run in runs.to_dict("records")
+        ]
+    )
+
+
 def growth(sizes: dict[str, pd.DataFrame]) -> str:
     """Medians over the seeds, relative to those of the first size."""
     medians = {

@@ -8,28 +8,25 @@ and their simpler variants. Survivors refine in both.
 import contextlib
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from itertools import zip_longest
 from random import Random
 from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
 from ...errors import BFSRError
 from ...fitting.problem import Candidate, Problem
-from ...fitting.starts import Starts
-from ...formulas.canonical import UndefinedError, bare_terms, canonical, multiply, power
-from ...formulas.tree import Node, anonymous, constant
+from ...formulas.canonical import bare_terms
+from ...formulas.tree import Node
 from ...protocol.dialogue import Dialogue, Phase
-from .additive import Additive, weighted_size
+from .additive import Additive
 from .confirming import Confirmer
 from .earning import best_earned
 from .form import Form
+from .gate import Gate, Trial
 from .guards import Guards
+from .ingredients import Ingredients
 from .measuring import Measured
 from .niches import EVERYONE, Niche, choose, niches_for
 from .scoring import AdditiveCandidate, Scorer
+from .seeds import seeds
 from .shrinking import shrunk
 from .structure.scout import Scout
 from .variation.children import best_children
@@ -37,32 +34,9 @@ from .variation.snapping import Variant, snapped
 from .variation.tangent import tangent_product
 from .variation.terms import TermMaker
 
-_MOST_INNER_CONSTANTS = 6  # in one term
 _AUDITED = 20  # of the best formulas, in each generation
-_GUESS_STARTS = 16
 _RUNNERS_UP = 0.25  # of the offspring
-_UNSAFE, _UNSAFE_FOR_A_ROW = 30.0, 0.05  # added to the score of a formula that is not safe
 _ROUGH = 0.3  # an approximate score must gain this much to displace a confirmed one
-
-
-@dataclass(frozen=True)
-class Ingredients:
-    """Switches for the benchmark, which measures what each part of the method is worth."""
-
-    range_guard: bool = True
-    carrier_guard: bool = True
-    steps: bool = True
-    pruning: bool = True
-    snapping: bool = True
-    niches: bool = True
-    seeding: bool = True
-    structure: bool = True
-
-
-class Trial(NamedTuple):
-    formula: Additive
-    stepped_from: AdditiveCandidate | None = None
-    waived: float = 0.0
 
 
 class Brood(NamedTuple):
@@ -78,6 +52,7 @@ class Breeder:
         self._guards = Guards(problem)
         self._form = Form(problem, self._guards.box)
         self._scorer = Scorer(problem, self._form)
+        self._gate = Gate(problem, self._guards, self._scorer, self._use)
         self._maker = TermMaker(
             problem.schema,
             self._guards.columns,
@@ -93,11 +68,11 @@ class Breeder:
         self._stones: list[Node] = []  # terms that evolve on their own, until they pay their way
         self._niches: Sequence[Niche] = EVERYONE
         self._confirmer = (
-            None if self._scorer.is_exact else Confirmer(problem, self._scorer, self._judge)
+            None if self._scorer.is_exact else Confirmer(problem, self._scorer, self._gate.judge)
         )
         self._waiting: list[Additive] = []  # children that need another round trip
         self._effort = max(8, self._config.offspring // 8)  # formulas in a trip
-        self.scout = Scout(problem, self._scorer, self._guards.columns, self._acceptable)
+        self.scout = Scout(problem, self._scorer, self._guards.columns, self._gate.acceptable)
         self.leader: AdditiveCandidate | None = None  # at the end of the last generation
         self.lead = 0.0  # how far that was ahead of the one before it
 
@@ -107,7 +82,8 @@ class Breeder:
         return self._scorer.is_exact
 
     def first_brood(self) -> Brood:
-        return Brood([Trial(formula) for formula in self._seeds()])
+        first = seeds(self._problem, self._maker.inputs, self._gate, self._use)
+        return Brood(list(map(Trial, dict.fromkeys(map(self._form.completed, first)))))
 
     def brood(self, parents: Sequence[AdditiveCandidate], refines_later: bool) -> Brood:
         """If no trip to `refine` follows in this generation, the brood takes on that work too."""
@@ -119,7 +95,7 @@ class Breeder:
                 break
             with contextlib.suppress(ArithmeticError):
                 for term in self._maker.make(self.rng.choice(parents)):
-                    if term not in terms and self._acceptable(term):
+                    if term not in terms and self._gate.acceptable(term):
                         terms[term] = None
         trials = self._refinements((1 if refines_later else 3) * self._effort // 2)
         return Brood([*trials, *self._take_waiting()], parents, list(terms))
@@ -178,7 +154,9 @@ class Breeder:
         base = [term for parent in brood.parents for term in parent.formula.terms]
         measured = yield from self._try(brood.trials, "fit", base, brood.terms)
         if brood.parents:
-            usable = measured.moments.defined[: len(measured.terms)] & self._well_carried(measured)
+            usable = measured.moments.defined[: len(measured.terms)] & self._gate.well_carried(
+                measured
+            )
             parents = [parent.formula for parent in brood.parents]
             children, crowded, ranked, stones = best_children(
                 parents,
@@ -229,7 +207,7 @@ class Breeder:
         product = tangent_product(leader.tree(), self._problem.schema)
         for term in bare_terms(product) if product else ():
             formula = self._form.completed(Additive((term,)))
-            if formula.shape not in self._tried and self._acceptable(term):
+            if formula.shape not in self._tried and self._gate.acceptable(term):
                 self._waiting.append(formula)
 
     def _reprice(self) -> None:
@@ -265,36 +243,6 @@ class Breeder:
     def shrunk(self) -> Dialogue[Candidate | None]:
         return shrunk(self._problem, self._scorer, self.leaders(0)[0])
 
-    def _seeds(self) -> list[Additive]:
-        """The constant, the linear model, a product of powers, and the user's guesses."""
-        every = self._maker.inputs
-        seeds = [Additive(())]
-        if self._use.seeding:
-            seeds += [
-                Additive.of_terms(every),
-                *(Additive.of_terms([x]) for x in every[:30]),
-            ]
-            positive = [x for x in every if self._problem.schema.lows[x.label] > 0]
-            product = multiply(power(x, constant(0.1)) for x in positive)
-            if positive and self._acceptable(product):
-                seeds.append(Additive((product,)))
-        for position, guess in enumerate(self._problem.guesses):
-            variants = []
-            starts = Starts(guess, self._problem.schema, self._problem.family)
-            for start in starts.weighted(_GUESS_STARTS, self._config.initial_values):
-                with contextlib.suppress(UndefinedError):
-                    terms = bare_terms(canonical(anonymous(start)))
-                    if all(map(self._in_range, terms)):
-                        variants.append(Additive.of_terms(terms))
-            if not variants:
-                self._problem.warn(
-                    "guess_left_out",
-                    f"The guess {self._config.guesses[position]!r} was left out: it may be "
-                    "undefined near the inputs' ranges. It can be fitted as a given formula.",
-                )
-            seeds += variants
-        return list(dict.fromkeys(map(self._form.completed, seeds)))
-
     def _choose(
         self,
         candidates: list[AdditiveCandidate],
@@ -314,21 +262,6 @@ class Breeder:
         ranked = sorted((m for m in candidates if m in sure), key=lambda m: m.score)
         return [candidate for candidate in ranked if candidate.score <= ranked[0].score + within]
 
-    def _in_range(self, term: Node) -> bool:
-        return not self._use.range_guard or self._guards.in_range(term)
-
-    def _well_carried(self, measured: Measured) -> NDArray[np.bool_]:
-        return self._guards.well_carried(measured) | (not self._use.carrier_guard)
-
-    def _acceptable(self, term: Node) -> bool:
-        return (
-            weighted_size(term) <= self._config.max_size + 1
-            and term.free <= _MOST_INNER_CONSTANTS
-            and self._form.allows(term)
-            and self._in_range(term)
-            and self._guards.spelt_with_operators(term)
-        )
-
     def _refinements(self, count: int) -> list[Trial]:
         candidates = list(self._archive.values())
         moving = [
@@ -344,7 +277,7 @@ class Breeder:
             for _ in range(4):  # a step out of the safe ranges is shortened without asking
                 if candidate.shift is None:
                     break
-                if all(map(self._in_range, (formula := candidate.stepped()).parts)):
+                if all(map(self._gate.in_range, (formula := candidate.stepped()).parts)):
                     trials.append(Trial(formula, candidate, candidate.waived))
                     break
                 self._scorer.retreat(candidate)
@@ -359,7 +292,7 @@ class Breeder:
         return [
             Trial(formula, waived=waived)
             for formula, waived in dict(variants).items()
-            if (formula.parts or formula.intercept) and all(map(self._in_range, formula.parts))
+            if (formula.parts or formula.intercept) and all(map(self._gate.in_range, formula.parts))
         ]
 
     def _try(
@@ -374,66 +307,9 @@ class Breeder:
         self._admit(trials, measured)
         return measured
 
-    def _pruned(self, formulas: list[Additive], measured: Measured) -> list[Additive]:
-        """Also without terms that go against a trend, and main effects that are needed no more."""
-        pruned, open_ = list(formulas), list(range(len(formulas)))
-        while open_:
-            before = [pruned[i] for i in open_]
-            after = self._scorer.prune(before, measured, self._use.pruning)
-            solved = self._scorer.solve(after, measured) if self._problem.trends else []
-            again = []
-            for i, old, new, candidate in zip_longest(open_, before, after, solved):
-                wrong = set()
-                if candidate:
-                    wrong = self._form.against_the_trend(new, candidate.solution.weights)
-                    wrong &= {*new.terms} - self._form.needed(new)
-                pruned[i] = new._replace(terms=tuple(t for t in new.terms if t not in wrong))
-                if wrong or self._form.needed(old) != self._form.needed(new):
-                    again.append(i)
-            open_ = again
-        return pruned
-
-    def _judge(self, candidate: AdditiveCandidate, means: dict[Node, float]) -> None:
-        """One that is not safe may still lead to one that is, but starts well behind."""
-        formula, explained = candidate.formula, self._scorer.earned(candidate)
-        wild = self._use.range_guard and not self._guards.is_safe(candidate, means, explained)
-        if wild or self._form.against_the_trend(formula, candidate.solution.weights):
-            handicap = _UNSAFE + _UNSAFE_FOR_A_ROW * self._problem.schema.rows
-            candidate.safe = False
-            candidate.score += handicap
-            candidate.outlook += handicap
-
     def _admit(self, trials: list[Trial], measured: Measured) -> None:
-        """Solve each trial, and its pruned form too, and keep those that improve on their shape."""
-        formulas = [trial.formula for trial in trials]
-        pruned = self._pruned(formulas, measured)
-        # A formula that pruning changes is still followed while its constants have further to go.
-        moving = [f for f in formulas if any(part.free for part in f.parts)]
-        distinct = list(dict.fromkeys([*pruned, *moving]))
-        carried, spreads = self._well_carried(measured).tolist(), measured.spreads()
-        candidates = {
-            formula: candidate
-            for formula, candidate in zip(
-                distinct, self._scorer.solve(distinct, measured), strict=True
-            )
-            if candidate and self._within_limits(candidate)
-            if all(carried[measured.position[term]] for term in formula.terms)
-            if not (self._use.carrier_guard and self._guards.cancels(candidate, spreads))
-        }
-        means = measured.means()
-        for solved in candidates.values():
-            self._judge(solved, means)
-        for trial, lean in zip(trials, pruned, strict=True):
-            candidate = candidates.get(trial.formula)
-            if candidate and trial.waived:
-                candidate.waive(trial.waived)
-            if trial.stepped_from:
-                self._scorer.follow(trial.stepped_from, candidate)
-            if candidate and lean != trial.formula:
-                candidate.lean = False
-                if (rival := candidates.get(lean)) and rival.outlook <= candidate.outlook:
-                    del candidates[trial.formula]
-        for candidate in candidates.values():
+        """Keep those that improve on their shape."""
+        for candidate in self._gate.passed(trials, measured):
             known = self._archive.get(shape := candidate.formula.shape)
             self._tried[shape] = min(candidate.score, self._tried.get(shape, math.inf))
             if known is None or candidate.score < known.score - (
@@ -442,12 +318,3 @@ class Breeder:
                 self._archive[shape] = candidate
                 if self.is_exact:
                     self._enter_front(candidate)
-
-    def _within_limits(self, candidate: AdditiveCandidate) -> bool:
-        return (
-            candidate.size <= self._config.max_size
-            and (candidate.formula.intercept or not self._problem.needs_intercept)
-            and candidate.constants <= self._scorer.max_constants
-            and not self._form.missing(candidate.formula.parts)
-            and self._form.is_sound(candidate.formula)
-        )

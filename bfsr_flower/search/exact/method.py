@@ -13,7 +13,8 @@ from ...formulas.operators import DEFAULT_SPELLINGS, EXTREMES
 from ...protocol.dialogue import Dialogue, together
 from ..loop import Search
 from ..method import Method
-from .breeder import Breeder, Brood, Ingredients
+from .breeder import Breeder, Brood
+from .ingredients import Ingredients
 from .niches import USUAL_SIZE
 
 _POLISHING_TRIPS = 5

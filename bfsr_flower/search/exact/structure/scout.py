@@ -36,7 +36,8 @@ class Scout:
         self._rng = np.random.default_rng(problem.seed)
         # A sketch is a fit like any other, so a policy's limit on constants holds for it too.
         most = min(_MOST_WAVES, problem.schema.rows / _ROWS_FOR_A_WAVE)
-        self._waves = int(min(most, (problem.most_constants or math.inf) - 4 * _MOST_INPUTS))
+        others = 4 * min(len(columns), _MOST_INPUTS)  # its inputs, trends and tilts
+        self._waves = int(min(most, (problem.most_constants or math.inf) - others)) * bool(columns)
         self._sketches: list[Sketch] = []
         self._looks = 0
 

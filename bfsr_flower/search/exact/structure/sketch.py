@@ -19,7 +19,7 @@ from ....statistics.moments import Indices
 from ....tables.schema import Schema
 from ..measuring import Measured
 
-ROWS = 384
+_ROWS = 384
 _FREQUENCIES = (0.25, 0.6, 1.4, 3.2, 7.0, 15.0)  # in radians for one SD of an input
 _FIRST_SHARES = (3.0, 3.0, 2.0, 1.0, 0.6, 0.6)
 _WIDEST_RATIO = 20  # of a logarithmic axis' ends
@@ -83,9 +83,11 @@ def sketch(
         group_of = {term: g for g, group in enumerate(groups) for term in group}
         measured = yield from measurer([*group_of])
         fit = _regression(measured, np.array([*group_of.values()]), len(groups), schema)
+        if fit is None:
+            break
         x = best.x if best else _made_up_rows(schema, columns, measured, rng)
         new = _drawn(fit, x, columns, schema, measured)
-        if not np.isfinite([new.y, new.variances, *new.slopes]).all():
+        if not (np.isfinite([new.y, new.variances, *new.slopes]).all() and new.slopes.any()):
             break
         idle += bool(best and new.noise > _SETTLED * best.noise)
         if best is None or new.variances.mean() < best.variances.mean() or new.noise < best.noise:
@@ -142,7 +144,7 @@ def _wave(
 
 
 @np.errstate(all="ignore")
-def _regression(measured: Measured, groups: Indices, count: int, schema: Schema) -> _Fit:
+def _regression(measured: Measured, groups: Indices, count: int, schema: Schema) -> _Fit | None:
     """Each group's weights share a prior variance, which MacKay's updates fit to the evidence."""
     from scipy.linalg import solve_triangular  # slow to import
 
@@ -151,9 +153,14 @@ def _regression(measured: Measured, groups: Indices, count: int, schema: Schema)
     scales, groups = np.sqrt(moments.crossed.diagonal()[kept]), groups[kept]
     gram = moments.crossed[np.ix_(kept, kept)] / np.outer(scales, scales)
     products, total = moments.crossed[-1, kept] / scales, moments.crossed[-1, -1]
+    if not (len(kept) and moments.defined[-1] and total > 0):
+        return None
     ridges = np.full(count, 1e-4)
     for _ in range(6):
-        root = np.linalg.cholesky(gram + np.diag(ridges[groups]))
+        try:
+            root = np.linalg.cholesky(gram + np.diag(ridges[groups]))
+        except np.linalg.LinAlgError:  # moments within sites are differences, and lose digits
+            return None
         inverse = solve_triangular(root, np.eye(len(root)), lower=True, check_finite=False)
         weights = inverse.T @ (inverse @ products)
         freedom = np.bincount(groups, 1 - ridges[groups] * (inverse**2).sum(axis=0), count).clip(
@@ -184,9 +191,9 @@ def _made_up_rows(
     places = [measured.position[input_(column)] for column in columns]
     covariance = measured.moments.crossed[np.ix_(places, places)]
     spreads = np.sqrt(covariance.diagonal()) + 1e-300
-    normal = _root(covariance / np.outer(spreads, spreads)) @ rng.normal(size=(len(places), ROWS))
-    levels = (normal.argsort().argsort() + 0.5) / ROWS
-    x = np.tile(np.array(schema.means)[:, None], ROWS)
+    normal = _root(covariance / np.outer(spreads, spreads)) @ rng.normal(size=(len(places), _ROWS))
+    levels = (normal.argsort().argsort() + 0.5) / _ROWS
+    x = np.tile(np.array(schema.means)[:, None], _ROWS)
     for column, own in zip(columns, levels, strict=True):
         low, width = schema.lows[column], schema.highs[column] - schema.lows[column]
         if column in schema.two_valued:
@@ -231,16 +238,11 @@ def _drawn(
     return Sketch(columns, x, y[0], variances + noise / schema.rows, slopes, *figures)
 
 
-def positive(schema: Schema, columns: Sequence[int]) -> list[int]:
-    """The inputs that may take any power."""
-    return [c for c in columns if schema.lows[c] >= 0 and c not in schema.two_valued]
-
-
 @np.errstate(all="ignore")
 def _envelope(drawn: Sketch, schema: Schema) -> Node:
     """The product of powers that is nearest to the outcome's size."""
-    columns = [c for c in positive(schema, drawn.columns) if schema.lows[c] > 0]
-    design = np.vstack([np.ones(ROWS), np.log(drawn.x[columns])]).T
+    columns = [c for c in drawn.columns if schema.lows[c] > 0]
+    design = np.vstack([np.ones(_ROWS), np.log(drawn.x[columns])]).T
     size = np.hypot(drawn.y, 2 * np.sqrt(drawn.variances))
     weights = np.minimum(size / np.sqrt(drawn.variances), 30)
     exponents = np.linalg.lstsq(design * weights[:, None], np.log(size) * weights)[0][1:]
@@ -252,7 +254,7 @@ def _envelope(drawn: Sketch, schema: Schema) -> Node:
 
 
 @np.errstate(all="ignore")
-def _metric(drawn: Sketch, envelope: Node, axes: Sequence[Node], schema: Schema) -> Array:
+def _metric(drawn: Sketch, envelope: Node, axes: Sequence[Node], schema: Schema) -> Array | None:
     """The root of the covariance of the slopes that the envelope leaves, with a trace of 1."""
     size, *along = _values([envelope, *axes], drawn.x, drawn.columns, schema)
     steps = _NUDGE * np.array(schema.spreads)[list(drawn.columns), None]
@@ -262,4 +264,6 @@ def _metric(drawn: Sketch, envelope: Node, axes: Sequence[Node], schema: Schema)
     scaled = size[0] / np.sqrt(drawn.variances + np.median(drawn.variances))
     slopes -= np.outer(slopes @ scaled / (scaled @ scaled), scaled)
     covariance = slopes @ slopes.T + 1e-300 * np.eye(len(axes))
+    if not np.isfinite(covariance).all():
+        return None
     return _root(covariance / covariance.trace() + _ISOTROPIC * np.eye(len(axes)))

@@ -1,5 +1,6 @@
 """What a draft is written in: the inputs, or sums of inputs that only ever act together."""
 
+import math
 from collections.abc import Iterator, Sequence
 from itertools import combinations
 
@@ -52,21 +53,24 @@ def weights(drawn: Sketch) -> Array:
 
 
 def choices(drawn: Sketch, levels: Sequence[Node]) -> Iterator[Variables]:
-    """With sums in place of inputs whose slopes are in step, if any are; and then without."""
+    """Inputs whose slopes are in step are joined: with equal weights, with any, and not at all."""
     scaled = drawn.slopes * weights(drawn)
-    sizes = np.linalg.norm(scaled, axis=1)
+    sizes = np.linalg.norm(scaled, axis=1) + 1e-300
     effects = sizes * drawn.x[list(drawn.columns)].std(axis=1)
-    active = np.flatnonzero(effects > _IDLE * effects.max()).tolist()
-    plain = {i: input_(drawn.columns[i]) for i in active}
-    cosines = scaled @ scaled.T / np.outer(sizes, sizes)
-    sums, joined = dict(plain), set[int]()
-    for i, j in combinations(active, 2):
-        if abs(cosines[i, j]) > _IN_STEP and not (
-            {i, j} & joined or {plain[i], plain[j]} & {*levels}
-        ):
-            ratio = np.sign(cosines[i, j]) * sizes[j] / sizes[i]
-            scale = number(np.sign(ratio)) if abs(abs(ratio) - 1) < _EQUAL else constant(ratio)
-            sums[i] = add((sums[i], multiply((scale, sums.pop(j)))))
-            joined.add(j)
-    for trees in [sums] * bool(joined) + [plain]:
-        yield Variables(drawn, [*trees.values()], drawn.slopes[[*trees]], levels)
+    plain = {i: input_(c) for i, c in enumerate(drawn.columns) if effects[i] > _IDLE * max(effects)}
+    cosines = (scaled / sizes[:, None]) @ (scaled / sizes[:, None]).T
+    ratios = {
+        (i, j): math.copysign(sizes[j] / sizes[i], cosines[i, j])
+        for i, j in combinations(plain, 2)
+        if abs(cosines[i, j]) > _IN_STEP and not {plain[i], plain[j]} & {*levels}
+    }
+    equal = {pair: number(np.sign(r)) for pair, r in ratios.items() if abs(abs(r) - 1) < _EQUAL}
+    seen = []
+    for scales in equal, {pair: equal.get(pair, constant(r)) for pair, r in ratios.items()}, {}:
+        trees = dict(plain)
+        for (i, j), scale in scales.items():
+            if i in trees and j in trees:
+                trees[i] = add((trees[i], multiply((scale, trees.pop(j)))))
+        if trees and trees not in seen:
+            seen.append(trees)
+            yield Variables(drawn, [*trees.values()], drawn.slopes[[*trees]], levels)
