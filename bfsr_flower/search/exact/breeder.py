@@ -13,10 +13,10 @@ from typing import NamedTuple
 
 from ...errors import BFSRError
 from ...fitting.problem import Candidate, Problem
-from ...formulas.canonical import bare_terms
+from ...formulas.canonical import bare_terms, canonical
 from ...formulas.tree import Node
 from ...protocol.dialogue import Dialogue, Phase
-from .additive import Additive
+from .additive import Additive, is_periodic
 from .confirming import Confirmer
 from .earning import best_earned
 from .form import Form
@@ -30,6 +30,7 @@ from .seeds import seeds
 from .shrinking import shrunk
 from .structure.scout import Scout
 from .variation.children import best_children
+from .variation.phases import without_a_phase
 from .variation.snapping import Variant, snapped
 from .variation.tangent import tangent_product
 from .variation.terms import TermMaker
@@ -289,6 +290,9 @@ class Breeder:
             if candidate.snapped < 1 + thorough:
                 candidate.snapped = 1 + thorough
                 variants += snapped(candidate, self._scorer, thorough)
+                if any(map(is_periodic, candidate.formula.terms)):
+                    turned = without_a_phase(canonical(candidate.tree()), self._config.ops)
+                    variants += [Variant(Additive.of_tree(tree), 0.0) for tree in turned]
         return [
             Trial(formula, waived=waived)
             for formula, waived in dict(variants).items()

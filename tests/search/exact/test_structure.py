@@ -4,13 +4,16 @@ import pytest
 import sympy
 
 from bfsr_flower import fit
+from bfsr_flower.formulas.canonical import add, build
 from bfsr_flower.formulas.evaluation import evaluate
+from bfsr_flower.formulas.tree import constant, input_
 from bfsr_flower.search.exact.structure import scout
 from bfsr_flower.search.exact.structure.draft import SUM, Draft, Factor, Fitter, fitted
 from bfsr_flower.search.exact.structure.ranking import grown
 from bfsr_flower.search.exact.structure.sketch import Sketch
 from bfsr_flower.search.exact.structure.spelling import spellings
 from bfsr_flower.search.exact.structure.variables import choices
+from bfsr_flower.search.exact.variation.phases import without_a_phase
 from simulations.benchmark.laws import Law
 from simulations.benchmark.recovery import is_true_form
 
@@ -66,6 +69,17 @@ def test_inputs_that_act_through_their_difference_become_one_variable():
     joined, *_, plain = choices(drawn, [])
     assert (len(joined.trees), len(plain.trees)) == (2, 3)
     np.testing.assert_allclose(evaluate(joined.trees[0], drawn.x), drawn.x[0] - drawn.x[1])
+
+
+@pytest.mark.parametrize("op", ["sin", "cos"])
+@pytest.mark.parametrize("turns", range(-2, 4))
+def test_phase_of_whole_quarter_turns_is_dropped(op, turns):
+    x = np.linspace(0, 5, 20)[None]
+    wave = build(op, add((constant(turns * np.pi / 2 + 1e-9), input_(0))))
+    (turned,) = without_a_phase(wave, OPS)
+    assert not turned.free
+    np.testing.assert_allclose(evaluate(turned, x), evaluate(wave, x), atol=1e-8)
+    assert not list(without_a_phase(build(op, add((constant(0.7), input_(0)))), OPS))
 
 
 def law(text, **ranges):
