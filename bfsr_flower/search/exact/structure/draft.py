@@ -174,7 +174,7 @@ class Fitter:
     def fit(self, steps: int) -> Draft:
         """By Levenberg and Marquardt's method. The numbers are all of about one size."""
         here, damping = self._place(self._draft.numbers), 1e-2
-        for _ in range(steps if here.rss < np.inf else 0):
+        for _ in range(steps if here.rss < np.inf and self._draft.free.any() else 0):
             slopes, before = self.jacobian(here.numbers, here.values), here.rss
             gram = slopes @ slopes.T
             for _ in range(5 if np.isfinite(ridge := 1e-14 * gram.trace() + 1e-300) else 0):
