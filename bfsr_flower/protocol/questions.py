@@ -5,7 +5,7 @@ A formula in a question is the predictor, whatever the link makes of it in the r
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from ..families.family import Family
 from ..formulas.evaluation import Array, Compiled, Program
@@ -16,6 +16,8 @@ from ..sampling.priors import Prior
 from ..statistics.moments import Layout
 from ..tables.encoding import Encoding
 from .answers import Counts, Curvatures, LogLikelihoods, Measurements, Powers, Scores
+
+_layout = lru_cache(maxsize=64)(Layout)  # a question may hold fifty formulas of a few layouts
 
 
 @dataclass(frozen=True)
@@ -114,11 +116,11 @@ class Terms:
     @cached_property
     def alone(self) -> Layout:
         """That of the second set, in which no term is crossed with another."""
-        return Layout([0] * len(self.terms), (), ())
+        return _layout((0,) * len(self.terms), (), ())
 
     @cached_property
     def layout(self) -> Layout:
-        return Layout([len(parameters(term)) for term in self.terms], self.base, self.groups)
+        return _layout(tuple(len(parameters(own)) for own in self.terms), self.base, self.groups)
 
     @cached_property
     def code(self) -> tuple[Program, list[int]]:
