@@ -44,9 +44,9 @@ class _Parent(NamedTuple):
 
 
 @np.errstate(all="ignore")
-def proposals(rows: Variables, ops: Collection[str], price: Price) -> list[Proposal]:
-    """The best for each shape, best first. Once one fits, only shorter drafts grow."""
-    beam, starts = _Beam(rows, ops, price), list(_starts(rows))
+def proposals(rows: Variables, ops: Collection[str], price: Price, most: float) -> list[Proposal]:
+    """The best for each shape up to a price, best first. Once one fits, only shorter ones grow."""
+    beam, starts = _Beam(rows, ops, price, most), list(_starts(rows))
     beam.judged(starts[:1])
     level = [_Parent(0, 0, str(i), start) for i, start in enumerate(starts)]
     for depth, width in enumerate(_BEAM):
@@ -59,8 +59,8 @@ def proposals(rows: Variables, ops: Collection[str], price: Price) -> list[Propo
 
 
 class _Beam:
-    def __init__(self, rows: Variables, ops: Collection[str], price: Price) -> None:
-        self._rows, self._ops, self._price = rows, ops, price
+    def __init__(self, rows: Variables, ops: Collection[str], price: Price, most: float) -> None:
+        self._rows, self._ops, self._price, self._most = rows, ops, price, most
         self.found: dict[str, Proposal] = {}
         self._grew: set[str] = set()
 
@@ -77,7 +77,7 @@ class _Beam:
 
     def parents(self, level: list[_Parent], width: int) -> list[Draft]:
         exact = (own.price for own in self.found.values() if own.is_exact)
-        bound, chosen = min(exact, default=math.inf), list[Draft]()
+        bound, chosen = min(exact, default=self._most), list[Draft]()
         by_merit = sorted(level, key=lambda own: own.merit)
         for _, price, shape, draft in _in_turn(
             by_merit, sorted(level, key=lambda own: own.merit + 3 * own.price)
@@ -128,7 +128,7 @@ class _Beam:
             return None
         (price, tree), is_exact = min(priced), draft.misfit < _EXACT * rows.floor
         new = Proposal(tree, draft.misfit, price, self._merit(draft, price), is_exact)
-        if price < math.inf and new.merit <= self.found.get(tree.shape, new).merit:
+        if price < self._most and new.merit <= self.found.get(tree.shape, new).merit:
             self.found[tree.shape] = new
         price = min(price, 8.0 * tree.size)  # an unsafe draft may lead to a safe one
         thawed = fitted(draft.thawed(rows), rows, 4)

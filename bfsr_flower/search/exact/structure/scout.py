@@ -21,6 +21,8 @@ from .variables import choices
 _MOST_INPUTS = 10
 _MOST_WAVES, _FEWEST_WAVES, _ROWS_FOR_A_WAVE = 260, 20, 4
 _LAWLIKE = 0.85  # of the outcome's variance, which a sketch must explain to be searched
+# Noisier rows than these cannot tell a long law from a long imitation, so only short ones are tried.
+_PRECISE, _SHORT = 0.99, 130.0
 _OFFERED, _MOST_LOOKS = 16, 3
 
 
@@ -80,9 +82,10 @@ class Scout:
         if drawn.explained < _LAWLIKE or not held <= {*columns}:
             return []
         found: list[Proposal] = []
+        most = math.inf if drawn.explained > _PRECISE else _SHORT
         levels = [input_(column) for column in schema.two_valued]
         for rows in choices(self._as_a_product(drawn), levels):
-            found += proposals(rows, self._problem.config.ops, self._price)
+            found += proposals(rows, self._problem.config.ops, self._price, most)
             if any(own.is_exact for own in found):
                 break
         return [self._formula(own.tree) for own in _worth_a_trial(found)]
