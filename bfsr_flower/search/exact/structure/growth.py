@@ -45,7 +45,7 @@ class _Parent(NamedTuple):
 
 @np.errstate(all="ignore")
 def proposals(rows: Variables, ops: Collection[str], price: Price, most: float) -> list[Proposal]:
-    """The best for each shape up to a price, best first. Once one fits, only shorter ones grow."""
+    """The best for each shape up to a price, best first. Once one fits, only shorter grow."""
     beam, starts = _Beam(rows, ops, price, most), list(_starts(rows))
     beam.judged(starts[:1])
     level = [_Parent(0, 0, str(i), start) for i, start in enumerate(starts)]

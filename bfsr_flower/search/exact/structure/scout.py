@@ -21,7 +21,7 @@ from .variables import choices
 _MOST_INPUTS = 10
 _MOST_WAVES, _FEWEST_WAVES, _ROWS_FOR_A_WAVE = 260, 20, 4
 _LAWLIKE = 0.85  # of the outcome's variance, which a sketch must explain to be searched
-# Noisier rows than these cannot tell a long law from a long imitation, so only short ones are tried.
+# Noisier rows cannot tell a long law from a long imitation, so only short ones are tried.
 _PRECISE, _SHORT = 0.99, 130.0
 _OFFERED, _MOST_LOOKS = 16, 3
 
