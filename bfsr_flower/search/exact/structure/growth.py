@@ -18,6 +18,7 @@ from .spelling import spellings
 from .variables import Variables
 
 _BEAM = (2, 7, 6, 3, 2)  # how many drafts grow at each depth
+_SHORT_BEAM = (2, 5)  # where the price is limited
 _GRAFTS = 40  # for each of those, and three times as many at first
 _THAWED = 4  # of the children that fit best, and twice as many of the simplest kinds
 _ROUNDED = 28  # at each depth
@@ -49,7 +50,7 @@ def proposals(rows: Variables, ops: Collection[str], price: Price, most: float) 
     beam, starts = _Beam(rows, ops, price, most), list(_starts(rows))
     beam.judged(starts[:1])
     level = [_Parent(0, 0, str(i), start) for i, start in enumerate(starts)]
-    for depth, width in enumerate(_BEAM):
+    for depth, width in enumerate(_BEAM if most == math.inf else _SHORT_BEAM):
         count = _GRAFTS * (1 if depth else 3)
         level = beam.judged(
             c for own in beam.parents(level, width) for c in beam.children(own, count)

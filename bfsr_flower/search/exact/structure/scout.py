@@ -20,7 +20,6 @@ from .variables import choices
 
 _MOST_INPUTS = 10
 _MOST_WAVES, _FEWEST_WAVES, _ROWS_FOR_A_WAVE = 260, 20, 4
-_LAWLIKE = 0.85  # of the outcome's variance, which a sketch must explain to be searched
 # Noisier rows cannot tell a long law from a long imitation, so only short ones are tried.
 _PRECISE, _SHORT = 0.99, 130.0
 _OFFERED, _MOST_LOOKS = 16, 3
@@ -62,7 +61,7 @@ class Scout:
         shares = [self._scorer.explained(leader.deviance), *(s.explained for s in self._sketches)]
         bends = sum(part.free for part in leader.formula.parts)
         most = (2 if bends > 1 else 1) if self.is_at_the_noise(leader) else _MOST_LOOKS
-        return max(shares) > _LAWLIKE and self._looks < most
+        return max(shares) > _PRECISE and self._looks < most
 
     def look(self, leader: AdditiveCandidate) -> Dialogue[list[Additive]]:
         """Formulas that are worth a trial on the sites' rows."""
@@ -79,7 +78,7 @@ class Scout:
         if drawn is None:
             return []
         self._sketches.append(drawn)
-        if drawn.explained < _LAWLIKE or not held <= {*columns}:
+        if drawn.explained < self._scorer.lawlike or not held <= {*columns}:
             return []
         found: list[Proposal] = []
         most = math.inf if drawn.explained > _PRECISE else _SHORT
