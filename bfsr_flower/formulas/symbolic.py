@@ -39,7 +39,8 @@ def _number(value: float) -> Any:
 class _Relative(sympy.Function):  # type: ignore[misc]
     """An input over its reference value. SymPy would turn (age/70)**2 into age**2/4900."""
 
-    precedence = PRECEDENCE["Mul"]
+    # SymPy prints a negative product at a sum's precedence, and c/(age/70) needs its brackets.
+    precedence = PRECEDENCE["Add"]
 
 
 class _Exponential(sympy.Function):  # type: ignore[misc]

@@ -88,3 +88,16 @@ def test_printed_and_simplified_formulas_read_back_with_the_same_values():
 
 def test_complexity_counts_sympy_nodes():
     assert symbolic.complexity(parse("x/y**2", NAMES.index), NAMES) == 5
+
+
+@pytest.mark.parametrize("power", ["-2", "-1", "-0.5", "0.5", "1", "2", "c1"])
+@pytest.mark.parametrize("weight", ["c0", "-c0", "c0*b", "c0/b", "-1", "-2"])
+def test_input_over_its_reference_keeps_its_value_in_print(weight, power):
+    names, rows = ["a", "b"], np.array([[3.0, 7.0], [2.0, 5.0]])
+    shape = parse(f"b + {weight}*(a/4)**({power})", names.index)
+    for value in (1.7, -1.7):
+        tree = with_constants(shape, [value] * shape.free)
+        wanted = pytest.approx(evaluate(tree, rows))
+        assert evaluate(parse(symbolic.text(tree, names), names.index), rows) == wanted
+        template = parse(symbolic.template(tree, names), names.index)
+        assert evaluate(with_constants(template, [value] * shape.free), rows) == wanted
