@@ -82,7 +82,8 @@ def update(
         model: A model, or the path that `load_model` opens.
         sites: Each site's name and new rows, with the columns of the model's study.
         seed: One seed gives one result. The default is 0.
-        settings: ``"update.forgetting"``, ``"posterior.sampler"`` or ``"posterior.draws"``.
+        settings: ``"update.forgetting"``, ``"posterior.sampler"``, ``"posterior.draws"``,
+            ``"validation.fraction"`` or ``"privacy.secure_sums"``.
 
     Raises:
         BFSRError: For a mistake in the input, such as rows that the model already holds.
@@ -90,7 +91,12 @@ def update(
     return run_study(Updating(_model(model), settings or {}, seed), _tables(sites))
 
 
-def validate(model: Model | str | PathLike[str], sites: Mapping[str, pd.DataFrame]) -> Model:
+def validate(
+    model: Model | str | PathLike[str],
+    sites: Mapping[str, pd.DataFrame],
+    *,
+    settings: Mapping[str, Any] | None = None,
+) -> Model:
     """Judge a model, unchanged, on other rows.
 
     The result predicts as the model does. Its `summary()` holds the new figures under
@@ -99,11 +105,12 @@ def validate(model: Model | str | PathLike[str], sites: Mapping[str, pd.DataFram
     Args:
         model: A model, or the path that `load_model` opens.
         sites: Each site's name and rows, with the outcome and the formula's columns.
+        settings: Only ``"privacy.secure_sums"``, which is otherwise as for the model.
 
     Raises:
         BFSRError: For a mistake in the input, such as a missing column.
     """
-    return run_study(Validating(_model(model)), _tables(sites))
+    return run_study(Validating(_model(model), None, settings or {}), _tables(sites))
 
 
 def _model(model: Model | str | PathLike[str]) -> Model:

@@ -266,6 +266,10 @@ class ModelConfig(_Section):
         return name
 
 
+class PrivacyConfig(_Section):
+    secure_sums: bool = False
+
+
 class Config(_Section):
     method: str
     seed: int = Field(default=0, ge=0)
@@ -275,6 +279,7 @@ class Config(_Section):
     model: ModelConfig
     update: UpdateConfig
     validation: ValidationConfig
+    privacy: PrivacyConfig
 
     def with_size_limit(self, nodes: int) -> "Config":
         """Unless the user has set one."""
@@ -310,6 +315,7 @@ _SECTIONS: dict[str, type[_Section]] = {
     "model": ModelConfig,
     "update": UpdateConfig,
     "validation": ValidationConfig,
+    "privacy": PrivacyConfig,
 }
 PARTITION = "partition."
 KEYS = (

@@ -155,7 +155,7 @@ def _validation_lines(validation: ValidationRecord) -> Iterator[str]:
             optimistic = ", optimistic" * (scheme.optimistic and key != "in_sample")
             line = f"{SCHEME_TITLES[key]} ({scheme.label}{optimistic}, n = {own.rows}): "
             line += ", ".join(figures)
-            several = len(scheme.sites) > 1
+            several = scheme.judges > 1
             yield re.sub("AUC|concordance", r"within-site \g<0>", line) if several else line
         elif key == lead:
             yield f"{SCHEME_TITLES[key]}: no site gave figures."
@@ -177,7 +177,7 @@ def _first_figure(figures: FiguresRecord) -> str:
 
 def _show_sites(console: Console, scheme: SchemeRecord) -> None:
     """Of an external validation."""
-    if scheme.overall and (name := _first_figure(scheme.overall)):
+    if scheme.sites and scheme.overall and (name := _first_figure(scheme.overall)):
         table = _table("site", "rows", FIGURE_TITLES[name], "95% interval", "shift", "slope")
         for site, own in sorted(scheme.sites.items(), key=lambda x: -x[1].rows)[:_MOST_SITES]:
             ends = " to ".join(figure_text(name, end) for end in own.intervals.get(name, ()))

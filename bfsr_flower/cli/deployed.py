@@ -23,6 +23,7 @@ from .options import (
     ModelPath,
     PolicyFile,
     Resume,
+    Secrecy,
     Seed,
     Settings,
     SiteColumn,
@@ -85,13 +86,17 @@ def _fit_config(
     }
 
 
-def validation_config(model: Path, out: Path, resume: bool, force: bool) -> dict[str, object]:
+def validation_config(
+    model: Path, settings: list[str] | None, out: Path, resume: bool, force: bool
+) -> dict[str, object]:
+    from ..config import parse_assignments
     from ..results.folder import check_folder
     from ..results.model import load_model
+    from ..study.unseen.external import Validating
 
-    load_model(model)
+    Validating(load_model(model), None, parse_assignments(settings or ()))
     check_folder(out, force, model)
-    config = _run_config(None, 0, out, resume, force)
+    config = _run_config(settings, 0, out, resume, force)
     return config | {"model": str(model.absolute()), "validate": True}
 
 
@@ -184,6 +189,16 @@ def _remove_site(folder: StudyFolder, name: SiteName) -> None:
         unregister(folder, member.node)
     remove_site(folder, name)
     typer.echo(f"{name!r} is off the roster.")
+
+
+def _roster(folder: StudyFolder) -> None:
+    """Write the roster that each site pins for secure sums, and give its fingerprint."""
+    from ..deployment.folders import ROSTER
+    from ..deployment.study import write_roster
+
+    members = write_roster(folder)
+    typer.echo(f"Send each of the {len(members.names)} sites {folder / ROSTER}.")
+    typer.echo(f"The roster's fingerprint is {members.fingerprint}.")
 
 
 def _serve(
@@ -286,12 +301,14 @@ def _validate(
     folder: StudyFolder,
     model: ModelPath,
     out: Folder,
+    settings: Secrecy = None,
     patience: Patience = 3600,
     resume: Resume = False,
     force: Force = False,
 ) -> None:
     """As `bfsr validate`, with the roster's sites."""
-    _launch(folder, validation_config(model, out, resume, force) | {"patience": patience}, out)
+    config = validation_config(model, settings, out, resume, force)
+    _launch(folder, config | {"patience": patience}, out)
 
 
 def _init_site(
@@ -311,6 +328,28 @@ def _init_site(
     public = init_site(folder, settings, ca)
     typer.echo(f"The certificate's fingerprint is {certificate_fingerprint(ca)}.")
     typer.echo(f"Compare it with the coordinator's, read {folder / POLICY}, and send {public}.")
+
+
+def _pin(
+    folder: SiteFolder,
+    roster: Annotated[Path, typer.Argument(metavar="FILE", help="The coordinator's roster.json.")],
+    fingerprint: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="As the other sites have confirmed it.")
+    ] = None,
+) -> None:
+    """Pin a roster for secure sums. Without --fingerprint, only show it."""
+    from ..deployment.site import own_roster, pin_roster
+
+    given = fingerprint is not None
+    members = pin_roster(folder, roster, fingerprint or "") if given else own_roster(folder, roster)
+    typer.echo(f"The roster has {', '.join(map(repr, members.names))}.")
+    typer.echo(f"Its fingerprint is {members.fingerprint}.")
+    typer.echo(
+        "It is pinned."
+        if given
+        else "It is not pinned yet. Ask the other sites' administrators whether they see the same "
+        "fingerprint. If so, run this again with --fingerprint."
+    )
 
 
 def _test_site(folder: SiteFolder, trust: Trust = None) -> None:
@@ -343,6 +382,7 @@ COMMANDS: list[tuple[str, str, Callable[..., None]]] = [
     ("study", "init", _init_study),
     ("study", "add-site", _add_site),
     ("study", "remove-site", _remove_site),
+    ("study", "roster", _roster),
     ("study", "serve", _serve),
     ("study", "status", _status),
     ("study", "renew", _renew),
@@ -350,6 +390,7 @@ COMMANDS: list[tuple[str, str, Callable[..., None]]] = [
     ("study", "update", _update),
     ("study", "validate", _validate),
     ("site", "init", _init_site),
+    ("site", "pin", _pin),
     ("site", "test", _test_site),
     ("site", "start", _start_site),
 ]

@@ -16,6 +16,7 @@ from .options import (
     ModelPath,
     PolicyFile,
     Resume,
+    Secrecy,
     Seed,
     Settings,
     SiteColumn,
@@ -151,6 +152,7 @@ def validate(
     files: SiteFiles,
     out: Folder,
     site_column: SiteColumn = None,
+    settings: Secrecy = None,
     policy: PolicyFile = None,
     rehearse: Annotated[
         bool, typer.Option("--rehearse", help="Use a real SuperLink and site nodes.")
@@ -159,17 +161,20 @@ def validate(
     force: Force = False,
 ) -> None:
     """Judge a model, unchanged, on other sites' rows."""
+    from ..config import parse_assignments
     from ..results.model import load_model
     from ..study.unseen.external import Validating
     from ..terminal import ProgressBar, show
     from .deployed import run_rehearsal, validation_config
 
     if rehearse:
-        run_rehearsal(files, site_column, policy, validation_config(model, out, resume, force), out)
+        config = validation_config(model, settings, out, resume, force)
+        run_rehearsal(files, site_column, policy, config, out)
         return
     old = load_model(model)
     with ProgressBar() as bar:
-        _run(Validating(old, bar), files, site_column, policy, out, resume, force, model)
+        study = Validating(old, bar, parse_assignments(settings or ()))
+        _run(study, files, site_column, policy, out, resume, force, model)
     show(out)
 
 

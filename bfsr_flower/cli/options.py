@@ -22,6 +22,10 @@ SiteFiles = Annotated[
         metavar="SITE_FILE...", help="A table for each site: CSV, Excel, SPSS, Stata, SAS, ..."
     ),
 ]
+Secrecy = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Only privacy.secure_sums, true or false."),
+]
 Target = Annotated[str, typer.Option(metavar="COL", help="The outcome's column.")]
 Event = Annotated[
     str | None, typer.Option(metavar="COL", help="Says if the time in --target ended in the event.")

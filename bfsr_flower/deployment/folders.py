@@ -11,6 +11,7 @@ from ..results.files import replacing
 HOST = r"[A-Za-z0-9]([A-Za-z0-9.-]*[A-Za-z0-9])?"
 AUTHORITY, AUTHORITY_KEY = "ca.crt", "ca.key"
 CERTIFICATE, CERTIFICATE_KEY = "server.crt", "server.key"
+ROSTER = "roster.json"  # in a study's folder to be sent, and in a site's once it is pinned
 VERSION_HEADER = "bfsr-version"  # of a node's calls, and of nginx's answers to them
 
 

@@ -15,12 +15,12 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from ..errors import BFSRError
+from ..protocol.secure.keys import key_text
 from ..results.files import replacing, writing
 from .folders import AUTHORITY, AUTHORITY_KEY, CERTIFICATE, CERTIFICATE_KEY
 
 _LIFETIME, _AUTHORITY_LIFETIME = timedelta(days=730), timedelta(days=7305)
 _PEM, DER = serialization.Encoding.PEM, serialization.Encoding.DER
-_SSH = serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH
 _PKCS8 = serialization.PrivateFormat.PKCS8
 _ISSUER = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, "bfsr study authority")])
 _SERVER = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, "bfsr coordinator")])
@@ -135,7 +135,7 @@ def certificate_fingerprint(path: Path) -> str:
 
 def make_node_key(private: Path, public: Path) -> None:
     key = _new_key(private, serialization.PrivateFormat.OpenSSH)
-    public.write_bytes(key.public_key().public_bytes(*_SSH) + b"\n")
+    public.write_bytes(key_text(key.public_key()).encode() + b"\n")
 
 
 def read_node_key(path: Path) -> ec.EllipticCurvePrivateKey:
@@ -146,5 +146,5 @@ def read_public_key(path: Path) -> str:
     content = _content(path)
     with suppress(ValueError, UnsupportedAlgorithm):
         if isinstance(key := serialization.load_ssh_public_key(content), ec.EllipticCurvePublicKey):
-            return key.public_bytes(*_SSH).decode()
+            return key_text(key)
     raise BFSRError(f"{path} is not a site's public key. Give the .pub file of `bfsr site init`.")

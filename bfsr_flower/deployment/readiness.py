@@ -11,9 +11,10 @@ from ..results.files import writing
 from ..site.audit import AuditLog
 from ..site.policy import read_policy
 from ..tables.reading import read_table
+from .folders import ROSTER
 from .node import Node
 from .route import Fault, Step
-from .site import AUDIT, POLICY, SiteSettings
+from .site import AUDIT, POLICY, SiteSettings, own_roster
 
 
 class Trial(NamedTuple):
@@ -54,6 +55,14 @@ def _files(folder: Path, data: Path) -> Iterator[Trial]:
         if left <= 0:
             raise BFSRError("The policy's max_questions are used up. Raise that number.")
         yield Trial(step, True, f"It can be written, and the policy allows {left} more questions.")
+
+        step = "secure sums"
+        if (folder / ROSTER).exists():
+            members = own_roster(folder, folder / ROSTER)
+            text = f"A roster of {len(members.names)} sites is pinned: {members.fingerprint}."
+            yield Trial(step, True, text)
+        elif policy.require_secure_sums:
+            raise BFSRError("The policy requires them. Pin the roster with `bfsr site pin`.")
     except BFSRError as error:
         yield Trial(step, False, str(error))
 

@@ -7,13 +7,14 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from ..errors import BFSRError, SiteError
+from ..protocol.secure.keys import FEWEST_SITES
 from ..study.monitor import Monitor
-from .folders import AUTHORITY
+from .folders import AUTHORITY, ROSTER
 from .launcher import launch
 from .processes import ending_on_signals, environment, free_ports, program, running
 from .servers import serving
-from .site import POLICY, SiteSettings, init_site
-from .study import add_site, init_study
+from .site import POLICY, SiteSettings, init_site, pin_roster
+from .study import add_site, init_study, write_roster
 
 _PATIENCE = 180  # seconds; on loopback, a site that is away this long will not come back
 
@@ -52,6 +53,10 @@ def rehearse(
             add_site(study, name, init_site(folder, settings, study / AUTHORITY))
             if policy:
                 shutil.copyfile(policy, folder / POLICY)
+        if len(sites) >= FEWEST_SITES:
+            fingerprint = write_roster(study).fingerprint
+            for folder in folders:
+                pin_roster(folder, study / ROSTER, fingerprint)
         stack.enter_context(serving(study, proxy))
         for folder in folders:
             stack.enter_context(running(node(folder), environment(folder), folder / "node.log"))

@@ -1,4 +1,4 @@
-"""A site's folder: its key, policy and audit log."""
+"""A site's folder: its key, policy, pinned roster and audit log."""
 
 import re
 import shutil
@@ -6,8 +6,11 @@ from pathlib import Path
 from typing import ClassVar
 
 from ..errors import BFSRError
+from ..flower.identities import identity_among, read_roster, roster_text
+from ..protocol.secure.keys import Members, check_count
+from ..results.files import replacing
 from ..site.policy import TEMPLATE
-from .folders import AUTHORITY, HOST, Settings, make_private
+from .folders import AUTHORITY, HOST, ROSTER, Settings, make_private
 from .keys import certificate_fingerprint, make_node_key
 
 POLICY, AUDIT, KEY = "policy.toml", "audit.jsonl", "node.key"
@@ -36,6 +39,27 @@ def init_site(folder: Path, settings: SiteSettings, authority: Path) -> Path:
     return public
 
 
+def own_roster(folder: Path, file: Path) -> Members:
+    """Refuses one that the site could not use."""
+    members = read_roster(file)
+    identity_among(members, SiteSettings.read(folder).name, folder / KEY)
+    check_count(len(members.names))
+    return members
+
+
+def pin_roster(folder: Path, file: Path, fingerprint: str) -> Members:
+    """The `fingerprint` is the one that the administrator has confirmed with the other sites."""
+    members = own_roster(folder, file)
+    if re.sub(r"[\s:-]", "", fingerprint).lower() != members.fingerprint.replace(" ", ""):
+        raise BFSRError(
+            f"{file.name} has another fingerprint than the one you gave, so it is not pinned. It "
+            "may not be the roster that the other sites have."
+        )
+    with replacing(folder / ROSTER) as partial:
+        partial.write_text(roster_text(members), encoding="utf-8")
+    return members
+
+
 def node_config(folder: Path) -> dict[str, str]:
     """What the ClientApp is told, as by `flower-supernode --node-config`."""
     settings, folder = SiteSettings.read(folder), folder.absolute()
@@ -45,4 +69,6 @@ def node_config(folder: Path) -> dict[str, str]:
         "data-path": str(settings.data),
         "policy-path": str(folder / POLICY),
         "audit-path": str(folder / AUDIT),
+        "key-path": str(folder / KEY),
+        "roster-path": str(folder / ROSTER),
     }

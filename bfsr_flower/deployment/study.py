@@ -10,10 +10,13 @@ import tomli_w
 from pydantic import BaseModel, Field
 
 from ..errors import BFSRError, suggest
+from ..flower.identities import roster_text
 from ..flower.run_config import DEFAULTS
 from ..protocol.packing import package_version
+from ..protocol.secure.keys import Members, check_count
+from ..results.files import replacing
 from ..tables.schema import column_key
-from .folders import AUTHORITY, HOST, VERSION_HEADER, Settings, make_private
+from .folders import AUTHORITY, HOST, ROSTER, VERSION_HEADER, Settings, make_private
 from .keys import issue_certificate, read_public_key
 
 CONNECTION, NGINX = "study", "nginx.conf"
@@ -108,6 +111,14 @@ def add_site(folder: Path, name: str, key_file: Path) -> None:
             raise BFSRError(f"The site {known!r} already has this name or key. Remove it first.")
     settings.sites[name] = Member(key=key)
     settings.write(folder)
+
+
+def write_roster(folder: Path) -> Members:
+    members = Members({name: own.key for name, own in StudySettings.read(folder).sites.items()})
+    check_count(len(members.names))
+    with replacing(folder / ROSTER) as partial:
+        partial.write_text(roster_text(members), encoding="utf-8")
+    return members
 
 
 def remove_site(folder: Path, name: str) -> None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ..errors import BFSRError
 from ..formulas.linear import linear_parts
-from ..protocol.dialogue import Dialogue
+from ..protocol.dialogue import Dialogue, called
 from ..protocol.questions import Expand, Score
 from ..sampling.blocks import Point
 from ..sampling.coordinates import Coordinates
@@ -144,7 +144,7 @@ def undefined(problem: Problem, point: Point) -> Dialogue[BFSRError]:
     for site, answer in answers.items():
         if answer.objection:
             return refusal(site, answer.objection)
-    where = ", ".join(repr(site) for site, answer in answers.items() if not answer.defined[0])
+    where = ", ".join(called(site) for site, answer in answers.items() if not answer.defined[0])
     return BFSRError(
         f"The formula is undefined on some rows{f' of {where}' if where else ''}: look for a "
         "division by zero, a logarithm or root of a value that is not positive, or a value that "
@@ -155,6 +155,6 @@ def undefined(problem: Problem, point: Point) -> Dialogue[BFSRError]:
 
 def refusal(site: str, objection: str) -> BFSRError:
     return BFSRError(
-        f"The policy of site {site!r} refuses the formula: {objection}. Change the formula or "
-        "the policy, or leave the site out."
+        f"The policy of {called(site, 'site')} refuses the formula: {objection}. Change the "
+        "formula or the policy, or leave the site out."
     )

@@ -1,8 +1,10 @@
 """A site as a Flower client."""
 
 import logging
+from collections.abc import Callable, MutableMapping
 from dataclasses import replace
 from functools import lru_cache
+from typing import Any
 
 from flwr.client import NumPyClient
 from flwr.common import NDArrays, Scalar
@@ -10,20 +12,44 @@ from flwr.common import NDArrays, Scalar
 from ..errors import BFSRError
 from ..protocol.answers import Answer, Refusal, Reply
 from ..protocol.packing import digest, pack, unpack
+from ..protocol.questions import Request, Sealed
+from ..protocol.secure.keys import Identity
 from ..site.audit import AuditLog
+from ..site.masking import Masking, NewKeysNeeded
 from ..site.site import Site
 from .wire import REPLY_KEY, computing, from_arrays, to_arrays
 
 _log = logging.getLogger(__name__)
-# Sites in one process get the same question, and need decode and compile it only once.
-_read_request = lru_cache(maxsize=1)(unpack)
+
+
+@lru_cache(maxsize=1)
+def _read_request(data: bytes) -> tuple[Request, Sealed | None]:
+    """Sites in one process get the same question, and need decode and compile it only once."""
+    message = unpack(data)
+    return (unpack(message.request), message) if isinstance(message, Sealed) else (message, None)
+
+
+def unpinned() -> Identity:
+    raise BFSRError(
+        "It has pinned no roster, which secure sums need. Send it the file that `bfsr study "
+        "roster` writes, for `bfsr site pin`."
+    )
 
 
 class BFSRClient(NumPyClient):
     """Both phases carry one packed question and return one packed reply."""
 
-    def __init__(self, site: Site, expected_sites: int = 0, audit: AuditLog | None = None) -> None:
+    def __init__(
+        self,
+        site: Site,
+        expected_sites: int = 0,
+        audit: AuditLog | None = None,
+        identity: Callable[[], Identity] = unpinned,
+        state: MutableMapping[str, Any] | None = None,
+    ) -> None:
+        """`identity` and `state` are for secure sums. The state must last as long as the run."""
         self._site, self._expected_sites, self._audit = site, expected_sites, audit
+        self._masking = Masking(site, identity, {} if state is None else state)
 
     def fit(
         self, parameters: NDArrays, config: dict[str, Scalar]
@@ -36,21 +62,27 @@ class BFSRClient(NumPyClient):
         return 0.0, 0, {REPLY_KEY: self.reply(from_arrays(parameters))}
 
     def reply(self, data: bytes) -> bytes:
-        request, fingerprint = None, ""
+        request, sealed, masked, fingerprint = None, None, None, ""
         answer: Answer | Refusal
         try:
             with computing():
-                answer = self._site.answer(request := _read_request(data))
+                request, sealed = _read_request(data)
+                if sealed:
+                    answer, masked = self._masking.answer_sealed(sealed, request, data)
+                else:
+                    answer = self._masking.answer_plainly(request)
             fingerprint = self._site.fingerprint
+        except NewKeysNeeded as error:
+            answer = Refusal(str(error), is_input_error=True, wants_keys=True)
         except BFSRError as error:
             answer = Refusal(str(error), is_input_error=True)
         except Exception as error:
             answer = self._failure(error)
         reply = Reply(self._site.name, answer, self._expected_sites, digest(data), fingerprint)
         try:
-            packed = pack(reply)
+            packed = pack(replace(reply, answer=masked or answer))
             if self._audit:
-                self._audit.record(request, reply, len(packed))
+                self._audit.record(request, reply, len(packed), secure=bool(sealed))
         except Exception as error:  # what is not on record does not leave
             return pack(replace(reply, answer=self._failure(error), fingerprint=""))
         return packed

@@ -5,26 +5,30 @@ A deployed node takes all of that from its own node config.
 
 import contextlib
 import os
-from functools import cache, lru_cache
+from collections.abc import Callable
+from functools import cache, lru_cache, partial
 from importlib import import_module
 from pathlib import Path
 from typing import NoReturn
 
-from flwr.app import Context, Message
+from flwr.app import ConfigRecord, Context, Message
 from flwr.clientapp import ClientApp
 
 from ..errors import BFSRError
 from ..protocol.packing import package_version
+from ..protocol.secure.keys import Identity
 from ..site.audit import AuditLog
 from ..site.policy import Policy, read_policy
 from ..site.site import Site
 from ..tables.reading import Table, read_table
 from ..tables.schema import site_name
-from .client import BFSRClient
+from .client import BFSRClient, unpinned
 from .envelope import unwrap, wrap
+from .identities import identity_among, read_roster, simulated_identity
 from .simulated import simulated_site
 
 _NO_DATASET = ("", "diabetes")  # the defaults of the two app folders
+_STATE = "secure-sums"
 
 app = ClientApp()
 
@@ -46,6 +50,7 @@ def prepare() -> None:
 
 def make_client(context: Context) -> BFSRClient:
     node, audit, nodes = context.node_config, None, 0
+    identity: Callable[[], Identity] = unpinned
     if "data-path" in node:
         path = Path(str(node["data-path"]))
         name = str(node.get("site-name") or site_name(path))
@@ -57,15 +62,25 @@ def make_client(context: Context) -> BFSRClient:
     try:
         if audit:
             site = _deployed_site(context, name, path, audit)
+            identity = partial(_deployed_identity, context, name)
         elif "partition-id" in node and nodes:
-            site = simulated_site(context, int(node["partition-id"]), nodes)
+            site, names = simulated_site(context, int(node["partition-id"]), nodes)
+            identity = partial(simulated_identity, site.name, names)
         else:
             raise BFSRError("Start the node with --node-config 'data-path=\"FILE\"'.")
     except BFSRError as error:
         site = _refusing(name, str(error))
     except OSError:
         site = _refusing(name, "Its audit log cannot be read.")
-    return BFSRClient(site, nodes, audit)
+    state = context.state.config_records.setdefault(_STATE, ConfigRecord())
+    return BFSRClient(site, nodes, audit, identity, state)
+
+
+def _deployed_identity(context: Context, name: str) -> Identity:
+    node = context.node_config
+    if not (roster := Path(str(node.get("roster-path", "")))).is_file():
+        return unpinned()
+    return identity_among(read_roster(roster), name, Path(str(node.get("key-path", ""))))
 
 
 def _deployed_site(context: Context, name: str, path: Path, audit: AuditLog) -> Site:

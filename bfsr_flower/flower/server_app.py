@@ -44,14 +44,14 @@ def _study(context: Context, monitor: Monitor) -> Study:
     run, settings = context.run_config, overrides(context)
     make_partition(settings)  # the nodes use it; a mistake in it is refused here first
     own = {key: value for key, value in settings.items() if not key.startswith(PARTITION)}
-    if run.get("validate") and (own or not run["model"]):
-        raise BFSRError("The key validate needs the key model, and takes no overrides.")
+    if run.get("validate") and not run["model"]:
+        raise BFSRError("The key validate needs the key model.")
     if run["model"]:
         for key in ("method", "formula", "features", "exclude"):
             if run[key]:
                 raise BFSRError(f"The model has its own {key}, so leave that key out.")
         if run.get("validate"):
-            return Validating(load_model(str(run["model"])), monitor)
+            return Validating(load_model(str(run["model"])), monitor, own)
         return Updating(load_model(str(run["model"])), own, int(run["seed"]), monitor)
     config = make_config(own, method=run["method"] or None, seed=run["seed"])
     features, exclude = (column_names(str(run[key])) for key in ("features", "exclude"))

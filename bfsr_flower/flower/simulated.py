@@ -17,7 +17,8 @@ from ..tables.schema import site_name
 from .run_config import overrides
 
 
-def simulated_site(context: Context, index: int, nodes: int) -> Site:
+def simulated_site(context: Context, index: int, nodes: int) -> tuple[Site, tuple[str, ...]]:
+    """With the names of all sites."""
     sites = _simulated_sites(context, nodes)
     if len(sites) != nodes:
         raise BFSRError(
@@ -25,7 +26,8 @@ def simulated_site(context: Context, index: int, nodes: int) -> Site:
             f"--federation-config 'num-supernodes={len(sites)}'."
         )
     policy = context.run_config.get("policy")
-    return Site(*sites[index], read_policy(Path(str(policy))) if policy else None)
+    site = Site(*sites[index], read_policy(Path(str(policy))) if policy else None)
+    return site, tuple(name for name, _ in sites)
 
 
 def _simulated_sites(context: Context, nodes: int) -> list[tuple[str, Callable[[], Table]]]:

@@ -20,14 +20,16 @@ from flwr.server.client_proxy import ClientProxy
 from flwr.server.strategy import Strategy
 
 from ..errors import BFSRError, SiteError
-from ..protocol.answers import Refusal, Reply
+from ..protocol.answers import Offer, Refusal, Reply
 from ..protocol.checking import MalformedError, check_reply
 from ..protocol.dialogue import Ask, Phase
 from ..protocol.packing import digest, pack, unpack
+from ..protocol.secure.words import MismatchError
 from ..results.model import Model
 from ..study.checkpoints import Checkpoint
 from ..study.coordinator import Study
 from .roster import Roster
+from .sealing import Sealing
 from .wire import REPLY_KEY, computing, from_arrays, to_arrays
 
 _FIRST_TIMEOUT = 120.0  # seconds for an answer; it doubles whenever that was too little
@@ -51,7 +53,8 @@ class BFSRStrategy(Strategy):
     posterior's rounds follow the search, one site at a time. `model` is set when all is done.
 
     A question stays pending until every site has answered it once. A site that fails is asked
-    again for `patience` seconds, and the others' answers are kept meanwhile.
+    again for `patience` seconds, and the others' answers are kept meanwhile. Under secure sums
+    a key agreement comes first, and again whenever a site has lost its keys.
     """
 
     def __init__(
@@ -63,6 +66,8 @@ class BFSRStrategy(Strategy):
     ) -> None:
         self.model: Model | None = None
         self.timeout = _FIRST_TIMEOUT
+        study.expect(len(roster))
+        self._sealing = Sealing() if study.is_secure else None
         self._study, self._dialogue, self._monitor = study, study.run(), study.monitor
         self._roster, self._checkpoint = Roster(roster, patience, study.monitor), checkpoint
         self._fingerprints: dict[str, str] = {}
@@ -111,13 +116,22 @@ class BFSRStrategy(Strategy):
         return None, {}
 
     def _pose(self, ask: Ask) -> None:
-        self._pending, self._packed = ask, pack(ask.request)
+        self._pending, self._plain = ask, pack(ask.request)
+        self._stored_as = digest(repr((digest(self._plain), ask.recipe)).encode())
+        self._prepare()
+
+    def _prepare(self) -> None:
+        """The next message: the pending question, or the proposal that must go before it."""
+        self._asked, self._packed = self._pending, self._plain
+        if self._sealing and (proposal := self._sealing.proposal):
+            self._asked, self._packed = Ask(proposal, self._pending.phase), pack(proposal)
+        elif self._sealing:
+            self._packed = self._sealing.seal(self._plain)
         self._digest = digest(self._packed)
-        self._stored_as = digest(repr((self._digest, ask.recipe)).encode())
         self._replies: dict[str, Reply] = {}
 
     def _awaited(self) -> list[str]:
-        asked = self._pending.sites or self._roster.names
+        asked = self._asked.sites or self._roster.names
         return [name for name in asked if name not in self._replies]
 
     def _address(
@@ -142,13 +156,13 @@ class BFSRStrategy(Strategy):
             raise
         except Exception:
             raise MalformedError("it cannot be decoded") from None
-        reply = check_reply(self._pending.request, message)
+        reply = check_reply(self._asked.request, message, bool(self._sealing))
         if reply.question != self._digest:
             raise MalformedError("it answers another question")
         return reply, len(data)
 
     def _receive(self, results: Sequence[tuple[str, Any]], failures: Sequence[Any]) -> None:
-        failed, named = bool(failures), {*self._pending.sites}
+        failed, named = bool(failures), {*self._asked.sites}
         for node, carrier in sorted(results, key=lambda result: result[0]):
             try:
                 reply, size = self._read(carrier)
@@ -174,14 +188,36 @@ class BFSRStrategy(Strategy):
             return
         self._roster.answered()
         self._check_refusals()
+        if self._sealing and self._agrees_on_keys(self._sealing):
+            self._prepare()
+        else:
+            self._conclude()
+
+    def _agrees_on_keys(self, sealing: Sealing) -> bool:
+        """Whether this round trip has served only that."""
+        answers = {name: reply.answer for name, reply in self._replies.items()}
+        if lost := {name: a.reason for name, a in answers.items() if isinstance(a, Refusal)}:
+            self._monitor.notice(sealing.begin_again(lost))
+        elif sealing.proposal:
+            sealing.agree(own for own in answers.values() if isinstance(own, Offer))
+            self._study.key_agreements += 1
+        else:
+            sealing.answered()
+            return False
+        return True
+
+    def _conclude(self) -> None:
         fingerprints = {name: reply.fingerprint for name, reply in sorted(self._replies.items())}
         self._check_rows(fingerprints)
         if self._held:
             held, self._held = self._held, None
             self._proceed(held)
             return
-        with computing():
-            gist = self._pending.gist({name: own.answer for name, own in self._replies.items()})
+        try:
+            with computing():
+                gist = self._pending.gist({name: own.answer for name, own in self._replies.items()})
+        except MismatchError:
+            raise SiteError("The sites' masked replies do not add up. See their logs.") from None
         heard = pack((tuple(fingerprints.items()), gist))
         if self._checkpoint:
             self._checkpoint.record(self._stored_as, heard)
@@ -207,7 +243,11 @@ class BFSRStrategy(Strategy):
 
     def _check_refusals(self) -> None:
         replies = sorted(self._replies.items())
-        refusals = {n: r.answer for n, r in replies if isinstance(r.answer, Refusal)}
+        refusals = {
+            name: own
+            for name, reply in replies
+            if isinstance(own := reply.answer, Refusal) and not (own.wants_keys and self._sealing)
+        }
         for name, refusal in refusals.items():
             if not refusal.is_input_error:
                 raise SiteError(f"Site {name!r} failed with {refusal.reason}. See its log.")

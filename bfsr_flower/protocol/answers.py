@@ -20,6 +20,8 @@ from ..statistics.moments import Layout, Moments, pool
 Content = Literal["empty", "0/1", "yes/no", "numbers", "text", "faulty", "unusable"]
 Suspicion = Literal["missing_code", "lone_value"]
 Powers = Sequence[float]
+# In place of a site's figures, where they may leave only in a secure sum.
+IN_SUMS_ONLY = "its figures may leave it only in a secure sum of three sites or more"
 
 
 @dataclass(frozen=True)
@@ -79,6 +81,19 @@ class Description:
     most_constants: int | None  # that the site's policy allows in a formula
     refused: tuple[int, ...]  # inputs that single out rows, so that its policy refuses them
     suspects: tuple[Suspect, ...] = ()
+    counts_all_rows: bool = False  # its policy's limit on constants grows with all sites' rows
+
+
+@dataclass(frozen=True)
+class Summary:
+    """The exact figures of which, under secure sums, a `Description` has only rounded ones."""
+
+    patients: int
+    weight: float
+    exposure: float
+    means: Array
+    spreads: Array
+    covariances: Array
 
 
 @dataclass(frozen=True)
@@ -228,7 +243,24 @@ class Validation:
     left_out: Performance | str  # of the refit without this site
     estimates: Estimates | None
     over_time: OverTime | None = None
-    profile: Measurement | None = None
+
+
+@dataclass(frozen=True)
+class Offer:
+    """A site's part in the key agreement of one run."""
+
+    site: str
+    key: bytes  # public, and made for this run
+    roster: str  # the fingerprint of the one that it has pinned
+    withholds: bool  # its own figures, so that all must, or the total would give them away
+    signature: bytes  # of those and the coordinator's nonce, by its node key
+
+
+@dataclass(frozen=True)
+class Masked:
+    """In place of an answer of which the coordinator may learn only the total."""
+
+    words: bytes
 
 
 @dataclass(frozen=True)
@@ -242,11 +274,13 @@ class Refusal:
 
     reason: str
     is_input_error: bool
+    wants_keys: bool = False  # it could answer after a new key agreement, as after a restart
 
 
 Answer = (
     Columns
     | Description
+    | Summary
     | Inspection
     | LocalFits
     | Scores
@@ -256,6 +290,8 @@ Answer = (
     | Samples
     | LogLikelihoods
     | Validation
+    | Offer
+    | Masked
     | Bundled
 )
 

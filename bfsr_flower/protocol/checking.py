@@ -9,7 +9,6 @@ from typing import Any, Literal, Union, cast, get_args, get_origin, get_type_hin
 
 import numpy as np
 
-from ..families.observations import Observations
 from ..formulas.linear import with_free_weights
 from ..formulas.tree import parameters
 from ..sampling.blocks import Point
@@ -20,16 +19,18 @@ from ..statistics.judging.performance import MEASURES, Performance
 from ..statistics.moments import Layout, Moments
 from . import answers as a
 from . import questions as q
+from .secure.sums import counts_shape
 
 
 class MalformedError(ValueError):
     """The message says what is wrong, and holds nothing of the reply."""
 
 
-def check_reply(request: q.Request, reply: object) -> a.Reply:
+def check_reply(request: q.Request, reply: object, secure: bool = False) -> a.Reply:
     if not isinstance(reply, a.Reply) or not _conforms(reply, a.Reply):
         raise MalformedError("it has a field of the wrong type, or a number that is not finite")
-    if not (isinstance(reply.answer, a.Refusal) or _fits(request, reply.answer, reply.site)):
+    answer = reply.answer
+    if not (isinstance(answer, a.Refusal) or _fits(request, answer, reply.site, secure)):
         raise MalformedError("its type or shape does not fit the question")
     return reply
 
@@ -57,7 +58,7 @@ def _conforms(value: Any, kind: Any, least: float = -np.finfo(float).max) -> boo
         return isinstance(value, int | float) and abs(value) < math.inf
     if kind is int:
         return isinstance(value, int) and 0 <= value < 2**62
-    if kind in (str, bool, type(None)):
+    if kind in (str, bytes, bool, type(None)):
         return isinstance(value, kind)
     return isinstance(value, np.ndarray) and bool(((value >= least) & (value < math.inf)).all())
 
@@ -134,12 +135,16 @@ def _is_possible(figures: Performance | str) -> bool:
     )
 
 
-def _fits(request: q.Request, answer: a.Answer, site: str) -> bool:
+def _fits(request: q.Request, answer: a.Answer, site: str, secure: bool) -> bool:
     asked, own = request.question, answer
+    if secure and isinstance(asked, q.Maskable):
+        return isinstance(own, a.Masked)
     match asked, own:
+        case q.Propose(), a.Offer():
+            return own.site == site
         case q.Bundle(), a.Bundled() if len(asked.parts) == len(own.parts):
             return all(
-                _fits(part, given, site) if part and given else not (part or given)
+                _fits(part, given, site, secure) if part and given else not (part or given)
                 for part, given in zip(asked.parts_for(site), own.parts, strict=True)
             )
         case q.Survey(), a.Columns():
@@ -165,10 +170,8 @@ def _fits(request: q.Request, answer: a.Answer, site: str) -> bool:
             return all(i < len(asked.absorbed) for i in own.repeats) and bool(
                 re.fullmatch("([0-9a-f]{16})?", own.fingerprint)
             )
-        case q.Tally(), a.Counts() if request.family:
-            nobody = Observations(np.empty((0, 0)), np.empty((2, 0)))
-            shape = request.family.tally(nobody, 1).shape
-            return own.values.shape == shape and bool(
+        case q.Tally(), a.Counts():
+            return own.values.shape == counts_shape(request) and bool(
                 (own.values >= 0).all() and (np.diff(own.values[:2]) >= 0).all()
             )
         case q.FitLocally(), a.LocalFits():
@@ -187,8 +190,8 @@ def _fits(request: q.Request, answer: a.Answer, site: str) -> bool:
                 and _shaped(*shapes, (own.figures, (len(asked.figures), count)))
                 and bool((own.deviances >= request.family.least_deviance).all())
             )
-        case q.CountOutside(), a.Counts():
-            return _shaped((own.values, asked.lows.shape))
+        case q.CountOutside() | q.Rank(), a.Counts():
+            return own.values.shape == counts_shape(request)
         case q.Measure(), a.Measurements() if len(asked.parts) == len(own.parts):
             return all(map(_fits_measurement, asked.parts, own.parts))
         case q.Expand(), a.Curvatures() if len(asked.points) == len(own.parts):
@@ -206,18 +209,11 @@ def _fits(request: q.Request, answer: a.Answer, site: str) -> bool:
             return [(len(p.draws),) for p in asked.predictors] == [v.shape for v in own.values]
         case q.Compare(), a.LogLikelihoods():
             return [(len(tried),) for tried in asked.trials] == [v.shape for v in own.values]
-        case q.Rank(), a.Counts():
-            return _shaped((own.values, asked.levels.shape))
         case q.Validate(), a.Validation():
             count = len(parameters(with_free_weights(asked.model.point.formula)))
             return (
                 all(map(_is_possible, (own.in_sample, own.held_out, own.left_out)))
                 and (own.estimates is None or _fits_estimates(count, own.estimates))
                 and (own.over_time is None or _fits_over_time(asked.model.point, own.over_time))
-                and (
-                    _fits_measurement(asked.profile, own.profile)
-                    if asked.profile and own.profile
-                    else not (asked.profile or own.profile)
-                )
             )
     return False

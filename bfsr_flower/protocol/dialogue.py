@@ -10,10 +10,20 @@ from typing import Any, Literal, TypeVar
 
 from ..families.family import Family
 from ..tables.encoding import Encoding
-from .questions import Bundle, Question, Request, Summable
+from ..tables.schema import Schema
+from .answers import Masked
+from .questions import Bundle, Measure, Question, Request, Summable
+from .secure.frames import framed
+from .secure.sums import unmasked
 
 Phase = Literal["fit", "evaluate"]
 T = TypeVar("T")
+TOGETHER = "\0"  # in place of a site's name, for all sites under secure sums
+
+
+def called(site: str, noun: str = "") -> str:
+    """In a message."""
+    return "some site" if site == TOGETHER else f"{noun} {site!r}".lstrip()
 
 
 @dataclass(frozen=True)
@@ -36,6 +46,9 @@ class Ask:
                 part.gist({site: own.parts[i] for site, own in answers.items() if own.parts[i]})
                 for i, part in enumerate(self.parts)
             )
+        if all(isinstance(own, Masked) for own in answers.values()):
+            total = unmasked(self.request, [*answers.values()])
+            return ((TOGETHER, total),) if self.powers is None else total
         if self.powers is None:
             return tuple(sorted(answers.items()))
         question = self.request.question
@@ -96,6 +109,11 @@ class Federation:
     powers: Mapping[str, float]  # of each site's likelihood, in the order of their names
     encoding: Encoding
     family: Family
+    scales: Schema | None = None  # under secure sums, what moments are taken about
+
+    @property
+    def is_secure(self) -> bool:
+        return self.scales is not None
 
     @property
     def sites(self) -> list[str]:
@@ -106,11 +124,16 @@ class Federation:
         return (yield Ask(self._request(question), phase, powers=self.powers))
 
     def each(self, question: Question, phase: Phase) -> Dialogue[dict[str, Any]]:
-        """Every site's own answer, for a feature that cannot do with the total."""
+        """Every site's own answer, for a feature that cannot do with the total.
+
+        Under secure sums, answers that can be masked come as one, under the name `TOGETHER`.
+        """
         return (yield Ask(self._request(question), phase))
 
     def one(self, site: str, question: Question) -> Dialogue[Any]:
         return (yield Ask(self._request(question), "fit", (site,)))[site]
 
     def _request(self, question: Question) -> Request:
+        if self.scales and isinstance(question, Measure):
+            question = framed(question, self.scales, self.family)
         return Request(question, self.encoding, self.family)

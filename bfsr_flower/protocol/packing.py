@@ -22,18 +22,18 @@ from ..sampling.effects import EffectPrior
 from ..sampling.priors import Prior
 from ..statistics.curvature import Curvature
 from ..statistics.follow_up import OverTime
-from ..statistics.judging.performance import Performance
+from ..statistics.judging.performance import Joint, Performance
 from ..statistics.moments import Moments
 from ..tables.encoding import Encoding, Fold, Holdout, Input, Role, Variable
 from .answers import Answer, Chains, ColumnReport, Estimates, Measurement, Refusal, Reply, Suspect
-from .questions import Predictor, Question, Request, Terms
+from .questions import Frame, Predictor, Question, Request, Sealed, Terms
 
 VERSION = 2
 _PARTS = (
     *(Request, Encoding, Input, Variable, Role, Holdout, Fold, *FAMILIES.values()),
-    *(Terms, Point, Prior, EffectPrior, Predictor),
+    *(Sealed, Frame, Terms, Point, Prior, EffectPrior, Predictor),
     *(Reply, Refusal, ColumnReport, Suspect, Measurement, Moments, Curvature),
-    *(Chains, Performance, Estimates, OverTime),
+    *(Chains, Performance, Joint, Estimates, OverTime),
 )
 _TYPES = {kind.__name__: kind for kind in (*get_args(Question), *get_args(Answer), *_PARTS)}
 _LEAVES = {"input": input_, "number": number, "constant": constant}
@@ -79,6 +79,11 @@ class _Packer:
             self.chunks.append(value.astype("<f8", copy=False).tobytes())
             self._length += value.size
             return {"array": start, "shape": value.shape, "flags": value.dtype.kind == "b"}
+        if isinstance(value, bytes):
+            start, padding = self._length, bytes(-len(value) % _WORD)
+            self.chunks += value, padding
+            self._length += (len(value) + len(padding)) // _WORD
+            return {"bytes": start, "length": len(value)}
         if dataclasses.is_dataclass(value):
             fields = [
                 self.encode(getattr(value, field.name)) for field in dataclasses.fields(value)
@@ -87,7 +92,7 @@ class _Packer:
         return value
 
 
-def pack(message: Request | Reply | tuple[Any, ...]) -> bytes:
+def pack(message: Request | Sealed | Reply | tuple[Any, ...]) -> bytes:
     packer = _Packer()
     body = packer.encode(message)
     content = {"version": VERSION, "nodes": packer.nodes, "body": body}
@@ -123,6 +128,8 @@ def _decode(value: Any, nodes: list[Node], numbers: Any) -> Any:
         return value
     if "node" in value:
         return nodes[value["node"]]
+    if "bytes" in value:
+        return numbers[value["bytes"] :].view(np.uint8)[: value["length"]].tobytes()
     if "array" in value:
         start, shape = value["array"], value["shape"]
         array = numbers[start : start + math.prod(shape)].reshape(shape)

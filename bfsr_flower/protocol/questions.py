@@ -15,7 +15,7 @@ from ..sampling.effects import EffectPrior
 from ..sampling.priors import Prior
 from ..statistics.moments import Layout
 from ..tables.encoding import Encoding
-from .answers import Counts, Curvatures, LogLikelihoods, Measurements, Powers, Scores
+from .answers import Counts, Curvatures, LogLikelihoods, Measurements, Offer, Powers, Scores
 
 _layout = lru_cache(maxsize=64)(Layout)  # a question may hold fifty formulas of a few layouts
 
@@ -33,6 +33,19 @@ class Survey:
     group: str | None = None
     graded: bool = False  # whether the target's levels are wanted, though it has more than two
     missing_codes: tuple[str, ...] = ()  # as in the setting
+
+
+@dataclass(frozen=True)
+class AddUp:
+    """Under secure sums, for imputation: give the sum of each of these columns of the survey."""
+
+    survey: Survey
+    columns: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Summarise:
+    """Under secure sums: give the exact figures that you rounded in your description."""
 
 
 @dataclass(frozen=True)
@@ -98,6 +111,15 @@ class CountOutside:
 
 
 @dataclass(frozen=True)
+class Frame:
+    """About what a secure sum of moments is taken. Scales and weights are exponents of 2."""
+
+    centres: Array  # of the layout's columns
+    scales: Array
+    weights: Array  # of a typical row: in the moments, and in the second set
+
+
+@dataclass(frozen=True)
 class Terms:
     """Terms whose moments are wanted, with those of their derivatives. `Layout` says which.
 
@@ -112,6 +134,7 @@ class Terms:
     reference: Point | None = None
     least_share: float = 0.0
     leader: Point | None = None  # whose squared scores weight a second set of the terms' moments
+    frame: Frame | None = None
 
     @cached_property
     def alone(self) -> Layout:
@@ -135,8 +158,10 @@ class Measure:
     """The search's question: give the moments of each set of terms."""
 
     parts: tuple[Terms, ...]
+    weighted: bool = True  # or else every row counts once, whatever its weight and its site's power
 
     def total(self, answers: Sequence[Measurements], powers: Powers) -> Measurements:
+        powers = powers if self.weighted else [1.0] * len(answers)
         return Measurements.total(
             answers, powers, [(part.layout, part.alone) for part in self.parts]
         )
@@ -236,7 +261,27 @@ class Validate:
     bend: bool  # whether your own estimates move the inner constants together with the weights
     cuts: tuple[float, ...] = ()  # of the predictor, between groups of risk
     widths: tuple[tuple[str, float], ...] = ()  # each site's own first parameter of the family
-    profile: Terms | None = None  # inputs and terms, whose moments over your rows are wanted
+    own: bool = True  # or else say only whether you have figures for a secure sum
+
+
+@dataclass(frozen=True)
+class Appraise:
+    """Under secure sums: give the figures that you kept back from this question."""
+
+    about: Validate
+    kinds: tuple[str, ...]  # `in_sample`, `held_out` or both
+    edges: Array  # of the cells of predictions in which bins are added up
+
+    @property
+    def centre(self) -> float:
+        return float(self.edges[len(self.edges) // 2])
+
+
+@dataclass(frozen=True)
+class Propose:
+    """The first question of a run with secure sums: make a key, and sign it."""
+
+    nonce: bytes
 
 
 @dataclass(frozen=True)
@@ -252,8 +297,10 @@ class Bundle:
 
 
 Summable = Tally | Score | Measure | Expand | Weigh | Compare | Rank
+# Under secure sums, the answers to these leave a site only under a mask.
+Maskable = Summable | CountOutside | AddUp | Summarise | Appraise
 Question = (
-    Summable | Survey | Inspect | Describe | FitLocally | CountOutside | Sample | Validate | Bundle
+    Maskable | Survey | Inspect | Describe | FitLocally | Sample | Validate | Propose | Bundle
 )
 
 
@@ -262,3 +309,13 @@ class Request:
     question: Question
     encoding: Encoding | None = None  # None for the survey, from which it follows, as does the next
     family: Family | None = None
+
+
+@dataclass(frozen=True)
+class Sealed:
+    """A request in a run with secure sums. The masks follow from all of it."""
+
+    request: bytes  # packed
+    nonce: bytes  # of the key agreement
+    number: int  # of the round trip, so that no two have the same masks
+    offers: tuple[Offer, ...]  # of all sites, until each has had them

@@ -30,7 +30,8 @@ class AuditLog:
     def count(self) -> int:
         return self._path.read_bytes().count(b"\n") if self._path.exists() else 0
 
-    def record(self, request: Request | None, reply: Reply, size: int) -> None:
+    def record(self, request: Request | None, reply: Reply, size: int, secure: bool) -> None:
+        """In a `secure` run, the reply is as it was before any mask."""
         now, encoding = datetime.now(UTC), request and request.encoding
         name = f"{now:%Y%m%dT%H%M%S%f}.json.gz"
         names = [x.name for x in encoding.inputs] if encoding else []
@@ -46,6 +47,7 @@ class AuditLog:
             "columns": encoding and encoding.columns,
             "sent": type(reply.answer).__name__,
             "reason": reply.answer.reason if isinstance(reply.answer, Refusal) else None,
+            "secure_sums": secure,
             "bytes": size,
             "messages": name,
         }
@@ -60,6 +62,8 @@ def _plain(value: Any, names: list[str], largest: float) -> Any:
         return _written(value, names)
     if isinstance(value, tuple):
         return [_plain(item, names, largest) for item in value]
+    if isinstance(value, bytes):
+        return value.hex()
     if isinstance(value, np.ndarray):
         if value.size <= largest:
             return value.tolist()

@@ -29,6 +29,11 @@ max_constants_per_row = 0.33  # in one formula
 min_term_rows = 3             # a term may not single out fewer rows
 max_questions = 2000          # in the audit log; a default study asks about 70
 
+# Secure sums hide this site's part in each total. They need a pinned roster: `bfsr site pin`.
+# require_secure_sums = true   # refuse any run without them
+# withhold_own_figures = true  # no validation figures or estimates of this site alone
+# count_all_rows = true        # in their totals, max_constants_per_row counts all sites' rows
+
 # The audit log gives an answer's large tables by shape and digest. To keep every number:
 # audit_in_full = true
 """
@@ -45,6 +50,14 @@ class Policy(BaseModel):
     min_term_rows: int = Field(default=3, ge=1)
     max_questions: int = Field(default=2000, ge=0)
     audit_in_full: bool = False
+    require_secure_sums: bool = False
+    withhold_own_figures: bool = False
+    count_all_rows: bool = False
+
+    def in_secure_sums(self) -> "Policy":
+        """Only the coordinator knows all sites' rows, so it applies a limit that counts them."""
+        lifted = {"max_constants_per_row": 1e9} if self.count_all_rows else {}
+        return self.model_copy(update=lifted)
 
     def most_constants(self, rows: int) -> int:
         return int(min(self.max_constants_per_row * rows + 1e-9, 1e9))

@@ -1,5 +1,6 @@
 """A site's encoded rows."""
 
+import hashlib
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -21,6 +22,11 @@ class Rows:
     fingerprint: str
     held: Indices = field(default_factory=lambda: np.empty(0, np.intp))  # positions in `usable`
     site: int | None = None  # where the site stands among those that have effects
+
+    @cached_property
+    def secret(self) -> bytes:
+        """What only someone who has these rows knows."""
+        return hashlib.sha256(np.ascontiguousarray(self.usable).data).digest()
 
     @cached_property
     def fitted(self) -> Observations:

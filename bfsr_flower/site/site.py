@@ -7,7 +7,7 @@ from functools import cached_property
 from ..errors import BFSRError
 from ..formulas.parsing import split_indicator
 from ..protocol import questions as q
-from ..protocol.answers import Answer, Bundled, Counts
+from ..protocol.answers import Answer, Bundled, Columns, Counts
 from ..tables.encoding import Encoding, Variable
 from ..tables.missing_codes import split_code
 from ..tables.reading import Table
@@ -17,9 +17,10 @@ from .answers.description import count_outside, describe
 from .answers.inspection import inspect
 from .answers.local_fits import fit_locally
 from .answers.measuring import curvatures, measure, score
+from .answers.rounded import column_sums, rounded_columns, rounded_description, summary
 from .answers.sampling import sample, weigh
 from .answers.survey import survey
-from .answers.validation import validate
+from .answers.validation import kept_back, validate
 from .holdout import hold_out
 from .policy import Policy, check_codes, check_rows
 from .rows import Rows
@@ -30,7 +31,7 @@ class Site:
     """The table is loaded on the first question, so that a bad file is an answer like any other."""
 
     def __init__(self, name: str, load: Callable[[], Table], policy: Policy | None = None) -> None:
-        self.name, self._load, self._policy = name, load, policy
+        self.name, self._load, self.policy = name, load, policy
         self.asked = 0  # how many questions count towards the policy's limit
         self._rows: Rows | None = None
         self._parts: dict[Encoding, Rows] = {}  # the same rows, as each fold holds some out
@@ -38,6 +39,11 @@ class Site:
     @property
     def fingerprint(self) -> str:
         return self._rows.fingerprint if self._rows else ""
+
+    @property
+    def withholds(self) -> bool:
+        """Its own validation figures and estimates."""
+        return bool(self.policy and self.policy.withhold_own_figures)
 
     @property
     def rows(self) -> Rows | None:
@@ -48,14 +54,14 @@ class Site:
     def table(self) -> Table:
         """Only the columns on offer."""
         table = self._load()
-        if self._policy:
+        if self.policy:
             offered = [i for i, name in enumerate(table.columns) if self._offers(name)]
             table = table.part(table.frame.iloc[:, offered])
             table.discreet = True
         return table
 
     def _offers(self, name: str) -> bool:
-        offered = self._policy.columns if self._policy else None
+        offered = self.policy.columns if self.policy else None
         return offered is None or column_key(name) in map(column_key, offered)
 
     def _check_offered(self, names: Iterable[str]) -> None:
@@ -64,7 +70,7 @@ class Site:
                 raise BFSRError(f"Its policy does not offer the column {name!r}.")
 
     def _check_codes(self, variables: Iterable[Variable]) -> None:
-        if self._policy:
+        if self.policy:
             check_codes(code for variable in variables for code in variable.missing_codes)
 
     def _select(self, encoding: Encoding) -> Rows:
@@ -77,42 +83,48 @@ class Site:
             self._parts = {e: r for e, r in self._parts.items() if e.holdout != encoding.holdout}
             place = encoding.sites.index(self.name) if self.name in encoding.sites else None
             rows = replace(self._rows, encoding=encoding, site=place)
-            self._parts[encoding] = hold_out(rows, self._policy, self.name)
+            self._parts[encoding] = hold_out(rows, self.policy, self.name)
         return self._parts[encoding]
 
     def _read(self, encoding: Encoding) -> Rows:
         self._check_offered(encoding.columns)
         self._check_codes(encoding.in_use)
         rows = select_rows(self.table, encoding)
-        if self._policy:
-            check_rows(self._policy, rows.everything)
+        if self.policy:
+            check_rows(self.policy, rows.everything)
         return rows
 
-    def answer(self, request: q.Request) -> Answer:
-        policy, self.asked = self._policy, self.asked + 1
+    def answer(self, request: q.Request, secure: bool = False, withholds: bool = False) -> Answer:
+        """In a `secure` run, the caller masks what can be masked. There any site may ask that all
+        withhold their own figures.
+        """
+        policy, self.asked = self.policy, self.asked + 1
         if policy and self.asked > policy.max_questions:
             raise BFSRError(
                 f"Its policy allows {policy.max_questions} questions, and they are used up. If the "
                 "site raises max_questions, the study can resume."
             )
-        return self._answer(request)
+        return self._answer(request, secure, withholds or self.withholds)
 
-    def _answer(self, request: q.Request) -> Answer:
-        policy, question = self._policy, request.question
+    def _answer(self, request: q.Request, secure: bool, withholds: bool) -> Answer:
+        policy, question = self.policy, request.question
         if isinstance(question, q.Bundle):
             parts = question.parts_for(self.name)
-            return Bundled(tuple(self._answer(part) if part else None for part in parts))
+            return Bundled(tuple(self._answer(p, secure, withholds) if p else None for p in parts))
         if isinstance(question, q.Survey):
-            self._rows = None
-            self._check_offered((question.target, *question.reserved, *(question.features or ())))
-            if policy:
-                check_codes(split_code(item)[1] for item in question.missing_codes)
-            return survey(self.table, question, policy)
+            return rounded_columns(self._survey(question)) if secure else self._survey(question)
+        if isinstance(question, q.AddUp):
+            return column_sums(self._survey(question.survey), question.columns)
         if isinstance(question, q.Inspect):
             self._check_offered(question.needed.columns)
             self._check_codes(question.needed.in_use + question.whole.in_use)
             return inspect(question, self.table, policy)
-        encoding, family = request.encoding, request.family
+        if isinstance(question, q.Validate):
+            withholds = withholds or not question.own
+            question = replace(question, own=not withholds)
+        if policy and secure and not (isinstance(question, q.Describe) or _is_own(question)):
+            policy = policy.in_secure_sums()
+        encoding, family, by_patient = request.encoding, request.family, policy
         assert encoding is not None
         assert family is not None
         rows = self._select(encoding)
@@ -124,7 +136,10 @@ class Site:
             case q.Describe():
                 if any(family.invalid(own.outcomes).any() for own in (fitted, rows.held_out)):
                     raise invalid_outcome(self.table, encoding, family)
-                return describe(question, rows, policy)
+                found = describe(question, rows, policy)
+                return rounded_description(found) if secure else found
+            case q.Summarise():
+                return summary(describe(q.Describe(), rows, policy))
             case q.Tally():
                 return Counts(family.tally(rows.fitted, policy.min_category if policy else 1))
             case q.CountOutside():
@@ -146,4 +161,20 @@ class Site:
             case q.Rank():
                 return rank(question, family, fitted, policy)
             case q.Validate():
-                return validate(question, family, fitted, rows.held_out, self._policy, self.name)
+                verdict = validate(question, family, fitted, rows.held_out, by_patient, self.name)
+                return kept_back(verdict) if withholds else verdict
+            case q.Appraise():
+                asked = replace(question.about, own=False)
+                return validate(asked, family, fitted, rows.held_out, by_patient, self.name)
+        raise BFSRError("It does not know the question.")
+
+    def _survey(self, question: q.Survey) -> Columns:
+        self._rows = None
+        self._check_offered((question.target, *question.reserved, *(question.features or ())))
+        if self.policy:
+            check_codes(split_code(item)[1] for item in question.missing_codes)
+        return survey(self.table, question, self.policy)
+
+
+def _is_own(question: q.Question) -> bool:
+    return isinstance(question, q.Validate) and question.own

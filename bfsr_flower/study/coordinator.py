@@ -17,6 +17,7 @@ from ..fitting.problem import Candidate, Findings, Problem
 from ..formulas.parsing import is_constant_name
 from ..protocol.answers import Description, Suspicion
 from ..protocol.dialogue import Dialogue, together
+from ..protocol.secure.keys import check_count
 from ..results.evidence.verdict import poor_sites
 from ..results.model import Model
 from ..results.records import (
@@ -39,7 +40,7 @@ from .grouping import grouped
 from .handshake.data_checks import with_imputation_of
 from .monitor import Monitor
 from .outcome_model import with_adjusted_intervals
-from .plan import changed_settings
+from .plan import changed_settings, check_secure
 from .posterior.checks import posterior_warnings
 from .posterior.inference import Inference
 from .posterior.stage import infer
@@ -70,10 +71,12 @@ class Groundwork:
     profile: ProfileRecord | None = None  # of the old rows, in an update
     adjusts_intervals: bool = False
     descriptions: Mapping[str, Description] = field(default_factory=dict)  # of this run's sites
+    exact: Mapping[str, Description] = field(default_factory=dict)  # as in `Introductions`
     baseline: Candidate | None = None  # the stored one, in an update
 
     def fit_baseline(self, refits: bool = True) -> Dialogue[Baseline]:
         sizes = {name: site.rows for name, site in self.descriptions.items()}
+        refits = refits and not self.problem.federation.is_secure
         without = largest_sites(sizes) if refits and (len(sizes) > 1 or self.baseline) else []
         given = self.findings.supported[0].tree if self.given else None
         return fit_baseline(self.problem, self.descriptions, without, self.baseline, given)
@@ -82,14 +85,21 @@ class Groundwork:
 class Study(ABC):
     def __init__(self, config: Config, monitor: Monitor | None = None) -> None:
         self._settings = changed_settings(config)
+        self.is_secure = config.privacy.secure_sums
         self._config, self.monitor = config, monitor or Monitor()
         self._warnings: list[Caution] = []
         self._progress: list[tuple[int, float]] = []
         self.file_options: list[str] = []  # of the command line, on how the sites were set up
         self.round_trips = 0
+        self.key_agreements = 0  # round trips that the runtime has added
         self._introduced = 0.0  # when the handshake ended
         self._seconds = {"search": 0.0, "posterior": 0.0}
         self._front: list[FormulaRecord] = []
+
+    def expect(self, sites: int) -> None:
+        """The runtime says how many there are, or 0 if it has yet to learn that."""
+        if self.is_secure and sites:
+            check_count(sites)
 
     def run(self) -> Dialogue[Model]:
         dialogue, result, started = self._stages(), None, time.perf_counter()
@@ -107,9 +117,8 @@ class Study(ABC):
             self.round_trips += 1
         seconds = self._seconds | {"total": time.perf_counter() - started}
         command = self._command() + self.file_options
-        run = RunRecord(
-            self.round_trips, seconds, self._front, self._progress, command, _versions()
-        )
+        trips = self.round_trips + self.key_agreements
+        run = RunRecord(trips, seconds, self._front, self._progress, command, _versions())
         return Model(record, run)
 
     @property
@@ -129,6 +138,10 @@ class Modelling(Study):
     """A study that makes a model."""
 
     _validates = True  # or else it leaves that to whoever asked for the model
+
+    def __init__(self, config: Config, monitor: Monitor | None = None) -> None:
+        check_secure(config)
+        super().__init__(config, monitor)
 
     def _model(self, preparation: Dialogue[Groundwork]) -> Dialogue[ModelRecord]:
         """The `preparation` is the handshake, and gives the formulas that get a posterior."""
@@ -203,10 +216,8 @@ def _evidence(
         validate(problem, chosen, formulas, work.batches, work.given, work.profile, baseline),
         confirm(problem, chosen.candidate, work.batches, names),
     )
-    figures = judgement.validation.in_sample.sites
-    patients = patients_table(
-        problem.federation.encoding, problem.family, work.descriptions, figures
-    )
+    judged = judgement.validation.in_sample
+    patients = patients_table(problem.federation.encoding, problem.family, work.exact, judged)
     return {**judgement._asdict(), "confirmation": confirmation, "patients": patients}
 
 

@@ -90,7 +90,10 @@ class Fitting(Modelling):
         return ["fit", "SITE_FILE...", *words, *as_options({"seed": 0} | self._settings)]
 
     def _stages(self) -> Dialogue[ModelRecord]:
-        config, agreed = self._config, (yield from agree(self._plan, self._warnings))
+        config, agreed = (
+            self._config,
+            (yield from agree(self._plan, self._warnings, self.is_secure)),
+        )
         met, federation = yield from self._meet(agreed, held_out_share(config))
         whole = self._model(self._prepare(met, federation))
         if not config.validation.folds:
@@ -108,7 +111,9 @@ class Fitting(Modelling):
         self, agreed: Agreement, holdout: Holdout | Fold | None
     ) -> Dialogue[tuple[Introductions, Federation]]:
         encoding = replace(agreed.encoding, holdout=holdout)
-        met = yield from introduce(encoding, agreed.family, Describe(), self._warnings)
+        met = yield from introduce(
+            encoding, agreed.family, Describe(), self._warnings, self.is_secure
+        )
         limit = self.method.size_limit(agreed.family, met.schema.rows)
         self._config = self._config.with_size_limit(limit)
         check_can_fit(met.schema, self._warnings)
@@ -131,7 +136,7 @@ class Fitting(Modelling):
             problem, np.array([s.patients for s in met.sites.values()], float)
         )
         if text is None and len(encoding.inputs) > 1:
-            warnings += giveaways(met.sites, met.schema)
+            warnings += giveaways(met.exact, met.schema)
         if config.model.site_intercepts:
             warnings += one_class_sites(met.sites, family)
             problem = with_site_effects(problem, federation.sites)
@@ -156,6 +161,7 @@ class Fitting(Modelling):
             noise=noise,
             adjusts_intervals=chooses,
             descriptions=met.sites,
+            exact=met.exact,
         )
 
     def _with_noise(
@@ -380,7 +386,14 @@ def _check_settings(plan: Plan) -> None:
 
 
 def _under_policies(problem: Problem, met: Introductions, searching: bool) -> Problem:
-    limits = {n: s.most_constants for n, s in met.sites.items() if s.most_constants is not None}
+    rows, secure = met.schema.rows, problem.federation.is_secure
+    limits = {
+        name: int(
+            own.most_constants * (rows / own.patients if secure and own.counts_all_rows else 1)
+        )
+        for name, own in met.sites.items()
+        if own.most_constants is not None
+    }
     if not limits:
         return problem
     site = min(limits, key=limits.__getitem__)

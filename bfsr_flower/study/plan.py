@@ -39,6 +39,24 @@ def make_config(settings: Mapping[str, Any] | None = None, **given: Any) -> Conf
     return config
 
 
+def check_secure(config: Config) -> None:
+    """Refuses secure sums for a study that needs each site's answers."""
+    reasons = {
+        f"the method {config.method!r}, which fuses or compares each site's own fits": (
+            not METHODS[config.method].needs_only_totals
+        ),
+        "model.site_intercepts, which needs each site's own sums for its intercept": (
+            config.model.site_intercepts
+        ),
+        "model.site_noise, which needs each site's own errors": config.model.site_noise,
+        "validation.by=sites, as totals with and without a site give its own sums away": (
+            config.validation.by == "sites"
+        ),
+    }
+    for reason in filter(reasons.get, reasons) if config.privacy.secure_sums else ():
+        raise BFSRError(f"privacy.secure_sums does not go with {reason}. Leave one of them out.")
+
+
 def changed_settings(config: Config) -> dict[str, Any]:
     """Those that are not the defaults, which a later version's new keys leave alone."""
     own, usual = (

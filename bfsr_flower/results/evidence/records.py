@@ -115,10 +115,16 @@ class SchemeRecord(Record):
     overall: FiguresRecord | None  # of the sites that gave figures
     sites: dict[str, FiguresRecord]
     withheld: dict[str, str]  # why a site gave none
+    together: list[str] = Field(default_factory=list)  # the sites that count only in `overall`
     baseline: ComparisonRecord | None = None
     between_sites: dict[str, BetweenSitesRecord] = Field(default_factory=dict)  # by figure
     calibration_curve: list[BandRecord] = Field(default_factory=list)  # of all sites' rows
     decision_curve: DecisionRecord | None = None  # where the prediction is a risk
+
+    @property
+    def judges(self) -> int:
+        """How many sites' rows `overall` is of."""
+        return len(self.sites) + len(self.together)
 
 
 class ValidationRecord(Record):

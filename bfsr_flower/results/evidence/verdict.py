@@ -27,7 +27,7 @@ _MOST_NAMED = 4
 def schemes_of(validation: ValidationRecord | None) -> dict[str, SchemeRecord]:
     """Those that it has, by key, with the most honest first."""
     kinds = ((key, dict(validation or {}).get(key)) for key in reversed(SCHEME_TITLES))
-    return {key: own for key, own in kinds if own and (own.sites or own.withheld)}
+    return {key: own for key, own in kinds if own and (own.judges or own.withheld)}
 
 
 def headline(schemes: dict[str, SchemeRecord]) -> str | None:

@@ -48,7 +48,7 @@ def _skill(scheme: SchemeRecord, name: str, target: str) -> Line:
     figure, poor = with_interval(scheme.overall, name), value <= CHANCE[name]
     share = f"{value:.0%}" if value < 0.995 else "over 99%"
     if name in _RANKINGS:
-        within = " at one site" * (len(scheme.sites) > 1)
+        within = " at one site" * (scheme.judges > 1)
         text = f"{_RANKINGS[name].format(within=within, share=share)} ({figure}). Chance is 50%."
     elif poor:
         text = f"It predicts {target} no better than these rows' own average does ({figure})."
@@ -115,9 +115,9 @@ def judged_on(key: str, scheme: SchemeRecord) -> str:
     rows = f"{scheme.overall.rows:,}" if scheme.overall else "no"
     text, total = (
         f"Judged on {_JUDGED_ON[key].format(rows=rows)}.",
-        len(scheme.sites) + len(scheme.withheld),
+        scheme.judges + len(scheme.withheld),
     )
-    return text + f" Only {len(scheme.sites)} of the {total} sites gave figures." * bool(
+    return text + f" Only {scheme.judges} of the {total} sites gave figures." * bool(
         scheme.withheld
     )
 

@@ -87,6 +87,7 @@ class ExactSearch(Search[Brood, None]):
 class Exact(Method):
     name: ClassVar[str] = "exact"
     chooses_family: ClassVar[bool] = True
+    needs_only_totals: ClassVar[bool] = True
     revises_findings: ClassVar[bool] = True
     defaults: ClassVar[Mapping[str, Any]] = {
         "population": 10,

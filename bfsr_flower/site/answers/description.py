@@ -55,6 +55,7 @@ def describe(question: Describe, rows: Rows, policy: Policy | None) -> Descripti
             if policy and singles_out(x[None], policy.min_term_rows)[0]
         ),
         suspects=tuple(Suspect(own.variable.name, own.kind) for own in findings(rows)),
+        counts_all_rows=bool(policy and policy.count_all_rows),
     )
 
 

@@ -1,6 +1,7 @@
 """Sums over a site's rows: terms' moments, formulas' deviances, and their curvatures."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,6 +33,7 @@ def _blocks(program: Program, registers: list[int], x: Array) -> Iterator[tuple[
 def measure(
     question: Measure, family: Family, rows: Observations, policy: Policy | None
 ) -> Measurements:
+    rows = rows if question.weighted else replace(rows, weights=None)
     return Measurements(tuple(measure_terms(part, family, rows, policy) for part in question.parts))
 
 

@@ -9,7 +9,7 @@ from ...families.observations import Observations
 from ...formulas.evaluation import evaluate, jacobian
 from ...formulas.linear import with_free_weights
 from ...formulas.tree import constants, parameters, with_constants
-from ...protocol.answers import Estimates, Validation
+from ...protocol.answers import IN_SUMS_ONLY, Estimates, Validation
 from ...protocol.questions import Predictor, Validate
 from ...sampling.blocks import Point
 from ...statistics.follow_up import RISK_GROUPS, OverTime
@@ -17,7 +17,6 @@ from ...statistics.judging.performance import Performance
 from ..disclosure import objection
 from ..policy import Policy, allows
 from .estimates import own_estimates
-from .measuring import measure_terms
 from .performance import LARGEST, judge
 
 
@@ -51,15 +50,20 @@ def validate(
     refit = dict(zip(question.without, question.refits, strict=True)).get(site)
     held_out = family.coarsened(held_out, on_rows.min_category if on_rows else 1)
     in_sample = judged(question.model, fitted)
-    terms, unweighted = question.profile, replace(fitted, weights=None)
     return Validation(
         in_sample=in_sample,
         held_out=judged(question.model, held_out),
         left_out=judged(refit, fitted, question.model.point) if refit else "it was not left out",
-        estimates=_estimates(question, family, fitted, on_rows),
+        estimates=_estimates(question, family, fitted, on_rows) if question.own else None,
         over_time=None if isinstance(in_sample, str) else _timed(question, family, fitted, policy),
-        profile=measure_terms(terms, family, unweighted, on_rows) if terms else None,
     )
+
+
+def kept_back(found: Validation) -> Validation:
+    """All that is left is whether there are figures, or why not."""
+    verdicts = found.in_sample, found.held_out, found.left_out
+    in_sample, held_out, left_out = (v if isinstance(v, str) else IN_SUMS_ONLY for v in verdicts)
+    return Validation(in_sample, held_out, left_out, None)
 
 
 @np.errstate(all="ignore")

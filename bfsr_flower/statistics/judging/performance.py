@@ -39,8 +39,19 @@ class Calibration(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Joint:
+    """Sums over sites that their performance together does not show."""
+
+    trials: float
+    unbinned: float
+
+
+@dataclass(frozen=True)
 class Performance:
-    """Means over those of some rows at one site that have a prediction."""
+    """Means over those of some rows at one site that have a prediction.
+
+    If it is `joint`, it is of several sites' rows, and its concordance is that within sites.
+    """
 
     rows: int
     rows_undefined: int
@@ -61,6 +72,19 @@ class Performance:
     has_stray: bool
     baseline: "Performance | None" = None  # on the same rows, in the same bins
     paired: Array | None = None  # with that, the scatter of the formula's measures less its
+    joint: Joint | None = None
+
+    @property
+    def trials(self) -> float:
+        """How many coin tosses would tell as much as its pairs do."""
+        return self.joint.trials if self.joint else self.pairs / self.rows
+
+    @property
+    def unbinned(self) -> float:
+        """For a risk, how many more of its pairs are in the right order than its bins show."""
+        if self.joint:
+            return self.joint.unbinned
+        return self.pairs * (self.concordance - Risks.of(self.bins).auc()[0])
 
     @property
     def intercept(self) -> Calibration:
@@ -127,10 +151,16 @@ def scatter(measures: Array, patients: Array | None, figures: Collection[str]) -
     """Of measures of the shape (measures, rows). An only event could have had any rank."""
     centred = measures - measures.mean(axis=1, keepdims=True)
     centred[ONE], centred[RANK] = 1, np.nan_to_num(measures[RANK], nan=_UNIFORM_SD)
-    sums, needed = by_patient(centred, patients), np.zeros((MEASURES, MEASURES), bool)
+    sums = by_patient(centred, patients)
+    return np.nan_to_num(np.where(needed(figures), sums @ sums.T, 0), posinf=0, neginf=0)
+
+
+def needed(figures: Collection[str]) -> Array:
+    """1 in the cells of a scatter that these figures need."""
+    cells = np.zeros((MEASURES, MEASURES))
     for name in figures:
-        needed[np.ix_(_NEEDS[name], _NEEDS[name])] = True
-    return np.nan_to_num(np.where(needed, sums @ sums.T, 0), posinf=0, neginf=0)
+        cells[np.ix_(_NEEDS[name], _NEEDS[name])] = 1
+    return cells
 
 
 # The figures of several parts' rows together. No patient is in two parts.
@@ -186,7 +216,7 @@ def within_site_concordance(parts: Sequence[Performance]) -> Figure | None:
     shares = pairs / pairs.sum()
     value = float(shares @ [part.concordance for part in parts])
     variance = shares**2 @ [part.scatter[RANK, RANK] for part in parts]
-    trials = sum(part.pairs / part.rows for part in parts) / visits_in(parts)
+    trials = sum(part.trials for part in parts) / visits_in(parts)
     return Figure(value, math.sqrt(variance), patients, SHARE, trials)
 
 
@@ -306,14 +336,14 @@ def across_parts(parts: Sequence[Performance]) -> Figures:
 
     Pairs within a part are counted exactly, and only those across parts come from the bins.
     """
-    if len(parts) == 1:
+    if len(parts) == 1 and not parts[0].joint:
         return {"auc_pooled": within_site_concordance(parts)}
     rows, events = sum(part.rows for part in parts), sum(part.events or 0 for part in parts)
     if not (pairs := events * (rows - events)):
         return {}
     risks, patients, visits = Risks.of(pooled_bins(parts)), patients_in(parts), visits_in(parts)
     auc, error = risks.auc()
-    auc += sum(p.pairs * (p.concordance - Risks.of(p.bins).auc()[0]) for p in parts) / pairs
+    auc += sum(part.unbinned for part in parts) / pairs
     pooled = Figure(
         min(max(auc, 0), 1), error * visits**0.5, patients, SHARE, pairs / rows / visits
     )

@@ -23,7 +23,11 @@ from .reports import Reports, kind_of, levels_of, mixed_coding, name_of
 
 
 class Encoder:
-    def __init__(self, plan: Plan, sites: Mapping[str, Columns]) -> None:
+    def __init__(
+        self, plan: Plan, sites: Mapping[str, Columns], sums: Mapping[str, float] | None = None
+    ) -> None:
+        """`sums` are those of columns over all sites, where the sites' means are rounded."""
+        self._sums = sums or {}
         survey, config, self._formula = plan.survey(), plan.config, plan.formula
         self._survey, self._sites, self._config = survey, sites, config
         self._given = plan.formula is not None
@@ -186,7 +190,8 @@ class Encoder:
         present = {site: self._sites[site].rows - r.missing for site, r in reports.items()}
         rows = max(sum(present.values()), 1)
         if level is None:
-            mean = sum(present[site] * r.mean for site, r in reports.items()) / rows
+            total = sum(present[site] * r.mean for site, r in reports.items())
+            mean = self._sums.get(variable.name, total) / rows
             spread = max(
                 max(r.spread, abs(r.mean - mean)) for s, r in reports.items() if present[s]
             )

@@ -2,17 +2,20 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from ...cautions import Caution
 from ...config import Config
 from ...errors import BFSRError
 from ...families.family import Family
-from ...protocol.answers import Columns, Description
-from ...protocol.dialogue import Ask, Dialogue, Federation
-from ...protocol.questions import Describe, Request, Tally
+from ...protocol.answers import Columns, Description, Summary
+from ...protocol.dialogue import TOGETHER, Ask, Dialogue, Federation
+from ...protocol.questions import AddUp, Describe, Request, Summarise, Tally
+from ...protocol.secure.keys import FEWEST_SITES
 from ...results.records import BatchRecord, SiteRecord
-from ...tables.encoding import GROUP, WEIGHTS, Encoding, Holdout
+from ...tables.encoding import GROUP, WEIGHTS, Encoding, Fold, Holdout
 from ...tables.schema import Schema, pooled
 from ..plan import Plan
 from .data_checks import by_column, differences, missing_values, refused_inputs, suspect_values
@@ -31,7 +34,16 @@ class Introductions(NamedTuple):
     encoding: Encoding
     family: Family  # which has yet to learn the outcome's figures
     sites: dict[str, Description]
-    schemas: dict[str, Schema]  # each site's own
+    exact: dict[str, Description]  # the same; or if those are rounded, one of all `TOGETHER`
+
+    @property
+    def schemas(self) -> dict[str, Schema]:
+        return {name: _schema(self.encoding, own) for name, own in self.exact.items()}
+
+    def federation(self, powers: dict[str, float], schema: Schema) -> Federation:
+        """`schema` is of all rows that the model will hold."""
+        scales = self.schema if TOGETHER in self.exact else None
+        return Federation(powers, self.encoding, self.family_for(schema), scales)
 
     @property
     def schema(self) -> Schema:
@@ -71,10 +83,15 @@ class Introductions(NamedTuple):
         ]
 
 
-def agree(plan: Plan, warnings: list[Caution]) -> Dialogue[Agreement]:
+def agree(plan: Plan, warnings: list[Caution], secure: bool = False) -> Dialogue[Agreement]:
     answers: dict[str, Columns] = yield Ask(Request(plan.survey()), "fit")
     encoder = Encoder(plan, answers)
     agreed = encoder.agreed()
+    imputed = tuple(x.column for x in agreed[0].inputs if x.fill is not None and x.level is None)
+    if secure and imputed:  # the survey's means are too rough to impute
+        total = (yield Ask(Request(AddUp(plan.survey(), imputed)), "fit"))[TOGETHER]
+        encoder = Encoder(plan, answers, dict(zip(imputed, total.values.tolist(), strict=True)))
+        agreed = encoder.agreed()
     warnings += encoder.warnings
     return Agreement(*agreed, {site: own.rows for site, own in answers.items()})
 
@@ -84,7 +101,11 @@ def held_out_share(config: Config) -> Holdout | None:
 
 
 def introduce(
-    encoding: Encoding, family: Family, question: Describe, warnings: list[Caution]
+    encoding: Encoding,
+    family: Family,
+    question: Describe,
+    warnings: list[Caution],
+    secure: bool = False,
 ) -> Dialogue[Introductions]:
     sites: dict[str, Description] = yield Ask(Request(question, encoding, family), "fit")
     warnings += suspect_values(sites)
@@ -97,17 +118,38 @@ def introduce(
             "too small for the site's policy. All rows there go into the fit."
         )
         warnings.append(Caution("nothing_held_out", text))
-    schemas = {name: _schema(encoding, site) for name, site in sites.items()}
-    return Introductions(encoding, family, sites, schemas)
+    if not secure:
+        return Introductions(encoding, family, sites, sites)
+    if isinstance(encoding.holdout, Fold) and len(sites) - len(whole) < FEWEST_SITES:
+        raise BFSRError(
+            "Fewer than three sites have rows in this fold, so totals with and without it would "
+            "give their sums away. Try fewer folds."
+        )
+    total = (yield Ask(Request(Summarise(), encoding, family), "fit"))[TOGETHER]
+    return Introductions(encoding, family, sites, {TOGETHER: _joined([*sites.values()], total)})
+
+
+def _joined(sites: list[Description], total: Summary) -> Description:
+    def over_sites(combine: Any, *names: str) -> dict[str, Any]:
+        return {name: combine([getattr(own, name) for own in sites]) for name in names}
+
+    return replace(
+        sites[0],
+        **vars(total),
+        **over_sites(sum, "rows", "rows_dropped", "rows_held_out", "imputed", "unknown"),
+        **over_sites(np.minimum.reduce, "lows", "whole"),
+        **over_sites(np.maximum.reduce, "highs"),
+        refused=(),
+    )
 
 
 def federate(met: Introductions, config: Config) -> Dialogue[Federation]:
     """For a first fit, which settles the weights' unit and a baseline's intervals."""
     encoding, schema = met.encoding, met.schema
     if encoding.role(WEIGHTS):
-        unit = sum(site.weight for site in met.sites.values()) / schema.rows
+        unit = sum(site.weight for site in met.exact.values()) / schema.rows
         encoding = replace(encoding, weight_unit=unit)
-    federation = Federation(dict.fromkeys(met.sites, 1.0), encoding, met.family_for(schema))
+    federation = met._replace(encoding=encoding).federation(dict.fromkeys(met.sites, 1.0), schema)
     if federation.family.is_timed:
         total = (yield from federation.total(Tally(), "fit")).values
         return replace(federation, family=federation.family.tallied(total, config.model.horizon))

@@ -4,7 +4,8 @@ The coordinator sends draws from a proposal, the sites return their total log li
 and importance weights turn them into the pooled posterior and evidence. The proposal mixes the last
 site's posterior with the pooled Laplace approximation, so that either can cover for the other.
 
-With site effects or bounds nothing is handed off, and it corrects the Laplace approximation alone.
+With site effects, bounds or secure sums nothing is handed off, and it corrects the Laplace
+approximation alone.
 """
 
 import math

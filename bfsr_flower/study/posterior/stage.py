@@ -113,8 +113,9 @@ def _draw(
         return inferences
     # A formula with nothing to sample has its evidence without any sampler.
     open_, sampled = [own for own in inferences if len(own.prior.mean)], []
-    # A normal could not hand on a truncated posterior, so with bounds no site samples.
-    if config.sampler != "laplace" and open_ and not problem.bounds:
+    # A normal could not hand on a truncated posterior, and a hand-off shows a site's own sums.
+    on_totals = bool(problem.bounds) or problem.federation.is_secure
+    if config.sampler != "laplace" and open_ and not on_totals:
         sampled = yield from visit_sites(problem, open_, anchors, config, monitor, rng)
         # A chain that met no hand-off needs no correction, and is kept as it ran.
         handed_on = len(problem.federation.sites) > 1 or config.sampler not in MCMC_SAMPLERS
@@ -125,8 +126,8 @@ def _draw(
         laplace = inference.laplace()
         inference.points = inference.usable_draws(laplace, config.draws, rng)
         inference.log_evidence, inference.chains = laplace.log_evidence, 1
-    if config.sampler != "laplace" and problem.bounds:
-        yield from correct(problem, rest, CHAINS * math.ceil(config.draws / CHAINS), rng)
+    if config.sampler != "laplace" and open_ and on_totals:
+        yield from correct(problem, open_, CHAINS * math.ceil(config.draws / CHAINS), rng)
     return sampled + rest
 
 

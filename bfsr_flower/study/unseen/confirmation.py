@@ -34,6 +34,10 @@ def confirm(
     held = [own for own in batches if own.update == problem.updates and own.rows_held_out]
     if not (held and names):
         return None
+    if problem.federation.is_secure and len(held) < len(problem.federation.sites):
+        text = "Under secure sums the constants are confirmed only if every site holds rows out."
+        problem.warn("not_confirmed", text)
+        return None
     with suppress(BFSRError):  # the formula may be undefined there, or refused by a policy
         own = _on_held_out_rows(problem, held)
         if own.schema.rows > len(candidate.point.vector) + 1:

@@ -4,13 +4,16 @@ import json
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from itertools import groupby
+from typing import Any
 
 from ...cautions import Caution, first_few
+from ...config import as_options
 from ...errors import BFSRError
 from ...formulas.parsing import columns_of, is_constant_name
 from ...protocol.answers import Inspection
 from ...protocol.dialogue import Ask, Dialogue, among
 from ...protocol.questions import Describe, Inspect, Request
+from ...protocol.secure.keys import FEWEST_SITES
 from ...results.evidence.records import ValidationRecord
 from ...results.model import Model, record_of
 from ...results.records import ModelRecord, WarningRecord
@@ -22,28 +25,44 @@ from ..grouping import grouped
 from ..handshake.data_checks import with_imputation_of
 from ..handshake.stage import Introductions, introduce
 from ..monitor import Monitor
+from ..plan import check_secure
 from ..update.stored import inherited
 from ..validation.figures import scheme
 from ..validation.patients import patients_table
 from .stored import judge
 
+_SECURE = "privacy.secure_sums"
 _CHANCE_ROWS = 4  # so few rows of a coarse table can recur inside a longer one by chance
 _ABOUT_FITTING = ("constant_column", "policy_refuses_input")  # warnings that are idle here
 _FAR = 3.0  # of the training rows' SDs, between their mean and a site's
 
 
 class Validating(Study):
-    def __init__(self, model: Model, monitor: Monitor | None = None) -> None:
-        self._old = record_of(model)
-        super().__init__(inherited(self._old, {}), monitor)
+    def __init__(
+        self, model: Model, monitor: Monitor | None = None, settings: Mapping[str, Any] = {}
+    ) -> None:
+        for key in sorted(settings.keys() - {_SECURE}):
+            raise BFSRError(f"A validation cannot change {key}. It takes only {_SECURE}.")
+        self._old, self._insists = record_of(model), bool(settings)
+        super().__init__(inherited(self._old, settings), monitor)
         self._used = {*columns_of(self._old.formulas[0].template)}
+        if self.is_secure and self._old.known_sites:
+            check_secure(self._config)
+
+    def expect(self, sites: int) -> None:
+        """One or two sites can judge a model that was made under secure sums, without those."""
+        self.is_secure &= self._insists or not 0 < sites < FEWEST_SITES
+        super().expect(sites)
 
     @property
     def identity(self) -> str:
-        return json.dumps(["validate", self._old.formulas[0].formula])
+        return json.dumps(["validate", self._old.formulas[0].formula, *self._options()])
+
+    def _options(self) -> list[str]:
+        return as_options({_SECURE: self._config.privacy.secure_sums}) * self._insists
 
     def _command(self) -> list[str]:
-        return ["validate", "MODEL", "SITE_FILE..."]
+        return ["validate", "MODEL", "SITE_FILE...", *self._options()]
 
     def _stages(self) -> Dialogue[ModelRecord]:
         old, warnings = self._old, self._warnings
@@ -57,12 +76,19 @@ class Validating(Study):
             raise BFSRError(
                 f"No site can take part. The policy of {site!r} asks for {own.shortfall}."
             )
+        for site in sorted(seen.keys() - able) if self.is_secure else ():
+            raise BFSRError(
+                f"Secure sums need every site, and the policy of {site!r} asks for "
+                f"{seen[site].shortfall}. Leave the site out of the study."
+            )
         encoding = self._encoding(set.intersection(*({*seen[site].readable} for site in able)))
-        met = yield from among(able, introduce(encoding, old.family, Describe(), warnings))
+        met = yield from among(
+            able, introduce(encoding, old.family, Describe(), warnings, self.is_secure)
+        )
         warnings[:] = with_imputation_of(old.formulas[0].template, warnings, met.sites, encoding)
         warnings[:] = [own for own in warnings if own.code not in _ABOUT_FITTING]
         warnings += self._unlike_inputs(met)
-        answers = yield from judge(old, encoding, able)
+        answers = yield from judge(old, encoding, able, self.is_secure)
         verdicts: dict[str, list[Performance] | str] = {
             site: f"its policy asks for {own.shortfall}" for site, own in seen.items()
         }
@@ -80,7 +106,7 @@ class Validating(Study):
         )
         changes = {
             "validation": kept.model_copy(update={"external": found}),
-            "patients": patients_table(encoding, old.family, met.sites, found.sites),
+            "patients": patients_table(encoding, old.family, met.exact, found),
             "warnings": [WarningRecord(**own._asdict()) for own in grouped(warnings, [*seen])],
         }
         return old.model_copy(update=changes)

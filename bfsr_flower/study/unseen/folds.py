@@ -11,6 +11,7 @@ from ...formulas import symbolic
 from ...formulas.linear import linear_parts
 from ...formulas.parsing import parse
 from ...formulas.tree import anonymous, inputs, labelled, operands
+from ...protocol.answers import IN_SUMS_ONLY
 from ...protocol.dialogue import Dialogue, among, together
 from ...results.evidence.records import StabilityRecord
 from ...results.records import ModelRecord, WarningRecord
@@ -59,7 +60,8 @@ def _one(
         record = yield from among(fitting, repeat(fold))
     except BFSRError as error:
         return Outcome(str(error), dict.fromkeys(judging, "the study failed without its fold"))
-    answers = yield from judge(record, replace(encoding, holdout=fold), judging)
+    secure = record.settings["privacy"]["secure_sums"]
+    answers = yield from judge(record, replace(encoding, holdout=fold), judging, secure)
     return Outcome(record, {s: a.held_out if fold else a.in_sample for s, a in answers.items()})
 
 
@@ -67,7 +69,9 @@ def with_folds(record: ModelRecord, outcomes: Sequence[Outcome], by: str) -> Mod
     verdicts: dict[str, list[Performance] | str] = {}
     for site in sorted({site for outcome in outcomes for site in outcome.verdicts}):
         own = [outcome.verdicts[site] for outcome in outcomes if site in outcome.verdicts]
-        verdicts[site] = [part for part in own if not isinstance(part, str)] or str(own[0])
+        verdicts[site] = [part for part in own if not isinstance(part, str)] or str(
+            IN_SUMS_ONLY if IN_SUMS_ONLY in own else own[0]
+        )
     what = "fit" if record.given else "search"
     note = (
         f"The whole {what} was repeated without each of {len(outcomes)} folds of {by}, and judged "

@@ -66,8 +66,9 @@ def check_drift(
         errors = own.errors * [scale, scale**2]
         answers[site] = replace(own.weighted(scale), rows=own.rows, errors=errors)
     counts = yield from federation.each(CountOutside(stored.lows, stored.highs), "evaluate")
+    schemas = met.schemas
     sites = [
-        _Group(name, met.schemas[name], met.sites[name].rows, counts[name].values, {name: answer})
+        _Group(name, schemas[name], met.exact[name].rows, counts[name].values, {name: answer})
         for name, answer in answers.items()
     ]
     outside = np.sum([site.outside for site in sites], axis=0)

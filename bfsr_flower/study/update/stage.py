@@ -18,7 +18,7 @@ from ...fitting.spread import first_spread
 from ...fitting.starts import Starts
 from ...formulas.linear import linear_parts
 from ...formulas.parsing import columns_of
-from ...protocol.dialogue import Dialogue, Federation
+from ...protocol.dialogue import Dialogue, called
 from ...protocol.questions import Describe, Score
 from ...results.model import Model, record_of
 from ...results.records import BatchRecord, DriftRecord, ModelRecord, SiteRecord
@@ -106,6 +106,7 @@ class Updating(Modelling):
             noise,
             old.profile and old.profile.model_copy(update={"rows": kept * old.profile.rows}),
             descriptions=met.sites,
+            exact=met.exact,
             baseline=stored_baseline(old, stored, problem, kept * rescaled),
         )
 
@@ -115,11 +116,12 @@ class Updating(Modelling):
         """`weight` is that of the old rows."""
         old, by_site = self._old, dict(zip(met.sites, powers, strict=True))
         weighted = [
-            replace(own, rows=by_site[site] * own.rows) for site, own in met.schemas.items()
+            replace(own, rows=by_site.get(site, 1.0) * own.rows)
+            for site, own in met.schemas.items()
         ]
         schema = pooled([replace(stored, rows=weight * stored.rows), *weighted])
         problem = Problem(
-            Federation(by_site, met.encoding, met.family_for(schema)),
+            met.federation(by_site, schema),
             schema,
             self._config.search,
             self._config.seed,
@@ -200,7 +202,9 @@ class Updating(Modelling):
         question = Describe(tuple((b.rows + b.rows_held_out, b.fingerprint) for b in batches))
         encoding = replace(self._old.encoding, sites=())
         encoding = replace(encoding, holdout=held_out_share(self._config))
-        met = yield from introduce(encoding, self._old.family, question, self._warnings)
+        met = yield from introduce(
+            encoding, self._old.family, question, self._warnings, self.is_secure
+        )
         used = {name for record in self._old.formulas for name in columns_of(record.template)}
         for name, site in met.sites.items():
             for x, count in zip(encoding.inputs, site.unknown, strict=False):
@@ -261,8 +265,8 @@ class Updating(Modelling):
             if answer.objection and not defined.all(axis=0).any():
                 raise refusal(site, answer.objection)
         if not defined.all():
-            sites = zip(problem.federation.sites, defined, strict=True)
-            where = ", ".join(repr(site) for site, flags in sites if not flags.all())
+            sites = zip(answers, defined, strict=True)
+            where = ", ".join(called(site) for site, flags in sites if not flags.all())
             if not (count := int(defined.all(axis=0).sum())):
                 raise BFSRError(
                     f"The formula is undefined on some rows of {where}. `bfsr predict` names them. "

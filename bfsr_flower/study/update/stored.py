@@ -29,6 +29,7 @@ CHANGEABLE = (
     "posterior.draws",
     "update.forgetting",
     "validation.fraction",
+    "privacy.secure_sums",
 )
 # Settings that are not inherited.
 _ONE_RUN = ("seed", "update.forgetting", "validation.fraction", "validation.folds", "validation.by")

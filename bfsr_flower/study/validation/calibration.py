@@ -8,6 +8,7 @@ from scipy.special import betainc
 from ...families.numeric import NumericFamily
 from ...fitting.problem import Problem
 from ...formulas.evaluation import Array
+from ...protocol.dialogue import called
 from ...statistics.judging.performance import Performance
 from ...tables.encoding import WEIGHTS
 
@@ -34,8 +35,8 @@ def check_calibration(problem: Problem, sites: Mapping[str, Performance], has_no
         problem.warnings[:] = [own for own in problem.warnings if not own.text.startswith(alarm)]
         problem.warn(
             "stray_outcome",
-            f"At site {name!r}, one or a few values of {target!r} lie much further from their "
-            "predictions than all others. The site should check them for a typing error or "
+            f"At {called(name, 'site')}, one or a few values of {target!r} lie much further from "
+            "their predictions than all others. The site should check them for a typing error or "
             "another unit; `bfsr predict` on its file shows which they are.",
         )
     sites = {name: own for name, own in sites.items() if own.covered and len(own.groups)}

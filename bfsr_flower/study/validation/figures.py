@@ -7,6 +7,8 @@ from typing import Literal
 import numpy as np
 
 from ...families.family import Family
+from ...protocol.answers import IN_SUMS_ONLY
+from ...protocol.dialogue import TOGETHER
 from ...results.evidence.records import (
     BandRecord,
     BetweenSitesRecord,
@@ -38,11 +40,14 @@ def scheme(
 ) -> SchemeRecord:
     """A site's verdict is why it gives no figures, or its parts, which share no patient.
 
-    The parts may be of different formulas, and of different families of a numeric outcome.
+    The parts may be of different formulas, and of different families of a numeric outcome. Under
+    `TOGETHER` they are the totals of the sites that keep their own figures back.
     """
     sites = {site: own for site, own in verdicts.items() if not isinstance(own, str)}
     parts = _joined(sites)
-    each = {site: _figures(family, {site: own}) for site, own in sites.items()}
+    each = {site: _figures(family, {site: own}) for site, own in sites.items() if site != TOGETHER}
+    reasons = {s: own for s, own in verdicts.items() if isinstance(own, str) and s != TOGETHER}
+    together = [site for site in reasons if reasons[site] == IN_SUMS_ONLY and TOGETHER in sites]
     overall = _figures(family, sites) if sites else {}
     # A site's pooled AUC differs from its own only by pairs of rows in different parts.
     names = [*family.figures, "calibration_intercept", "calibration_slope"]
@@ -51,9 +56,10 @@ def scheme(
         label=label,
         optimistic=optimistic,
         note=note,
-        overall=_record(parts, overall, len(sites) == 1) if sites else None,
-        sites={site: _record(own, each[site], True) for site, own in sites.items()},
-        withheld={site: own for site, own in verdicts.items() if isinstance(own, str)},
+        overall=_record(parts, overall, len(each) == 1) if sites else None,
+        sites={site: _record(sites[site], own, True) for site, own in each.items()},
+        withheld={site: own for site, own in reasons.items() if site not in together},
+        together=together,
         baseline=_comparison(family, sites, overall, label == "held-out", optimistic),
         between_sites={
             n: BetweenSitesRecord(**own._asdict()) for n, own in summaries.items() if own
@@ -158,7 +164,11 @@ def _comparison(
         better = "baseline" if gap.value < 0 else None if optimistic else "formula"
     return ComparisonRecord(
         overall=_record(_joined(others), theirs, False),
-        sites={n: _record(own, _figures(family, {n: own}), False) for n, own in others.items()},
+        sites={
+            n: _record(own, _figures(family, {n: own}), False)
+            for n, own in others.items()
+            if n != TOGETHER
+        },
         difference=difference,
         better=better,
     )

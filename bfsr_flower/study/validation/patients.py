@@ -7,11 +7,12 @@ import numpy as np
 from ...families.family import Family
 from ...formulas.evaluation import Array
 from ...protocol.answers import Description
+from ...protocol.dialogue import TOGETHER
 from ...results.evidence.records import (
     CharacteristicRecord,
     CohortRecord,
-    FiguresRecord,
     PatientsRecord,
+    SchemeRecord,
 )
 from ...statistics.judging.bins import FEWEST_IN_BIN
 from ...tables.encoding import Encoding
@@ -23,9 +24,15 @@ def patients_table(
     encoding: Encoding,
     family: Family,
     sites: Mapping[str, Description],
-    figures: Mapping[str, FiguresRecord],
+    scheme: SchemeRecord,
 ) -> PatientsRecord:
-    """The sites' `figures` on the same rows give their events. Means are over rows."""
+    """A `scheme` on the same rows gives their events. Means are over rows.
+
+    Under secure sums there is one description, of all sites together, and no column for any one.
+    """
+    figures = dict(scheme.sites)
+    if scheme.overall and not scheme.withheld:
+        figures[TOGETHER] = scheme.overall
     flags = {v.name: "yes" if v.levels else "1" for v in encoding.variables if v.kind == "flag"}
     lines = [
         CharacteristicRecord(column=x.column, level=x.level or flags.get(x.column))
@@ -66,5 +73,9 @@ def patients_table(
     return PatientsRecord(
         characteristics=lines,
         overall=cohort([*sites]),
-        sites={name: cohort([name]) for name, s in sites.items() if s.patients >= FEWEST_IN_BIN},
+        sites={
+            name: cohort([name])
+            for name, s in sites.items()
+            if s.patients >= FEWEST_IN_BIN and name != TOGETHER
+        },
     )

@@ -1,6 +1,6 @@
 """The pooled moments of the formula's inputs and terms, by which `predict` knows an unusual row."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -9,7 +9,8 @@ from ...formulas import symbolic
 from ...formulas.linear import linear_parts, with_free_weights
 from ...formulas.parsing import parse
 from ...formulas.tree import constant_names, input_, inputs, with_constants
-from ...protocol.questions import Terms
+from ...protocol.dialogue import Dialogue
+from ...protocol.questions import Measure, Terms
 from ...results.records import FormulaRecord, ProfileRecord
 from ...statistics.moments import Moments, pool
 
@@ -33,16 +34,16 @@ def profile_columns(problem: Problem, formulas: Sequence[FormulaRecord]) -> list
     return [symbolic.text(column, schema.inputs) for column in columns]
 
 
-def profile_terms(problem: Problem, columns: Sequence[str]) -> Terms:
-    trees = tuple(parse(text, problem.schema.column) for text in columns)
-    return Terms(trees, base=tuple(range(len(trees))))
-
-
 def pooled_profile(
-    columns: Sequence[str], terms: Terms, sites: Iterable[Moments], old: ProfileRecord | None
-) -> ProfileRecord | None:
+    problem: Problem, columns: Sequence[str], old: ProfileRecord | None
+) -> Dialogue[ProfileRecord | None]:
     """Without the columns that are undefined at some site, or that its policy refuses."""
-    total = pool([*sites, *([_moments(old)] if old else [])], terms.layout)
+    if len(columns) < 2:
+        return None
+    trees = tuple(parse(text, problem.schema.column) for text in columns)
+    terms = Terms(trees, base=tuple(range(len(trees))))
+    (new,) = (yield from problem.federation.total(Measure((terms,), False), "evaluate")).parts
+    total = pool([new.moments, *([_moments(old)] if old else [])], terms.layout)
     if not len(kept := np.flatnonzero(total.defined[:-1])):
         return None
     return ProfileRecord(

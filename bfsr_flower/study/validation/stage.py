@@ -9,8 +9,7 @@ from ...fitting.ratios import without_ratios
 from ...fitting.site_effects import own_curvatures
 from ...formulas.linear import with_free_weights
 from ...formulas.parsing import is_constant_name
-from ...protocol.answers import Validation
-from ...protocol.dialogue import Dialogue
+from ...protocol.dialogue import Dialogue, called, together
 from ...protocol.questions import Validate
 from ...results.evidence.records import (
     AgreementRecord,
@@ -27,9 +26,10 @@ from .calibration import check_calibration
 from .confounding import check_confounding
 from .figures import scheme
 from .predictors import as_printed, baseline_point, own_widths
-from .profile import pooled_profile, profile_columns, profile_terms
+from .profile import pooled_profile, profile_columns
 from .refits import MOST_SITES, Refit, largest_sites, refit_without
 from .survival import over_time, risk_cuts
+from .verdicts import verdicts_on
 
 Verdicts = Mapping[str, Performance | str]
 
@@ -57,7 +57,9 @@ def validate(
     freed, curvatures = model.point.of(with_free_weights(model.point.formula)), None
     sizes = {batch.site: batch.rows for batch in batches if batch.update == problem.updates}
     largest = largest_sites(sizes)
-    if leaves_out := bool(model.point.formula.free and (len(sizes) > 1 or problem.updates)):
+    # Totals with and without a site would give its own sums away.
+    secure, has_others = problem.federation.is_secure, len(sizes) > 1 or problem.updates
+    if leaves_out := bool(model.point.formula.free and has_others and not secure):
         asked = [inference.candidate]
         if not problem.effects:
             asked.append(replace(inference.candidate, point=freed))
@@ -74,9 +76,11 @@ def validate(
     columns = earlier.columns if earlier else []
     if not problem.updates:
         columns = profile_columns(problem, formulas)
-    terms = profile_terms(problem, columns) if len(columns) > 1 else None
-    question = Validate(model, others, (*refits,), given, cuts, widths, terms)
-    answers: dict[str, Validation] = yield from problem.federation.each(question, "evaluate")
+    question = Validate(model, others, (*refits,), given, cuts, widths)
+    answers, profile = yield from together(
+        verdicts_on(question, problem.federation, secure, ("in_sample", "held_out")),
+        pooled_profile(problem, columns, earlier),
+    )
 
     note = "These rows were used in the fit, so the figures tend to flatter it."
     if not (flatters := not given or any(map(is_constant_name, record.values))):
@@ -107,8 +111,6 @@ def validate(
     check_calibration(problem, figures, bool(widths))
     timed = [answer.over_time for answer in answers.values() if answer.over_time]
     survival = over_time(problem, tree, timed) if timed else None
-    moments = (answer.profile.moments for answer in answers.values() if answer.profile)
-    profile = pooled_profile(columns, terms, moments, earlier) if terms else None
     return Judgement(validation, agreement, survival, profile)
 
 
@@ -117,8 +119,8 @@ def _held_out(problem: Problem, verdicts: Verdicts) -> SchemeRecord:
         if not isinstance(own, str) and own.rows_undefined:
             problem.warn(
                 "undefined_rows",
-                f"The formula is undefined on {own.rows_undefined} held-out rows of {site!r}, "
-                "which the held-out figures leave out.",
+                f"The formula is undefined on {own.rows_undefined} held-out rows of "
+                f"{called(site)}, which the held-out figures leave out.",
             )
     note = "These rows had no part in choosing the formula or in fitting its constants."
     return _scheme(problem, verdicts, "held-out", False, note)

@@ -1,0 +1,1 @@
+"""Secure sums: answers as wide integers, under pairwise masks that cancel in their total."""
