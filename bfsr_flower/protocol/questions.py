@@ -271,10 +271,7 @@ class Appraise:
     about: Validate
     kinds: tuple[str, ...]  # `in_sample`, `held_out` or both
     edges: Array  # of the cells of predictions in which bins are added up
-
-    @property
-    def centre(self) -> float:
-        return float(self.edges[len(self.edges) // 2])
+    centre: float  # about which outcomes and predictions are summed; 0 for a risk
 
 
 @dataclass(frozen=True)

@@ -29,15 +29,17 @@ def verdicts_on(
         if all(isinstance(own, str) for own in given) and given.count(IN_SUMS_ONLY) >= FEWEST_SITES:
             summed.append(kind)
     if summed:
-        together = Appraise(question, tuple(summed), _edges(federation.family))
+        together = Appraise(question, tuple(summed), *_grid(federation.family))
         answers |= yield from federation.each(together, "evaluate")
     return answers
 
 
 @np.errstate(all="ignore")
-def _edges(family: Family) -> Array:
+def _grid(family: Family) -> tuple[Array, float]:
+    """The edges of the cells of predictions, and their centre."""
     if family.predicts_risk:
-        return THRESHOLDS
+        return THRESHOLDS, 0.0
     offset = np.full(len(_STEPS), np.log(family.exposure))
     predictor = family.centre + family.spread * _STEPS
-    return np.sort(family.expected(predictor, family.ancillary_start(), offset))
+    edges = np.sort(family.expected(predictor, family.ancillary_start(), offset))
+    return edges, float(np.median(edges))
