@@ -39,7 +39,7 @@ def test_constants_and_evidence_hold_at_any_scale(offset, scale, unit):
     table = linear_table()
     table = table.assign(a=table.a * scale, y=offset + unit * table.y)
     plain, secure = both(three(table), LINE, {"posterior.sampler": "smc"})
-    assert values(secure) == pytest.approx(values(plain), rel=1e-6 if offset else 1e-8, abs=0)
+    assert values(secure) == pytest.approx(values(plain), rel=1e-8, abs=0)
     assert chosen(secure)["log_evidence"] == pytest.approx(chosen(plain)["log_evidence"], abs=0.1)
     assert values(secure, "sd") == pytest.approx(values(plain, "sd"), rel=0.12, abs=0)
 
@@ -59,7 +59,7 @@ def test_a_search_finds_the_same_formula(offset, scale):
     table = linear_table().eval("y = y + 0.3*a*a")
     plain, secure = both(three(table.assign(a=table.a * scale, b=table.b + offset)))
     assert secure.summary()["template"] == plain.summary()["template"]
-    assert values(secure) == pytest.approx(values(plain), rel=1e-5, abs=0)
+    assert values(secure) == pytest.approx(values(plain), rel=1e-8, abs=0)
 
 
 @pytest.mark.parametrize("policy", [None, Policy()])

@@ -69,7 +69,7 @@ def test_template_holds_the_defaults_and_format_version_1_opens(tmp_path):
     (tmp_path / "policy.toml").write_text(TEMPLATE)
     assert read_policy(tmp_path / "policy.toml") == Policy()
     old = read_policy(Path(__file__).parent / "fixtures/policy-v1.toml")
-    assert list(dict(old).values()) == [1, ["a", "y"], 20, 5, 0.25, 4, 300, False]
+    assert list(dict(old).values()) == [1, ["a", "y"], 20, 5, 0.25, 4, 300, *[False] * 4]
 
 
 @pytest.mark.parametrize(

@@ -39,14 +39,17 @@ def _exponents(sizes: Array) -> Array:
 
 @np.errstate(all="ignore")
 def _frame(part: Terms, probes: Array, schema: Schema, family: Family) -> Frame:
-    """A scale lies midway between a column's spread on typical rows and that on extreme ones."""
+    """A scale lies midway between a column's reach on typical rows and that on extreme ones.
+
+    A narrow bump shows on few of the typical rows, and on no extreme one.
+    """
     program, registers = part.code
     values = gather(program.run(probes), registers, probes.shape[1])
     centres = np.clip(_quantile(values[:, _CORNERS:], 0.5), -(2.0**_FARTHEST), 2.0**_FARTHEST)
     gaps = np.abs(values - centres[:, None])
-    extreme, typical = (_quantile(own, 0.8) for own in np.split(gaps, [_CORNERS], axis=1))
-    scales = np.sqrt(extreme) * np.sqrt(typical)
-    for other in extreme + typical, _quantile(gaps, 0.999), np.abs(centres):
+    extreme, typical = _quantile(gaps[:, :_CORNERS], 0.8), _quantile(gaps[:, _CORNERS:], 0.999)
+    scales = np.sqrt(typical) * np.sqrt(np.maximum(typical, extreme))
+    for other in extreme, _quantile(gaps, 0.999), np.abs(centres):
         scales = np.where(scales > 0, scales, other)
     centre, spread, weight = schema.target_mean, schema.target_spread, 1.0
     if part.reference:
