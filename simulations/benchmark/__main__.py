@@ -35,7 +35,7 @@ from .laws import FRESH, HARD, LAWS
 _PARTS = (
     *("tables", "laws", "scaling", "ablations"),
     *("updates", "drift", "multi_objective", "heart", "agreement", "honesty", "deployment"),
-    *("feynman", "prediction"),
+    *("feynman", "prediction", "secure"),
 )
 _TABLES = ("pollen", "houses", "echo", "breast")
 _USUAL_SIZE = {"sites": 3, "rows": 1000, "columns": 20}
@@ -103,6 +103,17 @@ def _scaling(store: Store, seeds: range) -> str:
     return f"{report.growth(growth)}\n{large}"
 
 
+def _secure(store: Store, seeds: range) -> str:
+    both = {"secure": (False, True)}
+    return report.secure(
+        store.grid(
+            deployment.whole_study, dataset=_TABLES[:2], sites=[3], nodes=["resident"], **both
+        ),
+        store.grid(trials.masked_sites, sites=(3, 10, 30, 100), **both),
+        store.grid(trials.masked_table, dataset=_TABLES, seed=seeds[:5], **both),
+    )
+
+
 def _measure(part: str, store: Store, options: argparse.Namespace) -> str:
     seeds = range(options.seeds)
     if part == "tables":
@@ -118,10 +129,13 @@ def _measure(part: str, store: Store, options: argparse.Namespace) -> str:
     if part == "prediction":
         return report.prediction(store.grid(prediction.million_rows, family=FAMILIES))
     if part == "deployment":
+        grid = {"dataset": ["houses"], "secure": [False]}
         return report.deployment(
-            store.grid(deployment.houses, sites=[3], nodes=(None, *deployment.NODES)),
-            store.grid(deployment.houses, sites=[10], nodes=(None, "resident")),
+            store.grid(deployment.whole_study, **grid, sites=[3], nodes=(None, *deployment.NODES)),
+            store.grid(deployment.whole_study, **grid, sites=[10], nodes=(None, "resident")),
         )
+    if part == "secure":
+        return _secure(store, seeds)
     if part == "heart":
         if not heart.files():
             return "Skipped: BFSR_DATA_DIR has no folder heart with the four hospitals' files.\n"

@@ -1,4 +1,4 @@
-"""What real processes add to a study: a default one on Houses, in one process and rehearsed."""
+"""What real processes add to a study: a default one, in one process and rehearsed."""
 
 import json
 import tempfile
@@ -22,6 +22,8 @@ from bfsr_flower.study.plan import Plan, make_config
 from bfsr_flower.tables.datasets import PMLB, TARGET, locate
 from bfsr_flower.tables.reading import read_sites, read_table
 
+from .contenders import SECURE
+
 
 def stock_node(folder: Path) -> Sequence[object]:
     """The command that runs Flower's own SuperNode from a site's folder."""
@@ -37,21 +39,20 @@ def stock_node(folder: Path) -> Sequence[object]:
 NODES = {"resident": resident_node, "stock": stock_node}
 
 
-def houses(sites: int, nodes: str | None) -> dict[str, Any]:
+def whole_study(dataset: str, sites: int, nodes: str | None, secure: bool) -> dict[str, Any]:
     """All rows, dealt in turn, under the default policy. Without `nodes`, as by `bfsr fit`."""
-    rows = read_table(locate(PMLB["houses"])).typed()
+    rows = read_table(locate(PMLB[dataset])).typed()
     with tempfile.TemporaryDirectory() as scratch:
         files = {f"site-{i}": Path(scratch, f"site-{i}.csv") for i in range(sites)}
         for i, path in enumerate(files.values()):
             rows.iloc[i::sites].to_csv(path, index=False)
         out, started = Path(scratch, "out"), time.perf_counter()
         if nodes:
-            rehearse(
-                files, None, None, {"target": TARGET, "out": str(out)}, Monitor(), NODES[nodes]
-            )
+            config = {"target": TARGET, "out": str(out), "overrides": f"{SECURE}={secure}".lower()}
+            rehearse(files, None, None, config, Monitor(), NODES[nodes])
             summary = json.loads((out / "summary.json").read_bytes())
         else:
-            study = Fitting(Plan(TARGET, make_config({})))
+            study = Fitting(Plan(TARGET, make_config({SECURE: secure})))
             model = run_study(study, read_sites([*files.values()], None), Policy())
             summary = json.loads(result_files(model)["summary.json"])
         seconds = time.perf_counter() - started

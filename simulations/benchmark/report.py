@@ -1,5 +1,7 @@
 """The benchmark's records as Markdown tables."""
 
+from collections.abc import Iterator
+
 import pandas as pd
 
 from .laws import FRESH, HARD
@@ -223,6 +225,51 @@ def deployment(*studies: pd.DataFrame) -> str:
             for run in rehearsed
         ]
     return _markdown(rows)
+
+
+def _without_and_with(
+    runs: pd.DataFrame, key: str
+) -> Iterator[tuple[object, pd.DataFrame, pd.DataFrame]]:
+    for name, own in runs.groupby(key, sort=False):
+        yield name, own[~own["secure"]].reset_index(), own[own["secure"]].reset_index()
+
+
+def secure(rehearsals: pd.DataFrame, many: pd.DataFrame, splits: pd.DataFrame) -> str:
+    times: list[dict[str, object]] = [
+        {
+            "Rehearsal on": name,
+            "Round trips, plain": plain["result"][0]["round_trips"],
+            "Round trips, secure": masked["result"][0]["round_trips"],
+            "Plain, s": f"{plain['seconds'][0]:.0f}",
+            "Secure, s": f"{masked['seconds'][0]:.0f}",
+            "Ratio": f"{masked['seconds'][0] / plain['seconds'][0]:.2f}",
+        }
+        for name, plain, masked in _without_and_with(rehearsals, "dataset")
+    ]
+    costs: list[dict[str, object]] = [
+        {
+            "Sites in one process": sites,
+            "Plain, CPU s": f"{plain['cpu_seconds'][0]:.1f}",
+            "Secure, CPU s": f"{masked['cpu_seconds'][0]:.1f}",
+            "Ratio": f"{masked['cpu_seconds'][0] / plain['cpu_seconds'][0]:.1f}",
+            "Secure, ms for a site and round trip": (
+                f"{1000 * masked.eval('cpu_seconds / sites / round_trips')[0]:.0f}"
+            ),
+        }
+        for sites, plain, masked in _without_and_with(many, "sites")
+    ]
+    accuracy: list[dict[str, object]] = [
+        {
+            "Table": name,
+            "Plain": _fit(plain),
+            "Secure": _fit(masked),
+            "Same formula": f"{(plain['formula'] == masked['formula']).sum()} of {len(plain)}",
+            "MB sent, plain": f"{plain['bytes_sent'].median() / 1e6:.0f}",
+            "MB sent, secure": f"{masked['bytes_sent'].median() / 1e6:.0f}",
+        }
+        for name, plain, masked in _without_and_with(splits, "dataset")
+    ]
+    return "\n".join(map(_markdown, (times, costs, accuracy)))
 
 
 def ablations(on_houses: pd.DataFrame, on_laws: pd.DataFrame) -> str:

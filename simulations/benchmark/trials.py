@@ -26,7 +26,7 @@ from bfsr_flower.tables.reading import Table
 
 from .. import measures
 from . import contenders
-from .contenders import QUICK, r2
+from .contenders import QUICK, SECURE, r2
 from .laws import HARD, LAWS
 from .operon import Operon
 from .recovery import is_true_form
@@ -114,6 +114,20 @@ def scaling(sites: int, rows: int) -> Record:
 def growth(sites: int, rows: int, columns: int, seed: int) -> Record:
     """The cost of ten generations, with `rows` at each site."""
     return contenders.run("bfsr", _simulated(sites, rows, columns, seed), seed, _GROWTH).costs
+
+
+def masked_table(dataset: str, seed: int, secure: bool) -> Record:
+    split = simulate_sites(dataset, TARGET, PartitionConfig(), seed)
+    plan = Plan(TARGET, make_config(QUICK | {SECURE: secure}, seed=seed))
+    record, model = measures.federated(plan, split)
+    return record | {"formula": model.formula}
+
+
+def masked_sites(sites: int, secure: bool) -> Record:
+    """The cost of ten generations on 200 rows and ten columns at each site."""
+    return contenders.run(
+        "bfsr", _simulated(sites, 200, 10, 0), 0, _GROWTH | {SECURE: secure}
+    ).costs
 
 
 def _simulated(sites: int, rows: int, columns: int, seed: int) -> dict[str, pd.DataFrame]:
