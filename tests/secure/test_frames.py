@@ -18,6 +18,6 @@ def test_a_scale_leaves_room_on_both_sides_of_a_terms_true_spread(term):
     part = Terms((parse(term, ["x"].index),))
     program, registers = part.code
     values = gather(program.run(x), registers, 500)[0]
-    frame = framed(Measure((part,)), schema, Gaussian()).parts[0].frame
+    frame = framed(Measure((part,)), schema, Gaussian("identity")).parts[0].frame
     assert 1e-4 < 2 ** frame.scales[0] / values.std() < 1e4
     assert abs(frame.centres[0] - values.mean()) < 1e4 * values.std()
