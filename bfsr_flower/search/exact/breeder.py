@@ -36,6 +36,7 @@ from .variation.tangent import tangent_product
 from .variation.terms import TermMaker
 
 _AUDITED = 20  # of the best formulas, in each generation
+_LONGEST_STRAY = 6  # generations in a row in which an unsafe formula may lead
 _RUNNERS_UP = 0.25  # of the offspring
 _ROUGH = 0.3  # an approximate score must gain this much to displace a confirmed one
 
@@ -75,6 +76,7 @@ class Breeder:
         self._effort = max(8, self._config.offspring // 8)  # formulas in a trip
         self.scout = Scout(problem, self._scorer, self._guards.columns, self._gate.acceptable)
         self.leader: AdditiveCandidate | None = None  # at the end of the last generation
+        self._strayed = 0  # generations in a row that an unsafe formula has led
         self.lead = 0.0  # how far that was ahead of the one before it
 
     @property
@@ -179,6 +181,7 @@ class Breeder:
 
     def cull(self) -> None:
         """Ends a generation."""
+        self._return_to_safety()
         if scored := [m for m in self._archive.values() if m.confirmed or self.is_exact]:
             best, *others = sorted(scored, key=lambda m: m.score)[:_AUDITED]
             was_law = self._form.is_law
@@ -203,6 +206,20 @@ class Breeder:
         kept = self._choose(candidates, lambda m: m.outlook, room)
         kept += self._choose([m for m in candidates if m.lean], lambda m: m.score, room)
         self._archive = {candidate.formula.shape: candidate for candidate in kept}
+
+    @property
+    def _keeps_unsafe(self) -> bool:
+        return self._strayed < _LONGEST_STRAY or self._form.is_law
+
+    def _return_to_safety(self) -> None:
+        """Unsafe formulas that stay ahead crowd out all that could be a result, so they must go."""
+        if self._front and self._archive and self._strayed < _LONGEST_STRAY:
+            best = min(self._archive.values(), key=lambda m: m.score)
+            self._strayed = 0 if best.safe or self._form.is_law else self._strayed + 1
+            if not self._keeps_unsafe:
+                kept = *self._front.values(), *self._archive.values()
+                self._archive = {own.formula.shape: own for own in kept if own.safe}
+                self.leader = None  # so the next one counts as news, and the search goes on
 
     def _offer_a_product(self, leader: AdditiveCandidate) -> None:
         product = tangent_product(leader.tree(), self._problem.schema)
@@ -316,6 +333,8 @@ class Breeder:
         for candidate in self._gate.passed(trials, measured):
             known = self._archive.get(shape := candidate.formula.shape)
             self._tried[shape] = min(candidate.score, self._tried.get(shape, math.inf))
+            if not (candidate.safe or self._keeps_unsafe):
+                continue
             if known is None or candidate.score < known.score - (
                 _ROUGH if known.confirmed else 1e-7
             ):

@@ -51,6 +51,18 @@ def test_no_row_within_the_ranges_is_wild_or_breaks_a_trend(seed):
         assert (sign * (model.predict(further).prediction - found)).min() > -1e-9
 
 
+def test_an_unsafe_ratio_does_not_crowd_out_the_safe_formulas():
+    """The ratio is tame on the rows, and wild in the corners of their ranges."""
+    rng = np.random.default_rng(0)
+    b = rng.lognormal(0, 1, 900)
+    table = pd.DataFrame({"a": b * rng.lognormal(0, 0.25, 900), "b": b})
+    table["c"], table["d"] = rng.uniform(-2, 2, 900), rng.uniform(0, 4, 900)
+    truth = table.eval("6*a/b + c**2 + 4*exp(-2*d)")
+    settings = NORMAL | {"search.generations": 17, "search.offspring": 400}
+    model = fit({"all": table.assign(y=truth + rng.normal(0, 1, 900))}, settings)
+    assert (model.predict(table).prediction - truth).var() < 0.15 * truth.var()
+
+
 @pytest.mark.parametrize(
     ("text", "trend"),
     [("log(x)", 1), ("1/x", -1), ("x*z", None), ("x*exp(z)", 1), ("(x - 2)**2", None), ("z", 0)],
