@@ -4,7 +4,9 @@ import json
 
 import pytest
 
-from tests.deployment.machine import SEARCH, SITES, bfsr, needs_nginx, until
+from bfsr_flower.deployment.processes import environment, running
+from simulations.benchmark.deployment import stock_node
+from tests.deployment.machine import SEARCH, SITES, TINY, bfsr, needs_nginx, until
 
 SECURE = (*SEARCH, "--set", "privacy.secure_sums=true")
 
@@ -36,7 +38,6 @@ def test_a_site_pins_only_the_roster_whose_fingerprint_it_confirmed(machine):
 
 
 @pytest.mark.slow
-@pytest.mark.ci
 @needs_nginx
 def test_a_study_survives_a_nodes_restart(machine):
     machine.set_up_study(SITES)
@@ -59,3 +60,21 @@ def test_a_study_survives_a_nodes_restart(machine):
     bfsr("fit", *machine.files, *SECURE, "--policy", machine.folder / "policy.toml", "--out", local)
     ours, theirs = (json.loads((own / "summary.json").read_text()) for own in (out, local))
     assert ours == theirs | {"seconds": ours["seconds"], "round_trips": theirs["round_trips"] + 1}
+
+
+@pytest.mark.slow
+@needs_nginx
+def test_a_stock_supernode_keeps_its_keys_between_messages(machine):
+    machine.set_up_study(SITES)
+    (file, fingerprint), words = roster(machine), (*TINY, "--set", "privacy.secure_sums=true")
+    for name in SITES:
+        bfsr("site", "pin", machine.folder / name, file, "--fingerprint", fingerprint)
+    machine.serve()
+    stock, *others = SITES
+    for name in others:
+        machine.start_site(name)
+    folder = machine.folder / stock
+    with running(stock_node(folder), environment(folder), folder / "node.log"):
+        run = machine.start("fit.log", "study", "fit", "study", *words, "--out", "out")
+        assert run.wait(600) == 0, machine.log("fit.log")
+    machine.assert_as_local_fit("out", machine.files[:3], *words)

@@ -79,6 +79,19 @@ def test_three_nodes_give_the_demos_model(run):
 
 @pytest.mark.slow
 @needs_ray
+def test_simulated_nodes_keep_their_keys_for_secure_sums(run, tmp_path):
+    sites = split(linear_table(), 120, 80)
+    for name, table in sites.items():
+        table.to_csv(tmp_path / f"{name}.csv", index=False)
+    config = {"target": "y", "formula": "c0 + c1*a + c2*b", "out": str(tmp_path / "out")}
+    settings = "posterior.sampler=laplace privacy.secure_sums=true"
+    log = flwr_run(run, 3, dataset=str(tmp_path), overrides=settings, **config)
+    assert "new keys" not in log
+    assert load_model(tmp_path / "out").formula == fit(sites, formula=config["formula"]).formula
+
+
+@pytest.mark.slow
+@needs_ray
 def test_folder_of_site_files_resumes_a_local_study_to_the_model_of_fit(run, tmp_path):
     sites = split(linear_table(), 150)
     for name, table in sites.items():
