@@ -23,7 +23,6 @@ from .operon import Operon
 
 Sites = Mapping[str, pd.DataFrame]
 QUICK = {"posterior.sampler": "laplace"}
-SECURE = "privacy.secure_sums"
 WITH_UNITS = "bfsr_units"
 _POPULATIONS = {"operon": 100, "operon_10x": 1000}
 METHODS = ("bfsr", WITH_UNITS, *_POPULATIONS)

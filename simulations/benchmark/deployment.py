@@ -22,7 +22,7 @@ from bfsr_flower.study.plan import Plan, make_config
 from bfsr_flower.tables.datasets import PMLB, TARGET, locate
 from bfsr_flower.tables.reading import read_sites, read_table
 
-from .contenders import SECURE
+SECURE = "privacy.secure_sums"
 
 
 def stock_node(folder: Path) -> Sequence[object]:

@@ -26,7 +26,8 @@ from bfsr_flower.tables.reading import Table
 
 from .. import measures
 from . import contenders
-from .contenders import QUICK, SECURE, r2
+from .contenders import QUICK, r2
+from .deployment import SECURE
 from .laws import HARD, LAWS
 from .operon import Operon
 from .recovery import is_true_form
