@@ -176,6 +176,7 @@ def test_status_follows_a_node_and_a_second_node_is_refused(served, site):
 
 
 @needs_proxy
+@pytest.mark.slow
 def test_study_runs_through_a_proxy_that_wants_a_password(served, site, tmp_path, monkeypatch):
     port, log = free_ports(1)[0], tmp_path / "proxy.log"
     (config := tmp_path / "proxy.conf").write_text(

@@ -38,9 +38,12 @@ def fit_to_one_site(formula):
     return fit({"all": decay_table()}, formula=formula)
 
 
-@settings(max_examples=12)
+@pytest.mark.parametrize(
+    "formula", ["c0 + c1*t + c2*log(t)", "c0 + c1*exp(c2*t)", "c0*t**c1 + c1/(c2 + t)"]
+)
+@pytest.mark.quick_cases("log|exp")
+@settings(max_examples=4)
 @given(
-    st.sampled_from(["c0 + c1*t + c2*log(t)", "c0 + c1*exp(c2*t)", "c0*t**c1 + c1/(c2 + t)"]),
     st.sampled_from([2, 9]).flatmap(lambda n: st.sets(st.integers(1, 239), min_size=n, max_size=n)),
     st.sampled_from(["t", "y", None]),
 )

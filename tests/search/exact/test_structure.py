@@ -142,6 +142,7 @@ def test_sketch_is_nearer_the_truth_than_a_row_is_and_knows_the_noise(sketches):
     assert drawn.noise**0.5 == pytest.approx(noise, rel=0.08)
 
 
+@pytest.mark.slow
 def test_law_with_noise_in_proportion_is_found_under_a_log_link():
     rng = np.random.default_rng(0)
     table = SATURATION.rows(900, rng)

@@ -20,6 +20,7 @@ def table_of(law, columns, rows=600):
 
 
 @pytest.mark.parametrize("method", ["exact", "multi_objective"])
+@pytest.mark.quick_cases("multi_objective")
 def test_every_formula_on_the_front_is_sound_though_an_unsound_one_fits(method):
     columns = {"a": "cm", "b": "m", "t": "s"}
     settings = {"search.units": columns | {"y": "m"}, "model.likelihood": "gaussian"}
@@ -32,6 +33,7 @@ def test_every_formula_on_the_front_is_sound_though_an_unsound_one_fits(method):
         assert all(f"/{leaf.value:g})" in text for leaf in snapped), text
 
 
+@pytest.mark.slow
 def test_a_function_of_a_group_of_four_inputs_is_found():
     columns = {"n": "mol", "k": "L/h", "t": "h", "v": "L", "f": "1"}
     table = table_of("n/v*exp(-k*t*f/v/4)", columns)
