@@ -1,12 +1,15 @@
 """Flower's programs and nginx as child processes, none of which outlives its caller."""
 
+import _thread
 import contextlib
 import os
 import shutil
 import signal
 import socket
 import subprocess
+import sys
 import sysconfig
+import threading
 import time
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,6 +22,7 @@ from ..errors import BFSRError, SiteError
 
 _STARTUP = 120.0  # seconds
 _GRACE = 10.0
+_SIGNAL_AGAIN = 0.05
 _MARK = "BFSR_STARTED_AS"
 
 
@@ -121,11 +125,25 @@ def ending_on_signals() -> Iterator[None]:
     def leave(number: int, _: Any) -> None:
         raise SystemExit(128 + number)
 
+    def repeat_if_lost(lost: "sys.UnraisableHookArgs") -> None:
+        """Python drops what is raised in a finalizer or a callback from C, such as numba's."""
+        match lost.exc_value:
+            case KeyboardInterrupt():
+                number = int(signal.SIGINT)
+            case SystemExit(code=int(code)) if code - 128 in heeded:
+                number = code - 128
+            case _:
+                report(lost)
+                return
+        threading.Timer(_SIGNAL_AGAIN, _thread.interrupt_main, [number]).start()
+
     wanted = [own for own in signal.Signals if own.name in ("SIGTERM", "SIGHUP", "SIGBREAK")]
     heeded = [own for own in wanted if signal.getsignal(own) != signal.SIG_IGN]  # as under nohup
     before = {number: signal.signal(number, leave) for number in heeded}
+    report, sys.unraisablehook = sys.unraisablehook, repeat_if_lost
     try:
         yield
     finally:
+        sys.unraisablehook = report
         for number, handler in before.items():
             signal.signal(number, handler)
