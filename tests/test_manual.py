@@ -62,7 +62,6 @@ def test_examples_of_the_python_page(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.ci
 def test_examples_of_the_outcomes_page_print_what_it_shows_and_find_the_truth(
     tmp_path, monkeypatch, capsys
 ):

@@ -170,6 +170,7 @@ def test_a_thousand_sites_fit_and_save(tmp_path):
     assert max(path.stat().st_size for path in tmp_path.iterdir()) < 10**7
 
 
+@pytest.mark.slow
 def test_search_is_not_misled_by_the_baselines():
     sites = confounded()
     assert fit(sites, ON).summary()["template"] == LINEAR

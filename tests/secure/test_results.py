@@ -86,6 +86,7 @@ def assert_same_figures(own, summed, rough=()):
 
 
 @pytest.mark.parametrize("name", [*ON_TOTALS, "yes/no", "gaussian"])
+@pytest.mark.quick_cases("survival|ordinal|yes/no|gaussian")
 def test_figures_from_totals_are_those_from_each_sites_own(name):
     if name in CASES:
         table, (formula, settings) = simulate(name), CASES[name]

@@ -53,6 +53,7 @@ def smoke(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_each_job_has_its_metrics_beside_its_resolved_config(smoke):
     assert len(finished(smoke)) == 14
     ((name, metrics),) = finished(smoke, "ripple-paper-seed1-*").items()
@@ -70,6 +71,7 @@ def test_finished_jobs_are_skipped_however_they_are_spelt(smoke):
     assert finished(smoke) == before
 
 
+@pytest.mark.slow
 def test_least_squares_baseline_matches_statsmodels(smoke):
     split = simulate_sites("ripple", "target", PartitionConfig(), 0)
     pooled = pd.concat(site.frame for site in split.sites.values())
@@ -81,12 +83,14 @@ def test_least_squares_baseline_matches_statsmodels(smoke):
     assert metrics["w95"] == pytest.approx(np.mean((low <= y) & (y <= high)))
 
 
+@pytest.mark.slow
 def test_each_site_alone_is_scored_on_the_common_test_set(smoke):
     (metrics,) = finished(smoke, "ripple-alone-seed0-*").values()
     assert [site["rows"] for site in metrics["sites"].values()] == [424, 134, 42]
     assert metrics["r2"] == pytest.approx(np.mean([s["r2"] for s in metrics["sites"].values()]))
 
 
+@pytest.mark.slow
 def test_tables_hold_the_jobs_means_and_paired_tests(smoke):
     command(smoke, "tables", "results/sweeps/smoke", "--out", "tables")
     written = {path.name for path in (smoke / "tables").iterdir()}

@@ -112,6 +112,7 @@ def test_required_category_has_all_levels_but_one_and_a_required_input_stands_al
     assert "pressure" in terms
 
 
+@pytest.mark.slow
 def test_terms_are_held_as_written_and_additive_terms_have_one_input():
     table = linear_table(500).eval("y = y + 0.3 * a * b")
     assert any(len(columns_of(term)) == 2 for term in addends(fit(table)) if term)

@@ -151,6 +151,7 @@ def test_law_with_noise_in_proportion_is_found_under_a_log_link():
     assert is_true_form(model.sympy(), SATURATION), model.formula
 
 
+@pytest.mark.slow
 def test_only_the_given_operators_are_grafted():
     known = law("a*exp(-b/c)", a=(1, 4), b=(1, 3), c=(1, 3))
     model = study(known, 300, **{"search.operators": "+,-,*,/", "search.generations": 3})

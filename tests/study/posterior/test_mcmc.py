@@ -56,6 +56,7 @@ def test_update_samples_with_the_models_sampler():
     assert_near(model, fit(table, formula=LINEAR), effective=850)
 
 
+@pytest.mark.slow
 def test_short_chains_get_a_warning():
     settings = {"posterior.sampler": "metropolis", "posterior.draws": 100}
     (warning,) = fit(linear_table(), settings, formula=LINEAR).summary()["warnings"]
