@@ -1,7 +1,7 @@
 import pytest
 
 from bfsr_flower import BFSRError
-from bfsr_flower.config import column_names, parse_assignments
+from bfsr_flower.setting_texts import column_names, parse_assignments
 from bfsr_flower.study.plan import make_config
 
 

@@ -89,9 +89,9 @@ def _fit_config(
 def validation_config(
     model: Path, settings: list[str] | None, out: Path, resume: bool, force: bool
 ) -> dict[str, object]:
-    from ..config import parse_assignments
     from ..results.folder import check_folder
     from ..results.model import load_model
+    from ..setting_texts import parse_assignments
     from ..study.unseen.external import Validating
 
     Validating(load_model(model), None, parse_assignments(settings or ()))
@@ -288,7 +288,7 @@ def _update(
     force: Force = False,
 ) -> None:
     """As `bfsr update`, with the rows that the roster's sites hold now."""
-    from ..config import parse_assignments
+    from ..setting_texts import parse_assignments
 
     own = parse_assignments(settings or ()).get("seed", "0") if seed is None else str(seed)
     if not own.isdecimal():

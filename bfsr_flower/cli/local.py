@@ -135,8 +135,8 @@ def update(
     force: Force = False,
 ) -> None:
     """Check new rows for drift, and write a model that holds them too. MODEL stays as it is."""
-    from ..config import parse_assignments
     from ..results.model import load_model
+    from ..setting_texts import parse_assignments
     from ..study.update.stage import Updating
     from ..terminal import ProgressBar, show
 
@@ -161,8 +161,8 @@ def validate(
     force: Force = False,
 ) -> None:
     """Judge a model, unchanged, on other sites' rows."""
-    from ..config import parse_assignments
     from ..results.model import load_model
+    from ..setting_texts import parse_assignments
     from ..study.unseen.external import Validating
     from ..terminal import ProgressBar, show
     from .deployed import run_rehearsal, validation_config
@@ -195,9 +195,9 @@ def predict(
     ] = "",
 ) -> None:
     """Predict each row of a file, with 50% and 95% intervals."""
-    from ..config import column_names
     from ..results.files import write_predictions
     from ..results.model import load_model, predict_table, record_of
+    from ..setting_texts import column_names
     from ..tables.reading import read_table
 
     loaded, table = load_model(model), read_table(file)

@@ -88,7 +88,7 @@ def make_plan(
     formula: str | None = None,
     seed: int | None = None,
 ) -> "Plan":
-    from ..config import column_names, parse_assignments
+    from ..setting_texts import column_names, parse_assignments
     from ..study.plan import Plan, make_config
     from ..tables.schema import without
 

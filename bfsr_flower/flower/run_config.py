@@ -5,9 +5,9 @@ from collections.abc import Iterable
 
 from flwr.app import Context
 
-from ..config import parse_assignments
 from ..errors import BFSRError
 from ..formulas.parsing import in_backticks
+from ..setting_texts import parse_assignments
 
 MISTAKE = "Mistake in the input: "  # starts the text of a failed run, if the user can put it right
 NEWS = "* "  # starts a line of the run's log that the coordinator's terminal should show

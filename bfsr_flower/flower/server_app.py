@@ -8,11 +8,12 @@ from pathlib import Path
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
-from ..config import PARTITION, column_names, make_partition
+from ..config import PARTITION, make_partition
 from ..errors import BFSRError
 from ..results.files import REPORT
 from ..results.folder import claim, fresh_folder
 from ..results.model import Model, load_model, result_files
+from ..setting_texts import column_names
 from ..study.checkpoints import Checkpoint
 from ..study.coordinator import Study
 from ..study.fit import Fitting

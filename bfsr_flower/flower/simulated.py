@@ -6,8 +6,9 @@ from pathlib import Path
 
 from flwr.app import Context
 
-from ..config import PARTITION, column_names, make_partition
+from ..config import PARTITION, make_partition
 from ..errors import BFSRError
+from ..setting_texts import column_names
 from ..site.policy import read_policy
 from ..site.site import Site
 from ..tables.datasets import DATASETS, simulate_sites

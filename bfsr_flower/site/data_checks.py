@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..cautions import first_few
-from ..config import names_text
 from ..protocol.answers import Suspicion
+from ..setting_texts import names_text
 from ..statistics.strays import has_stray_zeros, lone_values, missing_codes
 from ..tables.columns import read_column
 from ..tables.encoding import GROUP, WEIGHTS, Variable

@@ -9,8 +9,8 @@ from dataclasses import replace
 import numpy as np
 
 from ..cautions import Caution
-from ..config import AUTO, as_options, names_text
-from ..errors import BFSRError, suggest
+from ..config import AUTO
+from ..errors import BFSRError
 from ..families.family import Family
 from ..families.links import LOG, Link
 from ..families.numeric import NumericFamily
@@ -27,8 +27,8 @@ from ..protocol.dialogue import Dialogue, Federation, together
 from ..protocol.questions import Describe
 from ..results.records import FamilyRecord, ModelRecord
 from ..search import METHODS
-from ..search.exact.method import STEERING
 from ..search.loop import evolve
+from ..setting_texts import as_options, names_text
 from ..tables.encoding import Fold, Holdout
 from .coordinator import Groundwork, Modelling
 from .handshake.data_checks import giveaways, one_class_sites
@@ -50,7 +50,8 @@ from .outcome_model import (
     steadier_family,
     with_family,
 )
-from .plan import Plan, changed_settings
+from .plan import Plan
+from .plan_checks import check_settings
 from .presentation import describe
 from .site_noise import Width, Widths, own_widths, with_noise_powers
 from .steering import steered
@@ -71,7 +72,7 @@ class Fitting(Modelling):
             )
         self._warnings_before_search = 0
         plan.survey()
-        _check_settings(plan)
+        check_settings(plan)
 
     @property
     def identity(self) -> str:
@@ -342,47 +343,6 @@ class _Repetition(Fitting):
             "model": config.model.model_copy(update={"horizon": horizon}),
         }
         super().__init__(replace(plan, config=config.model_copy(update=changes)), Silent(monitor))
-
-
-def _check_settings(plan: Plan) -> None:
-    """Refuse what this study would ignore, before any site is asked."""
-    search, priors, given = plan.config.search, plan.config.posterior.priors, plan.formula
-    if plan.config.update.forgetting != 1:
-        raise BFSRError("update.forgetting belongs to an update. A fit has no old rows to forget.")
-    if plan.config.validation.folds == 1:
-        raise BFSRError("validation.folds must be at least 2, or 0 for none. Five is usual.")
-    if plan.config.validation.by != "rows" and not plan.config.validation.folds:
-        raise BFSRError("validation.by says how folds are cut, so set validation.folds too.")
-    steering = {"search.required", "search.guesses", *STEERING} & changed_settings(
-        plan.config
-    ).keys()
-    if given is not None and steering:
-        raise BFSRError(
-            f"A given formula skips the search, so leave out {' and '.join(sorted(steering))}."
-        )
-    for term in search.terms:
-        if parse(term, lambda _: 0).free:
-            raise BFSRError(
-                f"Each of search.terms gets its own weight, and can have no constant, as {term!r} "
-                "has. Write a number in its place, or give it in search.guesses."
-            )
-    bounds = plan.config.posterior.bounds
-    if given is None and (priors or bounds):
-        key = "posterior.priors" if priors else "posterior.bounds"
-        raise BFSRError(f"{key} are for the constants of a given formula. Give one.")
-    trees = [parse(text, lambda _: 0) for text in (search.guesses if given is None else [given])]
-    names = sorted({name for tree in trees for name in constant_names(tree)})
-    for key, named in (
-        ("search.initial_values", search.initial_values),
-        ("posterior.priors", priors),
-        ("posterior.bounds", bounds),
-    ):
-        for name in sorted(set(named).difference(names)):
-            hint = suggest(name, names) if names else "Give a formula that has constants."
-            raise BFSRError(f"{key} names no constant: {name!r}. {hint}")
-    for name, (low, high) in bounds.items():
-        if not low <= search.initial_values.get(name, low) <= high:
-            raise BFSRError(f"search.initial_values starts {name} outside its posterior.bounds.")
 
 
 def _under_policies(problem: Problem, met: Introductions, searching: bool) -> Problem:

@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 from bfsr_flower import BFSRError, load_model, update
 from bfsr_flower.cli import app
-from bfsr_flower.config import setting_text
+from bfsr_flower.setting_texts import setting_text
 from bfsr_flower.study.plan import make_config
 from tests.cases import clinic_table, decay_table, fit, linear_table, split
 

@@ -18,9 +18,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from markupsafe import Markup
 
 from ...cautions import OF_SAMPLERS
-from ...config import flatten, setting_text
+from ...config import flatten
 from ...formulas.parsing import columns_of, is_constant_name, parse
 from ...formulas.tree import Node
+from ...setting_texts import setting_text
 from ...tables.encoding import EXPOSURE
 from ...tables.schema import find_column
 from ..evidence import verdict

@@ -7,7 +7,6 @@ from itertools import groupby
 from typing import Any
 
 from ...cautions import Caution, first_few
-from ...config import as_options
 from ...errors import BFSRError
 from ...formulas.parsing import columns_of, is_constant_name
 from ...protocol.answers import Inspection
@@ -17,6 +16,7 @@ from ...protocol.secure.keys import FEWEST_SITES
 from ...results.evidence.records import ValidationRecord
 from ...results.model import Model, record_of
 from ...results.records import ModelRecord, WarningRecord
+from ...setting_texts import as_options
 from ...statistics.judging.performance import Performance
 from ...tables.encoding import EVENT, EXPOSURE, MISSING_LEVEL, WEIGHTS, Encoding
 from ...tables.fingerprints import joined

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ...config import as_options, flatten
+from ...config import flatten
 from ...errors import BFSRError
 from ...fitting.pooled import Fit, fit_pooled, objective_of, refusal, warn_unless_converged
 from ...fitting.problem import Candidate, Findings, Problem
@@ -23,6 +23,7 @@ from ...protocol.questions import Describe, Score
 from ...results.model import Model, record_of
 from ...results.records import BatchRecord, DriftRecord, ModelRecord, SiteRecord
 from ...search import DEFAULT_METHOD, METHODS
+from ...setting_texts import as_options
 from ...tables.fingerprints import joined
 from ...tables.schema import Schema, pooled
 from ..coordinator import Groundwork, Modelling

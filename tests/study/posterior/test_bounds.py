@@ -9,9 +9,9 @@ from scipy.optimize import least_squares, lsq_linear
 
 import bfsr_flower
 from bfsr_flower import BFSRError
-from bfsr_flower.config import as_options, parse_assignments
 from bfsr_flower.results.model import record_of
 from bfsr_flower.sampling.limits import Region, Truncation
+from bfsr_flower.setting_texts import as_options, parse_assignments
 from bfsr_flower.study.plan import changed_settings, make_config
 from tests.cases import clinic_table, decay_table, fit, linear_table, split, values
 
