@@ -22,11 +22,13 @@ def _split(text: str, separator: str = ",") -> tuple[str, ...]:
     return tuple(item.strip() for item in items if item.strip())
 
 
+def _column_name(text: str) -> str:
+    return from_backticks(text) if re.fullmatch("`.+`", text) else text
+
+
 def column_names(text: str) -> tuple[str, ...]:
     """A list of columns, each of which may be in backticks."""
-    return tuple(
-        from_backticks(name) if re.fullmatch("`.+`", name) else name for name in _split(text)
-    )
+    return tuple(map(_column_name, _split(text)))
 
 
 def names_text(names: Iterable[str]) -> str:
@@ -115,7 +117,7 @@ def _read_units(value: Any) -> Any:
         name, _, unit = (part.strip() for part in str(item).rpartition(":"))
         if not (name and unit):
             raise ValueError("write each as COLUMN:UNIT, such as mass:kg,speed:m/s")
-        if (name := from_backticks(name) if re.fullmatch("`.+`", name) else name) in units:
+        if (name := _column_name(name)) in units:
             raise ValueError(f"it names the column {name!r} twice")
         units[name] = unit
     return units
