@@ -79,6 +79,8 @@ def running(
             start_new_session=True,
         )
     try:
+        # Written first, so that whoever finds the port open again can see that the process is new.
+        log.with_suffix(".pid").write_text(f"{process.pid}\n")
         deadline = time.monotonic() + _STARTUP
         while port and not is_listening(port):
             if process.poll() is not None or time.monotonic() > deadline:

@@ -26,7 +26,6 @@ class Server:
     def start(self) -> None:
         env = environment(self._folder / "flwr")
         self._process = self._held.enter_context(running(self._command, env, self.log, self._port))
-        self.log.with_suffix(".pid").write_text(f"{self._process.pid}\n")
 
     def close(self) -> None:
         self._held.close()
