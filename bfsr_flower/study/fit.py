@@ -46,6 +46,7 @@ from .outcome_model import (
     advise,
     clear_gain,
     predicts_as_well,
+    predicts_every_row,
     preferred_family,
     steadier_family,
     with_family,
@@ -252,6 +253,7 @@ class Fitting(Modelling):
         if not (
             found
             and old.score - found.supported[0].score > margin
+            and predicts_every_row(other, found.supported[0])
             and (yield from predicts_as_well(other, found.supported[0], problem, old))
         ):
             self._progress = progress

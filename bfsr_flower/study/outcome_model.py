@@ -9,12 +9,14 @@ import numpy as np
 
 from ..families import FAMILIES, suited
 from ..families.family import Family
+from ..families.links import IDENTITY
 from ..families.numeric import NumericFamily
 from ..fitting.finishing import refitted
 from ..fitting.problem import Candidate, Findings, Problem
 from ..fitting.site_effects import own_curvatures, site_curvatures
 from ..formulas.evaluation import Array
 from ..formulas.linear import linear_parts
+from ..formulas.ranges import Box
 from ..formulas.tree import inputs
 from ..protocol.dialogue import Dialogue, together
 from ..protocol.questions import Compare, Rank
@@ -136,6 +138,15 @@ def predicts_as_well(
     gives_mean = not isinstance(family := problem.family, NumericFamily) or family.gives_mean
     most = _MORE_ERROR if gives_mean else _MORE_ERROR_OF_A_CENTRE
     return bool(new <= old * (most + _MORE_ERROR_ROWS / problem.schema.rows))
+
+
+def predicts_every_row(problem: Problem, candidate: Candidate) -> bool:
+    """Within the inputs' ranges. A positive outcome has no prediction where a sum is below zero."""
+    family, schema = problem.family, problem.schema
+    if not (family.is_positive and family.link is IDENTITY):
+        return True
+    ends = Box([*zip(schema.lows, schema.highs, strict=True)]).reached(candidate.tree)
+    return ends is not None and ends[0] > 0
 
 
 def _squared_error(problem: Problem, candidate: Candidate) -> Dialogue[float]:

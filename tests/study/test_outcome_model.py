@@ -42,6 +42,15 @@ def test_search_takes_the_link_of_the_law():
     assert summary["template"] == "c0 + c1*a + c2*b"
 
 
+def test_chosen_family_predicts_every_row_within_the_ranges():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"a": rng.uniform(1, 9, 1500)})
+    table["b"] = table.a + rng.uniform(-1, 1, 1500)
+    model = fit(table.assign(y=(9 * table.a - 4 * table.b + 2) * rng.gamma(60, 1 / 60, 1500)))
+    corners = pd.DataFrame({"a": [1.1, 1.1, 8.9, 8.9], "b": [1, 9, 1, 9]})
+    assert np.isfinite(model.predict(corners).prediction).all()
+
+
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.quick_cases("0")
 def test_power_law_under_relative_noise_is_found(seed):
