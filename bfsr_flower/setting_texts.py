@@ -152,9 +152,9 @@ Ranges = Annotated[dict[str, _Range], _ASSIGNMENTS]
 
 def setting_text(key: str, value: Any) -> str:
     """A setting's value as `--set` takes it."""
-    if key == "search.units":
-        return ",".join(f"{names_text([name])}:{unit}" for name, unit in value.items())
     if isinstance(value, Mapping):
+        if key == "search.units":
+            return ",".join(f"{names_text([name])}:{unit}" for name, unit in value.items())
         own = "normal({0[0]!r},{0[1]!r})" if key == "posterior.priors" else "{}"
         return ",".join(f"{name}={own.format(item)}" for name, item in value.items())
     if isinstance(value, tuple | list):
