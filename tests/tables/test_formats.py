@@ -109,6 +109,12 @@ def test_each_format_gives_the_same_table(tmp_path, kind):
     assert_is_the_frame(read_sites([tmp_path / "t.csv.zip"])["t"])
 
 
+@pytest.mark.filterwarnings("error")  # such as that of a default which is about to change
+@pytest.mark.parametrize(("name", "merged"), [("table.xls", [(0, 0)]), ("table.ods", [])])
+def test_merged_cells_are_listed_where_the_library_can_read_them(name, merged):
+    assert compiled.visible_pages(sample(name), name)[0].merged == merged
+
+
 def test_sas_takes_its_labels_from_the_catalogue_beside_it():
     assert_is_the_frame(read_table(SAMPLES / "table.sas7bdat"))
 

@@ -41,16 +41,18 @@ def visible_pages(content: bytes, name: str) -> list[Page]:
         raise BFSRError(
             f"{name} is damaged, has a password or is no workbook. Save it as .xlsx or CSV."
         ) from None
+    merges = not content.startswith(b"PK")  # calamine refuses to list those of OpenDocument
     pages = []
     for own in book.sheets_metadata:
         if (own.visible, own.typ) == (
             calamine.SheetVisibleEnum.Visible,
             calamine.SheetTypeEnum.WorkSheet,
         ):
-            page = book.get_sheet_by_name(own.name)
+            page = book.get_sheet_by_name(own.name, load_merged_cells=merges)
             check_shape(name, *(last + 1 for last in page.end or (0, 0)))
             rows: list[Any] = page.to_python(skip_empty_area=False)
-            pages.append(Page(own.name, rows, [a for a, _ in page.merged_cell_ranges or ()]))
+            merged = [first for first, _ in page.merged_cell_ranges] if merges else []
+            pages.append(Page(own.name, rows, merged))
     return pages
 
 
