@@ -164,7 +164,7 @@ def _measure(part: str, store: Store, options: argparse.Namespace) -> str:
             store.grid(learning.ten_sites, dataset=_TABLES, method=methods, seed=seeds[:5]),
         )
     tables = {"dataset": ["houses"], "seed": seeds[:5]}
-    laws = {"name": list(FRESH)[::3], "seed": [1]}
+    laws = {"name": [*list(FRESH)[::3], *HARD], "seed": [1]}
     return report.ablations(
         pd.concat(
             [

@@ -137,6 +137,12 @@ FRESH = {
     "Gompertz growth": _law("K*exp(-4*exp(-0.25*t))", K=(20, 90), t=(0, 22)),
 }
 LAWS = DEVELOPMENT | FRESH
+
+
+def _grouped(text: str, **ranges: tuple[float, float]) -> Law:
+    return Law(text, ranges | {"group": (0, 1)}, flags=("group",))
+
+
 # These are reported one by one, and are no part of the count.
 HARD = {
     "CKD-EPI 2021": Law(
@@ -146,4 +152,13 @@ HARD = {
         flags=("female",),
     ),
     "sine of nine periods": _law("3*sin(5.655*t + 0.7)", t=(0, 10)),
+    "CKD-EPI cystatin C": _grouped(
+        "133*min(c/0.8, 1)**-0.499*max(c/0.8, 1)**-1.328*0.996**age*(1 - 0.068*group)",
+        c=(0.4, 3),
+        age=(18, 90),
+    ),
+    "Emax by group": _grouped("40*dose/(15 - 7*group + dose)", dose=(0, 100)),
+    "allometry by group": _grouped("(70 - 12*group)*mass**(0.75 - 0.08*group)", mass=(5, 120)),
+    "Hill by group": _grouped("100/(1 + ((27 - 8*group)/p)**(2.7 - 0.3*group))", p=(5, 100)),
+    "Gompertz by group": _grouped("(80 - 10*group)*exp(-4*exp(-(0.25 + 0.06*group)*t))", t=(0, 22)),
 }

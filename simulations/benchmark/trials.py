@@ -102,8 +102,9 @@ def ablated_table(switch: str, dataset: str, seed: int) -> Record:
 
 
 def ablated_law(switch: str, name: str, seed: int) -> Record:
-    tables = {site: Table.of(rows, site) for site, rows in LAWS[name].sites(seed).items()}
-    return {"recovered": is_true_form(_without(switch, tables, seed).sympy(), LAWS[name])}
+    known = (LAWS | HARD)[name]
+    tables = {site: Table.of(rows, site) for site, rows in known.sites(seed).items()}
+    return {"recovered": is_true_form(_without(switch, tables, seed).sympy(), known)}
 
 
 def scaling(sites: int, rows: int) -> Record:

@@ -36,9 +36,12 @@ class Gate:
         return self._guards.well_carried(measured) | (not self._use.carrier_guard)
 
     def acceptable(self, term: Node) -> bool:
+        """As a new term whose constants are guesses, of which too many would never converge."""
+        return term.free <= _MOST_INNER_CONSTANTS and self.allows(term)
+
+    def allows(self, term: Node) -> bool:
         return (
             weighted_size(term) <= self._config.max_size + 1
-            and term.free <= _MOST_INNER_CONSTANTS
             and self._form.allows(term)
             and self.in_range(term)
             and self._guards.spelt_with_operators(term)

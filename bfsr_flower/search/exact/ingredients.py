@@ -15,3 +15,5 @@ class Ingredients:
     niches: bool = True
     seeding: bool = True
     structure: bool = True
+    levels: bool = True
+    exponentials: bool = True

@@ -1,0 +1,85 @@
+"""Lets a law's constants differ between the two groups that a level sets apart."""
+
+import contextlib
+from collections.abc import Iterator
+
+import numpy as np
+
+from ....formulas.canonical import add, bare_terms, canonical, multiply
+from ....formulas.evaluation import Array, evaluate
+from ....formulas.tree import (
+    ONE,
+    ZERO,
+    Node,
+    constant,
+    constant_leaves,
+    input_,
+    inputs,
+    join,
+    map_leaves,
+    number,
+    with_constants,
+    with_leaves,
+)
+from ....tables.schema import Schema
+
+_ROWS, _STEPS = 200, 40
+_MOST_LEVELS = 3  # in a formula; each costs a few fits
+_MOST_MISFIT = 0.1  # of the formula's SD
+
+
+def by_level(tree: Node, schema: Schema) -> Iterator[Node]:
+    """For each group of each level: a term of its formula, with other constants in the other group.
+
+    A formula may imitate such differences with further terms, and then only all of the changes
+    together do better. So they start where they agree with the formula, on made-up rows.
+    """
+    levels = sorted(inputs(tree) & schema.two_valued)
+    if not 0 < len(levels) <= _MOST_LEVELS:
+        return
+    rng = np.random.default_rng(0)
+    x = rng.uniform(schema.lows, schema.highs, (_ROWS, len(schema.lows))).T
+    x[levels] = schema.means[levels, None] // 1 + rng.integers(2, size=(len(levels), _ROWS))
+    y = evaluate(tree, x)
+    for column in levels:
+        for group in np.unique(x[column]).tolist():
+            with contextlib.suppress(ArithmeticError):
+                for term in _stratified(tree, input_(column), number(group)):
+                    for simpler in _with_ever_fewer_changes(term, x, y):
+                        yield from bare_terms(simpler)
+
+
+def _stratified(tree: Node, level: Node, group: Node) -> Iterator[Node]:
+    """The group's terms, with changes of 0."""
+    alone = canonical(map_leaves(tree, lambda leaf: group if leaf == level else leaf))
+    change = multiply((constant(0.0), level))
+    for term in bare_terms(alone):
+        if term.free:  # or only its weight could differ, which other moves see to
+            own = map_leaves(term, lambda leaf: add((leaf, change)) if leaf.free else leaf)
+            yield join("mul", (add((ONE, change)), own))
+
+
+def _with_ever_fewer_changes(term: Node, x: Array, y: Array) -> Iterator[Node]:
+    """Each time without the change that matters least, while a multiple of it stays near y."""
+    from scipy.optimize import least_squares  # slow to import
+
+    constants = np.array([leaf.value for leaf in constant_leaves(term)])
+    is_change, free = constants == 0, np.ones(len(constants), bool)
+
+    def misfits(values: Array) -> Array:
+        constants[free] = values
+        own = evaluate(with_constants(term, constants.tolist()), x)
+        return np.nan_to_num((own * (own @ y) / (own @ own) - y) / y.std(), nan=1e3).clip(-1e3, 1e3)
+
+    while (is_change & free).any():
+        with np.errstate(all="ignore"):
+            fit = least_squares(misfits, constants[free], x_scale="jac", max_nfev=_STEPS)
+            if np.mean(misfits(fit.x) ** 2) > _MOST_MISFIT**2:
+                return
+            losses = fit.x**2 / np.linalg.pinv(fit.jac.T @ fit.jac).diagonal()
+        leaves = (
+            constant(float(c)) if own else ZERO for c, own in zip(constants, free, strict=True)
+        )
+        yield canonical(with_leaves(term, leaves))
+        least = np.flatnonzero(free & is_change)[losses[is_change[free]].argmin()]
+        constants[least], free[least] = 0, False
