@@ -71,17 +71,20 @@ def measure_terms(
         own = slopes.ancillary_score, slopes.ancillary_information
         sums = working.deviance, working.excess, float(slopes.score.sum()), *own
 
-    squares, parts, scatters = _squared_scores(part, family, rows, policy), [], []
+    # Each block is pooled at once, since its moments can take more memory than its rows.
+    squares, total, scatter = _squared_scores(part, family, rows, policy), None, None
     for chosen, block in _blocks(*part.code, rows.x):
         block[-1] = outcome[chosen]
         if refused is not None:
             block[refused] = np.nan
         if squares is not None:
             terms = np.vstack([block[: layout.terms], np.zeros(block.shape[1])])
-            scatters.append(moments.measure(terms, part.alone, squares[chosen]))
-        parts.append(moments.measure(block, layout, None if weights is None else weights[chosen]))
-    scatter = moments.pool(scatters, part.alone) if scatters else None
-    return Measurement(moments.pool(parts, layout), *sums, scatter)
+            new = moments.measure(terms, part.alone, squares[chosen])
+            scatter = moments.pool((scatter, new), part.alone) if scatter else new
+        new = moments.measure(block, layout, None if weights is None else weights[chosen])
+        total = moments.pool((total, new), layout) if total else new
+    assert total is not None
+    return Measurement(total, *sums, scatter)
 
 
 @np.errstate(all="ignore")
