@@ -96,7 +96,10 @@ def is_srbench_solution(
 def _constant(expression: Any) -> Any:
     """The expression once rounded and simplified, if that is a finite constant, or else None."""
     simple = _rounded(sympy.simplify(_rounded(expression), ratio=1))
-    return simple if not simple.has(sympy.nan, sympy.zoo) and simple.is_constant() else None
+    try:
+        return simple if not simple.has(sympy.nan, sympy.zoo) and simple.is_constant() else None
+    except ValueError:  # SymPy tries every input at 0, and cannot take the maximum of 0/0
+        return None
 
 
 def _rounded(expression: Any) -> Any:

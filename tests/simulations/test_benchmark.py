@@ -35,6 +35,7 @@ def test_only_the_true_form_counts_as_recovered(text, true):
         ("0.0796*x/z**2.01", False),
         ("0.0001*x*z", False),
         ("x/(0.0001*z)", False),
+        ("Max(x/z, 1)", False),
     ],
 )
 def test_srbench_allows_rounding_and_one_constant_but_no_refit(text, solved):
