@@ -33,7 +33,7 @@ from .variation.children import best_children
 from .variation.levels import by_level
 from .variation.phases import without_a_phase
 from .variation.snapping import Variant, snapped
-from .variation.tangent import tangent_product, with_an_exponential
+from .variation.tangent import tangent_product
 from .variation.terms import TermMaker
 
 _AUDITED = 20  # of the best formulas, in each generation
@@ -197,7 +197,10 @@ class Breeder:
                 self._scorer.reprice(before)
             self.lead = before.score - best.score if before else math.inf
             if self._form.is_law and self._use.seeding:
-                self._offer_restatements(best, before)
+                self._offer_a_product(best)
+            is_new = not before or before.formula.shape != best.formula.shape
+            if self._form.is_law and self._use.levels and is_new:
+                self._offer_by_level(best)
             if self._use.niches:
                 self._niches = niches_for(self._scorer.explained(best.deviance))
         candidates, room = (
@@ -222,21 +225,17 @@ class Breeder:
                 self._archive = {own.formula.shape: own for own in kept if own.safe}
                 self.leader = None  # so the next one counts as news, and the search goes on
 
-    def _offer_restatements(
-        self, leader: AdditiveCandidate, before: AdditiveCandidate | None
-    ) -> None:
-        """Laws that the leader may be imitating."""
-        schema, tree, terms = self._problem.schema, leader.tree(), leader.formula.terms
-        product = tangent_product(tree, schema)
-        guesses = [Additive((term,)) for term in (bare_terms(product) if product else ())]
-        for old in terms if self._use.exponentials else ():
-            for new in with_an_exponential(old, schema):
-                guesses.append(Additive.of_terms({*terms, *bare_terms(new)} - {old}))
-        formulas = [f for f in map(self._form.completed, guesses) if f.shape not in self._tried]
-        is_new = not before or before.formula.shape != leader.formula.shape
-        if self._use.levels and is_new:  # even a known shape may get a better start
-            formulas += [self._form.completed(Additive((t,))) for t in by_level(tree, schema)]
-        self.offer([own for own in formulas if all(map(self._gate.allows, own.terms))])
+    def _offer_a_product(self, leader: AdditiveCandidate) -> None:
+        product = tangent_product(leader.tree(), self._problem.schema)
+        for term in bare_terms(product) if product else ():
+            formula = self._form.completed(Additive((term,)))
+            if formula.shape not in self._tried and self._gate.acceptable(term):
+                self._waiting.append(formula)
+
+    def _offer_by_level(self, leader: AdditiveCandidate) -> None:
+        """Shapes that were tried before too, since another leader gives them another start."""
+        terms = filter(self._gate.allows, by_level(leader.tree(), self._problem.schema))
+        self.offer([self._form.completed(Additive((term,))) for term in terms])
 
     def _reprice(self) -> None:
         for candidate in {*self._archive.values(), *self._front.values()}:

@@ -16,4 +16,3 @@ class Ingredients:
     seeding: bool = True
     structure: bool = True
     levels: bool = True
-    exponentials: bool = True

@@ -1,4 +1,4 @@
-"""Laws that a search reaches from a formula that imitates them."""
+"""Laws whose constants differ between two groups."""
 
 import re
 
@@ -12,7 +12,6 @@ from bfsr_flower.formulas.evaluation import evaluate
 from bfsr_flower.formulas.parsing import parse
 from bfsr_flower.formulas.tree import constant, map_leaves
 from bfsr_flower.search.exact.variation.levels import by_level
-from bfsr_flower.search.exact.variation.tangent import with_an_exponential
 from bfsr_flower.tables.schema import Schema
 from simulations.benchmark.laws import HARD
 from simulations.benchmark.recovery import is_true_form
@@ -57,17 +56,6 @@ def test_constant_that_both_groups_share_gets_no_change():
 @pytest.mark.parametrize("text", ["2*x**0.7", "2 + 3*g + 4*x", "g*log(x - 5)"])
 def test_formula_without_a_level_an_inner_constant_or_a_value_is_left_alone(text):
     assert not list(by_level(tree(text), schema()))
-
-
-def test_steep_power_of_a_distant_origin_is_an_exponential():
-    (term,) = with_an_exponential(tree("(1 + 0.5*g)*(600 + x)**-4"), schema())
-    expected = (1 + 0.5 * rows()[1]) * np.exp(-4 / 605 * rows()[0])
-    assert evaluate(term, rows()) == pytest.approx(expected, rel=1e-5)
-
-
-@pytest.mark.parametrize("text", ["(1 + x)**-2", "(x - 5)**2", "exp(-0.1*x)", "(600 + x + g)**-4"])
-def test_other_curves_are_not(text):
-    assert not with_an_exponential(tree(text), schema())
 
 
 def test_exponent_that_differs_by_sex_is_found_and_stored(tmp_path):
