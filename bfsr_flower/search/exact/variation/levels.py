@@ -43,7 +43,7 @@ def by_level(tree: Node, schema: Schema) -> Iterator[Node]:
     y = evaluate(tree, x)
     for column in levels:
         for group in np.unique(x[column]).tolist():
-            with contextlib.suppress(ArithmeticError):
+            with contextlib.suppress(ArithmeticError, np.linalg.LinAlgError):
                 for term in _stratified(tree, input_(column), number(group)):
                     for simpler in _with_ever_fewer_changes(term, x, y):
                         yield from bare_terms(simpler)
