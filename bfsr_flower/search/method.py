@@ -23,6 +23,7 @@ from ..sampling.coordinates import Coordinates
 from ..sampling.priors import Prior, informed_by
 from ..statistics.curvature import Curvature
 from .loop import Search
+from .reference.guide import Guide
 
 # The prior that is sampled holds at most one part in this many of the rows' information.
 _PRIOR_SHARE = 100
@@ -39,13 +40,14 @@ class Method(ABC):
     fusions: ClassVar[tuple[str, ...]] = ("exact",)  # the values of `search.fusion` that it takes
     own_settings: ClassVar[tuple[str, ...]] = ()  # that only the methods which list them take
     fits_constants: ClassVar[bool] = True
+    takes_a_guide: ClassVar[bool] = False  # its search starts from a reference model
     chooses_family: ClassVar[bool] = False  # under `auto`; a paper's method keeps its paper's
     revises_findings: ClassVar[bool] = False  # into a readable form, and an unsound one gives way
     needs_only_totals: ClassVar[bool] = False  # so that it can run on secure sums
     corrects_handoffs: ClassVar[bool] = True  # by importance sampling, after the last site
 
     @abstractmethod
-    def search(self, problem: Problem) -> Search[Any, Any]: ...
+    def search(self, problem: Problem, guide: Guide | None) -> Search[Any, Any]: ...
 
     def powers(self, rows: Array, config: SearchConfig) -> Array:
         """Of the likelihoods of sites with so many rows."""

@@ -1,6 +1,5 @@
 """A new study: the handshake, then a search or a given formula."""
 
-import contextlib
 import json
 import math
 import time
@@ -12,22 +11,23 @@ from ..cautions import Caution
 from ..config import AUTO
 from ..errors import BFSRError
 from ..families.family import Family
-from ..families.links import LOG, Link
-from ..families.numeric import NumericFamily
+from ..families.links import LOG
 from ..fitting.finishing import refitted
 from ..fitting.level import with_level
 from ..fitting.pooled import undefined
-from ..fitting.problem import SUPPORT, Candidate, Findings, Problem
+from ..fitting.problem import Candidate, Findings, Problem
 from ..fitting.site_effects import with_site_effects
 from ..formulas.linear import linear_parts
 from ..formulas.parsing import parse
 from ..formulas.symbolic import template
-from ..formulas.tree import constant_names, parameters
+from ..formulas.tree import constant_names, number, parameters, with_numbers
 from ..protocol.dialogue import Dialogue, Federation, together
 from ..protocol.questions import Describe
 from ..results.records import FamilyRecord, ModelRecord
-from ..search import METHODS
+from ..search import METHODS, settings
 from ..search.loop import evolve
+from ..search.reference.guide import Guide, guide
+from ..search.reference.regression import fit_reference, with_terms
 from ..setting_texts import as_options, names_text
 from ..tables.encoding import Fold, Holdout
 from .coordinator import Groundwork, Modelling
@@ -44,11 +44,9 @@ from .handshake.stage import (
 from .monitor import Monitor, Silent
 from .outcome_model import (
     advise,
-    clear_gain,
-    predicts_as_well,
-    predicts_every_row,
+    best_reference,
+    preferences,
     preferred_family,
-    steadier_family,
     with_family,
 )
 from .plan import Plan
@@ -143,15 +141,20 @@ class Fitting(Modelling):
             warnings += one_class_sites(met.sites, family)
             problem = with_site_effects(problem, federation.sites)
         self._introduced, self._warnings_before_search = time.perf_counter(), len(warnings)
-        findings = yield from self._search(problem) if text is None else self._fit(problem, text)
-        noise: Widths = {}
         # Rows of unlike weights, or sites of unlike noise, would pass for heavy tails.
         judges = self.method.chooses_family and not (config.data.weights or config.model.site_noise)
         chooses = judges and text is None and config.model.likelihood == AUTO
+        if text is not None:
+            findings = yield from self._fit(problem, text)
+        elif chooses:
+            problem, findings = yield from self._in_best_family(problem)
+        else:
+            problem, findings = yield from self._with_guide(problem, met)
+        noise: Widths = {}
         if config.model.site_noise:
             problem, findings, noise = yield from self._with_noise(problem, findings, met)
-        if judges:
-            problem, findings = yield from self._in_best_family(problem, findings, chooses)
+        if judges and not chooses:
+            advise(problem, (yield from preferred_family(problem, findings.supported[0])))
         batches = met.batch_records(0, problem.federation.powers.values())
         return Groundwork(
             problem,
@@ -178,7 +181,7 @@ class Fitting(Modelling):
             change = np.abs(np.log([*problem.federation.powers.values()] / before)).max()
             if not (given or turn or self._was_stopped) and change > _OTHER_SEARCH:
                 self._progress, self._warnings[self._warnings_before_search :] = [], []
-                findings = yield from self._search(problem)
+                findings = yield from self._search(*(yield from self._guided(problem)))
                 continue
             findings = yield from refitted(problem, findings, bend=given)
             if change < _SAME_POWER:
@@ -189,78 +192,61 @@ class Fitting(Modelling):
     def _was_stopped(self) -> bool:
         return any(own.code == "search_stopped" for own in self._warnings)
 
-    def _in_best_family(
-        self, problem: Problem, findings: Findings, chooses: bool
-    ) -> Dialogue[tuple[Problem, Findings]]:
-        """Under `auto` the search starts afresh in a family that the rows clearly prefer.
+    def _guided(self, problem: Problem) -> Dialogue[tuple[Problem, Guide | None]]:
+        problem = yield from steered(problem)
+        if not self.method.takes_a_guide:
+            return problem, None
+        self.monitor.report("Reference", 0, 1)
+        if not (reference := (yield from fit_reference(problem))):
+            raise (yield from undefined(problem, problem.start(number(problem.family.centre))))
+        return problem, (yield from guide(reference))
 
-        So nothing is left of terms that only served to reach a few far outcomes.
+    def _with_guide(
+        self, problem: Problem, met: Introductions
+    ) -> Dialogue[tuple[Problem, Findings]]:
+        return problem, (yield from self._search(*(yield from self._guided(problem))))
+
+    def _in_best_family(self, problem: Problem) -> Dialogue[tuple[Problem, Findings]]:
+        """The family is chosen on the reference, before the search.
+
+        Near a law the reference's own errors would pass for noise, so there a search comes first.
         """
-        first, plain, tried = problem.family, findings.supported[0], {problem.family.name}
-        while better := (yield from preferred_family(problem, findings.supported[0])):
-            if better.family.name in tried:
-                break
-            if not chooses or self._was_stopped:
-                advise(problem, better)
-                break
-            tried.add(better.family.name)
-            problem, findings = yield from self._if_better(
-                problem, findings, better.family, clear_gain(problem)
-            )
-            if problem.family is not better.family:
-                break
-        if isinstance(family := problem.family, NumericFamily) and family is not first:
-            if family.link is not first.link and first.link in family.links:
-                problem, findings = yield from self._in_link(problem, findings, first.link, plain)
-            other = yield from steadier_family(problem, findings.supported[0])
-            if other and not self._was_stopped:
-                problem, findings = yield from self._if_better(problem, findings, other, -math.inf)
-                family = other if problem.family is other else family
-            problem.warn(
-                "family_chosen",
-                f"The noise {family.suits}, so the search took model.likelihood={family.name}. "
-                f"Set model.likelihood={first.name} to keep to that.",
-            )
-        return problem, findings
-
-    def _in_link(
-        self, problem: Problem, findings: Findings, link: Link, earlier: Candidate
-    ) -> Dialogue[tuple[Problem, Findings]]:
-        """Searches with another link, if a formula that was found with that is a rival already."""
-        family, best = replace(problem.family, link_name=link.name), findings.supported[0]
-        start = replace(earlier, point=best.point.of(earlier.tree), bic=math.inf, spread=0.0)
-        rival = yield from refitted(
-            with_family(problem, family), Findings([start], []), bend=False, roughly=True
-        )
-        if rival.supported[0].score > best.score + SUPPORT or self._was_stopped:
-            return problem, findings
-        return (yield from self._if_better(problem, findings, family, 0.0))
-
-    def _if_better(
-        self, problem: Problem, findings: Findings, family: Family, margin: float
-    ) -> Dialogue[tuple[Problem, Findings]]:
-        """A search in another family replaces the last one, if it wins by the margin."""
-        other, old = replace(with_family(problem, family), warnings=[]), findings.supported[0]
-        if family.link is problem.family.link:  # a refit tells if a search would be in vain
-            start = Findings([replace(old, point=other.start(old.tree), spread=0.0, priors={})], [])
-            (refit,) = (yield from refitted(other, start, bend=False, roughly=True)).supported
-            if not (yield from predicts_as_well(other, refit, problem, old)):
-                return problem, findings
-        progress, self._progress = self._progress, []
-        found = None
-        with contextlib.suppress(BFSRError):  # it may find no formula that the family allows
-            found = yield from self._search(other)
-        if not (
-            found
-            and old.score - found.supported[0].score > margin
-            and predicts_every_row(other, found.supported[0])
-            and (yield from predicts_as_well(other, found.supported[0], problem, old))
-        ):
-            self._progress = progress
-            self._warnings += [own for own in other.warnings if own.code == "search_stopped"]
-            return problem, findings
-        self._warnings[self._warnings_before_search :] = other.warnings
-        return replace(other, warnings=self._warnings), found
+        _, first = yield from self._guided(problem)
+        assert first
+        reference, findings, family = first.reference, None, problem.family
+        if first.unexplained < settings.LAW_LEAVES:
+            findings = yield from self._search(reference.problem, first)
+            preferred = yield from preferred_family(problem, findings.supported[0])
+        else:
+            deviance = reference.measured.deviance
+            if family.is_least_squares:
+                deviance = reference.fit.rss
+            preferred = yield from preferences(problem, reference.point, deviance)
+        if preferred and not self._was_stopped:
+            if findings:
+                law = [
+                    with_numbers(t)
+                    for t in linear_parts(findings.supported[0].tree).terms
+                    if t.args
+                ]
+                reference = (
+                    yield from fit_reference(reference.problem, with_terms(reference.columns, law))
+                ) or reference
+            best = yield from best_reference(reference, preferred)
+            if best is not reference:
+                problem = with_family(problem, better := best.problem.family)
+                self._progress, self._warnings[self._warnings_before_search :] = [], []
+                own = yield from steered(problem)
+                again = yield from guide(
+                    replace(best, problem=own), with_waves=best.unexplained < 0.2
+                )
+                findings = yield from self._search(own, again)
+                problem.warn(
+                    "family_chosen",
+                    f"The noise {better.suits}, so the search took model.likelihood={better.name}. "
+                    f"Set model.likelihood={family.name} to keep to that.",
+                )
+        return problem, findings or (yield from self._search(reference.problem, first))
 
     def _fit(self, problem: Problem, text: str) -> Dialogue[Findings]:
         self.monitor.report("Fitting", 0, 1)
@@ -299,8 +285,8 @@ class Fitting(Modelling):
             [(yield from self.method.fit(problem, tree, self._config.posterior.priors))], []
         )
 
-    def _search(self, problem: Problem) -> Dialogue[Findings]:
-        problem, search = (yield from steered(problem)), problem.config
+    def _search(self, problem: Problem, guided: Guide | None) -> Dialogue[Findings]:
+        search = problem.config
         deadline = self._introduced + (search.time_limit or float("inf"))
         shown: tuple[Candidate | None, str] = None, ""
 
@@ -327,7 +313,7 @@ class Fitting(Modelling):
 
         max_models = self._config.posterior.max_models
         found = yield from evolve(
-            self.method.search(problem), search.generations, max_models, go_on
+            self.method.search(problem, guided), search.generations, max_models, go_on
         )
         return (yield from self.method.finish(problem, found))
 

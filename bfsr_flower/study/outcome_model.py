@@ -1,6 +1,7 @@
 """Which family the rows prefer, and how well it suits them, around a fitted formula."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import product
 from typing import NamedTuple
@@ -9,19 +10,18 @@ import numpy as np
 
 from ..families import FAMILIES, suited
 from ..families.family import Family
+from ..families.gaussian import Gaussian
 from ..families.links import IDENTITY
 from ..families.numeric import NumericFamily
-from ..fitting.finishing import refitted
-from ..fitting.problem import Candidate, Findings, Problem
-from ..fitting.site_effects import own_curvatures, site_curvatures
+from ..fitting.problem import SUPPORT, Candidate, Problem
+from ..fitting.site_effects import site_curvatures
 from ..formulas.evaluation import Array
 from ..formulas.linear import linear_parts
-from ..formulas.ranges import Box
 from ..formulas.tree import inputs
 from ..protocol.dialogue import Dialogue, together
 from ..protocol.questions import Compare, Rank
 from ..sampling.blocks import Point
-from ..statistics.curvature import Curvature
+from ..search.reference.regression import Reference, fit_reference
 
 # Another family must gain this much BIC, and this much for each row. The first keeps chance from
 # deciding, and the second a difference that is certain but too small to show in any interval.
@@ -32,8 +32,7 @@ _CENTRE_FOR_A_ROW = 0.15
 _FAR_FROM_ZERO = 100  # SDs; the noise of such an outcome cannot be seen to grow with it
 _MORE_ERROR, _MORE_ERROR_ROWS = 1.1, 20  # on few rows, least squares flatters its own errors
 _MORE_ERROR_OF_A_CENTRE = 1.01  # if the noise is symmetric, its centre is the mean
-# Means that are off by this much, as a chi-square: in all, for each constant and for each row.
-_OFF, _OFF_FOR_A_CONSTANT, _OFF_FOR_A_ROW = 10.0, 4.0, 0.005
+_MOST_FAMILIES = 2  # in which the reference is fitted
 _WORTH_A_CHANGE = 1.01  # times the squared error
 _CLEAR_ERRORS = 3.5  # by which the share of rows below an interval's end must be off, to move any
 _HARMLESS_SHARE = 0.05  # of a row's SD in lying below that end or not
@@ -106,16 +105,15 @@ def with_own_effects(
     return candidate.point, {}
 
 
-def preferred_family(problem: Problem, candidate: Candidate) -> Dialogue[Preference | None]:
-    """One that fits clearly better around the candidate's own predictions."""
+def preferences(problem: Problem, point: Point, deviance: float) -> Dialogue[list[Preference]]:
+    """The families that fit clearly better around a point's own predictions, best first."""
     own, rows = problem.family, problem.schema.rows
     if not isinstance(own, NumericFamily) or not (others := _alternatives(problem)):
-        return None
+        return []
     trials = list(map(_trials, others))
-    point, _ = yield from with_own_effects(problem, candidate)
     question = Compare(point, tuple(others), tuple(trials))
     totals = (yield from problem.federation.total(question, "evaluate")).values
-    now = own.profile(candidate.deviance, rows) + len(own.parameter_names) * math.log(rows)
+    now = own.profile(deviance, rows) + len(own.parameter_names) * math.log(rows)
     found = []
     for other, tried, total in zip(others, trials, totals, strict=True):
         gain = now + 2 * _best(tried, total) - tried.shape[1] * math.log(rows)
@@ -124,60 +122,84 @@ def preferred_family(problem: Problem, candidate: Candidate) -> Dialogue[Prefere
     if own.is_positive or any(preference.family.is_positive for preference in clear):
         handicap = _CENTRE_FOR_A_ROW * rows
         clear = [p if p.family.gives_mean else p._replace(gain=p.gain - handicap) for p in clear]
-    best = max(clear, key=lambda preference: preference.gain, default=None)
-    return best if best and best.gain > clear_gain(problem) else None
+    return sorted((p for p in clear if p.gain > clear_gain(problem)), key=lambda p: -p.gain)
 
 
-def predicts_as_well(
-    problem: Problem, candidate: Candidate, before: Problem, earlier: Candidate
-) -> Dialogue[bool]:
-    """Or nearly, by squared errors. A family may suit the many rows by giving up on the large."""
-    new, old = yield from together(
-        _squared_error(problem, candidate), _squared_error(before, earlier)
-    )
-    gives_mean = not isinstance(family := problem.family, NumericFamily) or family.gives_mean
-    most = _MORE_ERROR if gives_mean else _MORE_ERROR_OF_A_CENTRE
-    return bool(new <= old * (most + _MORE_ERROR_ROWS / problem.schema.rows))
+def preferred_family(problem: Problem, candidate: Candidate) -> Dialogue[list[Preference]]:
+    if not isinstance(problem.family, NumericFamily):
+        return []
+    point, _ = yield from with_own_effects(problem, candidate)
+    return (yield from preferences(problem, point, candidate.deviance))
 
 
-def predicts_every_row(problem: Problem, candidate: Candidate) -> bool:
-    """Within the inputs' ranges. A positive outcome has no prediction where a sum is below zero."""
-    family, schema = problem.family, problem.schema
-    if not (family.is_positive and family.link is IDENTITY):
-        return True
-    ends = Box([*zip(schema.lows, schema.highs, strict=True)]).reached(candidate.tree)
-    return ends is not None and ends[0] > 0
+def best_reference(first: Reference, preferred: Sequence[Preference]) -> Dialogue[Reference]:
+    """The reference is fitted in each of those families and their links, and the evidence decides.
 
-
-def _squared_error(problem: Problem, candidate: Candidate) -> Dialogue[float]:
-    (sites,) = yield from own_curvatures(problem, [candidate])
-    return sum(site.errors[0] for site in sites.values()) if sites else math.inf
-
-
-def steadier_family(problem: Problem, candidate: Candidate) -> Dialogue[NumericFamily | None]:
-    """One to take instead, if the formula's means are off because the noise has another shape.
-
-    That shows in how far a refit in that family would move them, as in Hausman's test, and
-    matters if the refit also has smaller errors.
+    A family may suit the many rows by giving up on the large, so its squared error counts too.
     """
-    own = problem.family
-    if not (isinstance(own, NumericFamily) and own.steadier):
-        return None
-    other = FAMILIES[own.steadier](own.link_name, own.mean, own.sd, own.exposure)
-    assert isinstance(other, NumericFamily)
-    width = candidate.point.ancillary * own.variance_power / other.variance_power
-    there = replace(candidate, point=replace(candidate.point, ancillary=width))
-    (sites,) = yield from own_curvatures(with_family(problem, other), [there])
-    if not sites:
-        return None
-    total, count = Curvature.total([*sites.values()]), candidate.tree.free
-    moved = total.through(np.eye(len(there.point.vector))[:, :count])
-    least = max(_OFF + _OFF_FOR_A_CONSTANT * count, _OFF_FOR_A_ROW * problem.schema.rows)
-    if moved.deviance - moved.least()[0] <= least:
-        return None
-    found = yield from refitted(with_family(problem, other), Findings([there], []), bend=False)
-    error = yield from _squared_error(with_family(problem, other), found.supported[0])
-    return other if total.errors[0] > _WORTH_A_CHANGE * error else None
+    problem, rows = first.problem, first.problem.schema.rows
+    kinds = {own.family.name: own.family for own in preferred[:_MOST_FAMILIES]}
+    for own in [*kinds.values()]:
+        if own.steadier:
+            kinds[own.steadier] = FAMILIES[own.steadier](
+                own.link_name, own.mean, own.sd, own.exposure
+            )
+    families = [
+        replace(family, link_name=link.name)
+        for family in kinds.values()
+        for link in (family.links if family.is_positive else family.links[:1])
+    ]
+    found = yield from together(
+        *(fit_reference(with_family(problem, family), first.columns) for family in families)
+    )
+    rivals = [own for own in found if own and _height(own) < first.height - clear_gain(problem)]
+    if not rivals:
+        return first
+    least, *errors = yield from together(*map(_squared_error, [first, *rivals]))
+    error = dict(zip(rivals, errors, strict=True))
+    import os
+
+    if os.environ.get("DBG"):
+        print(
+            first.height,
+            [
+                (
+                    r.problem.family.name,
+                    r.problem.family.link_name,
+                    round(r.height, 1),
+                    round(error[r] / least, 3),
+                )
+                for r in rivals
+            ],
+        )
+    rivals = [own for own in rivals if error[own] <= least * _most_error(own.problem.family, rows)]
+    best = min(rivals, key=_height, default=first)
+    family = best.problem.family
+    for own in rivals:
+        other = own.problem.family
+        if other.name == getattr(family, "steadier", "") and other.link is family.link:
+            if error[best] > error[own] * (_WORTH_A_CHANGE + _MORE_ERROR_ROWS / rows):
+                return own
+    return best
+
+
+def _height(reference: Reference) -> float:
+    """With a handicap for a link that is not the family's usual one, and for a mere centre."""
+    family, rows = reference.problem.family, reference.problem.schema.rows
+    return reference.height + SUPPORT * (family.link is not family.links[0])
+
+
+def _most_error(family: Family, rows: float) -> float:
+    gives_mean = not isinstance(family, NumericFamily) or family.gives_mean
+    return (_MORE_ERROR if gives_mean else _MORE_ERROR_OF_A_CENTRE) + _MORE_ERROR_ROWS / rows
+
+
+def _squared_error(reference: Reference) -> Dialogue[float]:
+    problem, family = reference.problem, reference.problem.family
+    normal = Gaussian(IDENTITY.name, family.mean, family.sd)
+    question = Compare(reference.point, (normal,), (np.log([[family.sd]]),))
+    ((height,),) = (yield from problem.federation.total(question, "evaluate")).values
+    return -2 * float(height) - problem.schema.rows * math.log(math.tau * family.sd**2)
 
 
 def parameters_of(problem: Problem, candidate: Candidate) -> Array:
@@ -237,12 +259,12 @@ def with_family(problem: Problem, family: Family) -> Problem:
     return replace(problem, federation=replace(problem.federation, family=family))
 
 
-def advise(problem: Problem, preference: Preference | None) -> None:
-    if preference and all(own.code != "time_without_event" for own in problem.warnings):
-        other = preference.family
+def advise(problem: Problem, preferred: Sequence[Preference]) -> None:
+    if preferred and all(own.code != "time_without_event" for own in problem.warnings):
+        other, gain = preferred[0]
         problem.warn(
             "family_fits_better",
             f"The noise {other.suits}, so the intervals of a {problem.family.name} model may "
             f"mislead. Try model.likelihood={other.name}: it lowers the BIC by about "
-            f"{preference.gain:.0f}.",
+            f"{gain:.0f}.",
         )

@@ -1,13 +1,9 @@
 """The default method's formula: an intercept plus weighted terms, whose weights are solved for."""
 
-import math
-from collections.abc import Iterable, Sequence
-from fractions import Fraction
-from functools import lru_cache
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple, Self
 
 from ...formulas.canonical import coefficient
-from ...formulas.operators import FUNCTIONS
 from ...formulas.tree import (
     ANONYMOUS,
     ONE,
@@ -20,51 +16,10 @@ from ...formulas.tree import (
     with_leaves,
 )
 
-# The price of each choice that `extra_nodes` counts, in nodes.
-_INPUT = 8
-_FUNCTION = 4
-_NESTING = 6  # for each function around a function
-_TIE = 5  # for each addend that shares another's weight
-_NUMBER_BIT = 2
-
 
 def weighted_size(term: Node) -> int:
     """The nodes of weight * term."""
     return term.size + (1 if term.op == "mul" else 2)
-
-
-@lru_cache(maxsize=2**13)
-def extra_nodes(term: Node) -> float:
-    """What the size penalty counts beyond a term's nodes: the freedom that BIC does not see.
-
-    A search can fit noise without any constant: by choosing among inputs to multiply, among
-    functions to nest, among fixed exponents, or among unweighted addends. Each such choice is
-    charged, so that a plain weighted input is the cheapest way to explain anything.
-    """
-    return max(_choices(term, 0) - _INPUT, 0.0)
-
-
-def _choices(tree: Node, depth: int) -> float:
-    if tree.op == "input":
-        return _INPUT
-    if not tree.args:
-        return _NUMBER_BIT * _bits(tree.value) if tree.op == "number" else 0.0
-    bends = tree.op in FUNCTIONS or (tree.op == "pow" and tree.args[1].op != "number")
-    total: float = bends * (_FUNCTION + _NESTING * depth)
-    if tree.op == "add":
-        total += _TIE * max(sum(not coefficient(arg)[0].free for arg in tree.args) - 1, 0)
-    return total + sum(_choices(arg, depth + bends) for arg in tree.args)
-
-
-@lru_cache(maxsize=2**13)
-def is_periodic(term: Node) -> bool:
-    return term.op in ("sin", "cos") or any(map(is_periodic, term.args))
-
-
-@lru_cache(maxsize=1024)
-def _bits(value: float) -> float:
-    fraction = Fraction(value).limit_denominator(100)
-    return math.log2(max(abs(fraction.numerator), 1) * fraction.denominator)
 
 
 class Additive(NamedTuple):
@@ -106,6 +61,9 @@ class Additive(NamedTuple):
     @property
     def constants(self) -> int:
         return self.intercept + len(self.terms) + len(self.inner()[0])
+
+    def without(self, terms: Collection[Node]) -> "Additive":
+        return self._replace(terms=tuple([term for term in self.terms if term not in terms]))
 
     def inner(self) -> tuple[list[float], list[int]]:
         """The inner constants, and for each parameter of each part its place among them."""

@@ -18,8 +18,8 @@ class Form:
     input has a term of its own.
     """
 
-    def __init__(self, problem: Problem, box: Box) -> None:
-        self._problem, self._box, self.is_law = problem, box, False
+    def __init__(self, problem: Problem, box: Box, is_law: bool) -> None:
+        self._problem, self._box, self.is_law = problem, box, is_law
         self._levels = problem.schema.two_valued
         encoding, levels = problem.federation.encoding, dict[str, set[Node]]()
         for i, x in enumerate(encoding.inputs):
@@ -27,9 +27,7 @@ class Form:
                 levels.setdefault(x.column, set()).add(input_(i))
         self._categories = [own for own in levels.values() if len(own) > 2]
         self._mains: dict[Node, tuple[Node, ...] | None] = {}
-        self.units = (
-            UnitRules(problem, problem.units, lambda: self.is_law) if problem.units else None
-        )
+        self.units = UnitRules(problem, problem.units, is_law) if problem.units else None
 
     def _main_effects(self, term: Node) -> tuple[Node, ...] | None:
         """What a product with levels brings along; None if a level is buried in it."""

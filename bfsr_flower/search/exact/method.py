@@ -1,91 +1,121 @@
-"""The default method: genetic programming over terms, scored exactly from pooled moments.
+"""The default method: genetic programming over terms, screened against a reference model.
 
-A generation breeds in its fit phase. Its evaluate phase refines the most promising formulas or,
-where the likelihood is not least squares, confirms their scores.
+A generation breeds at the coordinator, and asks the sites about the few terms that promise. Where
+a law may be found, its evaluate phase also refines the best formulas' constants.
 """
 
+import math
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from ...families.family import Family
 from ...fitting.problem import SUPPORT, Candidate, Findings, Problem, supported
 from ...formulas.operators import DEFAULT_SPELLINGS, EXTREMES
-from ...protocol.dialogue import Dialogue, together
+from ...protocol.dialogue import Dialogue
+from .. import settings
 from ..loop import Search
 from ..method import Method
+from ..reference.guide import Guide
+from ..reference.sketch import most_waves
 from .breeder import Breeder, Brood
-from .ingredients import Ingredients
-from .niches import USUAL_SIZE
+from .scoring import Fit
+from .selection import little
 
 _POLISHING_TRIPS = 5
-_FIRST_LOOK, _BETWEEN_LOOKS = 1, 4  # in generations
-_PATIENCE = 6  # generations without news, after which the search ends
-_NEWS = 1.0  # a gain in the score
-_LARGEST_SIZE = 120
+_BETWEEN_LOOKS = 4  # generations
+_SMALLEST_SIZE, _LARGEST_SIZE = 48, 120  # of the default limit; the first holds 15 plain terms
 STEERING = ("search.terms", "search.increasing", "search.decreasing", "search.form", "search.units")
 
 
 class ExactSearch(Search[Brood, None]):
-    def __init__(self, problem: Problem, ingredients: Ingredients | None = None) -> None:
-        self._breeder, self._population = Breeder(problem, ingredients), problem.config.population
-        self._family, self._scouts = problem.family, (ingredients or Ingredients()).structure
-        self._generation = self._last_news = self._busy_until = 0
+    def __init__(self, guide: Guide) -> None:
+        self._breeder, self._problem = Breeder(guide), guide.reference.problem
+        self._generation = self._last_news = 0
+        self._looks = len(self._breeder.sketches)
+        self._mark: Fit | None = None  # the leader at the last news
 
     def propose(self, generation: int) -> Brood:
         breeder, self._generation = self._breeder, generation
         if generation == 0:
             return breeder.first_brood()
-        return breeder.brood(breeder.fittest(self._population), refines_later=breeder.is_exact)
+        return breeder.brood(breeder.fittest(self._problem.config.population))
 
     def score(self, brood: Brood) -> Dialogue[None]:
-        yield from together(self._bred(brood), self._scouted())
-
-    def _bred(self, brood: Brood) -> Dialogue[None]:
-        yield from self._breeder.breed(brood)
-        yield from self._breeder.refine() if self._breeder.is_exact else self._breeder.confirm()
-
-    def _scouted(self) -> Dialogue[None]:
-        scout, leader = self._breeder.scout, self._breeder.leader
-        is_due = self._scouts and self._generation % _BETWEEN_LOOKS == _FIRST_LOOK
-        if not (is_due and leader and scout.is_worth_a_look(leader)):
-            return
-        if found := (yield from scout.look(leader)):
-            self._breeder.offer(found)
-            self._busy_until = self._generation + 2  # they are tried, and then refined
+        yield from self._breeder.score(brood)
+        if self._generation % _BETWEEN_LOOKS == _BETWEEN_LOOKS - 1 and self._is_worth_a_look():
+            self._looks += 1
+            yield from self._breeder.look()
+        if self._breeder.is_precise:
+            yield from self._breeder.refine()
 
     def select(self, scored: None) -> None:
-        self._breeder.cull()
-        if self._breeder.lead > _NEWS:
-            self._last_news = self._generation
+        if not (leader := self._breeder.leader):
+            return
+        news = 1 + little(leader, self._breeder.scorer)
+        rows, mark = self._problem.schema.rows, self._mark
+        if not mark or rows * math.log(mark.unexplained / leader.unexplained) > news:
+            self._mark, self._last_news = leader, self._generation
+
+    def _is_at_the_noise(self, leader: Fit) -> bool:
+        """Whether no sketch does clearly better. One that uses most waves proves little."""
+        if not (sketches := self._breeder.sketches):
+            return False
+        best, measured = (
+            min(sketches, key=lambda own: own.unexplained),
+            self._breeder.scorer.measured,
+        )
+        ratio = leader.solution.rss / measured.total / best.unexplained
+        excess = self._problem.schema.rows * math.log(max(ratio, 1e-300))
+        is_sharp = best.freedom < most_waves(self._problem) / 2 or len(sketches) > 1
+        return is_sharp and excess < best.freedom / 2 + 4 * math.sqrt(2 * best.freedom)
+
+    def _is_worth_a_look(self) -> bool:
+        """A formula at the noise that needs many constants may be an imitation, and gets one more."""
+        if not ((leader := self._breeder.leader) and most_waves(self._problem)):
+            return False
+        most = settings.LOOKS
+        if self._is_at_the_noise(leader):
+            most = 2 if sum(part.free for part in leader.formula.parts) > 1 else 1
+        least = min(own.unexplained for own in (leader, *self._breeder.sketches))
+        return least < settings.EXACT_LEAVES and self._looks < most
 
     def is_done(self) -> bool:
         """A long formula at the noise may be an imitation, so a shorter one gets more time."""
-        if not (leader := self._breeder.leader) or self._generation < self._busy_until:
+        if not (leader := self._breeder.leader):
             return False
-        patience = _PATIENCE
-        scout = self._breeder.scout
-        if scout.is_at_the_noise(leader) and not scout.is_worth_a_look(leader):
-            patience = min(patience, 2 + leader.size // 10)
+        patience = settings.PATIENCE_FOR_A_LAW if self._breeder.is_precise else settings.PATIENCE
+        if self._is_at_the_noise(leader) and not self._is_worth_a_look():
+            patience = min(patience, 2 + leader.formula.size // 10)
         return self._generation - self._last_news >= patience
 
     def best(self) -> Candidate | None:
-        best = min(self._breeder.front(), key=lambda candidate: candidate.score, default=None)
-        return best.finished(self._family) if best else None
+        leader = self._breeder.leader
+        return self._breeder.scorer.candidate(leader) if leader else None
+
+    def _rivals(self, within: float, count: int) -> list[Fit]:
+        """The chosen formula, and others that it beats by little. A shrunk one stands for those."""
+        best = self._breeder.best()
+        if self._breeder.scorer.prices.shrinkage.keys() & {*best.formula.terms}:
+            return [best]
+        lean = (fit for fit in self._breeder.fits if fit.is_lean and fit is not best)
+        return [best, *(fit for fit in lean if 0 <= fit.score - best.score <= within)][:count]
 
     def finish(self, max_models: int) -> Dialogue[Findings]:
         breeder = self._breeder
-        yield from breeder.polish(
-            lambda: breeder.leaders(2 * SUPPORT)[: 3 * max_models], _POLISHING_TRIPS
-        )
-        ranked = [candidate.finished(self._family) for candidate in breeder.leaders(SUPPORT)]
-        front = [candidate.finished(self._family) for candidate in breeder.front()]
-        if plain := (yield from breeder.shrunk()):
-            return Findings([plain], front)
-        return Findings(supported(ranked, max_models), front)
+        if breeder.is_precise:
+            yield from breeder.polish(
+                lambda: self._rivals(2 * SUPPORT, 3 * max_models), _POLISHING_TRIPS
+            )
+        else:
+            yield from breeder.polish(lambda: self._rivals(SUPPORT, max_models), 2)
+        ranked = map(breeder.scorer.candidate, self._rivals(SUPPORT, 3 * max_models))
+        front = map(breeder.scorer.candidate, breeder.front())
+        return Findings(supported([*ranked], max_models), [*front])
 
 
 class Exact(Method):
     name: ClassVar[str] = "exact"
+    takes_a_guide: ClassVar[bool] = True
     chooses_family: ClassVar[bool] = True
     needs_only_totals: ClassVar[bool] = True
     revises_findings: ClassVar[bool] = True
@@ -105,7 +135,8 @@ class Exact(Method):
 
     def size_limit(self, family: Family, rows: float) -> int:
         """More rows can support more terms. The score decides how many they do."""
-        return min(max(round(4.4 * rows ** (1 / 3)), USUAL_SIZE), _LARGEST_SIZE)
+        return min(max(round(4.4 * rows ** (1 / 3)), _SMALLEST_SIZE), _LARGEST_SIZE)
 
-    def search(self, problem: Problem) -> ExactSearch:
-        return ExactSearch(problem)
+    def search(self, problem: Problem, guide: Guide | None) -> ExactSearch:
+        assert guide
+        return ExactSearch(guide)

@@ -5,10 +5,10 @@ out. So each choice is shared among niches that limit the number of terms or the
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from .scoring import AdditiveCandidate
+from .scoring import Fit
 
 USUAL_SIZE = 40
 
@@ -24,13 +24,13 @@ class Niche(NamedTuple):
 
 
 EVERYONE = (Niche(math.inf, 1.0, 1.0),)
-_FOR_NOISY_DATA = (
+FOR_A_REGRESSION = (
     Niche(math.inf, 1.0, 0.45),
     Niche(math.inf, 0.75, 0.3),
     Niche(math.inf, 0.5, 0.2),
     Niche(1, 0.4, 0.05),
 )
-_FOR_LAWS = (
+FOR_A_LAW = (
     Niche(math.inf, 1.0, 0.15),
     Niche(math.inf, 0.5, 0.1),
     Niche(2, 0.7, 0.1),
@@ -40,30 +40,22 @@ _FOR_LAWS = (
     Niche(1, 0.3, 0.1),
     Niche(1, 0.22, 0.1),
 )
-_LAWLIKE = 0.95
-
-
-def niches_for(explained: float) -> Sequence[Niche]:
-    """Where a formula explains nearly all variance, a compact law is the likelier truth."""
-    return _FOR_LAWS if explained > _LAWLIKE else _FOR_NOISY_DATA
 
 
 def choose(
-    candidates: Sequence[AdditiveCandidate],
-    key: Callable[[AdditiveCandidate], float],
+    fits: Iterable[Fit],
+    key: Callable[[Fit], float],
     count: int,
     niches: Sequence[Niche],
     max_size: int,
-) -> list[AdditiveCandidate]:
-    """About `count` candidates: each niche's share of those lowest by `key`, best niche first."""
-    ranked, chosen = sorted(candidates, key=key), dict[AdditiveCandidate, None]()
+) -> list[Fit]:
+    """About `count` fits: each niche's share of those lowest by `key`, best niche first."""
+    ranked, chosen = sorted(fits, key=key), dict[Fit, None]()
     for niche in niches:
         wanted = len(chosen) + math.ceil(niche.share * count)
-        for candidate in ranked:
+        for fit in ranked:
             if len(chosen) >= wanted:
                 break
-            if len(candidate.formula.parts) <= niche.terms and candidate.size <= niche.nodes(
-                max_size
-            ):
-                chosen[candidate] = None
+            if len(fit.formula.parts) <= niche.terms and fit.formula.size <= niche.nodes(max_size):
+                chosen[fit] = None
     return list(chosen)

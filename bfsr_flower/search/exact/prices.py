@@ -1,92 +1,127 @@
-"""What a term adds to the score beyond BIC and the penalty on its nodes."""
+"""What each term adds to the score: minus twice the log of its prior, and its constants' Occam factor."""
 
 import math
 from collections.abc import Mapping
+from dataclasses import dataclass, field
+from fractions import Fraction
+from functools import lru_cache
 
-from ...formulas.tree import Node
-from .additive import Additive, extra_nodes, is_periodic, weighted_size
+from ...formulas.canonical import coefficient
+from ...formulas.operators import FUNCTIONS
+from ...formulas.tree import Node, operands
+from .. import settings
+from .additive import Additive, weighted_size
 from .units import UnitRules
 
-_LEAST_WEIGHT = 3.0  # the price of a weight never falls below this
-# A sine can imitate any smooth bend, and beats the others by chance in proportion to the rows.
-_WAVE, _WAVE_FOR_A_ROW = 20.0, 0.05
-# Where less than this share is unexplained, other curves imitate a sine as readily as it does them.
-_PRECISE, _LEAST_OF_A_WAVE = 0.002, 0.15
-HARMLESS_INFLATION = 1.4
-_DIMENSION = 4.0  # for a constant that has one, since it claims a scale which no column has
-# For each row. Such constants let any curve imitate a law that needs none. A term pays this only
-# once, or it would pay to round a power law's exponents against the evidence.
-_IMITATION = 0.1
-# The most that doubt adds. A true effect on few rows looks like their noise until it is fitted.
-_DOUBT, _DOUBT_FOR_A_ROW = 10.0, 0.03
+
+def noisiness(unexplained: float, rows: float) -> float:
+    """1 for a regression. For a law it is less, and falls with the share that is unexplained."""
+    return min(unexplained / min(settings.LAW_LEAVES, settings.LAW_LEAVES_FOR_A_ROW * rows), 1.0)
 
 
+@dataclass(frozen=True, eq=False)
 class Prices:
-    """They follow what the leading formula shows of the rows, and so change during a search."""
+    rows: float
+    penalty: float  # for a node
+    rarity: float  # of an input with a strong effect, among all inputs
+    plain: frozenset[Node]  # the inputs, and the logarithms of skewed ones
+    ordinary: Mapping[
+        Node, float
+    ]  # those of them that do not stand out, with their ridge penalties
+    units: UnitRules | None
+    unexplained: float = 1.0  # by the best formula so far
+    inflations: Mapping[Node, float] = field(default_factory=dict)
+    _known: dict[Node, float] = field(default_factory=dict, init=False)
 
-    def __init__(
-        self, rows: float, inputs: int, penalty: float, units: UnitRules | None = None
-    ) -> None:
-        self._units = units
-        self._rows, self._inputs, self.penalty = rows, inputs, penalty
-        self.constant = math.log(rows)
-        self._rebate, self._caution = 0.0, 1.0
-        self._inflations: dict[Node, float] = {}
-        self.unearned: set[str] = set()  # the shapes of terms that only served a few rows
-        self._known: dict[Node, float] = {}
+    @property
+    def noisiness(self) -> float:
+        return noisiness(self.unexplained, self.rows)
 
-    def follow(self, leader: Additive, gain: float) -> None:
-        """`gain` is the leader's over a constant, in twice the log likelihood.
+    @property
+    def is_law(self) -> bool:
+        return self.noisiness < 1
 
-        BIC expects each effect to be as large as the noise. Where the leader's are smaller, a
-        prior of their size asks less of a further one, unless most inputs seem to have none.
-        """
-        count = max(len(leader.parts), 1)
-        rarity = 2 * math.log(max((self._inputs - count) / (count + 1), 1))
-        price = max(math.log1p(gain / count) + rarity, _LEAST_WEIGHT)
-        self._rebate = max(self.constant - price, 0)
-        self._caution = 1 + math.exp(-gain / self._rows)
-        self._known.clear()
+    @property
+    def constant(self) -> float:
+        return math.log(self.rows)
 
-    def doubt(self, inflations: Mapping[Node, float]) -> None:
-        self._inflations |= inflations
-        self._known.clear()
+    @property
+    def shrinkage(self) -> dict[Node, float]:
+        """The ridge penalties that are in force. A law's constants are not shrunk."""
+        pairs = () if self.is_law else self.ordinary.items()
+        return {term: penalty for term, penalty in pairs if penalty > settings.LEAST_PENALTY}
 
-    def surcharge(self, term: Node) -> float:
-        if (known := self._known.get(term)) is None:
-            known = self._known[term] = self._surcharge(term)
-        return known
+    def of(self, formula: Additive) -> float:
+        """With its intercept, and the sum that joins the terms."""
+        price = sum(map(self.of_term, formula.terms)) + formula.intercept * self.constant
+        for addend in operands(formula.fixed, "add") if formula.fixed else ():
+            term = coefficient(addend)[1]
+            price += self.of_term(term) - self.constant if term.args or term.op == "input" else 0
+        return price + self.penalty * (formula.size - sum(map(weighted_size, _bare(formula))))
 
-    def _surcharge(self, term: Node) -> float:
-        """A plain weighted input hides no freedom, so but for a law its nodes are refunded.
+    def of_term(self, term: Node) -> float:
+        """With its weight."""
+        if (price := self._known.get(term)) is None:
+            price = self._known[term] = self._of_term(term)
+        return price
 
-        Any other term pays for its choices, the more so on noisy rows. Where the noise model would
-        overstate its gain, its whole price is raised to match.
-        """
-        share = min(self.penalty, 1.0)
-        noisiness = min((self._caution - 1) / _PRECISE, 1.0)
-        if not term.args:
-            return -share * (3 * noisiness + self._rebate)
-        own = self.penalty * self._caution * extra_nodes(term) - share * self._rebate
-        wave = max(noisiness, _LEAST_OF_A_WAVE)
-        own += share * is_periodic(term) * wave * (_WAVE + _WAVE_FOR_A_ROW * self._rows)
-        if self._units:
-            if math.isinf(count := self._units.dimensional(term)):
-                return count
-            precision = _PRECISE / max(self._caution - 1, _PRECISE)
-            imitates = bool(count) and self._units.is_complete
-            own += share * (_DIMENSION * count + imitates * precision * _IMITATION * self._rows)
-        whole = own + self.penalty * weighted_size(term) + self.constant * (term.free + 1)
-        doubt = self._inflations.get(term, 1.0) / HARMLESS_INFLATION
-        own += self._rows * (term.shape in self.unearned)
-        most = _DOUBT + _DOUBT_FOR_A_ROW * self._rows
-        return own + share * min(whole * max(doubt - 1, 0), most)
+    def _of_term(self, term: Node) -> float:
+        share, noisy, size = min(self.penalty, 1.0), self.noisiness, weighted_size(term)
+        nodes, weight = self.penalty * size, self.constant + share * noisy * self.rarity
+        if term in self.ordinary and not self.is_law:
+            # The Occam factor, less what a weight without any effect would gain: on average a
+            # shrunk term is then kept where it predicts better, and not only where it is likelier.
+            kept = 1 / (1 + self.ordinary[term])
+            return settings.SHRUNK - math.log1p(-kept) - kept + nodes - share * size
+        if term in self.plain:  # it hides no choice, so in a regression its nodes are free
+            return weight + nodes - share * noisy * min(size, 3)
+        price = weight + self.constant * term.free + nodes
+        price += self.penalty * (1 + self.unexplained) * choices(term)
+        if is_periodic(term):
+            price += share * (settings.WAVE + settings.WAVE_FOR_A_ROW * self.rows * noisy)
+        if self.units and (count := self.units.dimensional(term)):
+            precision = min(settings.EXACT_LEAVES / 5 / self.unexplained, 1)
+            imitation = (
+                self.units.is_complete * precision * settings.IMITATION_FOR_A_ROW * self.rows
+            )
+            price += settings.DIMENSION * count + imitation
+        # The rule of influence: a gain that rests on a few rows, or on the noisiest, counts less.
+        excess = self.inflations.get(term, 1.0) / settings.HARMLESS_INFLATION - 1
+        return price * (1 + noisy * max(excess, 0))
 
-    def surcharges(self, formula: Additive) -> float:
-        if self._units and not self._units.is_sound(formula):
-            return math.inf
-        return sum(map(self.surcharge, formula.parts))
 
-    def load(self, term: Node) -> tuple[int, int, float]:
-        """What a weighted term adds to a formula: nodes, constants and surcharge."""
-        return weighted_size(term), term.free + 1, self.surcharge(term)
+def _bare(formula: Additive) -> list[Node]:
+    """The terms that `of_term` is asked about."""
+    fixed = (coefficient(own)[1] for own in operands(formula.fixed, "add")) if formula.fixed else ()
+    return [*formula.terms, *(term for term in fixed if term.args or term.op == "input")]
+
+
+@lru_cache(maxsize=2**13)
+def choices(term: Node) -> float:
+    """The freedom that BIC does not see.
+
+    A search can fit noise without any constant: by choosing among inputs to multiply, among
+    functions to nest, among fixed exponents, or among unweighted addends.
+    """
+    return max(_choices(term, 0) - settings.INPUT, 0.0)
+
+
+def _choices(tree: Node, depth: int) -> float:
+    if not tree.args:
+        return settings.INPUT if tree.op == "input" else 0.0
+    total, bends = 0.0, tree.op in FUNCTIONS or tree.op == "pow"
+    if tree.op == "pow" and tree.args[1].op == "number":
+        exponent, bends = Fraction(tree.args[1].value).limit_denominator(100), False
+        total = settings.EXPONENT_BIT * math.log2(
+            abs(exponent.numerator or 1) * exponent.denominator
+        )
+    elif bends:
+        total = settings.FUNCTION + settings.NESTING * depth
+    elif tree.op == "add":
+        total = settings.TIE * max(sum(not coefficient(arg)[0].free for arg in tree.args) - 1, 0)
+    return total + sum(_choices(arg, depth + bends) for arg in tree.args)
+
+
+@lru_cache(maxsize=2**13)
+def is_periodic(term: Node) -> bool:
+    return term.op in ("sin", "cos") or any(map(is_periodic, term.args))

@@ -1,7 +1,6 @@
 """What the columns' units forbid a search, what they charge it, and what they suggest."""
 
 import math
-from collections.abc import Callable
 from random import Random
 
 from ...fitting.problem import Problem
@@ -20,7 +19,7 @@ _AS_DRAWN = 0.3  # the share of a law's new terms that may bring constants with 
 class UnitRules:
     """Every method that draws a tree may raise ArithmeticError, as those of `TermMaker` do."""
 
-    def __init__(self, problem: Problem, units: Units, is_law: Callable[[], bool]) -> None:
+    def __init__(self, problem: Problem, units: Units, is_law: bool) -> None:
         self._units, self._is_law = units, is_law
         self._numeric = {i: units.inputs[i] for i in problem.varying if i not in units.levels}
         self.groups = Groups(self._numeric)
@@ -53,7 +52,7 @@ class UnitRules:
 
     def operand(self, rng: Random) -> Node | None:
         """A product of dimensionless groups, or two like inputs joined; None leaves the choice."""
-        if rng.random() > (_GROUPS_IN_A_LAW if self._is_law() else _GROUPS):
+        if rng.random() > (_GROUPS_IN_A_LAW if self._is_law else _GROUPS):
             return None
         if self._alike and rng.random() < 0.3:
             return build(rng.choice(("add", "sub", "sub")), *rng.choice(self._alike))
@@ -65,7 +64,7 @@ class UnitRules:
     def steered(self, tree: Node, rng: Random) -> list[Node]:
         """Its terms. In a law, most are rebuilt to have the predictor's unit without a constant."""
         terms = bare_terms(tree)
-        if not self._is_law() or rng.random() < _AS_DRAWN:
+        if not self._is_law or rng.random() < _AS_DRAWN:
             return terms
         terms = [part for term in terms for part in bare_terms(self._balanced(term, rng))]
         return [term for term in terms if not (self.is_complete and self.dimensional(term))]

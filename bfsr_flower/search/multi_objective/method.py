@@ -12,16 +12,17 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ...config import SearchConfig
-from ...fitting.problem import SUPPORT, Candidate, Findings, Priors, Problem
+from ...fitting.problem import Candidate, Findings, Priors, Problem
 from ...formulas.evaluation import Array
 from ...formulas.tree import Node
 from ...protocol.dialogue import Dialogue
 from ...statistics.tempering import site_powers
 from ..exact.breeder import Breeder, Brood
 from ..exact.method import STEERING, Exact
-from ..exact.scoring import AdditiveCandidate
+from ..exact.scoring import Fit
 from ..loop import Search
 from ..method import Method
+from ..reference.guide import Guide
 from .objectives import Assessed, assess, preference
 from .pareto import fronts, ranking
 
@@ -31,17 +32,18 @@ _POLISHING_TRIPS = 3
 
 
 class MultiObjectiveSearch(Search[Brood, None]):
-    def __init__(self, problem: Problem) -> None:
-        self._problem, self._config, self._breeder = problem, problem.config, Breeder(problem)
-        self._population: dict[AdditiveCandidate, Assessed] = {}  # best first
+    def __init__(self, guide: Guide) -> None:
+        self._problem, self._config = guide.reference.problem, guide.reference.problem.config
+        self._breeder = Breeder(guide, shrinks=False)
+        self._population: dict[Fit, Assessed] = {}  # best first
         self._seen: dict[str, float] = {}  # the score at which each shape was last assessed
 
     def propose(self, generation: int) -> Brood:
         if generation == 0:
             return self._breeder.first_brood()
-        return self._breeder.brood(self._parents(), refines_later=False)
+        return self._breeder.brood(self._parents())
 
-    def _parents(self) -> list[AdditiveCandidate]:
+    def _parents(self) -> list[Fit]:
         """The winners of binary tournaments, after the formulas that fit all sites best."""
         count = math.ceil(_PARENTS * self._config.population)
         ranked = [candidate for candidate in self._population if candidate.formula.fixed is None]
@@ -54,35 +56,35 @@ class MultiObjectiveSearch(Search[Brood, None]):
         return list(dict.fromkeys([*leaders, *ranked[:1], *winners]))
 
     def score(self, brood: Brood) -> Dialogue[None]:
-        yield from self._breeder.breed(brood)
-        yield from self._breeder.confirm()
+        yield from self._breeder.score(brood)
         yield from self._assess()
 
     def select(self, scored: None) -> None:
-        self._breeder.cull()
+        """The sites' scores have chosen the population already."""
 
     def _assess(self) -> Dialogue[None]:
         """Have the sites score what is new in the archive, and let it join the population."""
         new = [
             candidate
-            for candidate in self._breeder.finalists()
-            if candidate.score < self._seen.get(candidate.formula.shape, math.inf)
+            for candidate in self._breeder.fits
+            if candidate.is_lean
+            and candidate.score < self._seen.get(candidate.formula.shape, math.inf) - 1e-6
         ]
         if not new:
             return
         self._seen |= {candidate.formula.shape: candidate.score for candidate in new}
-        assessed = yield from assess(
-            self._problem, [own.finished(self._problem.family) for own in new]
-        )
+        assessed = yield from assess(self._problem, list(map(self._breeder.scorer.candidate, new)))
         pairs = [*self._population.items(), *zip(new, assessed, strict=True)]
         by_shape = {
             candidate.formula.shape: (candidate, found) for candidate, found in pairs if found
         }
         # Two spellings of one fit are one formula, and the smaller stays.
         ordered = sorted(by_shape.values(), key=lambda pair: -pair[0].score)
-        self._survive(dict({round(m.bic, 3): (m, found) for m, found in ordered}.values()))
+        self._survive(
+            dict({round(found.candidate.bic, 3): (m, found) for m, found in ordered}.values())
+        )
 
-    def _survive(self, everyone: dict[AdditiveCandidate, Assessed]) -> None:
+    def _survive(self, everyone: dict[Fit, Assessed]) -> None:
         if not everyone:
             return
         candidates, assessed = list(everyone), list(everyone.values())
@@ -110,14 +112,18 @@ class MultiObjectiveSearch(Search[Brood, None]):
         front = self._pareto_front()
         return Findings(front[:1], front)
 
-    def _current(self) -> list[AdditiveCandidate]:
+    def _current(self) -> list[Fit]:
         """The population at the best constants yet, and the formulas that fit all sites best."""
-        candidates = map(self._breeder.latest, self._population)
-        return list(dict.fromkeys([*self._breeder.leaders(SUPPORT)[:3], *candidates]))
+        latest = {fit.formula.shape: fit for fit in self._breeder.fits}
+        fits = [
+            latest[own.formula.shape] for own in self._population if own.formula.shape in latest
+        ]
+        return list(dict.fromkeys([*self._breeder.fittest(1)[:3], *fits]))
 
 
 class MultiObjective(Method):
     name: ClassVar[str] = "multi_objective"
+    takes_a_guide: ClassVar[bool] = True
     defaults: ClassVar[Mapping[str, Any]] = {**Exact.defaults, "population": 40, "generations": 19}
     own_settings: ClassVar[tuple[str, ...]] = (
         *STEERING,
@@ -126,8 +132,9 @@ class MultiObjective(Method):
         "search.recommend",
     )
 
-    def search(self, problem: Problem) -> MultiObjectiveSearch:
-        return MultiObjectiveSearch(problem)
+    def search(self, problem: Problem, guide: Guide | None) -> MultiObjectiveSearch:
+        assert guide
+        return MultiObjectiveSearch(guide)
 
     def powers(self, rows: Array, config: SearchConfig) -> Array:
         return site_powers(rows, config.temperature)

@@ -14,6 +14,7 @@ from ...formulas.tree import Node, map_leaves, number
 from ...protocol.dialogue import Dialogue
 from ...protocol.questions import Score
 from ...sampling.blocks import Point
+from ..reference.guide import Guide
 from .method import Paper
 from .search import PaperSearch, Ranked
 
@@ -77,7 +78,7 @@ class MeanShift(Paper):
     name: ClassVar[str] = "mean_shift"
     fits_constants: ClassVar[bool] = False
 
-    def search(self, problem: Problem) -> MeanShiftSearch:
+    def search(self, problem: Problem, guide: Guide | None) -> MeanShiftSearch:
         return MeanShiftSearch(problem)
 
     def prepared(self, problem: Problem, rows: Array) -> Problem:

@@ -20,6 +20,7 @@ from ...sampling.coordinates import Coordinates
 from ...sampling.priors import informed_by
 from ...statistics.curvature import Curvature, lengths
 from ..method import Method, PriorPair
+from ..reference.guide import Guide
 from .fusion import fit_and_fuse
 from .search import PaperSearch
 
@@ -39,7 +40,7 @@ class Paper(Method):
     fusions: ClassVar[tuple[str, ...]] = ("fedavg", "laplace")
     corrects_handoffs: ClassVar[bool] = False
 
-    def search(self, problem: Problem) -> PaperSearch:
+    def search(self, problem: Problem, guide: Guide | None) -> PaperSearch:
         return PaperSearch(problem)
 
     def prepared(self, problem: Problem, rows: Array) -> Problem:

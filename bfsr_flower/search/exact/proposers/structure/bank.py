@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ....formulas.evaluation import Array
-from ....formulas.operators import EXTREMES, FUNCTIONS
+from .....formulas.evaluation import Array
+from .....formulas.operators import EXTREMES, FUNCTIONS
 from .draft import applied
 from .variables import Variables
 

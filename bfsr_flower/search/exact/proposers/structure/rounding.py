@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from ....formulas.evaluation import Array
+from .....formulas.evaluation import Array
 from .draft import Draft, Fitter, fitted
 from .variables import Variables
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ....formulas.evaluation import Array
+from .....formulas.evaluation import Array
 from .draft import Draft, Fitter
 from .variables import Variables
 

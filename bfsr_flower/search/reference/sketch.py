@@ -1,25 +1,31 @@
-"""A smooth sketch of how the outcome depends on the inputs, from pooled moments alone.
+"""Where the reference leaves little unexplained, it takes on random waves and becomes a sketch.
 
-It is a Bayesian regression on the leading formula's terms and on random waves, each times a
-product of powers that follows the outcome's size. Each round trip draws the waves anew, along the
-directions and at the frequencies at which the last sketch changed. What comes out is made-up rows,
-on which the coordinator can try thousands of formulas without asking anyone.
+Each wave is multiplied by a product of powers that follows the outcome's size. Each round trip
+draws the waves anew, along the directions and at the frequencies at which the last sketch changed.
+On made-up rows, a sketch is close enough to a law for the law's structure to show.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from ....formulas.evaluation import Array, Program, gather
-from ....formulas.tree import ONE, Node, branch, input_, join, number, operands, with_numbers
-from ....protocol.dialogue import Dialogue
-from ....statistics.moments import Indices
-from ....tables.schema import Schema
-from ..measuring import Measured
+from ...families.numeric import NumericFamily
+from ...fitting.problem import Problem
+from ...formulas.evaluation import Array
+from ...formulas.tree import ONE, Node, branch, input_, join, number, with_numbers
+from ...protocol.dialogue import Dialogue
+from ...sampling.blocks import Point
+from ...statistics.moments import Indices
+from ...statistics.ridge import Loss, grouped_ridge
+from ...tables.schema import Schema
+from .. import settings
+from ..measuring import Measured, measure
+from .surrogate import Surrogate, root, values
 
-_ROWS = 384
+MOST_INPUTS = 10
+_FEWEST_WAVES = 20
 _FREQUENCIES = (0.25, 0.6, 1.4, 3.2, 7.0, 15.0)  # in radians for one SD of an input
 _FIRST_SHARES = (3.0, 3.0, 2.0, 1.0, 0.6, 0.6)
 _WIDEST_RATIO = 20  # of a logarithmic axis' ends
@@ -28,10 +34,9 @@ _FIRST_WAVES, _SPARE = 120, 4  # later there are so many for each that the last 
 _TRIPS = 9
 _SETTLED = 0.93  # of the last noise
 _CROWDED = 0.3  # of the waves; a sketch that uses more may yet gain from others
-_WORTH_REFINING = 0.8  # of the outcome's variance
+_WORTH_REFINING = 0.2  # of the outcome's variance, left unexplained
 _NUDGE = 1e-4
-
-Measurer = Callable[[Sequence[Node]], Dialogue[Measured]]  # crosses every term with every other
+_DOUBT = 20  # a sketch's errors are smooth, so each counts as many rows' noise
 
 
 class Sketch(NamedTuple):
@@ -41,9 +46,24 @@ class Sketch(NamedTuple):
     variances: Array  # of y's errors
     slopes: Array  # of y by each of `columns`
     noise: Array | float  # the variance of a site's row about it
-    explained: float  # the share of the outcome's variance
-    deviance: float  # that a formula would have which leaves nothing but the noise
+    unexplained: float  # the share of the outcome's variance
     freedom: float  # its effective number of constants
+    weight: float  # of the sites' rows
+    loss: Loss
+
+    @property
+    def weights(self) -> Array:
+        """For each row, the inverse of the error that a law may have there."""
+        return (self.noise / 2 + _DOUBT * self.variances) ** -0.5
+
+    @property
+    def rss(self) -> float:
+        """That a formula would have which leaves nothing but the noise."""
+        return float(np.mean(self.noise)) * self.weight
+
+    def surrogate(self) -> Surrogate:
+        weights = self.weight * self.weights**2 / np.sum(self.weights**2)
+        return Surrogate(self.x, self.y, weights, self.rss, self.loss)
 
 
 class _Fit(NamedTuple):
@@ -56,17 +76,36 @@ class _Fit(NamedTuple):
     freedom: Array  # that each group of terms took
 
 
+def most_waves(problem: Problem) -> int:
+    """A sketch is a fit like any other, so a policy's limit on constants holds for it too."""
+    most = min(settings.MOST_WAVES, problem.schema.rows / settings.ROWS_FOR_A_COLUMN)
+    others = 4 * min(len(problem.varying), MOST_INPUTS)  # its inputs, trends and tilts
+    waves = int(min(most, (problem.most_constants or math.inf) - others))
+    return waves if waves >= _FEWEST_WAVES else 0
+
+
+def may_hide_a_law(problem: Problem, unexplained: float) -> bool:
+    """Any measurement may, since a quick wave looks like noise. Other outcomes show it."""
+    is_measurement = isinstance(family := problem.family, NumericFamily) and not family.is_count
+    return is_measurement or unexplained < _WORTH_REFINING
+
+
 def sketch(
-    schema: Schema,
+    problem: Problem,
     columns: Sequence[int],
-    leader: Node,
-    waves: int,
-    measurer: Measurer,
+    at: Point,
+    parts: Sequence[Node],
+    x: Array,
     rng: np.random.Generator,
 ) -> Dialogue[Sketch | None]:
-    """In as many trips as it keeps gaining. None if it has no value on its made-up rows."""
-    leader = with_numbers(leader)
-    known = [*map(input_, columns), *(own for own in operands(leader, "add") if own.args)]
+    """Around the best predictor so far and its `parts`, in as many trips as it keeps gaining.
+
+    None if there is no room for one, or if it has no value on the made-up rows `x`.
+    """
+    if not (columns and (waves := most_waves(problem))):
+        return None
+    schema, leader = problem.schema, with_numbers(at.formula)
+    known = [*map(input_, columns), *map(with_numbers, parts)]
     axes = [_axes(schema, columns, logarithmic) for logarithmic in (False, True)]
     tilts = [branch("mul", leader, *[axis] * power) for axis in axes[0] for power in (1, 2)]
     shares, envelope = np.tile(_FIRST_SHARES, (2, 1)), ONE
@@ -81,19 +120,19 @@ def sketch(
                 drawn = [_wave(own, metric, frequency, rng) for _ in range(math.ceil(share))]
                 groups.append([join("mul", (envelope, wave)) for wave in drawn])
         group_of = {term: g for g, group in enumerate(groups) for term in group}
-        measured = yield from measurer([*group_of])
-        fit = _regression(measured, np.array([*group_of.values()]), len(groups), schema)
+        measured = yield from measure(problem, [*group_of], at)
+        fit = _regression(measured, np.array([*group_of.values()]), len(groups))
         if fit is None:
             break
-        x = best.x if best else _made_up_rows(schema, columns, measured, rng)
         new = _drawn(fit, x, columns, schema, measured)
         if not (np.isfinite([new.y, new.variances, *new.slopes]).all() and new.slopes.any()):
             break
         idle += bool(best and new.noise > _SETTLED * best.noise)
         if best is None or new.variances.mean() < best.variances.mean() or new.noise < best.noise:
             best = new
-        is_crowded = fit.freedom.sum() > _CROWDED * waves and best.explained > _WORTH_REFINING
-        if idle > is_crowded or (trip and best.explained < _WORTH_REFINING and not _is_quick(fit)):
+        is_noisy = best.unexplained > _WORTH_REFINING
+        is_crowded = fit.freedom.sum() > _CROWDED * waves and not is_noisy
+        if idle > is_crowded or (is_noisy and not _may_be_quick(fit, trip)):
             break
         envelope = _envelope(best, schema)
         metrics = [_metric(best, envelope, own, schema) for own in axes]
@@ -103,10 +142,11 @@ def sketch(
     return best
 
 
-def _is_quick(fit: _Fit) -> bool:
+def _may_be_quick(fit: _Fit, trip: int) -> bool:
     """Whether quick waves do most of the work. They take several trips to fall into step."""
     by_frequency = fit.freedom[-2 * len(_FREQUENCIES) :].reshape(2, -1).sum(axis=0)
-    return bool(by_frequency[2:].sum() > 2 * by_frequency[:2].sum())
+    slow, quick = by_frequency[:2].sum(), by_frequency[2:].sum()
+    return bool(quick > 2 * slow if trip else quick > _FEWEST_WAVES / 4)
 
 
 def _axes(schema: Schema, columns: Sequence[int], logarithmic: bool) -> list[Node]:
@@ -144,71 +184,23 @@ def _wave(
 
 
 @np.errstate(all="ignore")
-def _regression(measured: Measured, groups: Indices, count: int, schema: Schema) -> _Fit | None:
-    """Each group's weights share a prior variance, which MacKay's updates fit to the evidence."""
-    from scipy.linalg import solve_triangular  # slow to import
-
-    moments = measured.moments
-    kept = np.flatnonzero(moments.defined[:-1] & (moments.crossed.diagonal()[:-1] > 0))
-    scales, groups = np.sqrt(moments.crossed.diagonal()[kept]), groups[kept]
-    gram = moments.crossed[np.ix_(kept, kept)] / np.outer(scales, scales)
-    products, total = moments.crossed[-1, kept] / scales, moments.crossed[-1, -1]
-    if not (len(kept) and moments.defined[-1] and total > 0):
+def _regression(measured: Measured, groups: Indices, count: int) -> _Fit | None:
+    kept, loss, means = measured.usable, measured.loss, measured.moments.means
+    if not (len(kept) and measured.moments.defined[-1] and measured.total > 0):
         return None
-    ridges = np.full(count, 1e-4)
-    for _ in range(6):
-        try:
-            root = np.linalg.cholesky(gram + np.diag(ridges[groups]))
-        except np.linalg.LinAlgError:  # moments within sites are differences, and lose digits
-            return None
-        inverse = solve_triangular(root, np.eye(len(root)), lower=True, check_finite=False)
-        weights = inverse.T @ (inverse @ products)
-        freedom = np.bincount(groups, 1 - ridges[groups] * (inverse**2).sum(axis=0), count).clip(
-            1e-6
-        )
-        rss = max(total - weights @ (2 * products - gram @ weights), 1e-11 * total)
-        noise = rss / max(schema.rows - 1 - freedom.sum(), 1)
-        squares = np.bincount(groups, weights**2, count) + 1e-300
-        ridges = np.clip(noise * freedom / squares, 1e-10, 1e3)
+    scales, groups = np.sqrt(measured.squares[kept]), groups[kept]
+    variances = np.full(len(kept), 1e4 * loss.noise(measured.total))
+    fit = grouped_ridge(measured.products(kept), loss, variances, groups, np.arange(count), 0, 6)
+    noise = fit.rss / max(loss.rows - 1 - fit.freedom.sum(), 1)
     return _Fit(
         [measured.terms[i] for i in kept],
-        moments.means[kept],
-        moments.means[-1],
-        weights / scales,
-        math.sqrt(noise) * inverse / scales,
-        noise * schema.rows,
-        freedom,
+        means[kept],
+        means[-1],
+        fit.weights / scales,
+        math.sqrt(noise) * fit.root / scales,
+        noise * loss.rows,
+        np.bincount(groups, fit.freedom, count).clip(1e-6),
     )
-
-
-@np.errstate(all="ignore")
-def _made_up_rows(
-    schema: Schema, columns: Sequence[int], measured: Measured, rng: np.random.Generator
-) -> Array:
-    """With the inputs' ranges, means, spreads and correlations: beta margins, a normal copula."""
-    from scipy.special import betaincinv  # slow to import
-
-    places = [measured.position[input_(column)] for column in columns]
-    covariance = measured.moments.crossed[np.ix_(places, places)]
-    spreads = np.sqrt(covariance.diagonal()) + 1e-300
-    normal = _root(covariance / np.outer(spreads, spreads)) @ rng.normal(size=(len(places), _ROWS))
-    levels = (normal.argsort().argsort() + 0.5) / _ROWS
-    x = np.tile(np.array(schema.means)[:, None], _ROWS)
-    for column, own in zip(columns, levels, strict=True):
-        low, width = schema.lows[column], schema.highs[column] - schema.lows[column]
-        if column in schema.two_valued:
-            x[column] = math.floor(schema.means[column]) + (own > 1 - schema.means[column] % 1)
-            continue
-        mean = (schema.means[column] - low) / width
-        size = max(mean * (1 - mean) * (width / schema.spreads[column]) ** 2 - 1, 0.1)
-        shares = betaincinv(mean * size, (1 - mean) * size, own)
-        x[column] = low + width * shares.clip(1e-3, 1 - 1e-3)
-    return x
-
-
-def _root(matrix: Array) -> Array:
-    values, vectors = np.linalg.eigh(matrix)
-    return vectors * np.sqrt(values.clip(0)) @ vectors.T
 
 
 def _values(terms: Sequence[Node], x: Array, columns: Sequence[int], schema: Schema) -> Array:
@@ -216,25 +208,19 @@ def _values(terms: Sequence[Node], x: Array, columns: Sequence[int], schema: Sch
     nudged = np.tile(x[:, None], (1, 1 + len(columns), 1))
     for i, column in enumerate(columns):
         nudged[column, 1 + i] += _NUDGE * schema.spreads[column]
-    program = Program()
-    registers = [program.value(term) for term in terms]
-    values = gather(program.run(nudged.reshape(len(x), -1)), registers, nudged[0].size)
-    return values.reshape(len(terms), -1, x.shape[1])
+    return values(terms, nudged.reshape(len(x), -1)).reshape(len(terms), -1, x.shape[1])
 
 
 @np.errstate(all="ignore")
 def _drawn(
     fit: _Fit, x: Array, columns: Sequence[int], schema: Schema, measured: Measured
 ) -> Sketch:
-    values = _values(fit.terms, x, columns, schema) - fit.means[:, None, None]
-    y = fit.level + np.tensordot(fit.weights, values, 1)
-    variances = ((fit.root @ values[:, 0]) ** 2).sum(axis=0)
+    table = _values(fit.terms, x, columns, schema) - fit.means[:, None, None]
+    y = fit.level + np.tensordot(fit.weights, table, 1)
+    variances = ((fit.root @ table[:, 0]) ** 2).sum(axis=0)
     slopes = (y[1:] - y[0]) / (_NUDGE * np.array(schema.spreads)[list(columns), None])
-    noise, explained = (
-        fit.rss / measured.moments.rows,
-        1 - fit.rss / measured.moments.crossed[-1, -1],
-    )
-    figures = noise, explained, float(measured.deviance(fit.rss)), fit.freedom.sum()
+    noise = fit.rss / (weight := measured.moments.rows)
+    figures = noise, fit.rss / measured.total, fit.freedom.sum(), weight, measured.loss
     return Sketch(columns, x, y[0], variances + noise / schema.rows, slopes, *figures)
 
 
@@ -242,7 +228,7 @@ def _drawn(
 def _envelope(drawn: Sketch, schema: Schema) -> Node:
     """The product of powers that is nearest to the outcome's size."""
     columns = [c for c in drawn.columns if schema.lows[c] > 0]
-    design = np.vstack([np.ones(_ROWS), np.log(drawn.x[columns])]).T
+    design = np.vstack([np.ones(len(drawn.y)), np.log(drawn.x[columns])]).T
     size = np.hypot(drawn.y, 2 * np.sqrt(drawn.variances))
     weights = np.minimum(size / np.sqrt(drawn.variances), 30)
     exponents = np.linalg.lstsq(design * weights[:, None], np.log(size) * weights)[0][1:]
@@ -266,4 +252,4 @@ def _metric(drawn: Sketch, envelope: Node, axes: Sequence[Node], schema: Schema)
     covariance = slopes @ slopes.T + 1e-300 * np.eye(len(axes))
     if not np.isfinite(covariance).all():
         return None
-    return _root(covariance / covariance.trace() + _ISOTROPIC * np.eye(len(axes)))
+    return root(covariance / covariance.trace() + _ISOTROPIC * np.eye(len(axes)))

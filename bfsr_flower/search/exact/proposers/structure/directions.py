@@ -5,7 +5,7 @@ from itertools import combinations, product
 
 import numpy as np
 
-from ....formulas.evaluation import Array
+from .....formulas.evaluation import Array
 from .draft import Draft
 from .tangent import Tangent
 from .variables import Variables

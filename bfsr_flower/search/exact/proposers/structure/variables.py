@@ -6,15 +6,14 @@ from itertools import combinations
 
 import numpy as np
 
-from ....formulas.canonical import add, multiply
-from ....formulas.evaluation import Array, evaluate
-from ....formulas.tree import MINUS_ONE, Node, constant, input_, number
-from .sketch import Sketch
+from .....formulas.canonical import add, multiply
+from .....formulas.evaluation import Array, evaluate
+from .....formulas.tree import MINUS_ONE, Node, constant, input_, number
+from ....reference.sketch import Sketch
 
 _IN_STEP = 0.97  # the cosine between two inputs' slopes
 _EQUAL = 0.08  # slopes that differ by less than this share are taken as equal
 _IDLE = 0.004  # of the steepest input's effect
-_DOUBT = 20  # the sketch's errors are smooth, so each counts as many rows' noise
 
 
 class Variables:
@@ -37,7 +36,7 @@ class Variables:
         logs = np.log(np.abs(values) + 1e-100)
         self.centres = np.where(self.whole, np.log((values**2).mean(axis=1)) / 2, logs.mean(axis=1))
         self.logs = np.vstack([np.ones(len(drawn.y)), logs - self.centres[:, None]])
-        self.y, self.weights = drawn.y, weights(drawn)
+        self.y, self.weights = drawn.y, drawn.weights
         self.floor = float(np.mean(drawn.variances * self.weights**2))
 
     def signs_of(self, exponents: Array) -> Array:
@@ -48,13 +47,9 @@ class Variables:
         return signs
 
 
-def weights(drawn: Sketch) -> Array:
-    return (drawn.noise / 2 + _DOUBT * drawn.variances) ** -0.5
-
-
 def choices(drawn: Sketch, levels: Sequence[Node]) -> Iterator[Variables]:
     """Inputs whose slopes are in step are joined: with equal weights, with any, and not at all."""
-    scaled = drawn.slopes * weights(drawn)
+    scaled = drawn.slopes * drawn.weights
     sizes = np.linalg.norm(scaled, axis=1) + 1e-300
     effects = sizes * drawn.x[list(drawn.columns)].std(axis=1)
     plain = {i: input_(c) for i, c in enumerate(drawn.columns) if effects[i] > _IDLE * max(effects)}

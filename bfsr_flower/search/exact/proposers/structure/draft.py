@@ -12,8 +12,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ....formulas.evaluation import Array
-from ....formulas.operators import FUNCTIONS, STEPS
+from .....formulas.evaluation import Array
+from .....formulas.operators import FUNCTIONS, STEPS
 from .variables import Variables
 
 SUM = "add"

@@ -22,6 +22,7 @@ from ....formulas.ranges import Box
 from ....formulas.tree import (
     MINUS_ONE,
     ONE,
+    ZERO,
     Node,
     constant,
     number,
@@ -177,6 +178,8 @@ class Shapes:
             knot = typical.mean + 3 * side * typical.spread * self.jitter(0.4)
         if not typical.low < knot < typical.high:
             raise UndefinedError
+        if op == "max":  # a hinge, which is zero up to the knot
+            return build(op, add((tree, constant(-knot))), ZERO)
         return build(op, tree, constant(knot))
 
     def _of_scaled(self, op: str, tree: Node) -> Node:

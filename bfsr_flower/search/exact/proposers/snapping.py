@@ -5,42 +5,36 @@ by their regression on it. Both come from the formula's joint Gauss-Newton covar
 snaps can be chained before one round trip confirms the result.
 """
 
+import contextlib
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from ....formulas.canonical import build
+from ....formulas.canonical import build, canonical
 from ....formulas.evaluation import Array
 from ....formulas.tree import Path, constant, number, walk, with_leaves
+from ... import settings
 from ..additive import Additive
-from ..scoring import AdditiveCandidate, Scorer
+from ..prices import is_periodic, noisiness
+from ..scoring import Fit, Scorer
+from .phases import without_a_phase
 
 _DENOMINATORS = (1, 2, 3, 4)
-# Outside the score, a simple value must also be remarkable: the Bayes factor of p/q against "any
-# value" is taken as this / (q^2 sd) * exp(-z^2 / 2), so a vague estimate is never snapped.
-# Exponents, and factors of plus or minus one, are round more often and get better odds.
-_ROUND_NUMBER_ODDS = 0.015
-
-
-class Variant(NamedTuple):
-    formula: Additive
-    waived: float
 
 
 class _Option(NamedTuple):
     change: float  # of the score
     constant: int
     target: float
-    waived: float
 
 
 class _Snapper:
-    def __init__(self, candidate: AdditiveCandidate, scorer: Scorer, thorough: bool) -> None:
-        self._candidate, self._scorer, self._thorough = candidate, scorer, thorough
-        formula, self._tree = candidate.formula, candidate.tree()
-        batch, g = candidate.source
+    def __init__(self, fit: Fit, scorer: Scorer, thorough: bool) -> None:
+        self._fit, self._scorer, self._thorough = fit, scorer, thorough
+        formula, self._tree = fit.formula, fit.tree()
+        batch, g = fit.source
         shift, covariance = batch.joint(g)
         # The tree's order of constants, as positions in the regression's.
         order, inner = [0] * formula.intercept, 1 + len(formula.terms)
@@ -55,12 +49,12 @@ class _Snapper:
         self._exponents = {i for i, (path, _) in enumerate(leaves) if self._is_exponent(path)}
         self._start = np.array([leaf.value for _, leaf in leaves])
         # Far from its optimum a formula's linearisation cannot be trusted to find it.
-        near = candidate.shift is None or candidate.length < candidate.radius / 2
+        near = fit.shift is None or fit.length < fit.radius / 2
         self.values: Array = self._start + shift[order] * near
         self.covariance: Array = covariance[np.ix_(order, order)]
         self.fixed: dict[int, float] = {}
-        self._is_law = scorer.earned(candidate) > scorer.lawlike
-        self._noise = scorer.dispersion(candidate.deviance)
+        self._is_law = noisiness(fit.unexplained, scorer.prices.rows) < 1
+        self._noise = scorer.loss.noise(fit.solution.rss)
 
     def _is_exponent(self, path: Path) -> bool:
         node = self._tree
@@ -75,7 +69,9 @@ class _Snapper:
     def _targets(self, i: int) -> Iterator[tuple[float, float | None]]:
         """Simple values near constant i, each with the most that its misfit may cost.
 
-        With None the score alone decides, and charges for the number.
+        With None the score alone decides. Any other value must also be remarkable: the Bayes factor
+        of p/q against any value is REMARKABLE/(q^2 sd) * exp(-z^2/2), so a vague estimate stays.
+        Exponents, and factors of plus or minus one, are round more often and get better odds.
         """
         value, exponent = float(self.values[i]), i in self._exponents
         if i in self._linear and not self._is_law:
@@ -89,19 +85,19 @@ class _Snapper:
                 p = round(value * q)
                 if p and math.gcd(p, q) == 1 and abs(p) < (1e6 if q == 1 else 8):
                     favour = 8 if exponent else 4 if abs(p) == q else 1
-                    yield p / q, 2 * math.log(favour * _ROUND_NUMBER_ODDS / (q * q * sd))
+                    yield p / q, 2 * math.log(favour * settings.REMARKABLE / (q * q * sd))
 
     def options(self) -> list[_Option]:
         """The snaps that are predicted to improve the score, best first."""
         scorer, found = self._scorer, []
         now = self.formula(self.fixed, self.values)
-        size, count, surcharges = now.size, now.constants, scorer.prices.surcharges(now)
+        price = scorer.prices.of(now)
         for i, variance in enumerate(self.covariance.diagonal().tolist()):
             if i in self.fixed or not variance > 0:
                 continue
             for target, allowed in self._targets(i):
                 rise = (self.values[i] - target) ** 2 / variance
-                cost = float(scorer.change(self._candidate.deviance, rise))
+                cost = float(scorer.loss.change(self._fit.solution.rss, rise))
                 if cost > (
                     3 * scorer.prices.constant + 8 * scorer.prices.penalty
                     if allowed is None
@@ -114,11 +110,8 @@ class _Snapper:
                     continue
                 if len(after.parts) < len(now.parts) and target == 0 and i not in self._linear:
                     continue  # the term would vanish, which the linearisation cannot foresee
-                charge = scorer.prices.surcharges(after) - surcharges
-                waived = 0.0 if allowed is None else max(charge, 0.0)
-                change = cost + charge - waived + scorer.prices.penalty * (after.size - size)
-                if (change := change + scorer.prices.constant * (after.constants - count)) < 0:
-                    found.append(_Option(change, i, target, waived))
+                if (change := cost + scorer.prices.of(after) - price) < 0:
+                    found.append(_Option(change, i, target))
         return sorted(found)
 
     def conditioned(self, i: int, target: float) -> Array:
@@ -131,25 +124,25 @@ class _Snapper:
         self.fixed[i] = target
 
 
-def snapped(candidate: AdditiveCandidate, scorer: Scorer, thorough: bool) -> list[Variant]:
+def snapped(fit: Fit, scorer: Scorer, thorough: bool) -> list[Additive]:
     """Simpler variants that are worth a trial: the greedy chain of snaps, and its first links.
 
     During the search constants go to 0 and exponents to halves. A `thorough` pass, for the final
     formulas, also takes any constant to an integer or a simple fraction.
     """
     variants = []
-    try:
-        with np.errstate(all="ignore"):
-            snapper = _Snapper(candidate, scorer, thorough)
-            options, waived = snapper.options(), candidate.waived
-            for _, i, target, extra in options[1:3]:
-                formula = snapper.formula({i: target}, snapper.conditioned(i, target))
-                variants.append(Variant(formula, waived + extra))
-            while options:
-                snapper.fix(options[0].constant, options[0].target)
-                waived += options[0].waived
-                variants.append(Variant(snapper.formula(snapper.fixed, snapper.values), waived))
-                options = snapper.options()
-    except (ArithmeticError, ValueError):  # a covariance too ill-conditioned to use
-        pass
-    return variants
+    # A covariance may be too ill-conditioned to use.
+    with contextlib.suppress(ArithmeticError, ValueError), np.errstate(all="ignore"):
+        if any(map(is_periodic, fit.formula.terms)):
+            turned = without_a_phase(canonical(fit.tree()), scorer.problem.config.ops)
+            variants += map(Additive.of_tree, turned)
+        snapper = _Snapper(fit, scorer, thorough)
+        options = snapper.options()
+        for _, i, target in options[1:3]:
+            variants.append(snapper.formula({i: target}, snapper.conditioned(i, target)))
+        while options:
+            snapper.fix(options[0].constant, options[0].target)
+            variants.append(snapper.formula(snapper.fixed, snapper.values))
+            options = snapper.options()
+    usable = (own for own in variants if own.parts or own.intercept)
+    return [own for own in usable if all(map(scorer.rules.in_range, own.parts))]

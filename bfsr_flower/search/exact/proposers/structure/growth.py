@@ -8,8 +8,8 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from ....formulas.operators import EXTREMES
-from ....formulas.tree import Node
+from .....formulas.operators import EXTREMES
+from .....formulas.tree import Node
 from .bank import WAVES
 from .draft import SUM, Draft, Factor, Fitter, fitted
 from .ranking import grown

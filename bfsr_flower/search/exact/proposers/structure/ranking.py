@@ -10,8 +10,8 @@ from collections.abc import Collection, Iterator
 
 import numpy as np
 
-from ....formulas.evaluation import Array
-from ....formulas.operators import EXTREMES
+from .....formulas.evaluation import Array
+from .....formulas.operators import EXTREMES
 from .bank import WAVES, Graft, Layers, grafts
 from .directions import most_bent, steepest
 from .draft import Draft

@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from ....formulas.evaluation import Array
-from ....formulas.operators import EXTREMES
+from .....formulas.evaluation import Array
+from .....formulas.operators import EXTREMES
 from .bank import Graft, Layers
 from .draft import SUM, Draft
 from .variables import Variables

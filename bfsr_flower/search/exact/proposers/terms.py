@@ -1,9 +1,10 @@
 """New terms for the default method: fresh ones, and variants of the parents' terms."""
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from random import Random
 
+from ....fitting.problem import Problem
 from ....formulas.canonical import (
     add,
     bare_terms,
@@ -26,32 +27,28 @@ from ....formulas.tree import (
     replace,
     walk,
 )
-from ....tables.schema import Schema
-from ..scoring import AdditiveCandidate
+from ..scoring import Fit
 from ..units import UnitRules
 from .shapes import Shapes
 
 _TWO = number(2)
+_STRONGEST = 8
 
 
 class TermMaker:
     """Every method may raise ArithmeticError, which means that this attempt gave no term."""
 
-    def __init__(
-        self,
-        schema: Schema,
-        columns: Sequence[int],
-        ops: Collection[str],
-        box: Box,
-        rng: Random,
-        units: UnitRules | None = None,
-    ) -> None:
-        self._units = units
-        self._rng, self._shapes = rng, Shapes(schema.anchors, ops, box, rng)
-        self.inputs = [input_(column) for column in columns]
+    def __init__(self, problem: Problem, columns: Sequence[int], box: Box, rng: Random) -> None:
+        """`columns` are the inputs that it may use, the strongest first."""
+        self._units: UnitRules | None = None
+        self._rng, self._shapes = rng, Shapes(problem.schema.anchors, problem.config.ops, box, rng)
+        # Among many inputs, the strongest few make up half of the draws.
+        self._inputs = [
+            *map(input_, [*columns, *columns[:_STRONGEST] * (len(columns) // _STRONGEST - 1)])
+        ]
         self._points: dict[Node, list[tuple[Path, Node]]] = {}
         self._parts: list[Node] = []
-        self._stones: Sequence[Node] = ()
+        self._misses: Sequence[Node] = ()
         moves: list[tuple[int, Callable[[Node], Node]]] = [
             (5, self._times_factor),
             (3, self._at_point(self._times_factor)),
@@ -66,15 +63,17 @@ class TermMaker:
         ]
         self._moves = [move for weight, move in moves for _ in range(weight)]
 
-    def learn(self, parents: Sequence[AdditiveCandidate], stones: Sequence[Node]) -> None:
+    def learn(
+        self, parents: Sequence[Fit], misses: Sequence[Node], units: UnitRules | None
+    ) -> None:
         """Take the parents' subtrees as the material for crossover, and these other terms too."""
         self._shapes.forget()
         self._points.clear()
-        self._stones = stones
+        self._misses, self._units = misses, units
         terms = dict.fromkeys(term for parent in parents for term in parent.formula.terms)
-        self._parts = [node for term in (*terms, *stones) for _, node in self._sites(term)]
+        self._parts = [node for term in (*terms, *misses) for _, node in self._sites(term)]
 
-    def make(self, parent: AdditiveCandidate) -> list[Node]:
+    def make(self, parent: Fit) -> list[Node]:
         """New terms: a fresh one, a variant of one of the parent's, or several of those merged."""
         terms, chance = parent.formula.terms, self._rng.random()
         if chance < 0.2 or not terms:
@@ -82,7 +81,7 @@ class TermMaker:
         elif chance < 0.35:
             tree = self._merge(parent)
         else:
-            source = self._stones if self._stones and chance > 0.8 else terms
+            source = self._misses if self._misses and chance > 0.8 else terms
             tree = self._rng.choice(self._moves)(self._rng.choice(source))
             if self._rng.random() < 0.15 and not is_scalar(tree):
                 tree = self._rng.choice(self._moves)(tree)
@@ -101,7 +100,7 @@ class TermMaker:
             return own
         if self._parts and self._rng.random() < 0.3:
             return self._rng.choice(self._parts)
-        return self._rng.choice(self.inputs)
+        return self._rng.choice(self._inputs)
 
     def _factor(self) -> Node:
         chance, tree = self._rng.random(), self._operand()
@@ -228,7 +227,7 @@ class TermMaker:
 
     def _swap_input(self, tree: Node) -> Node:
         path, node = self._rng.choice([point for point in self._sites(tree) if not point[1].args])
-        return self._put(tree, path, node, self._rng.choice(self.inputs))
+        return self._put(tree, path, node, self._rng.choice(self._inputs))
 
     def _shrink(self, tree: Node) -> Node:
         """Drop an operand or a function, or hold a subtree at its typical value."""
@@ -264,7 +263,7 @@ class TermMaker:
             return factor
         return power(base, constant(exponent.value))
 
-    def _merge(self, parent: AdditiveCandidate) -> Node:
+    def _merge(self, parent: Fit) -> Node:
         """Some of the parent's addends as one tree, which is then multiplied or bent."""
         weighted = list(zip(parent.solution.weights, parent.formula.terms, strict=True))
         if len(weighted) > 2 and self._rng.random() < 0.7:
@@ -291,7 +290,7 @@ class TermMaker:
             )
         return multiply((common, total, self._factor()))
 
-    def _elasticity(self, weight: float, term: Node, parent: AdditiveCandidate) -> float:
+    def _elasticity(self, weight: float, term: Node, parent: Fit) -> float:
         ratio = weight * self._shapes.typical(term).mean / self._shapes.typical(parent.tree()).mean
         return max(-3.0, min(3.0, ratio))
 

@@ -8,9 +8,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from ....formulas.canonical import add, build, coefficient, multiply, power
-from ....formulas.operators import FUNCTIONS
-from ....formulas.tree import MINUS_ONE, ONE, Node, constant, number
+from .....formulas.canonical import add, build, coefficient, multiply, power
+from .....formulas.operators import FUNCTIONS
+from .....formulas.tree import MINUS_ONE, ONE, Node, constant, number
 from .draft import SUM, Draft
 from .variables import Variables
 

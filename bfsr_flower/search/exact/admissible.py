@@ -1,0 +1,117 @@
+"""Which terms may be tried, and the rule of range: which fitted formulas are safe on new rows."""
+
+from collections.abc import Sequence
+
+from ...families.links import IDENTITY, LOG
+from ...fitting.constraints import safe_box
+from ...fitting.problem import Problem
+from ...formulas.ranges import Box, Interval
+from ...formulas.tree import Node, is_scalar, operands
+from .. import settings
+from ..measuring import Measured
+from .additive import Additive, weighted_size
+from .form import Form
+
+_FEWEST_IN_A_LEVEL = 4.5  # rows; a rarer level's weight would rest on a few outcomes
+_MOST_INNER_CONSTANTS = 6  # in a new term; so many guesses would never converge
+
+
+class Rules:
+    def __init__(self, problem: Problem) -> None:
+        self._problem, schema, family = problem, problem.schema, problem.family
+        self.box, self._rows_box = (
+            safe_box(schema),
+            Box([*zip(schema.lows, schema.highs, strict=True)]),
+        )
+        self.forms = {is_law: Form(problem, self.box, is_law) for is_law in (False, True)}
+        self._given, self._ops = {*problem.terms}, set(problem.config.ops)
+        self._room = [end - family.centre for end in family.reach(*schema.target_range)]
+        self._reached: dict[Node, Interval | None] = {}
+        # With fewer rows for each constant, BIC rewards interpolating them.
+        self.most_constants = min(max(2, schema.rows // 3), problem.most_constants or schema.rows)
+        shares, fewest = schema.means % 1, min(_FEWEST_IN_A_LEVEL, schema.rows / 10)
+        rare = [
+            i for i in schema.two_valued if min(shares[i], 1 - shares[i]) * schema.rows < fewest
+        ]
+        # The inputs that a search may choose.
+        self.columns = [i for i in problem.varying if i not in rare] or problem.varying
+
+    def in_range(self, term: Node) -> bool:
+        """No pole, overflow or racing sine anywhere in the widened ranges of the inputs."""
+        return term in self._given or self.box.range(term) is not None
+
+    def allows(self, term: Node, is_law: bool) -> bool:
+        factors = [own.shape for own in operands(term, "mul")]
+        return (
+            weighted_size(term) <= self._problem.config.max_size + 1
+            and len(factors) == len(set(factors))
+            and self.forms[is_law].allows(term)
+            and self.in_range(term)
+            and self._is_spelt_with_operators(term)
+        )
+
+    def accepts(self, term: Node, is_law: bool) -> bool:
+        """As a new term, whose constants are guesses."""
+        return term.free <= _MOST_INNER_CONSTANTS and self.allows(term, is_law)
+
+    def is_within_limits(self, formula: Additive, is_law: bool) -> bool:
+        problem, form = self._problem, self.forms[is_law]
+        return (
+            formula.size <= problem.config.max_size
+            and formula.constants <= self.most_constants
+            and (formula.intercept or (is_law and not problem.needs_intercept))
+            and not form.missing(formula.parts)
+            and form.is_sound(formula)
+            and (is_law or all(own in self._given or form.allows(own) for own in formula.parts))
+        )
+
+    def is_safe(
+        self, formula: Additive, weights: Sequence[float], measured: Measured, noisiness: float
+    ) -> bool:
+        """Whether no term takes a typical prediction far beyond the outcomes, at any inputs.
+
+        Nor may it swing so much more than the outcome that other terms must cancel it. A law does
+        both, so the room grows as the noise vanishes. A plain input is judged only where it
+        multiplies the prediction.
+        """
+        family, trust = self._problem.family, max(noisiness, 1e-12) ** -2
+        below, above = (trust * side for side in self._room)
+        widest = (trust * settings.MOST_SWING * family.spread) ** 2 * measured.moments.rows
+        for weight, term in zip((*weights, 1.0), formula.parts, strict=False):
+            if term in self._given or not (term.args or family.link is LOG):
+                continue
+            if term not in self._reached:
+                self._reached[term] = self.box.reached(term)
+            ends, place = self._reached[term], measured.position[term]
+            if ends is None or weight**2 * measured.squares[place] > widest:
+                return False
+            if not all(
+                below <= weight * (end - measured.moments.means[place]) <= above for end in ends
+            ):
+                return False
+        return True
+
+    def predicts_every_row(self, tree: Node) -> bool:
+        """A positive outcome has no prediction where a sum is below zero."""
+        family = self._problem.family
+        if not (family.is_positive and family.link is IDENTITY):
+            return True
+        return (ends := self._rows_box.reached(tree)) is not None and ends[0] > 0
+
+    def _is_spelt_with_operators(self, term: Node) -> bool:
+        """Whether the user's operators can write a canonical term. Scaling is always allowed."""
+        if not term.args:
+            return True
+        ways = {term.op}
+        if term.op == "add":
+            ways.add("sub")
+        elif term.op == "mul":
+            factors = [arg for arg in term.args if not is_scalar(arg)]
+            if sum(arg.op != "pow" or arg.args[1].value >= 0 for arg in factors) < 2:
+                return all(map(self._is_spelt_with_operators, factors))
+        elif term.op == "pow" and term.args[1].op == "number":
+            exponent = term.args[1].value
+            if exponent > 0 or "div" in self._ops:
+                spelt = {1: {"div"}, 2: {"mul", "square"}, 3: {"mul"}, 0.5: {"sqrt"}}
+                ways |= spelt.get(abs(exponent), set())
+        return not ways.isdisjoint(self._ops) and all(map(self._is_spelt_with_operators, term.args))

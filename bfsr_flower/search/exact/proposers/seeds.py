@@ -1,0 +1,52 @@
+"""The formulas that a search starts from, and the laws that a leader may be imitating."""
+
+import contextlib
+from collections.abc import Sequence
+
+from ....fitting.problem import Problem
+from ....fitting.starts import Starts
+from ....formulas.canonical import UndefinedError, bare_terms, canonical, multiply, power
+from ....formulas.tree import Node, anonymous, constant
+from ..additive import Additive
+from ..admissible import Rules
+from ..scoring import Fit
+from .levels import by_level
+from .tangent import tangent_product
+
+_GUESS_STARTS = 16
+
+
+def seeds(
+    problem: Problem, plain: Sequence[Node], rules: Rules, is_precise: bool
+) -> list[Additive]:
+    """The constant, the linear model, a product of powers, and the user's guesses."""
+    inputs = [term for term in plain if not term.args]
+    found = [Additive(()), Additive.of_terms(inputs)]
+    positive = [x for x in inputs if problem.schema.lows[x.label] > 0]
+    product = multiply(power(x, constant(0.1)) for x in positive)
+    if is_precise and positive and rules.accepts(product, False):
+        found.append(Additive((product,)))
+    for text, guess in zip(problem.config.guesses, problem.guesses, strict=True):
+        variants = []
+        starts = Starts(guess, problem.schema, problem.family)
+        for start in starts.weighted(_GUESS_STARTS, problem.config.initial_values):
+            with contextlib.suppress(UndefinedError):
+                terms = bare_terms(canonical(anonymous(start)))
+                if all(map(rules.in_range, terms)):
+                    variants.append(Additive.of_terms(terms))
+        if not variants:
+            problem.warn(
+                "guess_left_out",
+                f"The guess {text!r} was left out: it may be undefined near the inputs' ranges. "
+                "It can be fitted as a given formula.",
+            )
+        found += variants
+    return list(map(rules.forms[False].completed, found))
+
+
+def imitated(problem: Problem, leader: Fit, rules: Rules) -> list[Additive]:
+    """No single change leads from the leader to these."""
+    product = tangent_product(leader.tree(), problem.schema)
+    terms = [term for term in (bare_terms(product) if product else ()) if rules.accepts(term, True)]
+    terms += [t for t in by_level(leader.tree(), problem.schema) if rules.allows(t, True)]
+    return [rules.forms[True].completed(Additive((term,))) for term in terms]

@@ -1,0 +1,84 @@
+"""What one answer says of a generation: its trials, the best children of its terms, and who stays."""
+
+import math
+from collections.abc import Iterable, Sequence
+from itertools import islice
+
+from .. import settings
+from .additive import Additive
+from .niches import EVERYONE, Niche
+from .pairing import Pairings
+from .scoring import Fit, Scorer, Trial
+
+_TRIED_AT_ONCE = 6  # children, in a climb
+
+
+def by_shape(fits: Iterable[Fit]) -> list[Fit]:
+    """The best constants of each, best first."""
+    ranked = sorted(fits, key=lambda fit: fit.score)
+    return sorted(
+        {fit.formula.shape: fit for fit in reversed(ranked)}.values(), key=lambda f: f.score
+    )
+
+
+def is_parent(fit: Fit) -> bool:
+    return fit.is_lean and fit.formula.fixed is None
+
+
+def children(
+    parents: Sequence[Additive], scorer: Scorer, niches: Sequence[Niche], count: int
+) -> list[Additive]:
+    """About so many, whole. Some need main effects that were not measured with them."""
+    pairings, found = Pairings(parents, scorer), dict[str, Additive]()
+    for niche in niches:
+        for moving in (False, True):
+            formulas = (scorer.form.completed(own.formula) for own in pairings.best(niche, moving))
+            new = islice(
+                (f for f in formulas if f.shape not in found), math.ceil(niche.share * count / 2)
+            )
+            found |= {formula.shape: formula for formula in new}
+    return list(found.values())
+
+
+def climbed(start: Fit, scorer: Scorer, niche: Niche = EVERYONE[0]) -> list[Fit]:
+    """All that stepwise selection meets on its way, by adding, replacing and dropping terms."""
+    met, seen, best = list[Fit](), {start.formula}, start
+    while scorer.is_crossed(best.formula):
+        for_now = Pairings([best.formula], scorer).best(niche, moving=False)
+        better = (
+            scorer.form.completed(own.formula) for own in for_now if own.score < best.score - 0.01
+        )
+        fresh, before = (own for own in better if own not in seen and scorer.is_crossed(own)), best
+        while best is before and (formulas := list(islice(fresh, _TRIED_AT_ONCE))):
+            seen.update(formulas)
+            met += (found := scorer.fits(list(map(Trial, formulas))))
+            best = min([best, *filter(is_parent, found)], key=lambda fit: fit.score)
+        if best is before:
+            break
+    return met
+
+
+def shortened(start: Fit, scorer: Scorer) -> list[Fit]:
+    """Backward elimination: the formula without its weakest term, and so on to the last."""
+    path = [start]
+    while free := sorted({*(formula := path[-1].formula).terms} - scorer.form.needed(formula)):
+        formulas = (formula.without({term}) for term in free)
+        trials = [Trial(own if own.parts else Additive(())) for own in formulas]
+        if not (found := scorer.solved(trials)):
+            break
+        path.append(min(found, key=lambda fit: fit.score))
+    return path[1:]
+
+
+def chosen(fits: Sequence[Fit], scorer: Scorer) -> Fit:
+    """The shortest formula that loses little against the best."""
+    best = min(lean := [fit for fit in fits if fit.is_lean], key=lambda fit: fit.score)
+    limit = best.score + little(best, scorer)
+    near = (fit for fit in lean if fit.score <= limit and fit.formula.size < best.formula.size)
+    return min([best, *near], key=lambda fit: (fit.formula.size, fit.score))
+
+
+def little(fit: Fit, scorer: Scorer) -> float:
+    """A loss in the score that no user would notice. A law must lose nothing."""
+    share = settings.LITTLE * min(scorer.prices.penalty, 1) * scorer.prices.noisiness
+    return share * scorer.prices.rows * min(-math.log(max(fit.unexplained, 1e-300)), 1)

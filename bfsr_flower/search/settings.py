@@ -1,0 +1,56 @@
+"""The default method's tuned numbers. A price is in units of BIC.
+
+`simulations/benchmark` measures what each is worth, by giving it a value that switches it off.
+"""
+
+# The reference.
+
+SKEWED = 1.0  # an input with a larger skewness enters by its logarithm
+KNOTS = (0.1, 0.35, 0.65, 0.9)  # the shares of an input's rows below its hinges
+PAIRED = (4, 8)  # the fewest and the most of the strongest inputs that are multiplied in pairs
+ROWS_FOR_A_COLUMN = 4  # of those that are not plain inputs
+MOST_COLUMNS = 160  # likewise; each site's answer grows with their square
+NO_EFFECT = 2.0  # what the inputs that do not stand out must gain together, to count at all
+PULL = 2.0  # of a group's prior variance towards that of its kind, in weights
+LOOSE = 0.02  # the largest penalty in the fit against which terms are screened
+MOST_WAVES = 260  # in a sketch
+SUREST = 0.05  # a row's least weight, as a share of its weight under a constant formula
+
+# The score.
+
+INPUT = 8.0  # for each input of a term after its first
+FUNCTION = 4.0  # for each function or fitted exponent
+NESTING = 6.0  # for each function around a function
+TIE = 5.0  # for each addend that shares another's weight
+EXPONENT_BIT = 2.0  # for each bit that it takes to write a fixed exponent
+WAVE = 18.0  # a sine can imitate any smooth bend
+WAVE_FOR_A_ROW = 0.05  # and on noisy rows it beats the others by chance, the more the more rows
+DIMENSION = 4.0  # for a constant that has one, since it claims a scale which no column has
+IMITATION_FOR_A_ROW = 0.1  # such constants let any curve imitate a law that needs none
+SHRUNK = 0.2  # the least price of a shrunk term
+LEAST_PENALTY = 0.01  # a smaller one moves no weight by enough to be worth a prior
+HARMLESS_INFLATION = 1.4  # of a weight's sandwich variance over the assumed one
+LITTLE = 0.005  # the share of the gain that a shorter formula may lose
+
+# Laws. A formula is one if it leaves less than both shares unexplained. The second is for each
+# row, and says that its level is known to a fiftieth of the outcome's SD.
+
+LAW_LEAVES = 0.1
+LAW_LEAVES_FOR_A_ROW = 0.02**2
+EXACT_LEAVES = 0.01  # noisier rows cannot tell a long law from a long imitation
+SHORT_LAW = 130.0  # the highest price of a law that is tried on those
+LOOKS = 3  # for a law's structure, each on a sharper sketch
+REMARKABLE = 0.015  # the prior density of a round value, against which a constant is snapped
+
+# The range.
+
+MOST_SWING = 4.0  # a term's SD over the predictor's typical spread; others would have to cancel it
+
+# Effort.
+
+ASKED = 0.03  # the share of the bred terms that the sites are asked about
+ASKED_FOR_A_LAW = 0.25
+HOPE = 0.25  # the share of its price by which a term may be foretold to miss, and still be asked
+TUNING_STEPS = 2  # that a new term's constants take at the coordinator
+PATIENCE = 3  # generations without a gain, after which the search ends
+PATIENCE_FOR_A_LAW = 6
