@@ -6,14 +6,17 @@
 # The reference.
 
 SKEWED = 1.0  # an input with a larger skewness enters by its logarithm
-KNOTS = (0.1, 0.35, 0.65, 0.9)  # the shares of an input's rows below its hinges
+KNOTS = 0.55  # an input has so many hinges, times the cube root of the rows, and at most seven
+BEYOND_A_KNOT = 30  # rows, as far as the input's distribution is known
+CONTRASTS, CLOSE = 8, 0.7  # so many pairs of inputs that correlate so closely have a contrast
 PAIRED = (4, 8)  # the fewest and the most of the strongest inputs that are multiplied in pairs
 ROWS_FOR_A_COLUMN = 4  # of those that are not plain inputs
 MOST_COLUMNS = 160  # likewise; each site's answer grows with their square
 NO_EFFECT = 2.0  # what the inputs that do not stand out must gain together, to count at all
+ALIKE = 4.0  # in favour of no input standing out, since a wrong choice of few predicts worst
 PULL = 2.0  # of a group's prior variance towards that of its kind, in weights
-LOOSE = 0.02  # the largest penalty in the fit against which terms are screened
 MOST_WAVES = 260  # in a sketch
+WAVES_LEAVE = 0.8  # of what the reference leaves unexplained, or else they show nothing new
 SUREST = 0.05  # a row's least weight, as a share of its weight under a constant formula
 
 # The score.
@@ -27,10 +30,13 @@ WAVE = 18.0  # a sine can imitate any smooth bend
 WAVE_FOR_A_ROW = 0.05  # and on noisy rows it beats the others by chance, the more the more rows
 DIMENSION = 4.0  # for a constant that has one, since it claims a scale which no column has
 IMITATION_FOR_A_ROW = 0.1  # such constants let any curve imitate a law that needs none
+CHANCE_LAG = 10.0  # a formula may lag so far behind the reference by chance
+RELIEF = 40.0  # the most that a term's price falls while the formula lags behind the reference
 SHRUNK = 0.2  # the least price of a shrunk term
 LEAST_PENALTY = 0.01  # a smaller one moves no weight by enough to be worth a prior
 HARMLESS_INFLATION = 1.4  # of a weight's sandwich variance over the assumed one
-LITTLE = 0.005  # the share of the gain that a shorter formula may lose
+LITTLE = 0.001  # of R², which a shorter formula may lose
+LITTLE_OF_THE_GAIN = 0.02  # and no more than this share of the R²
 
 # Laws. A formula is one if it leaves less than both shares unexplained. The second is for each
 # row, and says that its level is known to a fiftieth of the outcome's SD.
@@ -48,8 +54,8 @@ MOST_SWING = 4.0  # a term's SD over the predictor's typical spread; others woul
 
 # Effort.
 
-ASKED = 0.03  # the share of the bred terms that the sites are asked about
-ASKED_FOR_A_LAW = 0.25
+ASKED = 0.06  # the share of the bred terms that the sites are asked about
+ASKED_FOR_A_LAW = 0.5
 HOPE = 0.25  # the share of its price by which a term may be foretold to miss, and still be asked
 TUNING_STEPS = 2  # that a new term's constants take at the coordinator
 PATIENCE = 3  # generations without a gain, after which the search ends

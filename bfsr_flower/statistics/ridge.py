@@ -48,6 +48,9 @@ class Products(NamedTuple):
     def of(self, columns: Indices) -> "Products":
         return Products(self.gram[np.ix_(columns, columns)], self.pulls[columns], self.total)
 
+    def scaled(self, scales: Array) -> "Products":
+        return Products(self.gram * np.outer(scales, scales), self.pulls * scales, self.total)
+
     def after(self, column: int) -> "Products":
         """What one column leaves of all the others."""
         shares = self.gram[column] / (self.gram[column, column] + FLAT)
@@ -94,11 +97,12 @@ class Sparsity(NamedTuple):
     variance: float  # of the other weights' prior; 0 if they show no effect
 
 
-def sparsity(products: Products, loss: Loss, given: NDArray[np.bool_], doubt: float) -> Sparsity:
+def sparsity(products: Products, loss: Loss, given: NDArray[np.bool_], doubt: float, alike: float) -> Sparsity:
     """Which columns stand out besides the `given` ones, and how large the others' effects are.
 
     The strongest are set apart one by one, at BIC's price and that of saying which they are. The
     others share one prior, and count as having no effect unless that gains more than `doubt`.
+    That all columns share the prior is favoured by `alike`.
     """
     strong, choices = given.copy(), int((~given).sum())
     for column in np.flatnonzero(given):
@@ -113,6 +117,8 @@ def sparsity(products: Products, loss: Loss, given: NDArray[np.bool_], doubt: fl
         i, none = int(heights.argmin()), loss(rest.total)
         height = min(heights[i], none) + count * math.log(loss.rows)
         height += 2 * math.log(math.comb(choices, count))
+        if not count and heights[i] < none:
+            height -= alike
         if height < least:
             variance = loss.noise(left[i]) / _GRID[i, 0] if heights[i] < none else 0.0
             best, least = Sparsity(strong.copy(), variance), height

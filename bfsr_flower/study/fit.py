@@ -3,6 +3,7 @@
 import json
 import math
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,6 +12,7 @@ from ..cautions import Caution
 from ..config import AUTO
 from ..errors import BFSRError
 from ..families.family import Family
+from ..families.numeric import NumericFamily
 from ..families.links import LOG
 from ..fitting.finishing import refitted
 from ..fitting.level import with_level
@@ -25,9 +27,10 @@ from ..protocol.dialogue import Dialogue, Federation, together
 from ..protocol.questions import Describe
 from ..results.records import FamilyRecord, ModelRecord
 from ..search import METHODS, settings
+from ..search.exact.prices import noisiness
 from ..search.loop import evolve
 from ..search.reference.guide import Guide, guide
-from ..search.reference.regression import fit_reference, with_terms
+from ..search.reference.regression import Columns, Reference, fit_reference, with_terms
 from ..setting_texts import as_options, names_text
 from ..tables.encoding import Fold, Holdout
 from .coordinator import Groundwork, Modelling
@@ -43,11 +46,13 @@ from .handshake.stage import (
 )
 from .monitor import Monitor, Silent
 from .outcome_model import (
+    Preference,
     advise,
     best_reference,
+    clear_gain,
+    is_better,
     preferences,
     preferred_family,
-    with_family,
 )
 from .plan import Plan
 from .plan_checks import check_settings
@@ -146,10 +151,8 @@ class Fitting(Modelling):
         chooses = judges and text is None and config.model.likelihood == AUTO
         if text is not None:
             findings = yield from self._fit(problem, text)
-        elif chooses:
-            problem, findings = yield from self._in_best_family(problem)
         else:
-            problem, findings = yield from self._with_guide(problem, met)
+            problem, findings = yield from self._searched(problem, chooses, met)
         noise: Widths = {}
         if config.model.site_noise:
             problem, findings, noise = yield from self._with_noise(problem, findings, met)
@@ -181,7 +184,8 @@ class Fitting(Modelling):
             change = np.abs(np.log([*problem.federation.powers.values()] / before)).max()
             if not (given or turn or self._was_stopped) and change > _OTHER_SEARCH:
                 self._progress, self._warnings[self._warnings_before_search :] = [], []
-                findings = yield from self._search(*(yield from self._guided(problem)))
+                own = yield from guide((yield from _reference(problem)))
+                findings = yield from self._search(problem, own)
                 continue
             findings = yield from refitted(problem, findings, bend=given)
             if change < _SAME_POWER:
@@ -192,61 +196,53 @@ class Fitting(Modelling):
     def _was_stopped(self) -> bool:
         return any(own.code == "search_stopped" for own in self._warnings)
 
-    def _guided(self, problem: Problem) -> Dialogue[tuple[Problem, Guide | None]]:
+    def _searched(self, problem: Problem, chooses: bool, met: Introductions) -> Dialogue[tuple[Problem, Findings]]:
+        """The reference settles the family and the sites' noise, and then guides the search.
+
+        Near a law its own errors would pass for noise. So there, and wherever the formula is
+        clearly the better model, the family is judged on the formula.
+        """
         problem = yield from steered(problem)
         if not self.method.takes_a_guide:
-            return problem, None
+            return problem, (yield from self._search(problem, None))
         self.monitor.report("Reference", 0, 1)
-        if not (reference := (yield from fit_reference(problem))):
-            raise (yield from undefined(problem, problem.start(number(problem.family.centre))))
-        return problem, (yield from guide(reference))
+        first, guided = problem.family, (yield from guide((yield from _reference(problem))))
+        is_near_a_law = noisiness(guided.unexplained, problem.schema.rows) < 1 or (guided.unexplained < settings.WAVES_LEAVE * guided.reference.unexplained)
+        if not is_near_a_law and self._config.model.site_noise:
+            widths = yield from own_widths(problem, Candidate(guided.reference.point, guided.reference.deviance), met.sites)
+            problem = with_noise_powers(problem, widths, met.sites)
+            guided = yield from guide((yield from _reference(problem, guided.reference.columns)))
+        if not is_near_a_law and chooses:
+            reference = guided.reference
+            preferred = yield from preferences(problem, reference.point, reference.deviance)
+            guided = (yield from self._in_family(reference, preferred)) or guided
+        findings = yield from self._search(guided.reference.problem, guided)
+        problem, best = guided.reference.problem, findings.supported[0]
+        is_ahead = best.score < guided.reference.height - clear_gain(problem)
+        judges = chooses and (is_near_a_law or is_ahead) and not self._was_stopped
+        if judges and (preferred := (yield from preferred_family(problem, best))):
+            terms = [with_numbers(own) for own in linear_parts(best.tree).terms if own.args]
+            reference = yield from _reference(problem, with_terms(guided.reference.columns, terms))
+            if again := (yield from self._in_family(reference, preferred)):
+                found = yield from self._search(other := again.reference.problem, again)
+                if (yield from is_better(other, found.supported[0], problem, best)):
+                    problem, guided, findings = other, again, found
+        if (family := problem.family).name != first.name and isinstance(family, NumericFamily):
+            problem.warn(
+                "family_chosen",
+                f"The noise {family.suits}, so the search took model.likelihood={family.name}. "
+                f"Set model.likelihood={first.name} to keep to that.",
+            )
+        self._reference = guided.reference
+        return problem, findings
 
-    def _with_guide(
-        self, problem: Problem, met: Introductions
-    ) -> Dialogue[tuple[Problem, Findings]]:
-        return problem, (yield from self._search(*(yield from self._guided(problem))))
-
-    def _in_best_family(self, problem: Problem) -> Dialogue[tuple[Problem, Findings]]:
-        """The family is chosen on the reference, before the search.
-
-        Near a law the reference's own errors would pass for noise, so there a search comes first.
-        """
-        _, first = yield from self._guided(problem)
-        assert first
-        reference, findings, family = first.reference, None, problem.family
-        if first.unexplained < settings.LAW_LEAVES:
-            findings = yield from self._search(reference.problem, first)
-            preferred = yield from preferred_family(problem, findings.supported[0])
-        else:
-            deviance = reference.measured.deviance
-            if family.is_least_squares:
-                deviance = reference.fit.rss
-            preferred = yield from preferences(problem, reference.point, deviance)
-        if preferred and not self._was_stopped:
-            if findings:
-                law = [
-                    with_numbers(t)
-                    for t in linear_parts(findings.supported[0].tree).terms
-                    if t.args
-                ]
-                reference = (
-                    yield from fit_reference(reference.problem, with_terms(reference.columns, law))
-                ) or reference
-            best = yield from best_reference(reference, preferred)
-            if best is not reference:
-                problem = with_family(problem, better := best.problem.family)
-                self._progress, self._warnings[self._warnings_before_search :] = [], []
-                own = yield from steered(problem)
-                again = yield from guide(
-                    replace(best, problem=own), with_waves=best.unexplained < 0.2
-                )
-                findings = yield from self._search(own, again)
-                problem.warn(
-                    "family_chosen",
-                    f"The noise {better.suits}, so the search took model.likelihood={better.name}. "
-                    f"Set model.likelihood={family.name} to keep to that.",
-                )
-        return problem, findings or (yield from self._search(reference.problem, first))
+    def _in_family(self, reference: Reference, preferred: Sequence[Preference]) -> Dialogue[Guide | None]:
+        """In another family, if the reference is clearly better there."""
+        if not preferred or (best := (yield from best_reference(reference, preferred))) is reference:
+            return None
+        self._progress, self._warnings[self._warnings_before_search :] = [], []
+        best = replace(best, problem=(yield from steered(best.problem)))
+        return (yield from guide(best, with_waves=best.unexplained < 2 * settings.LAW_LEAVES))
 
     def _fit(self, problem: Problem, text: str) -> Dialogue[Findings]:
         self.monitor.report("Fitting", 0, 1)
@@ -316,6 +312,12 @@ class Fitting(Modelling):
             self.method.search(problem, guided), search.generations, max_models, go_on
         )
         return (yield from self.method.finish(problem, found))
+
+
+def _reference(problem: Problem, columns: Columns | None = None) -> Dialogue[Reference]:
+    if not (reference := (yield from fit_reference(problem, columns))):
+        raise (yield from undefined(problem, problem.start(number(problem.family.centre))))
+    return reference
 
 
 class _Repetition(Fitting):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..families import FAMILIES, suited
+from ..families import suited
 from ..families.family import Family
 from ..families.gaussian import Gaussian
 from ..families.links import IDENTITY
@@ -17,7 +17,7 @@ from ..fitting.problem import SUPPORT, Candidate, Problem
 from ..fitting.site_effects import site_curvatures
 from ..formulas.evaluation import Array
 from ..formulas.linear import linear_parts
-from ..formulas.tree import inputs
+from ..formulas.tree import branch, inputs, number
 from ..protocol.dialogue import Dialogue, together
 from ..protocol.questions import Compare, Rank
 from ..sampling.blocks import Point
@@ -32,8 +32,9 @@ _CENTRE_FOR_A_ROW = 0.15
 _FAR_FROM_ZERO = 100  # SDs; the noise of such an outcome cannot be seen to grow with it
 _MORE_ERROR, _MORE_ERROR_ROWS = 1.1, 20  # on few rows, least squares flatters its own errors
 _MORE_ERROR_OF_A_CENTRE = 1.01  # if the noise is symmetric, its centre is the mean
+_LEAST_MEAN = 0.1  # of the outcome's, where a fit starts in a family that needs one above zero
 _MOST_FAMILIES = 2  # in which the reference is fitted
-_WORTH_A_CHANGE = 1.01  # times the squared error
+_WORTH_A_CHANGE = 1.005  # times the squared error
 _CLEAR_ERRORS = 3.5  # by which the share of rows below an interval's end must be off, to move any
 _HARMLESS_SHARE = 0.05  # of a row's SD in lying below that end or not
 _LEAST_OPTIMISM = 1.06
@@ -45,6 +46,7 @@ _OTHERS = np.array([-2.0, -1.2, -0.5, 0.3, 1.2])  # likewise, for each further o
 class Preference(NamedTuple):
     family: NumericFamily  # with the link of a search
     gain: float  # in BIC
+    parameters: Array  # its best
 
 
 def clear_gain(problem: Problem) -> float:
@@ -117,7 +119,7 @@ def preferences(problem: Problem, point: Point, deviance: float) -> Dialogue[lis
     found = []
     for other, tried, total in zip(others, trials, totals, strict=True):
         gain = now + 2 * _best(tried, total) - tried.shape[1] * math.log(rows)
-        found.append(Preference(other, float(gain)))
+        found.append(Preference(other, float(gain), tried[total.argmax()]))
     clear = [preference for preference in found if preference.gain > clear_gain(problem)]
     if own.is_positive or any(preference.family.is_positive for preference in clear):
         handicap = _CENTRE_FOR_A_ROW * rows
@@ -133,59 +135,54 @@ def preferred_family(problem: Problem, candidate: Candidate) -> Dialogue[list[Pr
 
 
 def best_reference(first: Reference, preferred: Sequence[Preference]) -> Dialogue[Reference]:
-    """The reference is fitted in each of those families and their links, and the evidence decides.
+    """The reference is fitted in those families and their links, and its evidence decides.
 
     A family may suit the many rows by giving up on the large, so its squared error counts too.
     """
-    problem, rows = first.problem, first.problem.schema.rows
-    kinds = {own.family.name: own.family for own in preferred[:_MOST_FAMILIES]}
-    for own in [*kinds.values()]:
-        if own.steadier:
-            kinds[own.steadier] = FAMILIES[own.steadier](
-                own.link_name, own.mean, own.sd, own.exposure
-            )
-    families = [
-        replace(family, link_name=link.name)
-        for family in kinds.values()
-        for link in (family.links if family.is_positive else family.links[:1])
-    ]
-    found = yield from together(
-        *(fit_reference(with_family(problem, family), first.columns) for family in families)
-    )
+    problem, rows, tried = first.problem, first.problem.schema.rows, preferred[:_MOST_FAMILIES]
+    steadier = [own for own in preferred if own.family.name == tried[0].family.steadier]
+    means = problem.family.link.formula(first.point.formula)
+    above_zero = branch("max", means, number(_LEAST_MEAN * problem.family.mean))
+    fits = []
+    for family, _, parameters in {own.family.name: own for own in [*tried, *steadier]}.values():
+        for link in family.links if family.is_positive else family.links[:1]:
+            own = with_family(problem, replace(family, link_name=link.name))
+            predictor = link.predictor(above_zero if family.is_positive else means)
+            start = Point(predictor, ancillary=parameters[: len(family.ancillary)])
+            fits.append(fit_reference(own, first.columns, start))
+    found = yield from together(*fits)
     rivals = [own for own in found if own and _height(own) < first.height - clear_gain(problem)]
     if not rivals:
         return first
-    least, *errors = yield from together(*map(_squared_error, [first, *rivals]))
+    least, *errors = yield from together(*(_squared_error(own.problem, own.point) for own in [first, *rivals]))
     error = dict(zip(rivals, errors, strict=True))
-    import os
-
-    if os.environ.get("DBG"):
-        print(
-            first.height,
-            [
-                (
-                    r.problem.family.name,
-                    r.problem.family.link_name,
-                    round(r.height, 1),
-                    round(error[r] / least, 3),
-                )
-                for r in rivals
-            ],
-        )
     rivals = [own for own in rivals if error[own] <= least * _most_error(own.problem.family, rows)]
     best = min(rivals, key=_height, default=first)
-    family = best.problem.family
+    # A lognormal fit gives the mean only if the noise has that very shape, and a gamma fit always.
     for own in rivals:
-        other = own.problem.family
-        if other.name == getattr(family, "steadier", "") and other.link is family.link:
-            if error[best] > error[own] * (_WORTH_A_CHANGE + _MORE_ERROR_ROWS / rows):
-                return own
+        family, other = best.problem.family, own.problem.family
+        is_steadier = isinstance(family, NumericFamily) and other.name == family.steadier
+        gains = error[best] > error[own] * (_WORTH_A_CHANGE + _MORE_ERROR_ROWS / 2 / rows)
+        if is_steadier and other.link is family.link and gains:
+            return own
     return best
 
 
+def is_better(problem: Problem, new: Candidate, before: Problem, old: Candidate) -> Dialogue[bool]:
+    """Whether a formula of another family has the better score, and predicts about as well."""
+
+    def error(own: Problem, candidate: Candidate) -> Dialogue[float]:
+        return (yield from _squared_error(own, (yield from with_own_effects(own, candidate))[0]))
+
+    if new.score >= old.score:
+        return False
+    after, earlier = yield from together(error(problem, new), error(before, old))
+    return bool(after <= earlier * _most_error(problem.family, problem.schema.rows))
+
+
 def _height(reference: Reference) -> float:
-    """With a handicap for a link that is not the family's usual one, and for a mere centre."""
-    family, rows = reference.problem.family, reference.problem.schema.rows
+    """A link other than the family's usual one needs strong evidence."""
+    family = reference.problem.family
     return reference.height + SUPPORT * (family.link is not family.links[0])
 
 
@@ -194,10 +191,11 @@ def _most_error(family: Family, rows: float) -> float:
     return (_MORE_ERROR if gives_mean else _MORE_ERROR_OF_A_CENTRE) + _MORE_ERROR_ROWS / rows
 
 
-def _squared_error(reference: Reference) -> Dialogue[float]:
-    problem, family = reference.problem, reference.problem.family
+def _squared_error(problem: Problem, point: Point) -> Dialogue[float]:
+    """In the outcome's variances. It is read off a normal log likelihood."""
+    family = problem.family
     normal = Gaussian(IDENTITY.name, family.mean, family.sd)
-    question = Compare(reference.point, (normal,), (np.log([[family.sd]]),))
+    question = Compare(point, (normal,), (np.log([[family.sd]]),))
     ((height,),) = (yield from problem.federation.total(question, "evaluate")).values
     return -2 * float(height) - problem.schema.rows * math.log(math.tau * family.sd**2)
 
@@ -261,7 +259,7 @@ def with_family(problem: Problem, family: Family) -> Problem:
 
 def advise(problem: Problem, preferred: Sequence[Preference]) -> None:
     if preferred and all(own.code != "time_without_event" for own in problem.warnings):
-        other, gain = preferred[0]
+        other, gain, _ = preferred[0]
         problem.warn(
             "family_fits_better",
             f"The noise {other.suits}, so the intervals of a {problem.family.name} model may "

@@ -25,7 +25,9 @@ class Rules:
         )
         self.forms = {is_law: Form(problem, self.box, is_law) for is_law in (False, True)}
         self._given, self._ops = {*problem.terms}, set(problem.config.ops)
-        self._room = [end - family.centre for end in family.reach(*schema.target_range)]
+        self._swing = settings.MOST_SWING * family.spread
+        low, high = (end - family.centre for end in family.reach(*schema.target_range))
+        self._room = low, max(high, self._swing * (family.link is LOG))
         self._reached: dict[Node, Interval | None] = {}
         # With fewer rows for each constant, BIC rewards interpolating them.
         self.most_constants = min(max(2, schema.rows // 3), problem.most_constants or schema.rows)
@@ -76,7 +78,7 @@ class Rules:
         """
         family, trust = self._problem.family, max(noisiness, 1e-12) ** -2
         below, above = (trust * side for side in self._room)
-        widest = (trust * settings.MOST_SWING * family.spread) ** 2 * measured.moments.rows
+        widest = (trust * self._swing) ** 2 * measured.moments.rows
         for weight, term in zip((*weights, 1.0), formula.parts, strict=False):
             if term in self._given or not (term.args or family.link is LOG):
                 continue

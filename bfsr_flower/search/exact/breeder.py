@@ -25,7 +25,7 @@ from .niches import FOR_A_LAW, FOR_A_REGRESSION, choose
 from .pairing import Child
 from .prices import Prices, noisiness
 from .proposers.screening import bred, promising
-from .proposers.seeds import imitated, seeds
+from .proposers.seeds import imitated, outlines, seeds
 from .proposers.snapping import snapped
 from .proposers.structure.scout import laws
 from .proposers.terms import TermMaker
@@ -44,6 +44,7 @@ class Brood(NamedTuple):
 
 class Breeder:
     def __init__(self, guide: Guide, shrinks: bool = True) -> None:
+        self._guide = guide
         self._reference = reference = guide.reference
         self._problem = problem = reference.problem
         self.rng, self._rules = Random(problem.seed), Rules(problem)
@@ -53,10 +54,11 @@ class Breeder:
         self._prices = self._first_prices(shrinks)
         usable = {*self._columns[:_MOST_PLAIN]}
         self._plain = [t for t in sorted(self._prices.plain) if inputs(t) <= usable]
-        self._maker = TermMaker(
-            problem, self._columns or self._rules.columns, self._rules.box, self.rng
+        self._maker = TermMaker(guide, self._columns or self._rules.columns, self._rules.box, self.rng
         )
         self._at, self._least_unexplained = reference.point, guide.unexplained
+        shown = (t for t in outlines(reference) if inputs(t) <= {*self._columns})
+        self._outlines = [t for t in shown if self._rules.accepts(t, False)][: problem.config.offspring // 3]
         self._waiting: list[Additive] = []
         self._misses: list[Node] = []
         self._bench: list[Node] = []
@@ -74,7 +76,7 @@ class Breeder:
         ordinary = {}
         if shrinks and reference.variance:
             penalty = reference.noise / reference.variance
-            ordinary = {term: penalty for term in plain if not inputs(term) & strong}
+            ordinary = {t: penalty / reference.columns.shares.get(t, 1) for t in plain if not inputs(t) & strong}
         rarity = 2 * math.log(max(len(axes) / (1 + len(strong)), 1))
         units, config = self._rules.forms[True].units, problem.config
         return Prices(
@@ -88,7 +90,7 @@ class Breeder:
     @property
     def is_precise(self) -> bool:
         """Whether a law may be found, so that more questions are worth asking."""
-        return self._least_unexplained < settings.LAW_LEAVES
+        return bool(self.sketches) or self._least_unexplained < settings.LAW_LEAVES
 
     @property
     def _effort(self) -> int:
@@ -98,7 +100,7 @@ class Breeder:
 
     def _choose(self, fits: Iterable[Fit], key: Callable[[Fit], float], count: int) -> list[Fit]:
         niches = (
-            FOR_A_LAW if self._least_unexplained < settings.LAW_LEAVES / 2 else FOR_A_REGRESSION
+            FOR_A_LAW if self._prices.unexplained < settings.LAW_LEAVES / 2 else FOR_A_REGRESSION
         )
         return choose(fits, key, count, niches, self._problem.config.max_size)
 
@@ -116,14 +118,14 @@ class Breeder:
         self._maker.learn(parents, [] if is_law else self._misses, units)
         terms: list[Node] = []
         if parents:
-            count = self._problem.config.offspring
+            count = self._problem.config.offspring - len(self._outlines)
             terms = bred(
                 self._maker, parents, lambda t: self._rules.accepts(t, is_law), count, self.rng
             )
             known = [*self._plain, *self._bench]
-            terms = [t for t in [*self._misses, *terms] if t not in known]
+            terms = [t for t in [*self._misses, *self._outlines, *terms] if t not in known]
             niches = (
-                FOR_A_LAW if self._least_unexplained < settings.LAW_LEAVES / 2 else FOR_A_REGRESSION
+                FOR_A_LAW if self._prices.unexplained < settings.LAW_LEAVES / 2 else FOR_A_REGRESSION
             )
             terms, self._misses = promising(
                 terms,
@@ -199,7 +201,7 @@ class Breeder:
         fits = scorer.fits(brood.trials)
         if parents := [own for own in brood.parents if scorer.knows(own)]:
             niches = (
-                FOR_A_LAW if self._least_unexplained < settings.LAW_LEAVES / 2 else FOR_A_REGRESSION
+                FOR_A_LAW if self._prices.unexplained < settings.LAW_LEAVES / 2 else FOR_A_REGRESSION
             )
             born = children(parents, scorer, niches, self._effort)
             is_ready = [len({*own.terms} - {*crossed}) < 2 and scorer.knows(own) for own in born]
@@ -225,11 +227,16 @@ class Breeder:
         if not (leader := self.leader):
             return
         self._least_unexplained = min(self._least_unexplained, leader.unexplained)
-        self._prices = replace(self._prices, unexplained=leader.unexplained)
+        self._prices = replace(self._prices, unexplained=leader.unexplained, lag=self._lag(leader))
         if leader.unexplained < self._reference.unexplained:
             self._move_to(leader)
         if self._prices.is_law and not (before and before.formula.shape == leader.formula.shape):
             self._waiting += imitated(self._problem, leader, self._rules)
+
+    def _lag(self, fit: Fit) -> float:
+        """By how much the reference should predict new rows better, in the score's units."""
+        own = self.scorer.measured.unexplained(fit.solution.rss, 2 * fit.formula.constants)
+        return max(self._prices.rows * math.log(own / self._reference.unexplained), 0.0)
 
     def _move_to(self, fit: Fit) -> None:
         point = self.scorer.point(fit)
@@ -247,7 +254,7 @@ class Breeder:
             self.scorer.point(self.leader),
             [t for t in self.leader.formula.parts if t.args],
         )
-        if drawn := (yield from sketch(self._problem, columns, point, parts, self._rows.x, rng)):
+        if drawn := (yield from sketch(self._problem, columns, point, parts, self._guide.rows, rng)):
             if (
                 drawn.unexplained
                 <= min((own.unexplained for own in self.sketches), default=1) * 1.05

@@ -121,7 +121,7 @@ class Exact(Method):
     revises_findings: ClassVar[bool] = True
     defaults: ClassVar[Mapping[str, Any]] = {
         "population": 10,
-        "offspring": 400,
+        "offspring": 200,
         "generations": 17,
         "size_penalty": 1.0,
         "fusion": "exact",

@@ -30,6 +30,7 @@ class Prices:
     ]  # those of them that do not stand out, with their ridge penalties
     units: UnitRules | None
     unexplained: float = 1.0  # by the best formula so far
+    lag: float = 0.0  # of that formula behind the reference
     inflations: Mapping[Node, float] = field(default_factory=dict)
     _known: dict[Node, float] = field(default_factory=dict, init=False)
 
@@ -75,8 +76,7 @@ class Prices:
             return settings.SHRUNK - math.log1p(-kept) - kept + nodes - share * size
         if term in self.plain:  # it hides no choice, so in a regression its nodes are free
             return weight + nodes - share * noisy * min(size, 3)
-        price = weight + self.constant * term.free + nodes
-        price += self.penalty * (1 + self.unexplained) * choices(term)
+        price = self.penalty * (1 + self.unexplained) * choices(term) + self.constant * term.free
         if is_periodic(term):
             price += share * (settings.WAVE + settings.WAVE_FOR_A_ROW * self.rows * noisy)
         if self.units and (count := self.units.dimensional(term)):
@@ -87,7 +87,10 @@ class Prices:
             price += settings.DIMENSION * count + imitation
         # The rule of influence: a gain that rests on a few rows, or on the noisiest, counts less.
         excess = self.inflations.get(term, 1.0) / settings.HARMLESS_INFLATION - 1
-        return price * (1 + noisy * max(excess, 0))
+        price += noisy * max(excess, 0) * (weight + nodes + price)
+        # While the reference is well ahead, a curve is likelier to be needed than to fit noise.
+        relief = noisy * min(max(self.lag - settings.CHANCE_LAG, 0) / 2, settings.RELIEF)
+        return weight + nodes + max(price - relief, price / 4)
 
 
 def _bare(formula: Additive) -> list[Node]:

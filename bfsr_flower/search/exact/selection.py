@@ -10,7 +10,7 @@ from .niches import EVERYONE, Niche
 from .pairing import Pairings
 from .scoring import Fit, Scorer, Trial
 
-_TRIED_AT_ONCE = 6  # children, in a climb
+_TRIED_AT_ONCE = 3  # children, in a climb
 
 
 def by_shape(fits: Iterable[Fit]) -> list[Fit]:
@@ -80,5 +80,6 @@ def chosen(fits: Sequence[Fit], scorer: Scorer) -> Fit:
 
 def little(fit: Fit, scorer: Scorer) -> float:
     """A loss in the score that no user would notice. A law must lose nothing."""
-    share = settings.LITTLE * min(scorer.prices.penalty, 1) * scorer.prices.noisiness
-    return share * scorer.prices.rows * min(-math.log(max(fit.unexplained, 1e-300)), 1)
+    prices, left = scorer.prices, max(fit.unexplained, settings.LAW_LEAVES)
+    loss = min(settings.LITTLE, settings.LITTLE_OF_THE_GAIN * (1 - fit.unexplained))
+    return prices.rows * loss / left * min(prices.penalty, 1) * prices.noisiness

@@ -1,4 +1,7 @@
-"""The reference's columns: each input, a few hinges of each, and products of the strongest."""
+"""The reference's columns: each input, hinges of each, and products of the strongest.
+
+Two inputs that go closely together get hinges of their contrast too, as of a ratio.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -59,12 +62,13 @@ class Axis:
             else values
         )
 
-    def bends(self) -> list[Node]:
+    def bends(self, rows: float) -> list[Node]:
         """Hinges, which are flat or straight beyond the rows, and the input on its other scale."""
         if self.is_level:
             return []
         x, (low, high) = input_(self.column), self.ends
-        lowest, *knots, highest = self.quantiles(np.array([0.02, *settings.KNOTS, 0.98])).tolist()
+        shares = _shares(rows)
+        lowest, *knots, highest = self.quantiles(np.r_[shares[0] / 2, shares, 1 - shares[0] / 2]).tolist()
         middle, hinges = self.quantiles(np.array([0.5]))[0], []
         for knot in sorted({_rounded(knot, min(highest - lowest, abs(knot))) for knot in knots}):
             if lowest < knot < highest:
@@ -81,6 +85,50 @@ class Axis:
         return add((self.term, number(-_rounded(self.mean, self.spread))))
 
 
+def _shares(rows: float) -> Array:
+    """Of the rows, below each knot."""
+    from scipy.special import ndtr, ndtri  # slow to import
+
+    count = min(max(round(settings.KNOTS * rows ** (1 / 3)), 2), 7)
+    end = ndtri(min(max(settings.BEYOND_A_KNOT / rows, 0.02), 0.25))
+    return ndtr(np.linspace(end, -end, count))
+
+
+class Contrast(NamedTuple):
+    """One axis less a multiple of another. Of two logarithms it is that of a ratio."""
+
+    first: Axis
+    second: Axis
+    correlation: float
+
+    @property
+    def is_ratio(self) -> bool:
+        return self.first.shift == self.second.shift == 0 and self.correlation > 0
+
+    @property
+    def multiple(self) -> float:
+        ratio = math.copysign(self.first.spread / self.second.spread, self.correlation)
+        is_even = self.is_ratio or abs(math.log(abs(ratio))) < 0.2
+        return math.copysign(1, ratio) if is_even else float(f"{ratio:.2g}")
+
+    @property
+    def term(self) -> Node:
+        if self.is_ratio:
+            return build("div", input_(self.first.column), input_(self.second.column))
+        return add((self.first.term, multiply((number(-self.multiple), self.second.term))))
+
+    def bends(self) -> list[Node]:
+        a, b = self.first.spread, self.multiple * self.second.spread
+        mean = self.first.mean - self.multiple * self.second.mean
+        spread, hinges = math.sqrt(max(a * a + b * b - 2 * a * b * self.correlation, 0)), []
+        for z in (-1.0, 0.0, 1.0) if spread > 1e-3 * a else ():
+            knot = mean + z * spread
+            knot = _rounded(math.exp(knot), math.exp(knot) * spread) if self.is_ratio else _rounded(knot, spread)
+            hinge = build("max" if z > 0 else "min", self.term, number(knot))
+            hinges.append(build("log", hinge) if self.is_ratio else hinge)
+        return hinges
+
+
 def _rounded(value: float, spread: float) -> float:
     """To about a hundredth of the spread or a tenth."""
     return round(value, 1 - math.floor(math.log10(spread))) if spread > 0 else value
@@ -90,6 +138,17 @@ class Inputs(NamedTuple):
     axes: list[Axis]
     correlations: Array  # among the axes
     relevance: Array  # each axis' correlation with the outcome column, without its sign
+
+    def contrasts(self) -> list[Contrast]:
+        """Of the inputs that go together most closely."""
+        is_number = np.array([not axis.is_level for axis in self.axes], bool)
+        closeness = np.abs(np.triu(self.correlations, 1)) * np.outer(is_number, is_number)
+        closest = np.argsort(-closeness, axis=None, kind="stable")[: settings.CONTRASTS]
+        return [
+            Contrast(self.axes[i], self.axes[j], float(self.correlations[i, j]))
+            for i, j in zip(*np.unravel_index(closest, closeness.shape), strict=True)
+            if closeness[i, j] > settings.CLOSE
+        ]
 
 
 def survey_inputs(problem: Problem) -> Dialogue[Inputs]:
@@ -129,11 +188,12 @@ def room(problem: Problem) -> int:
     return int(min(columns, settings.MOST_COLUMNS))
 
 
-def bends(inputs: Inputs, most: int) -> list[list[Node]]:
+def bends(inputs: Inputs, rows: float, most: int) -> list[list[Node]]:
     """A group for each axis that has one, the most relevant first, as far as there is room."""
+    ranked = [inputs.axes[i] for i in np.argsort(-inputs.relevance, kind="stable")]
     groups: list[list[Node]] = []
-    for i in np.argsort(-inputs.relevance, kind="stable"):
-        if (group := inputs.axes[i].bends()) and sum(map(len, groups)) + len(group) <= most:
+    for group in [*(axis.bends(rows) for axis in ranked), *map(Contrast.bends, inputs.contrasts())]:
+        if group and sum(map(len, groups)) + len(group) <= most:
             groups.append(group)
     return groups
 

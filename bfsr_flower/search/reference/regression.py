@@ -22,7 +22,7 @@ from .columns import Inputs, bends, pairs, room, survey_inputs
 
 _MOST_TRIPS = 12
 _TURNS = 15  # of MacKay's updates
-_SETTLED, _SETTLED_FOR_A_ROW = 2.0, 0.003  # the fit ends with a step that gains less
+_SETTLED, _SETTLED_FOR_A_ROW = 4.0, 0.01  # the fit ends with a step that gains less
 _LEAST_MEAN = 0.02  # of the outcome's, where a sum must stay above zero to weight the rows
 
 
@@ -36,6 +36,11 @@ class Columns:
     @cached_property
     def plain(self) -> list[Node]:
         return list(dict.fromkeys([*(axis.term for axis in self.inputs.axes), *self.given]))
+
+    @cached_property
+    def shares(self) -> dict[Node, float]:
+        """Of the plain terms' prior variance, where that is less: a rare level explains less."""
+        return {axis.term: 2 * axis.spread for axis in self.inputs.axes if axis.is_level}
 
     @cached_property
     def groups(self) -> dict[Node, int]:
@@ -67,6 +72,11 @@ class Reference:
     @property
     def noise(self) -> float:
         return self.measured.loss.noise(self.fit.rss, 1 + self.fit.freedom.sum())
+
+    @property
+    def deviance(self) -> float:
+        is_exact = self.problem.family.is_least_squares
+        return self.fit.rss if is_exact else float(self.measured.loss(self.fit.rss))
 
     @property
     def height(self) -> float:
@@ -123,13 +133,13 @@ def first_columns(problem: Problem) -> Dialogue[Columns]:
     surveyed = yield from survey_inputs(problem)
     given = (*map(input_, sorted(problem.required)), *problem.terms)
     pairing = min(math.comb(min(len(surveyed.axes), settings.PAIRED[1]), 2), room(problem) // 3)
-    return Columns(surveyed, given, bends(surveyed, room(problem) - pairing))
+    return Columns(surveyed, given, bends(surveyed, problem.schema.rows, room(problem) - pairing))
 
 
-def fit_reference(problem: Problem, columns: Columns | None = None) -> Dialogue[Reference | None]:
+def fit_reference(problem: Problem, columns: Columns | None = None, start: Point | None = None) -> Dialogue[Reference | None]:
     """On these columns, or else on those that the inputs suggest. None if it has no value."""
     columns = columns or (yield from first_columns(problem))
-    point, rows = problem.start(number(problem.family.centre)), problem.schema.rows
+    point, rows = start or problem.start(number(problem.family.centre)), problem.schema.rows
     reference, last = None, point
     for _ in range(_MOST_TRIPS):
         measured = yield from measure(problem, [*columns.groups], point)
@@ -175,10 +185,12 @@ def _fitted(problem: Problem, columns: Columns, measured: Measured) -> Reference
     groups = np.array([columns.groups[term] for term in terms], int)
     plain = np.flatnonzero(groups < 0)
     given = np.array([terms[i] in columns.given for i in plain], bool)
-    strong, variance = sparsity(products.of(plain), loss, given, settings.NO_EFFECT)
+    shares = np.array([columns.shares.get(terms[i], 1.0) for i in plain])
+    weighed = products.of(plain).scaled(np.sqrt(shares))
+    strong, variance = sparsity(weighed, loss, given, settings.NO_EFFECT, settings.ALIKE)
     # Each flexible column starts as if it could explain a tenth of what the plain ones might.
     variances = np.full(len(kept), max(0.01 * products.total, loss.noise(products.total)))
-    variances[plain] = np.where(strong, products.total / FLAT**2, variance)
+    variances[plain] = np.where(strong, products.total / FLAT**2, variance * shares)
     kinds = np.repeat([0, 1], [len(columns.bends), len(columns.pairs or ())])
     fit = grouped_ridge(products, loss, variances, groups, kinds, settings.PULL, _TURNS)
     standing_out = frozenset(terms[i] for i in plain[strong])

@@ -25,6 +25,7 @@ from ..measuring import Measured, measure
 from .surrogate import Surrogate, root, values
 
 MOST_INPUTS = 10
+_ROWS = 384
 _FEWEST_WAVES = 20
 _FREQUENCIES = (0.25, 0.6, 1.4, 3.2, 7.0, 15.0)  # in radians for one SD of an input
 _FIRST_SHARES = (3.0, 3.0, 2.0, 1.0, 0.6, 0.6)
@@ -95,16 +96,17 @@ def sketch(
     columns: Sequence[int],
     at: Point,
     parts: Sequence[Node],
-    x: Array,
+    rows: Surrogate,
     rng: np.random.Generator,
+    to_beat: float = _WORTH_REFINING,
 ) -> Dialogue[Sketch | None]:
     """Around the best predictor so far and its `parts`, in as many trips as it keeps gaining.
 
-    None if there is no room for one, or if it has no value on the made-up rows `x`.
+    None if there is no room for one, or if it has no value on the made-up rows.
     """
     if not (columns and (waves := most_waves(problem))):
         return None
-    schema, leader = problem.schema, with_numbers(at.formula)
+    schema, leader, x = problem.schema, with_numbers(at.formula), rows.sample(_ROWS)
     known = [*map(input_, columns), *map(with_numbers, parts)]
     axes = [_axes(schema, columns, logarithmic) for logarithmic in (False, True)]
     tilts = [branch("mul", leader, *[axis] * power) for axis in axes[0] for power in (1, 2)]
@@ -130,7 +132,7 @@ def sketch(
         idle += bool(best and new.noise > _SETTLED * best.noise)
         if best is None or new.variances.mean() < best.variances.mean() or new.noise < best.noise:
             best = new
-        is_noisy = best.unexplained > _WORTH_REFINING
+        is_noisy = best.unexplained > max(_WORTH_REFINING, to_beat)
         is_crowded = fit.freedom.sum() > _CROWDED * waves and not is_noisy
         if idle > is_crowded or (is_noisy and not _may_be_quick(fit, trip)):
             break

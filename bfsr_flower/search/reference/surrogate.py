@@ -1,5 +1,6 @@
 """Made-up rows that stand for the sites' own, so that the coordinator can screen terms unasked."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -10,22 +11,22 @@ from ...formulas.tree import Node
 from ...protocol.questions import Terms
 from ...statistics import moments
 from ...statistics.ridge import Loss, ridge
-from .. import settings
 from ..measuring import Measured
 from .regression import Reference
 
-ROWS = 384
-_DRAWN = 4 * ROWS  # from which those are chosen
+_ROWS = 1024
 _TILTS = 6  # Newton's steps
 _SLACK = 0.1  # a ridge on the tilt, for means that no weights could match
+_RESOLUTION = 1e-4  # of a column's sum of squares; finer directions are not corrected
 
 
 class Surrogate(NamedTuple):
     x: Array  # with one row for each of the study's inputs
-    y: Array  # the predictor
+    y: Array  # the working outcome
     weights: Array  # which add up to those of the real rows
     rss: float  # that the real rows leave about `y`
     loss: Loss
+    correction: tuple[Array, Array] | None = None  # two factors; times a column, they add to it
 
     def measure(
         self, terms: Sequence[Node], crossed: Sequence[int], groups: Sequence[tuple[int, ...]] = ()
@@ -34,10 +35,18 @@ class Surrogate(NamedTuple):
         part = Terms(tuple(terms), tuple(crossed), tuple(groups))
         program, registers = part.code
         table = gather([*program.run(self.x), self.y], [*registers, -1], len(self.y))
+        if self.correction:
+            with np.errstate(all="ignore"):
+                table[:-1] += (table[:-1] - table[:-1, :1]) @ self.correction[0] @ self.correction[1]
         found = moments.measure(table, part.layout, self.weights)
         found.crossed[-1, -1] += self.rss
         found.paired[-1] += self.rss
         return Measured(part.terms, part.layout, found, self.loss)
+
+    def sample(self, count: int) -> Array:
+        """So many of the rows' inputs, which stand for all with equal weights."""
+        shares = np.cumsum(self.weights) / self.weights.sum()
+        return self.x[:, np.searchsorted(shares, (np.arange(count) + 0.5) / count)]
 
 
 def values(terms: Sequence[Node], x: Array) -> Array:
@@ -47,17 +56,24 @@ def values(terms: Sequence[Node], x: Array) -> Array:
 
 
 def surrogate(reference: Reference, rng: np.random.Generator) -> Surrogate:
-    """Its outcome is the reference with hardly any penalty, which foretells the sites' sums best."""
-    measured, x = reference.measured, _from_a_copula(reference, rng)
+    """A term is split into what the reference's columns explain of it, and a rest.
+
+    The first part's sums follow from the sites' own sums of those columns. So only the split, and
+    the size of the rest, depend on how well the made-up rows resemble the real ones.
+    """
+    measured, x, products = reference.measured, _from_a_copula(reference, rng), reference.products
     weight, means = measured.moments.rows, measured.moments.means[reference.kept]
     columns = (values(reference.terms, x) - means[:, None]) / reference.scales[:, None]
     columns = np.nan_to_num(columns, posinf=0, neginf=0)
-    shares = _balancing(columns * np.sqrt(weight))
-    chosen = np.searchsorted(np.cumsum(shares), (np.arange(ROWS) + 0.5) / ROWS)
-    penalties = np.minimum(reference.fit.penalties, settings.LOOSE)
-    fit = ridge(reference.products, penalties, measured.loss)
-    y = measured.moments.means[-1] + fit.weights @ columns[:, chosen]
-    return Surrogate(x[:, chosen], y, np.full(ROWS, weight / ROWS), fit.rss, measured.loss)
+    weights = weight * _balancing(columns * np.sqrt(weight))
+    centred = columns - (columns @ weights)[:, None] / weight
+    sizes, vectors = np.linalg.eigh((centred * weights) @ centred.T)
+    whiten = vectors * (sizes > _RESOLUTION) / np.sqrt(sizes.clip(_RESOLUTION)) @ vectors.T
+    real = root(products.gram) @ (white := whiten @ centred)  # with the real cross-products
+    fit = ridge(products, np.full(len(means), _RESOLUTION), measured.loss)
+    y = measured.moments.means[-1] + fit.weights @ real
+    correction = (whiten @ white * weights).T, real - columns
+    return Surrogate(x, y, weights, fit.rss, measured.loss, correction)
 
 
 def root(covariance: Array) -> Array:
@@ -69,11 +85,13 @@ def root(covariance: Array) -> Array:
 def _from_a_copula(reference: Reference, rng: np.random.Generator) -> Array:
     """With each input's own distribution, and the correlations of a normal copula."""
     axes, correlations, _ = reference.columns.inputs
-    normal = root(correlations) @ rng.normal(size=(len(axes), _DRAWN))
-    x = np.tile(np.array(reference.problem.schema.means)[:, None], _DRAWN)
-    shares = (np.arange(_DRAWN) + 0.5) / _DRAWN
+    normal = root(correlations) @ rng.normal(size=(len(axes), _ROWS))
+    x = np.tile(np.array(reference.problem.schema.means)[:, None], _ROWS)
+    shares = (np.arange(_ROWS) + 0.5) / _ROWS
     for axis, own in zip(axes, normal, strict=True):
         x[axis.column, own.argsort()] = axis.quantiles(shares)
+        if axis.is_level:  # however rare, both values occur
+            x[axis.column, [own.argmin(), own.argmax()]] = math.floor(axis.mean) + np.arange(2)
     return x
 
 

@@ -3,10 +3,32 @@
 import contextlib
 from collections.abc import Sequence
 
+import numpy as np
+
 from ....fitting.problem import Problem
 from ....fitting.starts import Starts
-from ....formulas.canonical import UndefinedError, bare_terms, canonical, multiply, power
-from ....formulas.tree import Node, anonymous, constant
+from ....formulas.canonical import (
+    UndefinedError,
+    add,
+    bare_terms,
+    build,
+    canonical,
+    multiply,
+    power,
+)
+from ....formulas.operators import EXTREMES
+from ....formulas.tree import (
+    MINUS_ONE,
+    ZERO,
+    Node,
+    anonymous,
+    constant,
+    input_,
+    inputs,
+    number,
+    walk,
+)
+from ...reference.regression import Reference
 from ..additive import Additive
 from ..admissible import Rules
 from ..scoring import Fit
@@ -14,15 +36,16 @@ from .levels import by_level
 from .tangent import tangent_product
 
 _GUESS_STARTS = 16
+_TELLING = 0.05  # a column's effective constants, below which it is as good as gone
 
 
 def seeds(
     problem: Problem, plain: Sequence[Node], rules: Rules, is_precise: bool
 ) -> list[Additive]:
     """The constant, the linear model, a product of powers, and the user's guesses."""
-    inputs = [term for term in plain if not term.args]
-    found = [Additive(()), Additive.of_terms(inputs)]
-    positive = [x for x in inputs if problem.schema.lows[x.label] > 0]
+    linear = [term for term in plain if not term.args]
+    found = [Additive(()), Additive.of_terms(linear)]
+    positive = [x for x in linear if problem.schema.lows[x.label] > 0]
     product = multiply(power(x, constant(0.1)) for x in positive)
     if is_precise and positive and rules.accepts(product, False):
         found.append(Additive((product,)))
@@ -42,6 +65,26 @@ def seeds(
             )
         found += variants
     return list(map(rules.forms[False].completed, found))
+
+
+def outlines(reference: Reference) -> list[Node]:
+    """Short terms for what the reference's flexible columns show, the most telling first."""
+    found: list[Node] = []
+    for place in np.argsort(-np.abs(reference.fit.weights), kind="stable").tolist():
+        column = reference.terms[place]
+        if reference.columns.groups[column] < 0 or reference.fit.freedom[place] < _TELLING:
+            continue
+        bends = [node for _, node in walk(column) if node.op in EXTREMES]
+        if bends:
+            tree, knot = bends[0].args[0], bends[0].args[1].value
+            found.append(build("min", tree, constant(knot)))
+            found.append(build("max", add((tree, constant(-knot))), ZERO))
+            if tree.op == "mul":  # a ratio, which is safe once it is capped, either way up
+                found.append(build("min", power(tree, MINUS_ONE), constant(1 / knot)))
+            found += [power(tree, number(exponent)) for exponent in (0.5, 2, -1) if not tree.args]
+        else:
+            found.append(multiply(map(input_, inputs(column))) if column.op == "mul" else column)
+    return list(dict.fromkeys(found))
 
 
 def imitated(problem: Problem, leader: Fit, rules: Rules) -> list[Additive]:

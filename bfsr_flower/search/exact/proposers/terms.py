@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Sequence
 from random import Random
 
-from ....fitting.problem import Problem
 from ....formulas.canonical import (
     add,
     bare_terms,
@@ -27,21 +26,25 @@ from ....formulas.tree import (
     replace,
     walk,
 )
+from ...reference.guide import Guide
 from ..scoring import Fit
 from ..units import UnitRules
 from .shapes import Shapes
 
 _TWO = number(2)
 _STRONGEST = 8
+_ANCHORS = 32
 
 
 class TermMaker:
     """Every method may raise ArithmeticError, which means that this attempt gave no term."""
 
-    def __init__(self, problem: Problem, columns: Sequence[int], box: Box, rng: Random) -> None:
+    def __init__(self, guide: Guide, columns: Sequence[int], box: Box, rng: Random) -> None:
         """`columns` are the inputs that it may use, the strongest first."""
         self._units: UnitRules | None = None
-        self._rng, self._shapes = rng, Shapes(problem.schema.anchors, problem.config.ops, box, rng)
+        ops, surveyed = guide.reference.problem.config.ops, guide.reference.columns.inputs
+        self._rng, self._shapes = rng, Shapes(guide.rows.sample(_ANCHORS), ops, box, rng)
+        self._contrasts = [own.term for own in surveyed.contrasts()]
         # Among many inputs, the strongest few make up half of the draws.
         self._inputs = [
             *map(input_, [*columns, *columns[:_STRONGEST] * (len(columns) // _STRONGEST - 1)])
@@ -98,6 +101,8 @@ class TermMaker:
     def _operand(self) -> Node:
         if self._units and (own := self._units.operand(self._rng)):
             return own
+        if self._contrasts and self._rng.random() < 0.15:
+            return self._rng.choice(self._contrasts)
         if self._parts and self._rng.random() < 0.3:
             return self._rng.choice(self._parts)
         return self._rng.choice(self._inputs)
