@@ -23,6 +23,7 @@ SUREST = 0.05  # a row's least weight, as a share of its weight under a constant
 
 INPUT = 8.0  # for each input of a term after its first
 FUNCTION = 4.0  # for each function or fitted exponent
+LOGARITHM = 3.0  # for that of a skewed input, in place of the input
 NESTING = 6.0  # for each function around a function
 TIE = 5.0  # for each addend that shares another's weight
 EXPONENT_BIT = 2.0  # for each bit that it takes to write a fixed exponent
@@ -35,6 +36,8 @@ RELIEF = 40.0  # the most that a term's price falls while the formula lags behin
 SHRUNK = 0.2  # the least price of a shrunk term
 LEAST_PENALTY = 0.01  # a smaller one moves no weight by enough to be worth a prior
 HARMLESS_INFLATION = 1.4  # of a weight's sandwich variance over the assumed one
+# The most that this adds to a price. A true effect on few rows looks like noise until it is fitted.
+INFLUENCE, INFLUENCE_FOR_A_ROW = 10.0, 0.03
 LITTLE = 0.001  # of R², which a shorter formula may lose
 LITTLE_OF_THE_GAIN = 0.02  # and no more than this share of the R²
 

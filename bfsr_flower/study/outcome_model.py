@@ -135,7 +135,7 @@ def preferred_family(problem: Problem, candidate: Candidate) -> Dialogue[list[Pr
 
 
 def best_reference(first: Reference, preferred: Sequence[Preference]) -> Dialogue[Reference]:
-    """The reference is fitted in those families and their links, and its evidence decides.
+    """The reference is fitted in those families and their links, and the one that should predict best wins.
 
     A family may suit the many rows by giving up on the large, so its squared error counts too.
     """
@@ -151,7 +151,7 @@ def best_reference(first: Reference, preferred: Sequence[Preference]) -> Dialogu
             start = Point(predictor, ancillary=parameters[: len(family.ancillary)])
             fits.append(fit_reference(own, first.columns, start))
     found = yield from together(*fits)
-    rivals = [own for own in found if own and _height(own) < first.height - clear_gain(problem)]
+    rivals = [own for own in found if own and _height(own) < first.aic - clear_gain(problem)]
     if not rivals:
         return first
     least, *errors = yield from together(*(_squared_error(own.problem, own.point) for own in [first, *rivals]))
@@ -183,7 +183,7 @@ def is_better(problem: Problem, new: Candidate, before: Problem, old: Candidate)
 def _height(reference: Reference) -> float:
     """A link other than the family's usual one needs strong evidence."""
     family = reference.problem.family
-    return reference.height + SUPPORT * (family.link is not family.links[0])
+    return reference.aic + SUPPORT * (family.link is not family.links[0])
 
 
 def _most_error(family: Family, rows: float) -> float:

@@ -84,6 +84,8 @@ class ExactSearch(Search[Brood, None]):
         if not (leader := self._breeder.leader):
             return False
         patience = settings.PATIENCE_FOR_A_LAW if self._breeder.is_precise else settings.PATIENCE
+        if any(leader.unexplained > 1.5 * own.unexplained for own in self._breeder.sketches):
+            patience *= 2  # the sketch shows that there is much to find
         if self._is_at_the_noise(leader) and not self._is_worth_a_look():
             patience = min(patience, 2 + leader.formula.size // 10)
         return self._generation - self._last_news >= patience

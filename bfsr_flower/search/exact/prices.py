@@ -69,6 +69,8 @@ class Prices:
     def _of_term(self, term: Node) -> float:
         share, noisy, size = min(self.penalty, 1.0), self.noisiness, weighted_size(term)
         nodes, weight = self.penalty * size, self.constant + share * noisy * self.rarity
+        if term in self.plain and term.args:  # an input as it was measured is easier to read
+            nodes += share * settings.LOGARITHM
         if term in self.ordinary and not self.is_law:
             # The Occam factor, less what a weight without any effect would gain: on average a
             # shrunk term is then kept where it predicts better, and not only where it is likelier.
@@ -87,7 +89,8 @@ class Prices:
             price += settings.DIMENSION * count + imitation
         # The rule of influence: a gain that rests on a few rows, or on the noisiest, counts less.
         excess = self.inflations.get(term, 1.0) / settings.HARMLESS_INFLATION - 1
-        price += noisy * max(excess, 0) * (weight + nodes + price)
+        most = settings.INFLUENCE + settings.INFLUENCE_FOR_A_ROW * self.rows
+        price += noisy * min(max(excess, 0) * (weight + nodes + price), most)
         # While the reference is well ahead, a curve is likelier to be needed than to fit noise.
         relief = noisy * min(max(self.lag - settings.CHANCE_LAG, 0) / 2, settings.RELIEF)
         return weight + nodes + max(price - relief, price / 4)

@@ -1,5 +1,6 @@
 """All that a search knows before its first generation."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -16,10 +17,7 @@ class Guide(NamedTuple):
     reference: Reference
     rows: Surrogate  # from the reference alone
     sketch: Sketch | None  # if waves clearly add to it
-
-    @property
-    def unexplained(self) -> float:
-        return (self.sketch or self.reference).unexplained
+    unexplained: float  # by the better of the two, on new rows
 
 
 def guide(reference: Reference, with_waves: bool = True) -> Dialogue[Guide]:
@@ -31,6 +29,9 @@ def guide(reference: Reference, with_waves: bool = True) -> Dialogue[Guide]:
         columns, point = sorted([*reference.strengths][:MOST_INPUTS]), reference.point
         whole = weighted_sum(0.0, [point.formula], [1.0])
         drawn = yield from sketch(problem, columns, point, [whole], rows, rng, clearly)
-    if drawn and drawn.unexplained > max(clearly, settings.LAW_LEAVES):
-        drawn = None
-    return Guide(reference, rows, drawn)
+    if drawn:  # it rests on the reference, and so uses that one's degrees of freedom too
+        used = drawn.freedom + 2 * reference.fit.freedom.sum()
+        unexplained = drawn.unexplained * math.exp(used / problem.schema.rows)
+        if unexplained < max(clearly, settings.LAW_LEAVES):
+            return Guide(reference, rows, drawn, min(unexplained, reference.unexplained))
+    return Guide(reference, rows, None, reference.unexplained)

@@ -86,6 +86,12 @@ class Reference:
         )
 
     @property
+    def aic(self) -> float:
+        """Akaike's criterion, with its effective number of constants."""
+        constants = self.fit.freedom.sum() + len(self.problem.family.parameter_names)
+        return float(self.measured.loss(self.fit.rss) + 2 * constants)
+
+    @property
     def unexplained(self) -> float:
         """On new rows, by Akaike's correction."""
         return self.measured.unexplained(self.fit.rss, 2 * self.fit.freedom.sum())

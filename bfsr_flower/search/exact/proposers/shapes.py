@@ -166,6 +166,15 @@ class Shapes:
         distance = self._centred(tree) if self._rng.random() < 0.7 else tree
         return build(op, multiply((constant(-0.5 / width**2), power(distance, _TWO))))
 
+    def bump(self, trees: Collection[Node]) -> Node:
+        """A product of bells around one typical row, for an effect that only some rows have."""
+        row, exponents = self._anchors[:, [self._rng.randrange(self._anchors.shape[1])]], []
+        for tree in sorted({*trees}):
+            width = 0.6 * self.typical(tree).spread * self.jitter(0.3)
+            distance = add((tree, constant(-float(evaluate(tree, row)[0]))))
+            exponents.append(multiply((constant(-0.5 / width**2), power(distance, _TWO))))
+        return build("exp", add(exponents))
+
     def _sigmoid(self, op: str, tree: Node) -> Node:
         slope = constant(self.sign() * 1.5 * self.jitter(0.5) / self.typical(tree).spread)
         return power(add((ONE, build(op, multiply((slope, self._centred(tree)))))), MINUS_ONE)

@@ -120,6 +120,8 @@ class TermMaker:
 
     def _fresh(self) -> Node:
         chance = self._rng.random()
+        if chance < 0.1:
+            return self._shapes.bump([self._rng.choice(self._inputs) for _ in range(2)])
         if chance < 0.4:
             return self._shapes.reshape(self._operand())
         if chance < 0.75:
