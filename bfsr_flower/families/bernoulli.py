@@ -10,7 +10,7 @@ import numpy as np
 from ..formulas.evaluation import Array
 from ..formulas.tree import Node
 from ..statistics.judging import performance
-from .family import Family, Slopes, Words
+from .family import Family, Slopes
 from .links import LOGIT, Link
 from .observations import Observations
 
@@ -26,18 +26,6 @@ class Bernoulli(Family):
     predicts_risk: ClassVar[bool] = True
     least_deviance: ClassVar[float] = 0.0
     separated_deviance: ClassVar[float] = 2 * math.log(2)  # of one row at even odds
-
-    @property
-    def words(self) -> Words:
-        return Words(
-            formula="log odds({target} = {positive})",
-            prediction="the probability that {target} is {positive}",
-            label="Probability that {target} is {positive}",
-            unit="log odds",
-            contrast="odds ratio",
-            remark="The probability is 1/(1 + exp(-log odds)).",
-            separation="separates the two classes perfectly, in all rows or in some group of them",
-        )
 
     def deviances(self, predictor: Array, ancillary: Array, rows: Observations) -> Array:
         softplus = np.log1p(np.exp(-np.abs(predictor))) + np.maximum(predictor, 0)

@@ -62,24 +62,6 @@ class Slopes(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Words:
-    """How results name things.
-
-    Templates may hold {target}, {positive}, {levels}, {event} and {per_exposure}, and the remark
-    also the response's {constants}.
-    """
-
-    formula: str  # what the formula gives
-    prediction: str  # what `predict` gives, within a sentence
-    label: str  # the same, as a heading
-    unit: str  # of a shift in the predictor
-    contrast: str  # what that shift is called; a "ratio" is its exponential
-    remark: str = ""  # how a reader gets from the formula to the prediction
-    valid: str = ""  # what each outcome must be, if not any number
-    separation: str = ""  # why the best weights may be infinite; empty if they cannot be
-
-
-@dataclass(frozen=True)
 class Family(ABC):
     """An instance knows its link, and the pooled figures of the outcome."""
 
@@ -106,9 +88,6 @@ class Family(ABC):
     in_outcome_unit: ClassVar[tuple[str, ...]] = ()  # those of the `reported_names` that are
     least_deviance: ClassVar[float] = -math.inf
     separated_deviance: ClassVar[float] = -math.inf  # below it, larger weights always fit better
-    # For a `calculator` of the kind "mixture": the distribution function in JavaScript, of `y`,
-    # `mean` and the parameters by their names. It may call those in the report's distributions.js.
-    cdf_script: ClassVar[str] = "NaN"
 
     @classmethod
     def for_formula(cls, given: Node | None) -> Self:
@@ -129,10 +108,6 @@ class Family(ABC):
     @property
     def link(self) -> Link:
         return LINKS[self.link_name]
-
-    @property
-    @abstractmethod
-    def words(self) -> Words: ...
 
     @property
     def centre(self) -> float:
@@ -184,8 +159,13 @@ class Family(ABC):
         """Whether the deviance is the weighted sum of the squares of outcome less predictor."""
         return False
 
+    @property
+    def can_separate(self) -> bool:
+        """Whether the best weights may be infinite, as when a term separates two classes."""
+        return True
+
     def invalid(self, outcomes: Array) -> NDArray[np.bool_]:
-        """Which rows of the outcome columns break `words.valid`."""
+        """Which rows of the outcome columns it cannot take."""
         return np.zeros(outcomes.shape[1], bool)
 
     @property
@@ -215,7 +195,7 @@ class Family(ABC):
 
     def telling_rows(self, rows: Observations) -> int:
         """Where weights can run off, only those whose outcome is not the commonest one count."""
-        commonest = np.unique(rows.y, return_counts=True)[1].max() if self.words.separation else 0
+        commonest = np.unique(rows.y, return_counts=True)[1].max() if self.can_separate else 0
         return len(rows) - int(commonest)
 
     def smoothed(self, rows: Observations) -> Observations:
@@ -251,11 +231,6 @@ class Family(ABC):
     @property
     def reported_names(self) -> tuple[str, ...]:
         return self.parameter_names
-
-    @property
-    def titles(self) -> Mapping[str, str]:
-        """For those of them whose names do not tell a reader enough."""
-        return {"sigma": "sigma (noise)"}
 
     def reported(self, parameters: Array, residual_sd: Array, level: Array) -> dict[str, Array]:
         """The `reported_names` in their own units, from arrays with one row for each draw.
@@ -325,10 +300,6 @@ class Family(ABC):
         `normal` holds a standard normal number for each draw.
         """
         return parameters, between * normal
-
-    def calculator(self) -> dict[str, Any]:
-        """How the report's prediction.js gets the intervals of `predictive`, by its "kind"."""
-        return {"kind": "credible"}
 
     # Performance.
 

@@ -22,8 +22,6 @@ def _half_deviance(y: Array, mean: Array) -> Array:
 @dataclass(frozen=True)
 class Gamma(PositiveFamily):
     name: ClassVar[str] = "gamma"
-    suits: ClassVar[str] = "grows with the mean"
-    cdf_script: ClassVar[str] = "gammaBelow(shape, (shape * y) / mean)"
     powers_of_width: ClassVar[tuple[float, ...]] = (-1.0,)
 
     @property

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ..formulas.evaluation import Array
-from ..statistics.mixtures import NORMAL_TOLERANCE, defined_share, normal_mixtures
+from ..statistics.mixtures import defined_share, normal_mixtures
 from .family import PREDICTIVE
 from .links import IDENTITY, Link
 from .numeric import SIGMA, NumericFamily
@@ -22,7 +22,6 @@ _RESOLUTION = 1e-6
 class Gaussian(NumericFamily):
     name: ClassVar[str] = "gaussian"
     links: ClassVar[tuple[Link, ...]] = (IDENTITY,)
-    suits: ClassVar[str] = "is normal"
     error_figure: ClassVar[str] = "rmse"
     has_scale: ClassVar[bool] = True
     least_deviance: ClassVar[float] = 0.0
@@ -88,6 +87,3 @@ class Gaussian(NumericFamily):
     def at_new_site(self, parameters: Array, between: Array, normal: Array) -> tuple[Array, Array]:
         """A normal effect only widens normal noise."""
         return np.log(np.hypot(np.exp(parameters), between[:, None])), np.zeros(len(between))
-
-    def calculator(self) -> dict[str, Any]:
-        return {"kind": "normal", "tolerance": NORMAL_TOLERANCE}

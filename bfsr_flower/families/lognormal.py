@@ -21,9 +21,7 @@ def _standardised(y: Array, mean: Array, parameters: Array) -> tuple[Array, Arra
 @dataclass(frozen=True)
 class LogNormal(PositiveFamily):
     name: ClassVar[str] = "lognormal"
-    suits: ClassVar[str] = "is skewed, and grows with the mean"
     steadier: ClassVar[str] = "gamma"
-    cdf_script: ClassVar[str] = "normalBelow(Math.log(y / mean) / sdlog + sdlog / 2)"
     powers_of_width: ClassVar[tuple[float, ...]] = (2.0,)
 
     @property

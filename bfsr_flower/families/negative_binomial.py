@@ -15,8 +15,6 @@ from .poisson import Poisson
 @dataclass(frozen=True)
 class NegativeBinomial(Poisson):
     name: ClassVar[str] = "negative_binomial"
-    suits: ClassVar[str] = "is that of counts which vary more than Poisson's"
-    cdf_script: ClassVar[str] = "betaBelow(1 / alpha, y + 1, 1 / (1 + alpha * mean))"
     powers_of_width: ClassVar[tuple[float, ...]] = (0.0,)
 
     @property

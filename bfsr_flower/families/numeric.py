@@ -8,7 +8,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,13 +18,12 @@ from ..formulas.tree import Node, join
 from ..statistics.expansion import BLOCK_ROWS, Expansion, batches
 from ..statistics.judging import performance
 from ..statistics.mixtures import Mixtures, defined_share
-from .family import PREDICTIVE, QUANTILES, Draws, Family, Slopes, Words
+from .family import PREDICTIVE, QUANTILES, Draws, Family, Slopes
 from .links import IDENTITY, LOG, Link
 from .observations import Observations
 
 _LARGEST = 1e150  # of a mean that counts as defined
 _LEAST_SHARE = 1e-4  # of a width's power that one step leaves
-_UNITS = {"identity": "units", "log": "log units"}
 # Outcomes are strays if they are so few, so many times further off than the middle row, and so many
 # times further off than the next row.
 _FEW_STRAYS, _FAR, _GAP = 0.01, 10.0, 2.5
@@ -46,12 +45,9 @@ class NumericFamily(Family):
     gives_mean: ClassVar[bool] = True  # or else only the centre of symmetric noise
     # A like family whose fitted mean is right whatever the noise's shape, if this one's is not.
     steadier: ClassVar[str] = ""
-    suits: ClassVar[str] = ""  # completes "the noise ...", for advice to take this family
     # For each ancillary parameter that is the logarithm of a width, the power of that width which
     # is an average over the rows, as a variance is. Otherwise 0.
     powers_of_width: ClassVar[tuple[float, ...]] = ()
-    valid: ClassVar[str] = ""  # as in `Words`, as is the next
-    separation: ClassVar[str] = ""
 
     def __post_init__(self) -> None:
         if len(self.levels) != len(QUANTILES) or not 0 < min(self.levels) <= max(self.levels) < 1:
@@ -83,17 +79,9 @@ class NumericFamily(Family):
     def quantile(self, level: float, mean: Array, parameters: Array) -> Array: ...
 
     @property
-    def words(self) -> Words:
-        ratio = "rate ratio" if self.is_count else "ratio"
-        return Words(
-            formula="{target}{per_exposure}",
-            prediction="{target}",
-            label="Predicted {target}",
-            unit="residual SD" if self.has_scale else _UNITS[self.link_name],
-            contrast="difference" if self.link is IDENTITY else ratio,
-            valid=self.valid,
-            separation=self.separation if self.link is LOG else "",
-        )
+    def can_separate(self) -> bool:
+        """Counts that are all zero draw the logarithm of their mean to minus infinity."""
+        return self.is_count and self.link is LOG
 
     @property
     def variance_power(self) -> float:
@@ -249,9 +237,6 @@ class NumericFamily(Family):
                 sure = (np.abs(found) < _LARGEST).all(axis=0)
                 yield lot[sure], dict(zip(PREDICTIVE, found[:, sure], strict=True))
 
-    def calculator(self) -> dict[str, Any]:
-        return {"kind": "mixture", "count": self.is_count}
-
     @np.errstate(all="ignore")
     def covered(self, predictors: Array, parameters: Array, rows: Observations) -> Array:
         mixtures = self._mixtures(self._means(predictors, rows.offset), parameters)
@@ -278,7 +263,6 @@ class PositiveFamily(NumericFamily):
 
     links: ClassVar[tuple[Link, ...]] = (LOG, IDENTITY)
     is_positive: ClassVar[bool] = True
-    valid: ClassVar[str] = "above zero"
 
     def invalid(self, outcomes: Array) -> NDArray[np.bool_]:
         return outcomes[0] <= 0

@@ -15,7 +15,7 @@ import numpy as np
 from ..formulas.evaluation import Array
 from ..formulas.tree import MINUS_ONE, Node, constant, join, number
 from ..statistics.judging import performance
-from .family import ANY_CLASSES, Family, Normal, Slopes, Words
+from .family import ANY_CLASSES, Family, Normal, Slopes
 from .links import LOGIT, Link
 from .observations import Observations
 
@@ -45,19 +45,6 @@ class Ordinal(Family):
     def of_classes(self, scores: Sequence[float], counts: Sequence[float]) -> Self:
         padded = np.add(counts, 0.5)
         return replace(self, scores=tuple(scores), shares=tuple((padded / padded.sum()).tolist()))
-
-    @property
-    def words(self) -> Words:
-        return Words(
-            formula="log odds(higher {target})",
-            prediction="the expected level of {target}",
-            label="Expected level of {target}",
-            unit="log odds",
-            contrast="odds ratio",
-            remark="The levels are {levels}. The chance of one above the j-th is "
-            "1/(1 + exp(cut j - formula)), and the cuts are {constants}.",
-            separation="separates some levels perfectly, in all rows or in some group of them",
-        )
 
     @cached_property
     def _marginal(self) -> tuple[Array, Array]:

@@ -20,10 +20,6 @@ class Poisson(NumericFamily):
     least_deviance: ClassVar[float] = 0.0
     is_positive: ClassVar[bool] = True
     is_count: ClassVar[bool] = True
-    valid: ClassVar[str] = "a whole number that is not negative"
-    separation: ClassVar[str] = "sets apart a group of rows whose counts are all zero"
-    suits: ClassVar[str] = "is that of counts"
-    cdf_script: ClassVar[str] = "1 - gammaBelow(y + 1, mean)"
 
     def invalid(self, outcomes: Array) -> NDArray[np.bool_]:
         return (outcomes[0] < 0) | (outcomes[0] % 1 > 0)

@@ -28,8 +28,6 @@ class StudentT(NumericFamily):
     links: ClassVar[tuple[Link, ...]] = (IDENTITY, LOG)
     in_outcome_unit: ClassVar[tuple[str, ...]] = (SIGMA, "scale")
     gives_mean: ClassVar[bool] = False
-    suits: ClassVar[str] = "has heavy tails"
-    cdf_script: ClassVar[str] = "studentBelow((y - mean) / scale, df)"
     powers_of_width: ClassVar[tuple[float, ...]] = (2.0, 0.0)
 
     @property

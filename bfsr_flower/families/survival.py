@@ -19,7 +19,7 @@ from ..formulas.evaluation import Array
 from ..formulas.tree import MINUS_ONE, ONE, Node, branch, constant, join
 from ..statistics import follow_up
 from ..statistics.judging import performance
-from .family import Family, Normal, Slopes, Words
+from .family import Family, Normal, Slopes
 from .links import LOG_HAZARD, Link
 from .observations import Observations
 
@@ -70,22 +70,6 @@ class Survival(Family):
                 f"ends before {self.ends[-1]:g}."
             )
         return replace(self, horizon=float(time))
-
-    @property
-    def words(self) -> Words:
-        by = f"by the time {self.horizon:.12g} ({{target}})"
-        return Words(
-            formula="log hazard ratio({event})",
-            prediction=f"the risk of the event ({{event}}) {by}",
-            label=f"Risk of the event ({{event}}) {by}",
-            unit="log hazard",
-            contrast="hazard ratio",
-            remark=f"The risk of the event {by} is "
-            "1 - exp(-exp(formula + b)), where b = {constants} is the logarithm of the baseline "
-            "hazard summed up to that time.",
-            valid="a time that is not negative",
-            separation="sets apart a group of rows that have no event",
-        )
 
     def invalid(self, outcomes: Array) -> NDArray[np.bool_]:
         return outcomes[0] < 0
@@ -162,11 +146,6 @@ class Survival(Family):
     @property
     def reported_names(self) -> tuple[str, ...]:
         return tuple(f"log_hazard{j}" for j in range(1, len(self.ends) + 1))
-
-    @property
-    def titles(self) -> Mapping[str, str]:
-        spans = zip(self.reported_names, self._starts.tolist(), self.ends, strict=True)
-        return {name: f"baseline log hazard, {start:g} to {end:g}" for name, start, end in spans}
 
     def reported(self, parameters: Array, residual_sd: Array, level: Array) -> dict[str, Array]:
         return dict(zip(self.reported_names, self._log_hazards(parameters).T + level, strict=True))

@@ -8,6 +8,7 @@ import numpy as np
 from ..formulas.evaluation import evaluate
 from ..formulas.linear import linear_parts
 from ..formulas.tree import constant_names, inputs
+from ..phrases import SEPARATION, shift_unit
 from ..protocol.dialogue import Dialogue
 from .pooled import Fit, fit_pooled, objective_of, undefined, warn_unless_converged
 from .problem import SUPPORT, Candidate, Findings, Problem
@@ -60,9 +61,9 @@ def kept_finite(problem: Problem, fits: list[Fit], bend: bool) -> Dialogue[list[
     if fits[0].mode.runs_off:
         problem.warn(
             "separation",
-            f"The formula {problem.family.words.separation}, so the rows set no upper limit on its "
-            f"constants. A weak prior does: each term's weight is normal, with an SD of "
-            f"{_PLAUSIBLE} in {problem.family.words.unit} for one SD of the term. Check that no "
+            f"The formula {SEPARATION[problem.family.name]}, so the rows set no upper limit on "
+            f"its constants. A weak prior does: each term's weight is normal, with an SD of "
+            f"{_PLAUSIBLE} in {shift_unit(problem.family)} for one SD of the term. Check that no "
             "input gives the outcome away.",
         )
         tamed = [_with_weak_priors(fit.candidate, problem) for fit in fits]

@@ -289,7 +289,7 @@ class _Descent:
         left far less curvature along its way.
         """
         objective, family = self.objective, self.objective.family
-        if objective.least_power is None or not family.words.separation:
+        if objective.least_power is None or not family.can_separate:
             return False
         lows, highs = objective.limits.ends(len(new.at))
         is_open = np.isinf(np.where(new.at < 0, lows, highs))

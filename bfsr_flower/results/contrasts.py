@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ..families.links import IDENTITY
 from ..formulas.evaluation import evaluate
 from ..formulas.tree import Node
 from ..tables.columns import level_value
@@ -58,7 +59,7 @@ def contrasts(record: ModelRecord, printed: Node, template: Node) -> list[dict[s
         Ensemble.of(record, printed, template, None),
         fields_of(record, printed, template),
     )
-    measure, found = record.family.words.contrast, []
+    measure, found = record.words.contrast, []
     typical = typical_row(record, fields)
     for field in fields:
         for (first, a), (second, b) in _ends(field):
@@ -66,7 +67,7 @@ def contrasts(record: ModelRecord, printed: Node, template: Node) -> list[dict[s
             with warnings.catch_warnings(action="ignore"):  # where the formula is undefined
                 bounds = np.nanquantile(np.diff(ensemble.predictors(x)), [0.025, 0.975])
                 figures = np.append(np.diff(evaluate(ensemble.printed, x)), bounds)
-                figures = np.exp(figures) if measure.endswith("ratio") else figures
+                figures = figures if record.family.link is IDENTITY else np.exp(figures)
             if np.isfinite(figures).all():
                 what = {
                     "input": field.variable.name,

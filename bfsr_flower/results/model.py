@@ -119,7 +119,7 @@ class Model:
             "link": record.family.link_name,
             "positive_class": positive,
             "outcome": record.outcome,
-            "prediction": record.worded(record.family.words.prediction),
+            "prediction": record.worded(record.words.prediction),
             "horizon": record.stored_family.details.get("horizon"),
             "formula": chosen.formula,
             "template": chosen.template,

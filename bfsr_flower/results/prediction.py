@@ -19,6 +19,7 @@ from ..tables.schema import column_key
 from .predictive import Ensemble
 from .records import ModelRecord
 from .unusual import checks
+from .wording import words_of
 
 COLUMNS = ("prediction", "predictive_mean", *QUANTILES, "note")
 _thread_pools = cache(ThreadpoolController)
@@ -89,7 +90,7 @@ def predict(
         f"new site: given the average {average}",
     )
     frame = pd.DataFrame({name: np.where(valid, v, np.nan) for name, v in columns.items()})
-    frame.attrs["prediction"] = record.worded(family.words.prediction)
+    frame.attrs["prediction"] = record.worded(words_of(family).prediction)
     return frame.assign(note=notes.texts)
 
 

@@ -26,6 +26,7 @@ from .evidence.records import (
     SurvivalRecord,
     ValidationRecord,
 )
+from .wording import Words, words_of
 
 FORMAT_VERSION = 2
 AlarmKind = Literal["mean", "range", "level", "constants", "noise"]
@@ -349,8 +350,12 @@ class ModelRecord(Record):
         """Those whose predictions are their own."""
         return [*(self.formulas[0].site_offsets or self.formulas[0].site_noise)]
 
+    @property
+    def words(self) -> Words:
+        return words_of(self.family)
+
     def worded(self, template: str, spelt: Callable[[str], str] = str, **more: str) -> str:
-        """One of the family's `words`, with the user's names `spelt` for where it will stand."""
+        """One of the `words`, with the user's names `spelt` for where it will stand."""
         exposure, classes = self.encoding.role(EXPOSURE), self.encoding.classes
         return template.format(
             target=spelt(self.target),
@@ -364,7 +369,7 @@ class ModelRecord(Record):
     @property
     def outcome(self) -> str:
         """What the formula gives."""
-        return self.worded(self.family.words.formula)
+        return self.worded(self.words.formula)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

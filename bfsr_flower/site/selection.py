@@ -4,6 +4,7 @@ import numpy as np
 
 from ..errors import BFSRError
 from ..families.family import Family
+from ..phrases import VALID
 from ..tables.columns import input_values, outcome_values, read_column, role_values
 from ..tables.encoding import MISSING_LEVEL, WEIGHTS, Encoding
 from ..tables.fingerprints import fingerprint, row_hashes
@@ -58,7 +59,7 @@ def invalid_outcome(table: Table, encoding: Encoding, family: Family) -> BFSRErr
     row = int((family.invalid(values[None]) & ~np.isnan(values)).argmax())
     return BFSRError(
         f"{table.place(row, encoding.target.name)}: with the likelihood {family.name!r}, the "
-        f"outcome must be {family.words.valid}. Correct the row, or set another model.likelihood."
+        f"outcome must be {VALID[family.name]}. Correct the row, or set another model.likelihood."
     )
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..formulas.evaluation import Array
 
-NORMAL_TOLERANCE = 0.01  # in sigmas; Newton's error after a step this short is about its square
+_NORMAL_TOLERANCE = 0.01  # in sigmas; Newton's error after a step this short is about its square
 _MISSED_LEVEL = 1e-6  # likewise, as a probability
 _MOST_STEPS = 200
 Curve = Callable[[Array, Array], Array]  # of outcomes (rows,) and means (draws, rows)
@@ -107,8 +107,8 @@ def _normal_quantile(centres: Array, sigmas: Array, weights: Array, level: float
         moved = point[rows] - step
         inside = (low[rows] <= moved) & (moved <= high[rows])
         point[rows] = np.where(inside, moved, (low[rows] + high[rows]) / 2)
-        remaining = np.where(inside, np.abs(step), (high[rows] - low[rows]) / NORMAL_TOLERANCE)
-        rows = rows[remaining > NORMAL_TOLERANCE * sigmas.mean()]
+        remaining = np.where(inside, np.abs(step), (high[rows] - low[rows]) / _NORMAL_TOLERANCE)
+        rows = rows[remaining > _NORMAL_TOLERANCE * sigmas.mean()]
     return point
 
 

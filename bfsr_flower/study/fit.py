@@ -23,6 +23,7 @@ from ..formulas.linear import linear_parts
 from ..formulas.parsing import parse
 from ..formulas.symbolic import template
 from ..formulas.tree import constant_names, parameters
+from ..phrases import NOISE
 from ..protocol.dialogue import Dialogue, Federation, together
 from ..protocol.questions import Describe
 from ..results.records import FamilyRecord, ModelRecord
@@ -218,8 +219,8 @@ class Fitting(Modelling):
                 family = other if problem.family is other else family
             problem.warn(
                 "family_chosen",
-                f"The noise {family.suits}, so the search took model.likelihood={family.name}. "
-                f"Set model.likelihood={first.name} to keep to that.",
+                f"The noise {NOISE[family.name]}, so the search took model.likelihood="
+                f"{family.name}. Set model.likelihood={first.name} to keep to that.",
             )
         return problem, findings
 

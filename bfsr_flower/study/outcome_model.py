@@ -18,6 +18,7 @@ from ..formulas.evaluation import Array
 from ..formulas.linear import linear_parts
 from ..formulas.ranges import Box
 from ..formulas.tree import inputs
+from ..phrases import NOISE
 from ..protocol.dialogue import Dialogue, together
 from ..protocol.questions import Compare, Rank
 from ..sampling.blocks import Point
@@ -242,7 +243,7 @@ def advise(problem: Problem, preference: Preference | None) -> None:
         other = preference.family
         problem.warn(
             "family_fits_better",
-            f"The noise {other.suits}, so the intervals of a {problem.family.name} model may "
+            f"The noise {NOISE[other.name]}, so the intervals of a {problem.family.name} model may "
             f"mislead. Try model.likelihood={other.name}: it lowers the BIC by about "
             f"{preference.gain:.0f}.",
         )

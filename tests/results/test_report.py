@@ -21,7 +21,9 @@ from bfsr_flower.statistics.expansion import TOLERANCE
 from tests import awkward
 from tests.awkward import KINDS, LEVELS, NUMBERS, SITES, TARGET, WARD, new_rows
 from tests.cases import body_table, clinic_table, decay_table, fit, linear_table, split
+from tests.families.test_every_family import case, over, reference
 from tests.results import every_function
+from tests.results.test_predictive import NUMERIC
 
 FIGURES = ["prediction", "lower_50", "upper_50", "lower_95", "upper_95"]
 
@@ -86,6 +88,20 @@ def test_calculator_agrees_with_predict_for_every_function(open_report):
     )
     wanted = model.predict(rows)["prediction"]
     np.testing.assert_allclose(np.array(got, float), wanted, rtol=1e-10, atol=1e-10)
+
+
+@over(NUMERIC)
+def test_calculators_distribution_function_is_scipys(open_report, family):
+    predictor, parameters, rows = case(family)
+    named = family.reported(parameters, np.empty(0), 0)
+    draw = {name: named[name] for name in family.parameter_names}
+    means = family.expected(predictor, parameters, rows.offset)
+    got = open_report(awkward.model("constant")).evaluate(
+        "([name, points]) => points.map((point) => distributions[name](point.y, point))",
+        [family.name, [{"y": y, "mean": m, **draw} for y, m in zip(rows.y, means, strict=True)]],
+    )
+    wanted = reference(family, predictor, parameters, rows.offset).cdf(rows.y)
+    np.testing.assert_allclose(got, wanted, atol=1e-10)
 
 
 def test_calculator_says_what_it_lacks_and_what_is_extrapolated(open_report):

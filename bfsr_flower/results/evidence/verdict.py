@@ -114,7 +114,7 @@ def poor_sites(record: ModelRecord) -> Iterator[Caution]:
             elif skill(value) <= 0 < usual:
                 unsure[site] = f"{own.rows:,} rows; {title_of(name)} {figure_text(name, value, 2)}"
         if family.predicts_risk and (low > _FAR_ODDS or high < -_FAR_ODDS):
-            factor, scale = math.exp(min(abs(shift), 700)), family.words.contrast.split()[0]
+            factor, scale = math.exp(min(abs(shift), 700)), record.words.contrast.split()[0]
             off[site] = f"{scale} {short(factor, 2)} times too {_way(shift)}"
     overall = f"Over all sites {title_of(name)} is {figure_text(name, together, 2)} ({where})."
     overall = f" {overall}" * (len(scheme.sites) > 1)

@@ -9,7 +9,7 @@ from .recipe import Recipe
 
 
 def remarks(recipe: Recipe) -> Iterator[str]:
-    if remark := recipe.record.family.words.remark:
+    if remark := recipe.record.words.remark:
         yield recipe.record.worded(
             remark, constants=", ".join(map("{:.10g}".format, recipe.constants))
         )

@@ -129,7 +129,7 @@ class Recipe:
     @property
     def gives(self) -> str:
         """What the code computes, on one line of ASCII that is safe in any comment."""
-        text = self.record.worded(self.record.family.words.prediction, ascii)
+        text = self.record.worded(self.record.words.prediction, ascii)
         if self.record.encoding.sites:
             text += " at an average site" if self.site is None else f" at the site {self.site!a}"
         return text

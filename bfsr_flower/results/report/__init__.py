@@ -21,6 +21,7 @@ from ...cautions import OF_SAMPLERS
 from ...config import flatten
 from ...formulas.parsing import columns_of, is_constant_name, parse
 from ...formulas.tree import Node
+from ...phrases import shift_unit
 from ...setting_texts import setting_text
 from ...tables.encoding import EXPOSURE
 from ...tables.schema import find_column
@@ -31,6 +32,7 @@ from ..exports.recipe import Recipe
 from ..fields import fields_of
 from ..records import FormulaRecord, ModelRecord, RunRecord
 from ..rounding import beside, beside_sd, contrast_text, effect_texts, share, short
+from ..wording import parameter_titles
 from . import calculator, charts, intervals, overview, performance, text
 from .effects import effects
 
@@ -56,6 +58,7 @@ def _page() -> Template:
         "with_interval": verdict.with_interval,
         "how_to_validate": verdict.HOW_TO_VALIDATE,
         "titles": performance.TITLES,
+        "shift_unit": shift_unit,
         "most_rows": _MOST_ROWS,
     }
     return environment.get_template("page.html")
@@ -168,7 +171,7 @@ def render(record: ModelRecord, run: RunRecord | None, summary: dict[str, Any]) 
     shown_apart = [*technical, "poor_at_site", "training_rows"]
     if key and (comparison := schemes[key].baseline) and comparison.better:
         shown_apart.append("baseline_better")
-    script = "\n".join(['"use strict";', calculator.declarations(family), *map(_static, _SCRIPTS)])
+    script = "\n".join(['"use strict";', calculator.declarations(), *map(_static, _SCRIPTS)])
     digest = hashlib.sha256(script.encode()).digest()
     return _page().render(
         heading=f"{'External validation of a' if is_external else 'A'} formula for {record.target}",
@@ -179,6 +182,7 @@ def render(record: ModelRecord, run: RunRecord | None, summary: dict[str, Any]) 
         summary=summary,
         chosen=chosen,
         family=family,
+        parameter_titles=parameter_titles(family),
         exposure=record.encoding.role(EXPOSURE),
         typeset=typeset,
         cautions=[own.text for own in record.warnings if own.code not in shown_apart],

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from scipy.special import ndtri
 
-from ...families.family import Family
+from ...families.numeric import NumericFamily
 from ...formulas.operators import FUNCTIONS
 from ...formulas.tree import Node, input_, inputs, parameters
 from ...tables.cells import ABSENT, MISSING, NUMBER, coded_numbers
@@ -41,10 +40,6 @@ def _field(field: Field) -> dict[str, Any]:
     return {"name": name, "inputs": own, "range": limits, "whole": whole, "codes": missing}
 
 
-def _cdf_parameters(family: Family) -> tuple[str, ...]:
-    return family.parameter_names if family.predicts_outcomes else ()
-
-
 def data(
     record: ModelRecord, printed: Node, template: Node, fields: Sequence[Field]
 ) -> dict[str, Any]:
@@ -56,10 +51,11 @@ def data(
 
     response = family.response_constants(ensembles[0].ancillary, 0.0)
     labels = {label: label for label in range(len(response))}
+    names = family.parameter_names if family.predicts_outcomes else ()
 
     def named(draws: Any) -> dict[str, list[float]]:
         reported = family.reported(draws, np.empty(0), np.zeros(len(draws)))
-        return {name: reported[name].tolist() for name in _cdf_parameters(family)}
+        return {name: reported[name].tolist() for name in names}
 
     return {
         "printed": _nested(ensembles[0].printed, positions),
@@ -71,7 +67,8 @@ def data(
             "draws": family.response_constants(ensembles[0].parameters, 0.0).tolist(),
         },
         "positive": family.is_positive,
-        "family": family.calculator(),
+        "family": family.name,
+        "count": isinstance(family, NumericFamily) and family.is_count,
         "risk": family.predicts_risk,
         "numbers": NUMBER,
         "missing": sorted(MISSING | ABSENT),
@@ -90,17 +87,14 @@ def data(
             }
             for i, own in enumerate(ensembles)
         ],
-        "quantiles": {
-            name: [level, float(ndtri(level))] for name, level in family.quantiles.items()
-        },
+        "quantiles": dict(family.quantiles),
     }
 
 
-def declarations(family: Family) -> str:
-    """JavaScript for the family's `cdf`, and for `functions` of an array of operands each."""
+def declarations() -> str:
+    """JavaScript for the `functions`, of an array of operands each."""
     lines = (
         f"  {op}: (x) => {own.javascript.format(*(f'x[{i}]' for i in range(own.arity)))},"
         for op, own in FUNCTIONS.items()
     )
-    cdf = f"(y, {{ {', '.join(['mean', *_cdf_parameters(family)])} }}) => {family.cdf_script}"
-    return "\n".join(["const functions = {", *lines, "};", f"const cdf = {cdf};"])
+    return "\n".join(["const functions = {", *lines, "};"])

@@ -43,7 +43,7 @@ def effects(
     ensemble, family = Ensemble.of(record, printed, template, None), record.family
     ends = family.centre + _REACH * family.spread * np.array([-1, 1])
     low, high = family.expected(ends, ensemble.ancillary, None).tolist()
-    typical, label = typical_row(record, fields), record.worded(family.words.label)
+    typical, label = typical_row(record, fields), record.worded(record.words.label)
     label += record.worded("{per_exposure}")
     for field in fields:
         is_flagged = any(x.level == MISSING_LEVEL for x in field.inputs.values())

@@ -146,7 +146,7 @@ def one_class_sites(sites: Mapping[str, Description], family: Family) -> Iterato
     """For a study with site intercepts."""
     what = "class" if family.classes else "outcome"
     for name, site in sites.items():
-        if family.words.separation and not site.spreads[-1]:
+        if family.can_separate and not site.spreads[-1]:
             yield Caution(
                 "one_class_site",
                 f"Site {name!r} has one {what} only, so its rows set no limit on its offset. That "

@@ -18,6 +18,7 @@ from ...fitting.spread import first_spread
 from ...fitting.starts import Starts
 from ...formulas.linear import linear_parts
 from ...formulas.parsing import columns_of
+from ...phrases import shift_unit
 from ...protocol.dialogue import Dialogue, called
 from ...protocol.questions import Describe, Score
 from ...results.model import Model, record_of
@@ -187,13 +188,13 @@ class Updating(Modelling):
                     "remembered only roughly. Fit all rows afresh if you can.",
                 )
         weak = self._old.formulas[0].priors.keys() - self._config.posterior.priors.keys()
-        if weak and problem.family.words.separation:
+        if weak and problem.family.can_separate:
             problem.warn(
                 "rough_memory",
                 "The first rows set no upper limit on the weights, so those keep a weak prior, and "
                 "those rows are remembered only roughly.",
             )
-        self._warnings += drift_warnings(drift, problem.family.words.unit)
+        self._warnings += drift_warnings(drift, shift_unit(problem.family))
         warn_unless_converged(min(fits, key=lambda fit: fit.candidate.score), problem)
         return fits, drift
 

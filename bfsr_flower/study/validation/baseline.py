@@ -100,7 +100,7 @@ def _objection(problem: Problem, columns: Sequence[int]) -> str:
 
 def _priors(problem: Problem, columns: Sequence[int]) -> Priors:
     family, schema = problem.family, problem.schema
-    width = family.spread * (_FINITE if family.words.separation else _FLAT)
+    width = family.spread * (_FINITE if family.can_separate else _FLAT)
     return {
         constant_name(label): (0.0, width / (1 if i in schema.two_valued else schema.spreads[i]))
         for label, i in enumerate(columns, 1)

@@ -1,6 +1,4 @@
-// Special functions, from which each family's script makes its distribution function.
-
-const density = (u) => Math.exp(-0.5 * u * u) / Math.sqrt(2 * Math.PI);
+// The distribution function of each numeric family, and the special functions that those need.
 
 function normalBelow(u) {
   if (Number.isNaN(u)) return NaN;
@@ -11,7 +9,7 @@ function normalBelow(u) {
     term *= (u * u) / n;
     total += term;
   }
-  return 0.5 + total * density(u);
+  return 0.5 + (total * Math.exp(-0.5 * u * u)) / Math.sqrt(2 * Math.PI);
 }
 
 // Stirling's series, once the recurrence has made the argument large.
@@ -53,7 +51,15 @@ function betaBelow(a, b, x) {
   return Math.exp(front) / a / fraction;
 }
 
-function studentBelow(t, df) {
-  const tail = betaBelow(df / 2, 0.5, df / (df + t * t)) / 2;
-  return t > 0 ? 1 - tail : tail;
-}
+// By the family's name. Each takes an outcome, and a draw's mean and parameters.
+const distributions = {
+  gaussian: (y, { mean, sigma }) => normalBelow((y - mean) / sigma),
+  student_t(y, { mean, scale, df }) {
+    const tail = betaBelow(df / 2, 0.5, df / (df + ((y - mean) / scale) ** 2)) / 2;
+    return y > mean ? 1 - tail : tail;
+  },
+  lognormal: (y, { mean, sdlog }) => normalBelow(Math.log(y / mean) / sdlog + sdlog / 2),
+  gamma: (y, { mean, shape }) => gammaBelow(shape, (shape * y) / mean),
+  poisson: (y, { mean }) => 1 - gammaBelow(y + 1, mean),
+  negative_binomial: (y, { mean, alpha }) => betaBelow(1 / alpha, y + 1, 1 / (1 + alpha * mean)),
+};

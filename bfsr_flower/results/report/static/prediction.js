@@ -1,53 +1,30 @@
 // A prediction with its intervals. It follows predictive.py and statistics/mixtures.py.
-// calculator.py declares `cdf`, the family's distribution function.
 
 const model = JSON.parse(document.getElementById("model").textContent);
 const average = (values) => sum(values) / values.length;
+const cdf = distributions[model.family]; // if the intervals are for outcomes
 
-// Each takes the draws that have a value, as their means and the family's parameters.
-const quantileOf = {
-  credible(draws, level) {
-    const means = draws.map(({ mean }) => mean).sort((a, b) => a - b);
-    return means[Math.floor(level * means.length)];
-  },
+// `draws` are those that have a value, as their means and the family's parameters.
+function quantileOfMeans(draws, level) {
+  const means = draws.map(({ mean }) => mean).sort((a, b) => a - b);
+  return means[Math.floor(level * means.length)];
+}
 
-  normal(draws, level, z) {
-    const centre = average(draws.map(({ mean }) => mean));
-    const parts = draws.map(({ mean, sigma }) => [mean - centre, sigma]);
-    const each = parts.map(([mean, sigma]) => mean + z * sigma);
-    let [low, high] = [Math.min(...each), Math.max(...each)];
-    let point = z * Math.sqrt(average(parts.map(([mean, sigma]) => mean ** 2 + sigma ** 2)));
-    point = Math.min(Math.max(point, low), high);
-    const close = model.family.tolerance * average(draws.map(({ sigma }) => sigma));
-    for (let steps = 0; steps < 200 && Number.isFinite(point); steps++) {
-      const u = parts.map(([mean, sigma]) => (point - mean) / sigma);
-      const excess = average(u.map(normalBelow)) - level;
-      const step = excess / average(u.map((own, i) => density(own) / parts[i][1]));
-      if (excess >= 0) high = point;
-      if (excess <= 0) low = point;
-      const inside = low <= point - step && point - step <= high;
-      point = inside ? point - step : (low + high) / 2;
-      if (!((inside ? Math.abs(step) : (high - low) / model.family.tolerance) > close)) break;
-    }
-    return centre + point;
-  },
-
-  // Bisection, in a bracket that doubles until it holds the quantile.
-  mixture(draws, level) {
-    const { count } = model.family;
-    const reaches = (y) => average(draws.map((draw) => cdf(y, draw))) >= level;
-    let high = Math.ceil(Math.abs(quantileOf.credible(draws, 0.5))) + 1;
-    let low = count ? -1 : model.positive ? 0 : -high;
-    while (high < 1e300 && !reaches(high)) high *= 2;
-    while (!model.positive && low > -1e300 && reaches(low)) low *= 2;
-    for (let steps = 0; steps < 200; steps++) {
-      const middle = count ? Math.floor((low + high) / 2) : (low + high) / 2;
-      if (middle <= low || high - low < 1e-13 * Math.abs(high)) break;
-      [low, high] = reaches(middle) ? [low, middle] : [middle, high];
-    }
-    return high;
-  },
-};
+// Bisection, in a bracket that doubles until it holds the quantile.
+function quantileOfOutcomes(draws, level) {
+  const reaches = (y) => average(draws.map((draw) => cdf(y, draw))) >= level;
+  const size = Math.abs(quantileOfMeans(draws, 0.5));
+  let high = model.count ? Math.ceil(size) + 1 : size || 1;
+  let low = model.count ? -1 : model.positive ? 0 : -high;
+  while (high < 1e300 && !reaches(high)) high *= 2;
+  while (!model.positive && low > -1e300 && reaches(low)) low *= 2;
+  for (let steps = 0; steps < 200; steps++) {
+    const middle = model.count ? Math.floor((low + high) / 2) : (low + high) / 2;
+    if (middle <= low || high - low < 1e-15 * Math.abs(high)) break;
+    [low, high] = reaches(middle) ? [low, middle] : [middle, high];
+  }
+  return high;
+}
 
 function predict(x, exposure, site, notes) {
   function expected(predictor, constants) {
@@ -74,8 +51,8 @@ function predict(x, exposure, site, notes) {
   if (draws.length < 0.99 * model.constants.length) {
     notes.push("The intervals are unreliable: some plausible constants give no value here.");
   }
-  for (const [name, [level, z]] of Object.entries(model.quantiles)) {
-    result[name] = quantileOf[model.family.kind](draws, level, z);
+  for (const [name, level] of Object.entries(model.quantiles)) {
+    result[name] = (cdf ? quantileOfOutcomes : quantileOfMeans)(draws, level);
   }
   return result;
 }
