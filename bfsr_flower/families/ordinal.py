@@ -19,6 +19,8 @@ from .family import ANY_CLASSES, Family, Normal, Slopes
 from .links import LOGIT, Link
 from .observations import Observations
 
+_WIDEST_SHARED = 300  # between cuts, in log odds: the ratio of their odds is far from underflow
+
 
 def _softplus(x: Array) -> Array:
     return np.logaddexp(0, x)
@@ -122,11 +124,14 @@ class Ordinal(Family):
     def expected(self, predictor: Array, ancillary: Array, offset: Array | None) -> Array:
         """Each step between scores counts by the chance of a level above its cut."""
         cuts, total = self._cuts(ancillary), np.array(self.scores[0], float)
+        is_wide = np.ptp(cuts) > _WIDEST_SHARED
         for j, step in enumerate(np.diff(self.scores)):
-            part = cuts[..., j, None] - predictor
-            np.exp(part, out=part)  # in place, since a prediction takes this at every draw
-            part += 1
-            total = np.add(np.divide(step, part, out=part), total, out=part)
+            if j == 0 or is_wide:  # else the cuts share one exponential, which is the costly part
+                origin = cuts[..., j, None]
+                against = np.exp(origin - predictor)
+            odds = np.exp(origin - cuts[..., j, None])
+            part = against + odds
+            total = np.add(np.divide(step * odds, part, out=part), total, out=part)
         return total
 
     def _chances_above(self, value: Node) -> list[Node]:

@@ -161,7 +161,9 @@ class Survival(Family):
         return self._read(reported) @ self._shares
 
     def expected(self, predictor: Array, ancillary: Array, offset: Array | None) -> Array:
-        return -np.expm1(-self._cumulative(predictor, ancillary, np.array([self.horizon])))
+        risk = self._cumulative(predictor, ancillary, np.array([self.horizon]))
+        np.expm1(np.negative(risk, out=risk), out=risk)  # in place, since it is taken at every draw
+        return np.negative(risk, out=risk)
 
     def response(self, value: Node, exposure: Node | None) -> Node:
         cumulative = branch("exp", join("add", (value, constant(0.0, 0))))

@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
+from scipy.special import expit
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 from bfsr_flower import BFSRError
+from bfsr_flower.families.ordinal import Ordinal
 from bfsr_flower.site.policy import Policy
 from tests.cases import fit, split, values
 from tests.families.outcomes import GRADES, LINE, design, simulate
@@ -53,3 +55,13 @@ def test_policy_holds_for_each_level():
     sites["site00"] = sites["site00"][~worst | (worst.cumsum() <= 2)]
     with pytest.raises(BFSRError, match="at least 3 rows in each class"):
         under(Policy(), sites, formula=LINE, **ORDER)
+
+
+@pytest.mark.parametrize("gap", [2.0, 140.0, 3000.0])
+def test_expected_level_is_right_however_far_apart_the_cuts_are(gap):
+    family = Ordinal("logit", scores=(0.0, 1.0, 2.0, 5.0), shares=(0.25,) * 4)
+    cuts = gap * np.array([-1.0, 0.0, 1.0])
+    predictor = np.add.outer(cuts, [-1000, -1, 0, 1, 1000]).ravel()
+    wanted = expit(predictor[:, None] - cuts) @ [1, 1, 3]
+    got = family.expected(predictor, np.log([gap, gap]), None)
+    np.testing.assert_allclose(got, wanted, rtol=1e-10, atol=1e-100)
