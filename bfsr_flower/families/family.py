@@ -39,7 +39,7 @@ Normal = tuple[float, float]  # a mean and an SD
 class Draws(NamedTuple):
     """The posterior, as it predicts the rows of one site."""
 
-    predictors: Callable[[NDArray[np.intp]], Array]  # of some rows, as (rows, draws)
+    predictors: Callable[[NDArray[np.intp]], Iterator[Array]]  # in blocks, as (rows, draws)
     centres: Array  # (rows,): the printed formula's predictor
     typical: Array  # (draws,): the predictors of a typical row
     typical_centre: Array  # (1,)

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from ..formulas.evaluation import Array
 from ..formulas.tree import Node, join
-from ..statistics.expansion import BLOCK_ROWS, Expansion, batches
+from ..statistics.expansion import BLOCK_ROWS, LOT_ROWS, Expansion, batches, mean_exponential
 from ..statistics.judging import performance
 from ..statistics.mixtures import Mixtures, defined_share
 from .family import PREDICTIVE, QUANTILES, Draws, Family, Slopes
@@ -29,7 +29,6 @@ _LEAST_SHARE = 1e-4  # of a width's power that one step leaves
 _FEW_STRAYS, _FAR, _GAP = 0.01, 10.0, 2.5
 _CELL = 0.5  # in widths of the noise: the most by which the anchors of counts lie apart
 _FEWEST_ROWS = 32  # that repay such an anchor. Counts come out the same with or without it.
-_LOT_ROWS = 2048  # whose quantiles are solved for together
 SIGMA = "sigma"
 
 
@@ -223,17 +222,17 @@ class NumericFamily(Family):
         shared = np.where(np.isfinite(shared), shared, 0)
         for anchor, near in self._anchored(locations, draws.parameters):
             expansion = self._expansion(anchor, shared, draws.parameters)
-            for lot in batches(near, _LOT_ROWS):
+            for lot in batches(near, LOT_ROWS):
                 shifts = np.zeros(len(lot)) if self.is_count else locations[lot]
-                origins, means, averages = anchor + shifts - exposed[lot], [], []
-                for block in batches(np.arange(len(lot)), BLOCK_ROWS):
-                    predictors = draws.predictors(lot[block])
-                    own = None if offset is None else offset[lot[block], None]
-                    means.append(self.expected(predictors, np.empty(0), own).mean(axis=1))
-                    averages.append(expansion.averages(self._location(predictors), origins[block]))
+                origins = batches(anchor + shifts - exposed[lot], BLOCK_ROWS)
+                means, averages = [], []
+                for block, origin in zip(draws.predictors(lot), origins, strict=True):
+                    averages.append(expansion.averages(self._location(block), origin))
+                    means.append(mean_exponential(block) if self.link is LOG else block.mean(1))
                 ends = expansion.quantiles(np.vstack(averages))
                 ends = ends * np.exp(shifts) if self.is_positive else ends + shifts
-                found = np.vstack([np.hstack(means), ends, np.ones(len(lot))])
+                mean = np.hstack(means) * np.exp(exposed[lot])
+                found = np.vstack([mean, ends, np.ones(len(lot))])
                 sure = (np.abs(found) < _LARGEST).all(axis=0)
                 yield lot[sure], dict(zip(PREDICTIVE, found[:, sure], strict=True))
 

@@ -86,7 +86,7 @@ def predict(
     )
     average = "intercept" if record.encoding.sites else "noise"
     notes.add(
-        valid & (keys == "")[codes] & (sites != "").to_numpy(),
+        valid & ((keys == "") & (names != ""))[codes],
         f"new site: given the average {average}",
     )
     frame = pd.DataFrame({name: np.where(valid, v, np.nan) for name, v in columns.items()})

@@ -7,19 +7,10 @@ from numpy.typing import NDArray
 from scipy.special import chdtri, ndtri
 
 from ..families.family import PREDICTIVE, Draws, Family
-from ..formulas.evaluation import SMALL_BUFFER, Array, Program, evaluate, gather
-from ..formulas.tree import (
-    ONE,
-    Node,
-    constant_names,
-    input_,
-    inputs,
-    join,
-    operands,
-    parameters,
-    with_numbers,
-)
-from ..statistics.expansion import BLOCK_ROWS, batches, product
+from ..formulas.evaluation import SMALL_BUFFER, Array, evaluate
+from ..formulas.tree import Node, constant_names, input_, parameters, with_numbers
+from ..statistics.expansion import BLOCK_ROWS, LOT_ROWS, batches
+from .predictors import Predictors
 from .records import ModelRecord
 
 _MOST_DRAWS = 1000
@@ -83,16 +74,25 @@ class Ensemble(NamedTuple):
         trees = self.family.class_responses(input_(0))
         return [evaluate(with_numbers(tree, constants), predictor) for tree in trees]
 
+    def _predictors(self) -> Predictors:
+        labels = (leaf.label for leaf in parameters(self.template))
+        draws = dict(zip(labels, self.constants.T.copy(), strict=True))
+        return Predictors(self.template, draws, self.effects, len(self.typical))
+
+    @np.errstate(all="ignore")
     def predictors(self, x: Array) -> Array:
         """In the shape (draws, rows), with NaN where a draw gives no value."""
-        return _defined(_Template(self).values(x).T)
+        return _defined(np.vstack([*self._predictors().blocks(x)]))
 
     @np.errstate(all="ignore")
     def predictive(self, x: Array, offset: Array | None) -> dict[str, Array]:
         """Each row's `PREDICTIVE` figures; NaN where the printed formula has no value."""
         np.setbufsize(SMALL_BUFFER)  # until `errstate` ends
+        # Until glibc has seen a large array freed, it hands each block's memory back to the system,
+        # and fetching that again takes half as long as all else.
+        np.empty(LOT_ROWS * _MOST_DRAWS)
         result = {name: np.full(x.shape[1], np.nan) for name in PREDICTIVE}
-        template, centres = _Template(self), evaluate(self.printed, x) + self.effect
+        template, centres = self._predictors(), evaluate(self.printed, x) + self.effect
         left = np.isfinite(centres if offset is None else centres + offset)
 
         def keep(rows: NDArray[np.intp], found: dict[str, Array]) -> None:
@@ -101,61 +101,24 @@ class Ensemble(NamedTuple):
                 result[name][rows] = values
 
         typical = (
-            template.values(self.typical)[0],
+            next(template.blocks(self.typical))[0],
             evaluate(self.printed, self.typical) + self.effect,
         )
-        draws = Draws(lambda rows: template.values(x[:, rows]), centres, *typical, self.parameters)
+        draws = Draws(lambda rows: template.blocks(x[:, rows]), centres, *typical, self.parameters)
         for rows, found in self.family.expanded(draws, offset):
             keep(rows, found)
-        for rows in batches(np.flatnonzero(left), 2 * BLOCK_ROWS):
-            predictors, own = (
-                _defined(draws.predictors(rows).T),
-                None if offset is None else offset[rows],
-            )
-            keep(rows, self.family.predictive(predictors, self.parameters, own))
+        rest = np.flatnonzero(left)
+        for rows, values in zip(batches(rest, BLOCK_ROWS), draws.predictors(rest), strict=True):
+            own = None if offset is None else offset[rows]
+            keep(rows, self.family.predictive(_defined(values), self.parameters, own))
         return result
 
 
-class _Template:
-    """The predictor at every draw. Its terms that are linear in the draws are a matrix product."""
-
-    def __init__(self, ensemble: Ensemble) -> None:
-        self._program = program = Program()
-        for leaf, draws in zip(parameters(ensemble.template), ensemble.constants.T, strict=True):
-            program.registers[program.value(leaf)] = draws.copy()
-        weights, columns, others = [], [ONE], []
-        for term in operands(ensemble.template, "add"):
-            factors = operands(term, "mul")
-            column = join("mul", (factor for factor in factors if inputs(factor)))
-            if column.free:
-                others.append(term)
-                continue
-            weights.append(program.value(join("mul", (own for own in factors if not inputs(own)))))
-            columns.append(column)
-        registers = program.run(np.empty((0, 0)))  # no input is part of the program yet
-        self._weights = np.vstack(
-            [ensemble.effects, gather(registers, weights, len(ensemble.effects))]
-        )
-        self._columns = [program.value(column) for column in columns]
-        self._others = [program.value(term) for term in others]
-
-    @np.errstate(all="ignore")
-    def values(self, x: Array) -> Array:
-        """In the shape (rows, draws)."""
-        registers = self._program.run(x[:, :, None])
-        columns = np.empty((x.shape[1], len(self._columns)))
-        for place, register in enumerate(self._columns):
-            columns[:, place, None] = registers[register]
-        values = product(columns, self._weights)
-        for register in self._others:
-            values += registers[register]
-        return values
-
-
 def _defined(predictors: Array) -> Array:
-    if predictors.min(initial=0) > -_LARGEST and predictors.max(initial=0) < _LARGEST:
-        return predictors
-    return np.where(np.abs(predictors) < _LARGEST, predictors, np.nan)
+    """From the shape (rows, draws) to (draws, rows)."""
+    if np.vdot(predictors, predictors) < _LARGEST**2:
+        return predictors.T
+    return np.where(np.abs(predictors) < _LARGEST, predictors, np.nan).T
 
 
 def thinned(draws: Array) -> Array:

@@ -7,6 +7,7 @@ either step leaves out estimates its error. A quantile is given only if that err
 by more than `TOLERANCE`, or if it is a count, at all.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
@@ -18,7 +19,8 @@ from numpy.typing import NDArray
 from ..formulas.evaluation import Array
 
 TOLERANCE = 0.004  # as a share of the interval's width
-BLOCK_ROWS = 64  # whose draws fit a processor's cache
+BLOCK_ROWS = 256  # whose draws are held at once. More leave the cache, and fewer cost more calls.
+LOT_ROWS = 8 * BLOCK_ROWS  # for work that does not go through all the draws
 _DEGREE = 5  # odd, so that the first power left out is never negative
 _PROBES = 0.1 * (np.arange(_DEGREE + 2) - (_DEGREE + 1) / 2)  # moves, in widths of the noise
 _REACH = 3.0  # in widths. A draw that moves this far counts as unknown, however flat its function.
@@ -28,6 +30,7 @@ _NEGLIGIBLE = 1e-15  # smaller coefficients give subnormal products, which are s
 # noise of the draw at this quantile.
 _WIDEST_SPACING, _NARROW = 0.4, 0.025
 _HALVINGS = 14  # of the span of the knots
+_LAST_TERM = 1e-12  # of the exponential's series, whose error is then smaller still
 
 
 class _Window(NamedTuple):
@@ -39,7 +42,7 @@ class _Window(NamedTuple):
 _OF_COUNTS, _OF_MEASUREMENTS = _Window(0.5, 8), _Window(0.25, 4)
 
 
-def batches(rows: NDArray[np.intp], size: int) -> Iterator[NDArray[np.intp]]:
+def batches(rows: NDArray[Any], size: int) -> Iterator[NDArray[Any]]:
     return (rows[start : start + size] for start in range(0, len(rows), size))
 
 
@@ -49,6 +52,29 @@ def product(rows: NDArray[Any], matrix: NDArray[Any]) -> NDArray[Any]:
     if spare := -count % BLOCK_ROWS:
         rows = np.vstack([rows, np.zeros((spare, size), rows.dtype)])
     return (rows.reshape(-1, BLOCK_ROWS, size) @ matrix).reshape(-1, matrix.shape[1])[:count]
+
+
+def mean_exponential(values: Array) -> Array:
+    """Each row's mean of `exp(values)`, from ten central moments where those are enough.
+
+    That is quicker where NumPy has no vectorised exponential. Moments beyond the fourth add so
+    little that single precision does for them. `values` is overwritten.
+    """
+    count = values.shape[1]
+    centres = np.vecdot(values, np.ones(count)) / count
+    values -= centres[:, None]
+    powers = [values, values * values]
+    sums = count + np.vecdot(values, values) / 2
+    for order in range(3, 11):
+        if order == 5:
+            powers = [power.astype(np.float32) for power in powers]
+        if order > 2 * len(powers):
+            powers.append(powers[-1] * powers[0])
+        term = np.vecdot(powers[(order - 1) // 2], powers[order // 2 - 1]) / math.factorial(order)
+        sums += term
+    is_wide = ~(term < _LAST_TERM * count)
+    sums[is_wide] = np.exp(values[is_wide]).sum(axis=1)
+    return np.exp(centres) * (sums / count)
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,7 @@ class Mixtures:
 
     def typical(self) -> Array:
         """The median of the draws' means, which one wild draw cannot move."""
-        return credible(self.means, [0.5])[1]
+        return credible(self.means.copy(), [0.5])[1]
 
     def cdf(self, y: Array, rows: Any = slice(None)) -> Array:
         return _average(self.cdf_of_draws(y, self.means[:, rows]), self.means[:, rows])
@@ -118,14 +118,13 @@ def defined_share(values: Array) -> Array:
 
 
 def credible(values: Array, levels: Sequence[float]) -> list[Array]:
-    """Each row's mean, its quantiles and its `defined_share`, of the draws themselves."""
+    """Each row's mean, quantiles and `defined_share`, of the draws themselves, which it sorts."""
     # Undefined draws sort last, so each row's quantiles lie among its first so many.
-    ordered = values.T.copy()
+    ordered = np.ascontiguousarray(values.T)
     ordered.sort()
     totals, counts = ordered.sum(axis=1), np.full(len(ordered), len(values))
     if (partial := np.isnan(totals)).any():
         totals[partial] = np.nansum(ordered[partial], axis=1)
         counts[partial] = (~np.isnan(ordered[partial])).sum(axis=1)
-    each = np.arange(len(counts))
-    quantiles = (ordered[each, (level * counts).astype(int)] for level in levels)
+    quantiles = ordered[np.arange(len(counts)), np.outer(levels, counts).astype(int)]
     return [totals / np.maximum(counts, 1), *quantiles, counts / len(values)]

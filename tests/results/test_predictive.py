@@ -11,6 +11,7 @@ from bfsr_flower.formulas.evaluation import Evaluator
 from bfsr_flower.formulas.parsing import parse
 from bfsr_flower.formulas.tree import with_constants
 from bfsr_flower.results.predictive import Ensemble
+from bfsr_flower.statistics.expansion import mean_exponential
 
 from ..families.test_every_family import EVERY, over, reference
 
@@ -123,6 +124,14 @@ def test_few_ordinary_rows_need_their_own_mixture_solved(family, monkeypatch):
     monkeypatch.setattr(type(family), "predictive", counted)
     ensemble(family).predictive(*rows(family, 5000, far=0))
     assert sum(solved) < 100
+
+
+@pytest.mark.parametrize("kind", ["normal", "exponential", "laplace", "pareto"])
+def test_mean_exponential_is_the_plain_one_at_any_spread(kind):
+    draw = getattr(np.random.default_rng(0), kind)
+    noise = draw(4, (400, 1000)) if kind == "pareto" else draw(size=(400, 1000))
+    values = np.linspace(-50, 50, 400)[:, None] + np.geomspace(1e-6, 3, 400)[:, None] * noise
+    np.testing.assert_allclose(mean_exponential(values.copy()), np.exp(values).mean(axis=1), 1e-12)
 
 
 @over(EVERY)
