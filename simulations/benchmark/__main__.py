@@ -127,7 +127,8 @@ def _measure(part: str, store: Store, options: argparse.Namespace) -> str:
     if part == "scaling":
         return _scaling(store, seeds)
     if part == "prediction":
-        return report.prediction(store.grid(prediction.million_rows, family=FAMILIES))
+        runs = store.grid(prediction.million_rows, family=FAMILIES, exponent=[False, True])
+        return report.prediction(runs)
     if part == "deployment":
         grid = {"dataset": ["houses"], "secure": [False]}
         return report.deployment(

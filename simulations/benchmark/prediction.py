@@ -13,6 +13,7 @@ from bfsr_flower import Model, fit
 from bfsr_flower.families import FAMILIES
 
 _TERMS = "c1*x + c2*log(z) + c3*x*w"
+_WITH_EXPONENT = "c1*x**c4 + c2*log(z) + c3*x*w"
 
 
 def inputs(rows: int, rng: np.random.Generator) -> pd.DataFrame:
@@ -65,5 +66,6 @@ def timed(model: Model, table: pd.DataFrame, **options: Any) -> dict[str, float]
     return {"predict": predict, "to_csv": to_csv, "ratio": predict / to_csv}
 
 
-def million_rows(family: str) -> dict[str, float]:
-    return timed(fitted(family), inputs(1_000_000, np.random.default_rng(1)))
+def million_rows(family: str, exponent: bool) -> dict[str, float]:
+    model = fitted(family, terms=_WITH_EXPONENT if exponent else _TERMS)
+    return timed(model, inputs(1_000_000, np.random.default_rng(1)))

@@ -154,6 +154,7 @@ def prediction(runs: pd.DataFrame) -> str:
         [
             {
                 "Family": run["family"],
+                "Fitted exponent": "yes" if run["exponent"] else "no",
                 "`predict`, CPU s": f"{run['predict']:.1f}",
                 "Over `to_csv`": f"{run['ratio']:.2f}",
             }
