@@ -15,9 +15,11 @@ import numpy as np
 from ..formulas.evaluation import Array
 from ..formulas.tree import MINUS_ONE, Node, constant, join, number
 from ..statistics.judging import performance
-from .family import ANY_CLASSES, Family, Normal, Slopes, Words
+from .family import ANY_CLASSES, Family, Normal, Slopes
 from .links import LOGIT, Link
 from .observations import Observations
+
+_WIDEST_SHARED = 300  # between cuts, in log odds: the ratio of their odds is far from underflow
 
 
 def _softplus(x: Array) -> Array:
@@ -45,19 +47,6 @@ class Ordinal(Family):
     def of_classes(self, scores: Sequence[float], counts: Sequence[float]) -> Self:
         padded = np.add(counts, 0.5)
         return replace(self, scores=tuple(scores), shares=tuple((padded / padded.sum()).tolist()))
-
-    @property
-    def words(self) -> Words:
-        return Words(
-            formula="log odds(higher {target})",
-            prediction="the expected level of {target}",
-            label="Expected level of {target}",
-            unit="log odds",
-            contrast="odds ratio",
-            remark="The levels are {levels}. The chance of one above the j-th is "
-            "1/(1 + exp(cut j - formula)), and the cuts are {constants}.",
-            separation="separates some levels perfectly, in all rows or in some group of them",
-        )
 
     @cached_property
     def _marginal(self) -> tuple[Array, Array]:
@@ -135,11 +124,14 @@ class Ordinal(Family):
     def expected(self, predictor: Array, ancillary: Array, offset: Array | None) -> Array:
         """Each step between scores counts by the chance of a level above its cut."""
         cuts, total = self._cuts(ancillary), np.array(self.scores[0], float)
+        is_wide = np.ptp(cuts) > _WIDEST_SHARED
         for j, step in enumerate(np.diff(self.scores)):
-            part = cuts[..., j, None] - predictor
-            np.exp(part, out=part)  # in place, since a prediction takes this at every draw
-            part += 1
-            total = np.add(np.divide(step, part, out=part), total, out=part)
+            if j == 0 or is_wide:  # else the cuts share one exponential, which is the costly part
+                origin = cuts[..., j, None]
+                against = np.exp(origin - predictor)
+            odds = np.exp(origin - cuts[..., j, None])
+            part = against + odds
+            total = np.add(np.divide(step * odds, part, out=part), total, out=part)
         return total
 
     def _chances_above(self, value: Node) -> list[Node]:

@@ -97,7 +97,9 @@ class Sparsity(NamedTuple):
     variance: float  # of the other weights' prior; 0 if they show no effect
 
 
-def sparsity(products: Products, loss: Loss, given: NDArray[np.bool_], doubt: float, alike: float) -> Sparsity:
+def sparsity(
+    products: Products, loss: Loss, given: NDArray[np.bool_], doubt: float, alike: float
+) -> Sparsity:
     """Which columns stand out besides the `given` ones, and how large the others' effects are.
 
     The strongest are set apart one by one, at BIC's price and that of saying which they are. The

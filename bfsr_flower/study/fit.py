@@ -23,6 +23,7 @@ from ..formulas.linear import linear_parts
 from ..formulas.parsing import parse
 from ..formulas.symbolic import template
 from ..formulas.tree import constant_names, number, parameters, with_numbers
+from ..phrases import NOISE
 from ..protocol.dialogue import Dialogue, Federation, together
 from ..protocol.questions import Describe
 from ..results.records import FamilyRecord, ModelRecord
@@ -196,7 +197,9 @@ class Fitting(Modelling):
     def _was_stopped(self) -> bool:
         return any(own.code == "search_stopped" for own in self._warnings)
 
-    def _searched(self, problem: Problem, chooses: bool, met: Introductions) -> Dialogue[tuple[Problem, Findings]]:
+    def _searched(
+        self, problem: Problem, chooses: bool, met: Introductions
+    ) -> Dialogue[tuple[Problem, Findings]]:
         """The reference settles the family and the sites' noise, and then guides the search.
 
         Near a law its own errors would pass for noise. So there, and wherever the formula is
@@ -207,9 +210,13 @@ class Fitting(Modelling):
             return problem, (yield from self._search(problem, None))
         self.monitor.report("Reference", 0, 1)
         first, guided = problem.family, (yield from guide((yield from _reference(problem))))
-        is_near_a_law = noisiness(guided.unexplained, problem.schema.rows) < 1 or (guided.unexplained < settings.WAVES_LEAVE * guided.reference.unexplained)
+        is_near_a_law = noisiness(guided.unexplained, problem.schema.rows) < 1 or (
+            guided.unexplained < settings.WAVES_LEAVE * guided.reference.unexplained
+        )
         if not is_near_a_law and self._config.model.site_noise:
-            widths = yield from own_widths(problem, Candidate(guided.reference.point, guided.reference.deviance), met.sites)
+            widths = yield from own_widths(
+                problem, Candidate(guided.reference.point, guided.reference.deviance), met.sites
+            )
             problem = with_noise_powers(problem, widths, met.sites)
             guided = yield from guide((yield from _reference(problem, guided.reference.columns)))
         if not is_near_a_law and chooses:
@@ -230,15 +237,20 @@ class Fitting(Modelling):
         if (family := problem.family).name != first.name and isinstance(family, NumericFamily):
             problem.warn(
                 "family_chosen",
-                f"The noise {family.suits}, so the search took model.likelihood={family.name}. "
-                f"Set model.likelihood={first.name} to keep to that.",
+                f"The noise {NOISE[family.name]}, so the search took model.likelihood="
+                f"{family.name}. Set model.likelihood={first.name} to keep to that.",
             )
         self._reference = guided.reference
         return problem, findings
 
-    def _in_family(self, reference: Reference, preferred: Sequence[Preference]) -> Dialogue[Guide | None]:
+    def _in_family(
+        self, reference: Reference, preferred: Sequence[Preference]
+    ) -> Dialogue[Guide | None]:
         """In another family, if the reference is clearly better there."""
-        if not preferred or (best := (yield from best_reference(reference, preferred))) is reference:
+        if (
+            not preferred
+            or (best := (yield from best_reference(reference, preferred))) is reference
+        ):
             return None
         self._progress, self._warnings[self._warnings_before_search :] = [], []
         best = replace(best, problem=(yield from steered(best.problem)))

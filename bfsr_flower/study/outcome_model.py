@@ -18,6 +18,7 @@ from ..fitting.site_effects import site_curvatures
 from ..formulas.evaluation import Array
 from ..formulas.linear import linear_parts
 from ..formulas.tree import branch, inputs, number
+from ..phrases import NOISE
 from ..protocol.dialogue import Dialogue, together
 from ..protocol.questions import Compare, Rank
 from ..sampling.blocks import Point
@@ -154,7 +155,9 @@ def best_reference(first: Reference, preferred: Sequence[Preference]) -> Dialogu
     rivals = [own for own in found if own and _height(own) < first.aic - clear_gain(problem)]
     if not rivals:
         return first
-    least, *errors = yield from together(*(_squared_error(own.problem, own.point) for own in [first, *rivals]))
+    least, *errors = yield from together(
+        *(_squared_error(own.problem, own.point) for own in [first, *rivals])
+    )
     error = dict(zip(rivals, errors, strict=True))
     rivals = [own for own in rivals if error[own] <= least * _most_error(own.problem.family, rows)]
     best = min(rivals, key=_height, default=first)
@@ -262,7 +265,7 @@ def advise(problem: Problem, preferred: Sequence[Preference]) -> None:
         other, gain, _ = preferred[0]
         problem.warn(
             "family_fits_better",
-            f"The noise {other.suits}, so the intervals of a {problem.family.name} model may "
+            f"The noise {NOISE[other.name]}, so the intervals of a {problem.family.name} model may "
             f"mislead. Try model.likelihood={other.name}: it lowers the BIC by about "
             f"{gain:.0f}.",
         )

@@ -54,11 +54,14 @@ class Breeder:
         self._prices = self._first_prices(shrinks)
         usable = {*self._columns[:_MOST_PLAIN]}
         self._plain = [t for t in sorted(self._prices.plain) if inputs(t) <= usable]
-        self._maker = TermMaker(guide, self._columns or self._rules.columns, self._rules.box, self.rng
+        self._maker = TermMaker(
+            guide, self._columns or self._rules.columns, self._rules.box, self.rng
         )
         self._at, self._least_unexplained = reference.point, guide.unexplained
         shown = (t for t in outlines(reference) if inputs(t) <= {*self._columns})
-        self._outlines = [t for t in shown if self._rules.accepts(t, False)][: problem.config.offspring // 3]
+        self._outlines = [t for t in shown if self._rules.accepts(t, False)][
+            : problem.config.offspring // 3
+        ]
         self._waiting: list[Additive] = []
         self._misses: list[Node] = []
         self._bench: list[Node] = []
@@ -76,7 +79,11 @@ class Breeder:
         ordinary = {}
         if shrinks and reference.variance:
             penalty = reference.noise / reference.variance
-            ordinary = {t: penalty / reference.columns.shares.get(t, 1) for t in plain if not inputs(t) & strong}
+            ordinary = {
+                t: penalty / reference.columns.shares.get(t, 1)
+                for t in plain
+                if not inputs(t) & strong
+            }
         rarity = 2 * math.log(max(len(axes) / (1 + len(strong)), 1))
         units, config = self._rules.forms[True].units, problem.config
         return Prices(
@@ -125,7 +132,9 @@ class Breeder:
             known = [*self._plain, *self._bench]
             terms = [t for t in [*self._misses, *self._outlines, *terms] if t not in known]
             niches = (
-                FOR_A_LAW if self._prices.unexplained < settings.LAW_LEAVES / 2 else FOR_A_REGRESSION
+                FOR_A_LAW
+                if self._prices.unexplained < settings.LAW_LEAVES / 2
+                else FOR_A_REGRESSION
             )
             terms, self._misses = promising(
                 terms,
@@ -201,7 +210,9 @@ class Breeder:
         fits = scorer.fits(brood.trials)
         if parents := [own for own in brood.parents if scorer.knows(own)]:
             niches = (
-                FOR_A_LAW if self._prices.unexplained < settings.LAW_LEAVES / 2 else FOR_A_REGRESSION
+                FOR_A_LAW
+                if self._prices.unexplained < settings.LAW_LEAVES / 2
+                else FOR_A_REGRESSION
             )
             born = children(parents, scorer, niches, self._effort)
             is_ready = [len({*own.terms} - {*crossed}) < 2 and scorer.knows(own) for own in born]
@@ -254,7 +265,9 @@ class Breeder:
             self.scorer.point(self.leader),
             [t for t in self.leader.formula.parts if t.args],
         )
-        if drawn := (yield from sketch(self._problem, columns, point, parts, self._guide.rows, rng)):
+        if drawn := (
+            yield from sketch(self._problem, columns, point, parts, self._guide.rows, rng)
+        ):
             if (
                 drawn.unexplained
                 <= min((own.unexplained for own in self.sketches), default=1) * 1.05

@@ -68,7 +68,9 @@ class Axis:
             return []
         x, (low, high) = input_(self.column), self.ends
         shares = _shares(rows)
-        lowest, *knots, highest = self.quantiles(np.r_[shares[0] / 2, shares, 1 - shares[0] / 2]).tolist()
+        lowest, *knots, highest = self.quantiles(
+            np.r_[shares[0] / 2, shares, 1 - shares[0] / 2]
+        ).tolist()
         middle, hinges = self.quantiles(np.array([0.5]))[0], []
         for knot in sorted({_rounded(knot, min(highest - lowest, abs(knot))) for knot in knots}):
             if lowest < knot < highest:
@@ -123,7 +125,11 @@ class Contrast(NamedTuple):
         spread, hinges = math.sqrt(max(a * a + b * b - 2 * a * b * self.correlation, 0)), []
         for z in (-1.0, 0.0, 1.0) if spread > 1e-3 * a else ():
             knot = mean + z * spread
-            knot = _rounded(math.exp(knot), math.exp(knot) * spread) if self.is_ratio else _rounded(knot, spread)
+            knot = (
+                _rounded(math.exp(knot), math.exp(knot) * spread)
+                if self.is_ratio
+                else _rounded(knot, spread)
+            )
             hinge = build("max" if z > 0 else "min", self.term, number(knot))
             hinges.append(build("log", hinge) if self.is_ratio else hinge)
         return hinges

@@ -142,7 +142,9 @@ def first_columns(problem: Problem) -> Dialogue[Columns]:
     return Columns(surveyed, given, bends(surveyed, problem.schema.rows, room(problem) - pairing))
 
 
-def fit_reference(problem: Problem, columns: Columns | None = None, start: Point | None = None) -> Dialogue[Reference | None]:
+def fit_reference(
+    problem: Problem, columns: Columns | None = None, start: Point | None = None
+) -> Dialogue[Reference | None]:
     """On these columns, or else on those that the inputs suggest. None if it has no value."""
     columns = columns or (yield from first_columns(problem))
     point, rows = start or problem.start(number(problem.family.centre)), problem.schema.rows

@@ -37,7 +37,9 @@ class Surrogate(NamedTuple):
         table = gather([*program.run(self.x), self.y], [*registers, -1], len(self.y))
         if self.correction:
             with np.errstate(all="ignore"):
-                table[:-1] += (table[:-1] - table[:-1, :1]) @ self.correction[0] @ self.correction[1]
+                table[:-1] += (
+                    (table[:-1] - table[:-1, :1]) @ self.correction[0] @ self.correction[1]
+                )
         found = moments.measure(table, part.layout, self.weights)
         found.crossed[-1, -1] += self.rss
         found.paired[-1] += self.rss
