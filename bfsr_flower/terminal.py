@@ -139,7 +139,7 @@ def _show_ratios(console: Console, effects: list[dict[str, Any]]) -> None:
 
 
 def _validation_lines(validation: ValidationRecord) -> Iterator[str]:
-    """The most honest figures come last, with their interval and the plain regression's."""
+    """The most honest figures come last, with their interval and the regression's."""
     lead = headline(schemes := schemes_of(validation))
     if lead == "external":  # the others are of the model's development, and not of this run
         schemes = {lead: schemes[lead]}
@@ -160,7 +160,7 @@ def _validation_lines(validation: ValidationRecord) -> Iterator[str]:
         elif key == lead:
             yield f"{SCHEME_TITLES[key]}: no site gave figures."
     if lead and (own := (scheme := schemes[lead]).overall):
-        # Where the plain regression wins, a warning says so.
+        # Where the regression wins, a warning says so.
         if (
             (name := _first_figure(own))
             and scheme.baseline

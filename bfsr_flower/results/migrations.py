@@ -55,5 +55,12 @@ def _from_1(old: Content) -> Content:
     }
 
 
+def _from_2(old: Content) -> Content:
+    """The baseline of format 2 was always the plain regression."""
+    if plain := old.get("baseline"):
+        plain = plain | {"terms": {}, "prior_sds": [0.0] * len(plain["weights"])}
+    return old | {"format_version": 3, "baseline": plain}
+
+
 # By the version that each reads. It may raise whatever damaged contents lead to.
-MIGRATIONS: dict[int, Callable[[Content], Content]] = {1: _from_1}
+MIGRATIONS: dict[int, Callable[[Content], Content]] = {1: _from_1, 2: _from_2}

@@ -28,7 +28,7 @@ from .evidence.records import (
 )
 from .wording import Words, words_of
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 AlarmKind = Literal["mean", "range", "level", "constants", "noise"]
 
 
@@ -155,10 +155,12 @@ class MemoryRecord(Record):
 
 
 class BaselineRecord(Record):
-    """The plain regression on all inputs: a predictor in the model's family and link."""
+    """A regression on all inputs: a predictor in the model's family and link."""
 
     intercept: float
     weights: dict[str, float]  # by input
+    terms: dict[str, float]  # the weights of its further columns, by their formulas
+    prior_sds: list[float]  # of those two in turn; 0 for a weight that is not shrunk
     ancillary: list[float]  # the family's parameters, unconstrained
     site_offsets: dict[str, float]
     left_out: list[str]  # inputs that a site's policy refuses
@@ -416,7 +418,8 @@ class ModelRecord(Record):
         if (plain := self.baseline) and not (
             plain.weights.keys() <= {column.name for column in self.inputs}
             and len(plain.ancillary) == len(family.ancillary)
-            and len(plain.memory.estimate) == 1 + len(plain.weights) + len(plain.ancillary)
+            and len(plain.memory.estimate) == 1 + len(plain.prior_sds) + len(plain.ancillary)
+            and len(plain.prior_sds) == len(plain.weights) + len(plain.terms)
             and len(plain.memory.sites) == len(plain.site_offsets) == len(encoding.sites)
         ):
             raise ValueError("the baseline and the encoding do not agree")

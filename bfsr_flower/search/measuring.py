@@ -44,6 +44,11 @@ class Measured:
     def squares(self) -> Array:
         return np.abs(self.moments.squares(self.layout))
 
+    @cached_property
+    def carriers(self) -> Array:
+        """For each term, the share of the rows that carry it: the inverse of its kurtosis."""
+        return self.moments.effective_rows(self.layout) / self.moments.rows
+
     @property
     def total(self) -> float:
         """The RSS of a constant."""
@@ -89,6 +94,11 @@ class Measured:
         crossed[self.layout.base_row[at], at] += added
         paired[np.searchsorted(self.layout.pairs, self.layout.pair(at, at))] += added
         return replace(self, moments=replace(self.moments, crossed=crossed, paired=paired))
+
+
+def noisiness(unexplained: float, rows: float) -> float:
+    """1 for a regression. For a law it is less, and falls with the share that is unexplained."""
+    return min(unexplained / min(settings.LAW_LEAVES, settings.LAW_LEAVES_FOR_A_ROW * rows), 1.0)
 
 
 def weighted_sum(intercept: float, terms: Sequence[Node], weights: Sequence[float]) -> Node:

@@ -23,7 +23,7 @@ SUREST = 0.05  # a row's least weight, as a share of its weight under a constant
 
 INPUT = 8.0  # for each input of a term after its first
 FUNCTION = 4.0  # for each function or fitted exponent
-LOGARITHM = 3.0  # for that of a skewed input, in place of the input
+LOGARITHM = 2.0  # for that of a skewed input, in place of the input
 NESTING = 6.0  # for each function around a function
 TIE = 5.0  # for each addend that shares another's weight
 EXPONENT_BIT = 2.0  # for each bit that it takes to write a fixed exponent
@@ -51,8 +51,9 @@ SHORT_LAW = 130.0  # the highest price of a law that is tried on those
 LOOKS = 3  # for a law's structure, each on a sharper sketch
 REMARKABLE = 0.015  # the prior density of a round value, against which a constant is snapped
 
-# The range.
+# The rules of range and of influence.
 
+CARRIERS = 8  # the fewest rows that carry a curved term
 MOST_SWING = 4.0  # a term's SD over the predictor's typical spread; others would have to cancel it
 
 # Effort.

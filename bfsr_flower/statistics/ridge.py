@@ -107,7 +107,7 @@ def sparsity(
     That all columns share the prior is favoured by `alike`.
     """
     strong, choices = given.copy(), int((~given).sum())
-    for column in np.flatnonzero(given):
+    for column in np.flatnonzero(given).tolist():
         products = products.after(column)
     best, least = Sparsity(given, 0.0), math.inf
     for count in range(choices + 1):
@@ -115,7 +115,7 @@ def sparsity(
         values, vectors = np.linalg.eigh(rest.gram)
         values, pulls = np.maximum(values, 0), rest.pulls @ vectors
         left = np.maximum(rest.total - (pulls**2 / (values + _GRID)).sum(axis=1), 0)
-        heights = loss(left) + np.log1p(values / _GRID).sum(axis=1) + doubt
+        heights = loss(left) + np.log1p(values / _GRID).sum(axis=1) + doubt / (1 + 2 * count)
         i, none = int(heights.argmin()), loss(rest.total)
         height = min(heights[i], none) + count * math.log(loss.rows)
         height += 2 * math.log(math.comb(choices, count))
@@ -127,7 +127,7 @@ def sparsity(
         falls = rest.pulls**2 / np.maximum(rest.gram.diagonal(), 1e-6)
         if -loss.change(rest.total, -falls.max(initial=0)) < math.log(loss.rows):
             break
-        strong[column := others[falls.argmax()]] = True
+        strong[column := int(others[falls.argmax()])] = True
         products = products.after(column)
     return best
 

@@ -35,6 +35,7 @@ from ..results.records import (
     WarningRecord,
 )
 from ..search.method import Method
+from ..search.reference.regression import Reference
 from .choice import as_found, revised
 from .grouping import grouped
 from .handshake.data_checks import with_imputation_of
@@ -73,13 +74,16 @@ class Groundwork:
     descriptions: Mapping[str, Description] = field(default_factory=dict)  # of this run's sites
     exact: Mapping[str, Description] = field(default_factory=dict)  # as in `Introductions`
     baseline: Candidate | None = None  # the stored one, in an update
+    reference: Reference | None = None  # of the search
 
     def fit_baseline(self, refits: bool = True) -> Dialogue[Baseline]:
         sizes = {name: site.rows for name, site in self.descriptions.items()}
         refits = refits and not self.problem.federation.is_secure
         without = largest_sites(sizes) if refits and (len(sizes) > 1 or self.baseline) else []
         given = self.findings.supported[0].tree if self.given else None
-        return fit_baseline(self.problem, self.descriptions, without, self.baseline, given)
+        return fit_baseline(
+            self.problem, self.descriptions, without, self.baseline, given, self.reference
+        )
 
 
 class Study(ABC):

@@ -1,9 +1,7 @@
 """A new study: the handshake, then a search or a given formula."""
 
 import json
-import math
 import time
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -12,26 +10,19 @@ from ..cautions import Caution
 from ..config import AUTO
 from ..errors import BFSRError
 from ..families.family import Family
-from ..families.numeric import NumericFamily
 from ..families.links import LOG
-from ..fitting.finishing import refitted
 from ..fitting.level import with_level
 from ..fitting.pooled import undefined
-from ..fitting.problem import Candidate, Findings, Problem
+from ..fitting.problem import Findings, Problem
 from ..fitting.site_effects import with_site_effects
 from ..formulas.linear import linear_parts
 from ..formulas.parsing import parse
 from ..formulas.symbolic import template
-from ..formulas.tree import constant_names, number, parameters, with_numbers
-from ..phrases import NOISE
+from ..formulas.tree import constant_names, parameters
 from ..protocol.dialogue import Dialogue, Federation, together
 from ..protocol.questions import Describe
 from ..results.records import FamilyRecord, ModelRecord
-from ..search import METHODS, settings
-from ..search.exact.prices import noisiness
-from ..search.loop import evolve
-from ..search.reference.guide import Guide, guide
-from ..search.reference.regression import Columns, Reference, fit_reference, with_terms
+from ..search import METHODS
 from ..setting_texts import as_options, names_text
 from ..tables.encoding import Fold, Holdout
 from .coordinator import Groundwork, Modelling
@@ -47,24 +38,16 @@ from .handshake.stage import (
 )
 from .monitor import Monitor, Silent
 from .outcome_model import (
-    Preference,
     advise,
-    best_reference,
-    clear_gain,
-    is_better,
-    preferences,
     preferred_family,
 )
 from .plan import Plan
 from .plan_checks import check_settings
-from .presentation import describe
-from .site_noise import Width, Widths, own_widths, with_noise_powers
-from .steering import steered
+from .searching import Searching
+from .site_noise import Width, settled_noise
 from .unseen.folds import run_folds, with_folds
 
-_NOISE_TURNS = 6
 _QUICK = {"sampler": "laplace", "draws": 400}
-_SAME_POWER, _OTHER_SEARCH = 0.02, 0.4  # changes in the logarithm of a site's power
 
 
 class Fitting(Modelling):
@@ -75,7 +58,6 @@ class Fitting(Modelling):
             raise BFSRError(
                 f"The method {self.method.name!r} fits no constants. Use 'exact' or 'paper'."
             )
-        self._warnings_before_search = 0
         plan.survey()
         check_settings(plan)
 
@@ -146,17 +128,21 @@ class Fitting(Modelling):
         if config.model.site_intercepts:
             warnings += one_class_sites(met.sites, family)
             problem = with_site_effects(problem, federation.sites)
-        self._introduced, self._warnings_before_search = time.perf_counter(), len(warnings)
+        self._introduced = time.perf_counter()
         # Rows of unlike weights, or sites of unlike noise, would pass for heavy tails.
         judges = self.method.chooses_family and not (config.data.weights or config.model.site_noise)
         chooses = judges and text is None and config.model.likelihood == AUTO
-        if text is not None:
-            findings = yield from self._fit(problem, text)
+        reference, noise = None, dict[str, Width]()
+        if text is None:
+            searching = Searching(self.method, config, self.monitor, met.sites)
+            problem, findings, reference = yield from searching.run(problem, chooses)
+            self._progress = searching.progress
         else:
-            problem, findings = yield from self._searched(problem, chooses, met)
-        noise: Widths = {}
+            findings = yield from self._fit(problem, text)
         if config.model.site_noise:
-            problem, findings, noise = yield from self._with_noise(problem, findings, met)
+            problem, findings, noise = yield from settled_noise(
+                problem, findings, met.sites, text is not None
+            )
         if judges and not chooses:
             advise(problem, (yield from preferred_family(problem, findings.supported[0])))
         batches = met.batch_records(0, problem.federation.powers.values())
@@ -171,90 +157,8 @@ class Fitting(Modelling):
             adjusts_intervals=chooses,
             descriptions=met.sites,
             exact=met.exact,
+            reference=reference,
         )
-
-    def _with_noise(
-        self, problem: Problem, findings: Findings, met: Introductions
-    ) -> Dialogue[tuple[Problem, Findings, Widths]]:
-        """Estimates the sites' noise and the formula in turn. A search starts afresh once."""
-        given, widths = self._plan.formula is not None, dict[str, Width]()
-        for turn in range(_NOISE_TURNS):
-            before = np.array([*problem.federation.powers.values()])
-            widths = {**(yield from own_widths(problem, findings.supported[0], met.sites))}
-            problem = with_noise_powers(problem, widths, met.sites)
-            change = np.abs(np.log([*problem.federation.powers.values()] / before)).max()
-            if not (given or turn or self._was_stopped) and change > _OTHER_SEARCH:
-                self._progress, self._warnings[self._warnings_before_search :] = [], []
-                own = yield from guide((yield from _reference(problem)))
-                findings = yield from self._search(problem, own)
-                continue
-            findings = yield from refitted(problem, findings, bend=given)
-            if change < _SAME_POWER:
-                break
-        return problem, findings, widths
-
-    @property
-    def _was_stopped(self) -> bool:
-        return any(own.code == "search_stopped" for own in self._warnings)
-
-    def _searched(
-        self, problem: Problem, chooses: bool, met: Introductions
-    ) -> Dialogue[tuple[Problem, Findings]]:
-        """The reference settles the family and the sites' noise, and then guides the search.
-
-        Near a law its own errors would pass for noise. So there, and wherever the formula is
-        clearly the better model, the family is judged on the formula.
-        """
-        problem = yield from steered(problem)
-        if not self.method.takes_a_guide:
-            return problem, (yield from self._search(problem, None))
-        self.monitor.report("Reference", 0, 1)
-        first, guided = problem.family, (yield from guide((yield from _reference(problem))))
-        is_near_a_law = noisiness(guided.unexplained, problem.schema.rows) < 1 or (
-            guided.unexplained < settings.WAVES_LEAVE * guided.reference.unexplained
-        )
-        if not is_near_a_law and self._config.model.site_noise:
-            widths = yield from own_widths(
-                problem, Candidate(guided.reference.point, guided.reference.deviance), met.sites
-            )
-            problem = with_noise_powers(problem, widths, met.sites)
-            guided = yield from guide((yield from _reference(problem, guided.reference.columns)))
-        if not is_near_a_law and chooses:
-            reference = guided.reference
-            preferred = yield from preferences(problem, reference.point, reference.deviance)
-            guided = (yield from self._in_family(reference, preferred)) or guided
-        findings = yield from self._search(guided.reference.problem, guided)
-        problem, best = guided.reference.problem, findings.supported[0]
-        is_ahead = best.score < guided.reference.height - clear_gain(problem)
-        judges = chooses and (is_near_a_law or is_ahead) and not self._was_stopped
-        if judges and (preferred := (yield from preferred_family(problem, best))):
-            terms = [with_numbers(own) for own in linear_parts(best.tree).terms if own.args]
-            reference = yield from _reference(problem, with_terms(guided.reference.columns, terms))
-            if again := (yield from self._in_family(reference, preferred)):
-                found = yield from self._search(other := again.reference.problem, again)
-                if (yield from is_better(other, found.supported[0], problem, best)):
-                    problem, guided, findings = other, again, found
-        if (family := problem.family).name != first.name and isinstance(family, NumericFamily):
-            problem.warn(
-                "family_chosen",
-                f"The noise {NOISE[family.name]}, so the search took model.likelihood="
-                f"{family.name}. Set model.likelihood={first.name} to keep to that.",
-            )
-        self._reference = guided.reference
-        return problem, findings
-
-    def _in_family(
-        self, reference: Reference, preferred: Sequence[Preference]
-    ) -> Dialogue[Guide | None]:
-        """In another family, if the reference is clearly better there."""
-        if (
-            not preferred
-            or (best := (yield from best_reference(reference, preferred))) is reference
-        ):
-            return None
-        self._progress, self._warnings[self._warnings_before_search :] = [], []
-        best = replace(best, problem=(yield from steered(best.problem)))
-        return (yield from guide(best, with_waves=best.unexplained < 2 * settings.LAW_LEAVES))
 
     def _fit(self, problem: Problem, text: str) -> Dialogue[Findings]:
         self.monitor.report("Fitting", 0, 1)
@@ -292,44 +196,6 @@ class Fitting(Modelling):
         return Findings(
             [(yield from self.method.fit(problem, tree, self._config.posterior.priors))], []
         )
-
-    def _search(self, problem: Problem, guided: Guide | None) -> Dialogue[Findings]:
-        search = problem.config
-        deadline = self._introduced + (search.time_limit or float("inf"))
-        shown: tuple[Candidate | None, str] = None, ""
-
-        def go_on(generation: int, best: Candidate | None) -> bool:
-            nonlocal shown
-            if best and math.isfinite(best.score):
-                self._progress.append((generation, best.score))
-            if (
-                best
-                and self.monitor.shows_formulas
-                and not (shown[0] and shown[0].tree == best.tree)
-            ):
-                shown = best, describe(best, problem).formula
-            self.monitor.report("Search", generation, search.generations, shown[1])
-            stopped, late = self.monitor.stop_requested, time.perf_counter() > deadline
-            if (stopped or late) and generation < search.generations:
-                problem.warn(
-                    "search_stopped",
-                    f"The search {'was interrupted' if stopped else 'reached its time limit'} "
-                    f"after {generation} of {search.generations} generations. "
-                    "This is the best so far.",
-                )
-            return not (stopped or late)
-
-        max_models = self._config.posterior.max_models
-        found = yield from evolve(
-            self.method.search(problem, guided), search.generations, max_models, go_on
-        )
-        return (yield from self.method.finish(problem, found))
-
-
-def _reference(problem: Problem, columns: Columns | None = None) -> Dialogue[Reference]:
-    if not (reference := (yield from fit_reference(problem, columns))):
-        raise (yield from undefined(problem, problem.start(number(problem.family.centre))))
-    return reference
 
 
 class _Repetition(Fitting):

@@ -152,7 +152,7 @@ def best_reference(first: Reference, preferred: Sequence[Preference]) -> Dialogu
             start = Point(predictor, ancillary=parameters[: len(family.ancillary)])
             fits.append(fit_reference(own, first.columns, start))
     found = yield from together(*fits)
-    rivals = [own for own in found if own and _height(own) < first.aic - clear_gain(problem)]
+    rivals = [own for own in found if own and own.aic < first.aic - clear_gain(problem)]
     if not rivals:
         return first
     least, *errors = yield from together(
@@ -160,13 +160,14 @@ def best_reference(first: Reference, preferred: Sequence[Preference]) -> Dialogu
     )
     error = dict(zip(rivals, errors, strict=True))
     rivals = [own for own in rivals if error[own] <= least * _most_error(own.problem.family, rows)]
-    best = min(rivals, key=_height, default=first)
+    is_skewed = any(own.problem.family.is_positive for own in rivals)
+    best = min(rivals, key=lambda own: _height(own, is_skewed), default=first)
     # A lognormal fit gives the mean only if the noise has that very shape, and a gamma fit always.
     for own in rivals:
-        family, other = best.problem.family, own.problem.family
-        is_steadier = isinstance(family, NumericFamily) and other.name == family.steadier
+        chosen, other = best.problem.family, own.problem.family
+        is_steadier = isinstance(chosen, NumericFamily) and other.name == chosen.steadier
         gains = error[best] > error[own] * (_WORTH_A_CHANGE + _MORE_ERROR_ROWS / 2 / rows)
-        if is_steadier and other.link is family.link and gains:
+        if is_steadier and other.link is chosen.link and gains:
             return own
     return best
 
@@ -183,9 +184,11 @@ def is_better(problem: Problem, new: Candidate, before: Problem, old: Candidate)
     return bool(after <= earlier * _most_error(problem.family, problem.schema.rows))
 
 
-def _height(reference: Reference) -> float:
-    """A link other than the family's usual one needs strong evidence."""
+def _height(reference: Reference, is_skewed: bool) -> float:
+    """A link other than the family's usual one needs strong evidence, and a mere centre more."""
     family = reference.problem.family
+    if isinstance(family, NumericFamily) and not family.gives_mean:
+        return reference.aic + _CENTRE_FOR_A_ROW * reference.problem.schema.rows * is_skewed
     return reference.aic + SUPPORT * (family.link is not family.links[0])
 
 

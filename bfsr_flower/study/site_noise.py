@@ -9,7 +9,8 @@ import numpy as np
 from scipy.special import chdtri, digamma
 
 from ..families.numeric import NumericFamily
-from ..fitting.problem import Candidate, Problem
+from ..fitting.finishing import refitted
+from ..fitting.problem import Candidate, Findings, Problem
 from ..formulas.evaluation import Array
 from ..protocol.answers import Description
 from ..protocol.dialogue import Dialogue
@@ -19,6 +20,7 @@ from ..results.records import OffsetRecord, PosteriorRecord
 from .outcome_model import parameters_of, peak, with_own_effects
 
 _LOG_VARIANCES = np.arange(-10, 12.1, 0.25)  # that are tried, about that of the whole study
+_TURNS, _SAME_POWER = 6, 0.02
 _PRIOR_ROWS = 4  # of the sites' typical noise, so that a small site's luck does not decide the fit
 
 
@@ -70,6 +72,25 @@ def with_noise_powers(
     variances = np.array([widths[n].variance * s.weight / s.patients for n, s in sites.items()])
     powers = dict(zip(sites, noise_powers(variances, rows).tolist(), strict=True))
     return replace(problem, federation=replace(problem.federation, powers=powers))
+
+
+def settled_noise(
+    problem: Problem, findings: Findings, sites: Mapping[str, Description], bend: bool
+) -> Dialogue[tuple[Problem, Findings, dict[str, Width]]]:
+    """Estimates the sites' noise and the formulas' constants in turn."""
+    for _ in range(_TURNS):
+        before, widths = problem, (yield from own_widths(problem, findings.supported[0], sites))
+        problem = with_noise_powers(problem, widths, sites)
+        findings = yield from refitted(problem, findings, bend)
+        if power_change(before, problem) < _SAME_POWER:
+            break
+    return problem, findings, dict(widths)
+
+
+def power_change(old: Problem, new: Problem) -> float:
+    """The largest, in the logarithm of a site's power."""
+    before, after = ([*own.federation.powers.values()] for own in (old, new))
+    return float(np.abs(np.log(np.divide(after, before))).max())
 
 
 def merged(old: Widths, new: Widths) -> Widths:

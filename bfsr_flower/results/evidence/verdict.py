@@ -14,9 +14,9 @@ HOW_TO_VALIDATE = (
     "`--set validation.fraction=0.2`, or run `bfsr validate` on other sites' rows."
 )
 _OUTCOMES = {
-    "formula": "A plain regression on all inputs does worse than the formula",
-    "baseline": "A plain regression on all inputs does better than the formula",
-    None: "A plain regression on all inputs does about as well, as far as these rows can tell",
+    "formula": "A regression on all inputs does worse than the formula",
+    "baseline": "A regression on all inputs does better than the formula",
+    None: "A regression on all inputs does about as well, as far as these rows can tell",
 }
 _LEAST_GAP = 0.1  # in skill; a site that is nearer to all sites, or to chance, is not singled out
 _FAR_ODDS = math.log(1.5)  # a site's risks are off if its odds or hazard surely differ by this much
@@ -61,7 +61,7 @@ def against_baseline(scheme: SchemeRecord, name: str) -> str:
         return ""
     text = f"{_OUTCOMES[own.better]}. Its {title_of(name)} is "
     if undecided := scheme.optimistic and not own.better:
-        text = f"For a plain regression on all inputs, {title_of(name)} is "
+        text = f"For a regression on all inputs, {title_of(name)} is "
     text += figure_text(name, getattr(own.overall, name), 2)
     if gap := own.difference.get(name):
         ends = " to ".join(figure_text(name, end) for end in (gap.lower_95, gap.upper_95))

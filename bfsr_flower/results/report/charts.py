@@ -134,7 +134,7 @@ def decisions(curve: DecisionRecord) -> Chart:
     """Far below zero a policy is only harmful, so the axis stops."""
     lines = {
         ("Formula", Mark(_INK, "-", "━━")): curve.formula,
-        ("Plain regression", Mark(_ACCENT, "--", "- -")): curve.baseline,
+        ("Regression", Mark(_ACCENT, "--", "- -")): curve.baseline,
         ("Treat all", Mark(_FAINT, "-", "──")): curve.treat_all,
         ("Treat none", Mark("#333333", ":", "····")): [0.0] * len(curve.thresholds),
     }

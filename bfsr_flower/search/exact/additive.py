@@ -87,3 +87,18 @@ class Additive(NamedTuple):
         addends = [constant(intercept)] if self.intercept else []
         addends += [join("mul", (constant(w), t)) for w, t in zip(weights, self.terms, strict=True)]
         return join("add", addends if self.fixed is None else [*addends, self.fixed])
+
+
+def arranged(
+    crossed: Iterable[Node], others: Iterable[Node], formulas: Iterable[Additive]
+) -> tuple[list[Node], list[int], list[tuple[int, ...]]]:
+    """Each distinct term once, the positions of the crossed ones, and those of each formula's."""
+    position: dict[Node, int] = {}
+
+    def place(terms: Iterable[Node]) -> tuple[int, ...]:
+        return tuple([position.setdefault(term, len(position)) for term in terms])
+
+    base = list(dict.fromkeys(place(crossed)))
+    groups = list(dict.fromkeys(place(formula.parts) for formula in formulas))
+    place(others)
+    return list(position), base, groups

@@ -1,12 +1,13 @@
-"""Which terms may be tried, and the rule of range: which fitted formulas are safe on new rows."""
+"""Which terms may be tried, and the rules of range and of influence for fitted ones."""
 
-from collections.abc import Sequence
+import math
 
 from ...families.links import IDENTITY, LOG
 from ...fitting.constraints import safe_box
 from ...fitting.problem import Problem
 from ...formulas.ranges import Box, Interval
-from ...formulas.tree import Node, is_scalar, operands
+from ...formulas.tree import Node, input_, is_scalar, operands
+from ...statistics.regression import Solution
 from .. import settings
 from ..measuring import Measured
 from .additive import Additive, weighted_size
@@ -24,7 +25,10 @@ class Rules:
             Box([*zip(schema.lows, schema.highs, strict=True)]),
         )
         self.forms = {is_law: Form(problem, self.box, is_law) for is_law in (False, True)}
-        self._given, self._ops = {*problem.terms}, set(problem.config.ops)
+        self._given, self._ops = (
+            {*problem.terms, *map(input_, problem.required)},
+            set(problem.config.ops),
+        )
         self._swing = settings.MOST_SWING * family.spread
         low, high = (end - family.centre for end in family.reach(*schema.target_range))
         self._room = low, max(high, self._swing * (family.link is LOG))
@@ -67,38 +71,37 @@ class Rules:
             and (is_law or all(own in self._given or form.allows(own) for own in formula.parts))
         )
 
-    def is_safe(
-        self, formula: Additive, weights: Sequence[float], measured: Measured, noisiness: float
-    ) -> bool:
-        """Whether no term takes a typical prediction far beyond the outcomes, at any inputs.
+    def is_in_reach(self, term: Node, weight: float, measured: Measured, noisiness: float) -> bool:
+        """The rule of range: at no inputs does it take a typical prediction far beyond the outcomes.
 
         Nor may it swing so much more than the outcome that other terms must cancel it. A law does
         both, so the room grows as the noise vanishes. A plain input is judged only where it
         multiplies the prediction.
         """
-        family, trust = self._problem.family, max(noisiness, 1e-12) ** -2
-        below, above = (trust * side for side in self._room)
-        widest = (trust * self._swing) ** 2 * measured.moments.rows
-        for weight, term in zip((*weights, 1.0), formula.parts, strict=False):
-            if term in self._given or not (term.args or family.link is LOG):
-                continue
-            if term not in self._reached:
-                self._reached[term] = self.box.reached(term)
-            ends, place = self._reached[term], measured.position[term]
-            if ends is None or weight**2 * measured.squares[place] > widest:
-                return False
-            if not all(
-                below <= weight * (end - measured.moments.means[place]) <= above for end in ends
-            ):
-                return False
-        return True
+        if term in self._given or not (term.args or self._problem.family.link is LOG):
+            return True
+        if term not in self._reached:
+            self._reached[term] = self.box.reached(term)
+        if (ends := self._reached[term]) is None:
+            return False
+        place, weight = measured.position[term], weight * noisiness**2
+        mean, (below, above) = measured.moments.means[place], self._room
+        swing = abs(weight) * math.sqrt(measured.squares[place] / measured.moments.rows)
+        return swing <= self._swing and all(below <= weight * (end - mean) <= above for end in ends)
 
-    def predicts_every_row(self, tree: Node) -> bool:
+    def is_carried(self, term: Node, measured: Measured) -> bool:
+        """The rule of influence: more than a handful of rows decide a curved term's weight."""
+        rows = self._problem.schema.rows
+        carriers = measured.carriers[measured.position[term]] * rows
+        return not term.args or term in self._given or carriers >= min(settings.CARRIERS, rows / 10)
+
+    def predicts_every_row(self, formula: Additive, solution: Solution) -> bool:
         """A positive outcome has no prediction where a sum is below zero."""
         family = self._problem.family
         if not (family.is_positive and family.link is IDENTITY):
             return True
-        return (ends := self._rows_box.reached(tree)) is not None and ends[0] > 0
+        ends = self._rows_box.reached(formula.tree(solution.intercept, solution.weights))
+        return ends is not None and ends[0] > 0
 
     def _is_spelt_with_operators(self, term: Node) -> bool:
         """Whether the user's operators can write a canonical term. Scaling is always allowed."""

@@ -16,7 +16,6 @@ from .. import settings
 from ..loop import Search
 from ..method import Method
 from ..reference.guide import Guide
-from ..reference.sketch import most_waves
 from .breeder import Breeder, Brood
 from .scoring import Fit
 from .selection import little
@@ -31,7 +30,6 @@ class ExactSearch(Search[Brood, None]):
     def __init__(self, guide: Guide) -> None:
         self._breeder, self._problem = Breeder(guide), guide.reference.problem
         self._generation = self._last_news = 0
-        self._looks = len(self._breeder.sketches)
         self._mark: Fit | None = None  # the leader at the last news
 
     def propose(self, generation: int) -> Brood:
@@ -41,14 +39,16 @@ class ExactSearch(Search[Brood, None]):
         return breeder.brood(breeder.fittest(self._problem.config.population))
 
     def score(self, brood: Brood) -> Dialogue[None]:
-        yield from self._breeder.score(brood)
-        if self._generation % _BETWEEN_LOOKS == _BETWEEN_LOOKS - 1 and self._is_worth_a_look():
-            self._looks += 1
-            yield from self._breeder.look()
-        if self._breeder.is_precise:
-            yield from self._breeder.refine()
+        breeder = self._breeder
+        yield from breeder.score(brood)
+        is_due = self._generation % _BETWEEN_LOOKS == _BETWEEN_LOOKS - 1
+        if is_due and (leader := breeder.leader) and self._is_worth_a_look(leader):
+            yield from breeder.look(leader)
+        if breeder.is_precise:
+            yield from breeder.refine()
 
     def select(self, scored: None) -> None:
+        """The breeder has chosen its survivors. This notes whether the leader is news."""
         if not (leader := self._breeder.leader):
             return
         news = 1 + little(leader, self._breeder.scorer)
@@ -56,37 +56,22 @@ class ExactSearch(Search[Brood, None]):
         if not mark or rows * math.log(mark.unexplained / leader.unexplained) > news:
             self._mark, self._last_news = leader, self._generation
 
-    def _is_at_the_noise(self, leader: Fit) -> bool:
-        """Whether no sketch does clearly better. One that uses most waves proves little."""
-        if not (sketches := self._breeder.sketches):
-            return False
-        best, measured = (
-            min(sketches, key=lambda own: own.unexplained),
-            self._breeder.scorer.measured,
-        )
-        ratio = leader.solution.rss / measured.total / best.unexplained
-        excess = self._problem.schema.rows * math.log(max(ratio, 1e-300))
-        is_sharp = best.freedom < most_waves(self._problem) / 2 or len(sketches) > 1
-        return is_sharp and excess < best.freedom / 2 + 4 * math.sqrt(2 * best.freedom)
+    def _left_by(self, fit: Fit) -> float:
+        """The share of the variance, as a sketch counts it."""
+        return fit.solution.rss / max(self._breeder.scorer.measured.total, 1e-300)
 
-    def _is_worth_a_look(self) -> bool:
-        """A formula at the noise that needs many constants may be an imitation, and gets one more."""
-        if not ((leader := self._breeder.leader) and most_waves(self._problem)):
-            return False
-        most = settings.LOOKS
-        if self._is_at_the_noise(leader):
-            most = 2 if sum(part.free for part in leader.formula.parts) > 1 else 1
-        least = min(own.unexplained for own in (leader, *self._breeder.sketches))
-        return least < settings.EXACT_LEAVES and self._looks < most
+    def _is_worth_a_look(self, leader: Fit) -> bool:
+        return self._breeder.scout.is_worth_a_look(leader.formula, self._left_by(leader))
 
     def is_done(self) -> bool:
         """A long formula at the noise may be an imitation, so a shorter one gets more time."""
         if not (leader := self._breeder.leader):
             return False
+        scout, left = self._breeder.scout, self._left_by(leader)
         patience = settings.PATIENCE_FOR_A_LAW if self._breeder.is_precise else settings.PATIENCE
-        if any(leader.unexplained > 1.5 * own.unexplained for own in self._breeder.sketches):
-            patience *= 2  # the sketch shows that there is much to find
-        if self._is_at_the_noise(leader) and not self._is_worth_a_look():
+        if left > 1.5 * scout.unexplained:  # a sketch shows that there is much to find
+            patience *= 2
+        elif scout.is_at_the_noise(left) and not self._is_worth_a_look(leader):
             patience = min(patience, 2 + leader.formula.size // 10)
         return self._generation - self._last_news >= patience
 

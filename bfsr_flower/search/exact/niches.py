@@ -23,7 +23,7 @@ class Niche(NamedTuple):
         return self.size * (limit if self.terms == math.inf else min(limit, USUAL_SIZE))
 
 
-EVERYONE = (Niche(math.inf, 1.0, 1.0),)
+EVERYONE = Niche(math.inf, 1.0, 1.0)
 FOR_A_REGRESSION = (
     Niche(math.inf, 1.0, 0.45),
     Niche(math.inf, 0.75, 0.3),

@@ -1,22 +1,20 @@
-"""What each term adds to the score: minus twice the log of its prior, and its constants' Occam factor."""
+"""What each term adds to the score: its constants' Occam factor, and the price of its structure."""
 
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from fractions import Fraction
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from ...formulas.canonical import coefficient
 from ...formulas.operators import FUNCTIONS
-from ...formulas.tree import Node, operands
+from ...formulas.tree import Node, input_, inputs, operands
 from .. import settings
+from ..measuring import noisiness
+from ..reference.regression import Reference
 from .additive import Additive, weighted_size
+from .admissible import Rules
 from .units import UnitRules
-
-
-def noisiness(unexplained: float, rows: float) -> float:
-    """1 for a regression. For a law it is less, and falls with the share that is unexplained."""
-    return min(unexplained / min(settings.LAW_LEAVES, settings.LAW_LEAVES_FOR_A_ROW * rows), 1.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +32,7 @@ class Prices:
     inflations: Mapping[Node, float] = field(default_factory=dict)
     _known: dict[Node, float] = field(default_factory=dict, init=False)
 
-    @property
+    @cached_property
     def noisiness(self) -> float:
         return noisiness(self.unexplained, self.rows)
 
@@ -46,19 +44,20 @@ class Prices:
     def constant(self) -> float:
         return math.log(self.rows)
 
-    @property
+    @cached_property
     def shrinkage(self) -> dict[Node, float]:
         """The ridge penalties that are in force. A law's constants are not shrunk."""
         pairs = () if self.is_law else self.ordinary.items()
         return {term: penalty for term, penalty in pairs if penalty > settings.LEAST_PENALTY}
 
     def of(self, formula: Additive) -> float:
-        """With its intercept, and the sum that joins the terms."""
-        price = sum(map(self.of_term, formula.terms)) + formula.intercept * self.constant
-        for addend in operands(formula.fixed, "add") if formula.fixed else ():
-            term = coefficient(addend)[1]
-            price += self.of_term(term) - self.constant if term.args or term.op == "input" else 0
-        return price + self.penalty * (formula.size - sum(map(weighted_size, _bare(formula))))
+        """With its intercept and the sum. A fixed part's addends pay for no weight."""
+        addends = operands(formula.fixed, "add") if formula.fixed else ()
+        fixed = [coefficient(addend)[1] for addend in addends if inputs(addend)]
+        terms = [*formula.terms, *fixed]
+        joints = formula.size - sum(map(weighted_size, terms))
+        weights = formula.intercept - len(fixed)
+        return sum(map(self.of_term, terms)) + self.constant * weights + self.penalty * joints
 
     def of_term(self, term: Node) -> float:
         """With its weight."""
@@ -87,7 +86,7 @@ class Prices:
                 self.units.is_complete * precision * settings.IMITATION_FOR_A_ROW * self.rows
             )
             price += settings.DIMENSION * count + imitation
-        # The rule of influence: a gain that rests on a few rows, or on the noisiest, counts less.
+        # A gain that rests on the noisiest rows is overstated, by the ratio of two variances.
         excess = self.inflations.get(term, 1.0) / settings.HARMLESS_INFLATION - 1
         most = settings.INFLUENCE + settings.INFLUENCE_FOR_A_ROW * self.rows
         price += noisy * min(max(excess, 0) * (weight + nodes + price), most)
@@ -96,10 +95,20 @@ class Prices:
         return weight + nodes + max(price - relief, price / 4)
 
 
-def _bare(formula: Additive) -> list[Node]:
-    """The terms that `of_term` is asked about."""
-    fixed = (coefficient(own)[1] for own in operands(formula.fixed, "add")) if formula.fixed else ()
-    return [*formula.terms, *(term for term in fixed if term.args or term.op == "input")]
+def first_prices(reference: Reference, rules: Rules, shrinks: bool) -> Prices:
+    """An input that does not stand out in the reference is shrunk as it is there."""
+    axes, problem = reference.columns.inputs.axes, reference.problem
+    forms = (term for axis in axes for term in (input_(axis.column), axis.term))
+    plain = frozenset(term for term in forms if rules.allows(term, False))
+    strong = {i for term in reference.strong & plain for i in inputs(term)} | problem.required
+    ordinary = {}
+    if shrinks and reference.variance:
+        penalty, shares = reference.noise / reference.variance, reference.columns.shares
+        ordinary = {t: penalty / shares.get(t, 1) for t in plain if not inputs(t) & strong}
+    ordinary = {term: own for term, own in ordinary.items() if term not in problem.terms}
+    rarity = 2 * math.log(max(len(axes) / (1 + len(strong)), 1))
+    penalty, units = problem.config.size_penalty, rules.forms[True].units
+    return Prices(problem.schema.rows, penalty, rarity, plain, ordinary, units)
 
 
 @lru_cache(maxsize=2**13)

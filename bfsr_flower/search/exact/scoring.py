@@ -17,10 +17,10 @@ from ...formulas.linear import linear_parts
 from ...formulas.tree import Node, constant_names, join, labelled, operands
 from ...sampling.blocks import Point
 from ...statistics.regression import Design, Regressions, Solution
-from ..measuring import Measured
+from ..measuring import Measured, noisiness
 from .additive import Additive, weighted_size
 from .admissible import Rules
-from .prices import Prices, noisiness
+from .prices import Prices
 
 _FIRST_RADIUS, _WIDEST_RADIUS = 0.6, 3.0  # a step of length 1 changes a term thoroughly
 _RETREAT = 0.3
@@ -77,21 +77,20 @@ class Scorer:
     def knows(self, formula: Additive) -> bool:
         return self._usable.issuperset(formula.parts)
 
-    def is_crossed(self, formula: Additive) -> bool:
-        """Whether its terms were crossed with all others."""
+    def _uncrossed(self, formula: Additive) -> int:
         rows, position = self.measured.layout.base_row, self.measured.position
-        return self.knows(formula) and all(rows[position[term]] >= 0 for term in formula.parts)
+        return sum(rows[position[term]] < 0 for term in formula.parts)
 
-    def unchecked_score(self, formula: Additive) -> float:
-        return float(self.loss(self._solutions([formula])[1][0].rss)) + self.prices.of(formula)
+    def is_crossed(self, formula: Additive) -> bool:
+        """Whether its terms were crossed with all others, so that it can have children."""
+        return self.knows(formula) and not self._uncrossed(formula)
 
-    def is_safe_alone(self, fit: Fit) -> bool:
-        """Its last term."""
-        formula, noisy = (
-            Additive(fit.formula.terms[-1:]),
-            noisiness(fit.unexplained, self.prices.rows),
-        )
-        return self.rules.is_safe(formula, fit.solution.weights[-1:], self._unshrunk, noisy)
+    def can_solve(self, formula: Additive) -> bool:
+        """Though it was not asked about as a whole."""
+        return self.knows(formula) and self._uncrossed(formula) < 2
+
+    def least_score(self, formulas: Sequence[Additive]) -> float:
+        return min((fit.score for fit in self.solved([*map(Trial, formulas)])), default=math.inf)
 
     def fits(self, trials: Sequence[Trial]) -> list[Fit]:
         """The admissible ones of the pruned formulas, and of others whose constants may yet move."""
@@ -101,7 +100,9 @@ class Scorer:
         lean = {formula: trial.radius for formula, trial in zip(pruned, trials, strict=True)}
         lean |= {trial.formula: trial.radius for trial in trials if trial.formula in lean}
         moving = [own for own in trials if own.formula not in lean and own.formula.inner()[0]]
-        found = self.solved([*map(Trial._make, lean.items()), *moving])
+        found = [
+            *filter(self.is_admissible, self.solved([*map(Trial._make, lean.items()), *moving]))
+        ]
         by_formula = {fit.formula: fit for fit in found}
         kept = [fit for fit in found if fit.formula in lean]
         for trial, formula in zip(trials, pruned, strict=True):
@@ -110,8 +111,10 @@ class Scorer:
                 kept.append(replace(fit, is_lean=False))
         return kept
 
-    def solved(self, trials: Sequence[Trial], checks: bool = True) -> list[Fit]:
-        """The admissible ones, as they are."""
+    def solved(self, trials: Sequence[Trial]) -> list[Fit]:
+        """As they are, and admissible or not."""
+        if not trials:
+            return []
         batch, solutions = self._solutions([trial.formula for trial in trials])
         fits = []
         for g, ((formula, radius), solution) in enumerate(zip(trials, solutions, strict=True)):
@@ -120,8 +123,6 @@ class Scorer:
                 continue
             unexplained = self.measured.unexplained(solution.rss, price - self.prices.constant)
             fit = Fit(formula, solution, score, unexplained, radius, (batch, g))
-            if checks and not self._is_admissible(fit):
-                continue
             if solution.step and radius > 1e-9:
                 shift, length, fall = solution.step.within(radius)
                 promise = -float(self.loss.change(solution.rss, -fall))
@@ -129,13 +130,23 @@ class Scorer:
             fits.append(fit)
         return fits
 
-    def _is_admissible(self, fit: Fit) -> bool:
-        noisy, weights = noisiness(fit.unexplained, self.prices.rows), fit.solution.weights
+    def is_admissible(self, fit: Fit) -> bool:
+        is_law = self.prices.is_law or noisiness(fit.unexplained, self.prices.rows) < 1
         return (
-            self.rules.is_within_limits(fit.formula, self.prices.is_law or noisy < 1)
-            and self.rules.is_safe(fit.formula, weights, self._unshrunk, noisy)
-            and not self.form.against_the_trend(fit.formula, weights)
-            and self.rules.predicts_every_row(fit.tree())
+            self.rules.is_within_limits(fit.formula, is_law)
+            and self.is_safe(fit)
+            and not self.form.against_the_trend(fit.formula, fit.solution.weights)
+            and self.rules.predicts_every_row(fit.formula, fit.solution)
+        )
+
+    def is_safe(self, fit: Fit, last: int = 0) -> bool:
+        """By the rules of range and of influence: all its parts, or so many of the last."""
+        noisy, rules = noisiness(fit.unexplained, self.prices.rows), self.rules
+        parts = [*zip(fit.formula.parts, (*fit.solution.weights, 1.0), strict=False)][-last:]
+        return all(
+            rules.is_in_reach(term, weight, self._unshrunk, noisy)
+            and (noisy < 1 or rules.is_carried(term, self._unshrunk))
+            for term, weight in parts
         )
 
     def _regressions(self, formulas: Sequence[Additive], derivatives: bool) -> Regressions:

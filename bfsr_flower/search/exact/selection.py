@@ -40,11 +40,11 @@ def children(
     return list(found.values())
 
 
-def climbed(start: Fit, scorer: Scorer, niche: Niche = EVERYONE[0]) -> list[Fit]:
+def climbed(start: Fit, scorer: Scorer) -> list[Fit]:
     """All that stepwise selection meets on its way, by adding, replacing and dropping terms."""
     met, seen, best = list[Fit](), {start.formula}, start
     while scorer.is_crossed(best.formula):
-        for_now = Pairings([best.formula], scorer).best(niche, moving=False)
+        for_now = Pairings([best.formula], scorer).best(EVERYONE, moving=False)
         better = (
             scorer.form.completed(own.formula) for own in for_now if own.score < best.score - 0.01
         )
@@ -64,7 +64,7 @@ def shortened(start: Fit, scorer: Scorer) -> list[Fit]:
     while free := sorted({*(formula := path[-1].formula).terms} - scorer.form.needed(formula)):
         formulas = (formula.without({term}) for term in free)
         trials = [Trial(own if own.parts else Additive(())) for own in formulas]
-        if not (found := scorer.solved(trials)):
+        if not (found := [*filter(scorer.is_admissible, scorer.solved(trials))]):
             break
         path.append(min(found, key=lambda fit: fit.score))
     return path[1:]
@@ -82,4 +82,5 @@ def little(fit: Fit, scorer: Scorer) -> float:
     """A loss in the score that no user would notice. A law must lose nothing."""
     prices, left = scorer.prices, max(fit.unexplained, settings.LAW_LEAVES)
     loss = min(settings.LITTLE, settings.LITTLE_OF_THE_GAIN * (1 - fit.unexplained))
-    return prices.rows * loss / left * min(prices.penalty, 1) * prices.noisiness
+    # The prices have already decided what lies within one unit, as a few rows' losses do.
+    return max(prices.rows * loss / left - 1, 0) * min(prices.penalty, 1) * prices.noisiness

@@ -1,7 +1,6 @@
 """Fits the reference by iteratively reweighted least squares, one round trip for each step."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
@@ -203,7 +202,3 @@ def _fitted(problem: Problem, columns: Columns, measured: Measured) -> Reference
     fit = grouped_ridge(products, loss, variances, groups, kinds, settings.PULL, _TURNS)
     standing_out = frozenset(terms[i] for i in plain[strong])
     return Reference(problem, columns, measured, kept, products, fit, standing_out, variance)
-
-
-def with_terms(columns: Columns, terms: Sequence[Node]) -> Columns:
-    return replace(columns, given=(*columns.given, *terms))

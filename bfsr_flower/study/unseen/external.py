@@ -8,6 +8,7 @@ from typing import Any
 
 from ...cautions import Caution, first_few
 from ...errors import BFSRError
+from ...formulas import tree
 from ...formulas.parsing import columns_of, is_constant_name
 from ...protocol.answers import Inspection
 from ...protocol.dialogue import Ask, Dialogue, among
@@ -29,6 +30,7 @@ from ..plan import check_secure
 from ..update.stored import inherited
 from ..validation.figures import scheme
 from ..validation.patients import patients_table
+from ..validation.predictors import baseline_terms
 from .stored import judge
 
 _SECURE = "privacy.secure_sums"
@@ -118,7 +120,8 @@ class Validating(Study):
         """
         whole, old = self._old.encoding, self._old
         means = {own.name: own.mean for own in old.inputs}
-        others = [x for x in whole.inputs if old.baseline and x.name in old.baseline.weights]
+        terms = baseline_terms(old.baseline, [x.name for x in whole.inputs]) if old.baseline else []
+        others = [whole.inputs[i] for i in sorted(set().union(*map(tree.inputs, terms)))]
         others *= all(x.column in readable for x in others)
         inputs = [
             x

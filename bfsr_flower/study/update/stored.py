@@ -15,6 +15,7 @@ from ...fitting.memory import Memory
 from ...fitting.problem import Candidate, Problem
 from ...fitting.ratios import ratio_names, without_ratios
 from ...formulas.parsing import parse
+from ...formulas.tree import constant_names
 from ...results.records import MemoryRecord, ModelRecord
 from ...statistics.curvature import Curvature
 from ...statistics.site_curvatures import SiteCurvatures
@@ -109,7 +110,9 @@ def stored_baseline(
     """`weight` is that of the old rows."""
     if not (old.baseline and (point := baseline_point(old.baseline, stored.inputs, ()))):
         return None
-    found = _remembering(Candidate(point), old.baseline.memory, stored, problem)
+    sds = zip(constant_names(point.formula)[1:], old.baseline.prior_sds, strict=True)
+    priors = {name: (0.0, sd) for name, sd in sds if sd}
+    found = _remembering(Candidate(point, priors=priors), old.baseline.memory, stored, problem)
     return replace(found, memory=found.memory and found.memory.faded(weight))
 
 

@@ -1,8 +1,9 @@
-"""The plain regression on all inputs, with which the formula is compared.
+"""The regression on all inputs, with which the formula is compared.
 
-It has the model's family and link, and its site intercepts. A wide prior keeps the weights finite
-where classes are separated or inputs are redundant. Under least squares, one round trip gives the
-fit and every refit without a site.
+It is the search's reference, or else the plain regression. It has the model's family and link, and
+its site intercepts. Where a weight is not shrunk, a wide prior keeps it finite though classes be
+separated or inputs redundant. Under least squares, one round trip gives the fit and every refit
+without a site.
 """
 
 from collections.abc import Mapping, Sequence
@@ -17,21 +18,25 @@ from ...fitting.mode import Mode, find_modes
 from ...fitting.pooled import curvatures, objective_of
 from ...fitting.problem import Candidate, Priors, Problem
 from ...fitting.site_effects import own_curvatures
-from ...formulas.evaluation import Array
+from ...formulas import symbolic
+from ...formulas.evaluation import Array, evaluate
 from ...formulas.linear import linear_parts
-from ...formulas.tree import Node, constant_name, constants
+from ...formulas.tree import Node, constant_name, constant_names, constants, input_, inputs
 from ...protocol.answers import Description
 from ...protocol.dialogue import Dialogue
 from ...results.evidence.records import FIGURE_TITLES, SCHEME_TITLES, SchemeRecord
 from ...results.records import BaselineRecord, MemoryRecord
 from ...sampling.blocks import Point
+from ...search.reference.regression import Reference
 from ...statistics.curvature import Curvature
+from ...statistics.ridge import FLAT
 from ...tables.encoding import MISSING_LEVEL
 from .predictors import regression
 from .refits import MOST_SITES, OtherSites, Without
 
 _MOST_CONSTANTS = 200  # each site's answer grows with their square
 _ROWS_PER_CONSTANT = 2
+_TELLING = 0.01  # of a constant; a column of the reference that is shrunk further is left out
 # The prior SD of an input's effect, in the predictor's typical spread: where weights can run off,
 # and elsewhere.
 _FINITE, _FLAT = 10.0, 1e4
@@ -79,18 +84,15 @@ def _columns(problem: Problem, refused: set[int]) -> list[int]:
 
 def _is_plain(problem: Problem, formula: Node, columns: Sequence[int]) -> bool:
     """Whether a formula is that regression, but perhaps for its reference levels."""
-    parts, inputs = linear_parts(formula), problem.federation.encoding.inputs
+    parts, known = linear_parts(formula), problem.federation.encoding.inputs
     if parts.intercept is None or parts.fixed or any(own.op != "input" for own in parts.terms):
         return False
-    theirs = sorted(inputs[i].column for i in columns)
-    return sorted(inputs[own.label].column for own in parts.terms) == theirs
+    theirs = sorted(known[i].column for i in columns)
+    return sorted(known[own.label].column for own in parts.terms) == theirs
 
 
-def _objection(problem: Problem, columns: Sequence[int]) -> str:
-    size = len(columns) + 1
-    if not columns:
-        return "There is no input for a plain regression."
-    start = f"The plain regression would have {size} constants"
+def _objection(problem: Problem, size: int) -> str:
+    start = f"The regression on all inputs would have {size} constants"
     if problem.most_constants is not None and size > problem.most_constants:
         return f"{start}, and a site's policy allows {problem.most_constants}."
     if size * _ROWS_PER_CONSTANT > problem.schema.rows:
@@ -98,13 +100,36 @@ def _objection(problem: Problem, columns: Sequence[int]) -> str:
     return f"{start}, and at most {_MOST_CONSTANTS} are fitted." * (size > _MOST_CONSTANTS)
 
 
-def _priors(problem: Problem, columns: Sequence[int]) -> Priors:
+def _wide_priors(problem: Problem, tree: Node) -> Priors:
     family, schema = problem.family, problem.schema
     width = family.spread * (_FINITE if family.can_separate else _FLAT)
-    return {
-        constant_name(label): (0.0, width / (1 if i in schema.two_valued else schema.spreads[i]))
-        for label, i in enumerate(columns, 1)
-    }
+
+    def spread(term: Node) -> float:
+        if term.args:
+            return float(np.nan_to_num(evaluate(term, schema.anchors).std())) or 1.0
+        return 1 if term.label in schema.two_valued else schema.spreads[term.label]
+
+    terms = enumerate(linear_parts(tree).terms, 1)
+    return {constant_name(label): (0.0, width / spread(term)) for label, term in terms}
+
+
+def _of_reference(problem: Problem, reference: Reference, refused: set[int]) -> Candidate:
+    """With as many of its most telling columns as the policies allow, the inputs first."""
+    fit, most = reference.fit, min(problem.most_constants or _MOST_CONSTANTS, _MOST_CONSTANTS) - 1
+    telling = [i for i in np.argsort(-fit.freedom, kind="stable") if fit.freedom[i] > _TELLING]
+    allowed = [i for i in telling if not inputs(reference.terms[i]) & refused]
+    kept = sorted(allowed, key=lambda i: reference.columns.groups[reference.terms[i]] >= 0)[:most]
+    kept.sort(key=lambda i: (bool(reference.terms[i].args), i))
+    weights = (
+        np.where(np.isin(np.arange(len(fit.weights)), kept), fit.weights, 0) / reference.scales
+    )
+    tree = regression(
+        reference.intercept(weights), ((reference.terms[i], weights[i]) for i in kept)
+    )
+    sds = np.sqrt(reference.noise / fit.penalties) / reference.scales
+    shrunk = ((label, i) for label, i in enumerate(kept, 1) if fit.penalties[i] > FLAT)
+    priors = {constant_name(label): (0.0, float(sds[i])) for label, i in shrunk}
+    return Candidate(Point(tree, ancillary=reference.point.ancillary), priors=priors)
 
 
 def _modes(
@@ -138,6 +163,7 @@ def fit_baseline(
     without: Sequence[str] = (),
     earlier: Candidate | None = None,
     given: Node | None = None,
+    reference: Reference | None = None,
 ) -> Dialogue[Baseline]:
     """With refits `without` some sites. An update goes on from the `earlier` one.
 
@@ -148,16 +174,18 @@ def fit_baseline(
     columns = [i for i in wanted if i not in refused]
     if given and _is_plain(problem, given, columns):
         return Baseline(None, "The formula is itself the plain regression on all inputs.")
-    if earlier:
-        columns = [term.label for term in linear_parts(earlier.tree).terms]
-    elif problem.updates:
-        return Baseline(None, "The model that was updated had no plain regression.")
-    if reason := _objection(problem, columns):
+    if problem.updates and not earlier:
+        return Baseline(None, "The model that was updated had no regression to compare with.")
+    start = earlier or (reference and _of_reference(problem, reference, refused))
+    if not (terms := linear_parts(start.tree).terms if start else [*map(input_, columns)]):
+        return Baseline(None, "No input has an effect in a regression on all of them.")
+    if (earlier or not start) and (reason := _objection(problem, len(terms) + 1)):
         return Baseline(None, reason)
-    failed = Baseline(None, "The plain regression could not be fitted.")
-    tree = regression(problem.family.centre, dict.fromkeys(columns, 0.0))
-    candidate = replace(earlier or Candidate(problem.start(tree)), priors=_priors(problem, columns))
-    if not problem.family.is_least_squares:
+    failed = Baseline(None, "The regression on all inputs could not be fitted.")
+    at_zero = regression(problem.family.centre, ((term, 0.0) for term in terms))
+    start = start or Candidate(problem.start(at_zero))
+    candidate = replace(start, priors={**_wide_priors(problem, start.tree), **start.priors})
+    if not (problem.family.is_least_squares or (reference and not problem.effects)):
         (near,) = yield from _modes(problem, candidate, [], _NEAR)
         if not near:
             return failed
@@ -171,17 +199,22 @@ def fit_baseline(
         problem.federation.encoding.sites,
         constants(fit.mode.point.formula),
     )
+    by_term, used = [*zip(terms, weights, strict=True)], inputs(start.tree)
     record = BaselineRecord(
         intercept=intercept,
-        weights={names[i]: weight for i, weight in zip(columns, weights, strict=True)},
+        weights={names[term.label]: weight for term, weight in by_term if not term.args},
+        terms={symbolic.text(term, names): weight for term, weight in by_term if term.args},
+        prior_sds=[start.priors.get(name, (0, 0))[1] for name in constant_names(start.tree)[1:]],
         ancillary=fit.mode.point.ancillary.tolist(),
         site_offsets=dict(zip(known, fit.effects.tolist(), strict=True)),
-        left_out=[names[i] for i in wanted if i in refused and i not in columns],
+        left_out=[names[i] for i in wanted if i in refused and i not in used],
         memory=fit.memory(),
     )
     refits = {}
     for site, own in zip(without, others, strict=True):
-        if own and own.mode.curvature.rows >= _ROWS_PER_CONSTANT * (len(columns) + 1):
+        if own and own.mode.curvature.rows >= _ROWS_PER_CONSTANT * (
+            len(terms) - len(start.priors) + 1
+        ):
             vector = own.mode.point.vector.copy()
             vector[0] += own.effects[known.index(site)] if known else 0  # of its earlier rows
             refits[site] = own.mode.point.at(vector)
@@ -199,7 +232,7 @@ def check_baseline(
         if own and own.better:
             gap, theirs = own.difference[headline], getattr(own.overall, headline)
             text = (
-                f"A plain regression on all inputs predicts {target!r} better than the formula "
+                f"A regression on all inputs predicts {target!r} better than the formula "
                 f"({SCHEME_TITLES[kind].lower()}). {FIGURE_TITLES[headline]}: "
                 f"{theirs:.3f} against the formula's {theirs + gap.value:.3f}, a lead of "
                 f"{-gap.value:.3f} (95% interval {-gap.upper_95:.3f} to {-gap.lower_95:.3f})."

@@ -1,11 +1,12 @@
 """A model's records as the predictors that sites are asked to judge."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from scipy.special import ndtri
 
+from ...errors import BFSRError
 from ...families.family import Family
 from ...fitting.level import LEVEL, with_level
 from ...formulas.parsing import parse
@@ -59,23 +60,33 @@ def own_widths(record: PosteriorRecord) -> tuple[tuple[str, float], ...]:
     return tuple((site, math.log(own.value)) for site, own in record.site_noise.items())
 
 
-def regression(intercept: float, weights: Mapping[int, float]) -> Node:
-    """The weights are by the inputs' positions, and keep their order among the constants."""
+def regression(intercept: float, weights: Iterable[tuple[Node, float]]) -> Node:
+    """The terms keep their order among the constants."""
     terms = (
-        join("mul", [constant(weight, label), input_(column)])
-        for label, (column, weight) in enumerate(weights.items(), 1)
+        join("mul", [constant(weight, label), term])
+        for label, (term, weight) in enumerate(weights, 1)
     )
     return join("add", [constant(intercept, 0), *terms])
+
+
+def baseline_terms(record: BaselineRecord, inputs: Sequence[str]) -> list[Node]:
+    """Raises BFSRError if it needs other inputs."""
+    plain = [input_(find_column(name, inputs)) for name in record.weights]
+    return [*plain, *(parse(text, lambda name: find_column(name, inputs)) for text in record.terms)]
 
 
 def baseline_point(
     record: BaselineRecord | None, inputs: Sequence[str], sites: Sequence[str]
 ) -> Point | None:
     """None if it needs other inputs."""
-    places = {name: i for i, name in enumerate(inputs)}
-    if not (record and record.weights.keys() <= places.keys()):
+    if not record:
         return None
-    tree = regression(record.intercept, {places[name]: w for name, w in record.weights.items()})
+    try:
+        terms = baseline_terms(record, inputs)
+    except BFSRError:
+        return None
+    weights = [*record.weights.values(), *record.terms.values()]
+    tree = regression(record.intercept, zip(terms, weights, strict=True))
     effects = [record.site_offsets.get(site, 0.0) for site in sites]
     return Point(tree, np.array(effects), np.array(record.ancillary))
 

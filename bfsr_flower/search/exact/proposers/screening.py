@@ -3,105 +3,123 @@
 import contextlib
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import islice
 from random import Random
 
 from ....formulas.tree import Node, inputs, with_numbers
 from ... import settings
-from ..additive import Additive
+from ...reference.guide import Guide
+from ...reference.surrogate import Surrogate
+from ..additive import Additive, arranged
+from ..admissible import Rules
 from ..niches import Niche
 from ..pairing import Child, Pairings
+from ..prices import Prices
 from ..scoring import Fit, Scorer, Trial
+from .seeds import outlines
 from .terms import TermMaker
 
 _NEAR_MISSES = 8  # terms that evolve on their own, until they pay their way
-_TUNED = 3  # times as many as are asked about
-_ALIKE = 3  # terms of the same inputs that are asked about at once, on noisy rows
-
-Scoring = Callable[[Sequence[Node], Sequence[Node], Iterable[Additive]], Scorer]
+_TUNED = 2  # times as many as are asked about
+_ALIKE = 3  # terms of the same inputs that are asked about at once
 
 
-def bred(
-    maker: TermMaker,
-    parents: Sequence[Fit],
-    accepts: Callable[[Node], bool],
-    count: int,
-    rng: Random,
-) -> list[Node]:
-    terms: dict[Node, None] = {}
-    for _ in range(4 * count):
-        if len(terms) >= count:
-            break
-        with contextlib.suppress(ArithmeticError):
-            terms |= dict.fromkeys(filter(accepts, maker.make(rng.choice(parents))))
-    return list(terms)
+class Screener:
+    def __init__(self, guide: Guide, columns: Sequence[int], rules: Rules, rng: Random) -> None:
+        self._problem, self._rules, self._rng = guide.reference.problem, rules, rng
+        self._maker = TermMaker(guide, columns or rules.columns, rules.box, rng)
+        shown = (term for term in outlines(guide.reference) if inputs(term) <= {*columns})
+        allowed = (term for term in shown if rules.accepts(term, False))
+        self._outlines = list(islice(allowed, self._problem.config.offspring // 3))
+        self._misses: list[Node] = []
+        self._asked: set[tuple[str, str]] = set()  # the shapes of a first parent and of a term
 
+    def promising(
+        self,
+        parents: Sequence[Fit],
+        known: Sequence[Node],
+        rows: Surrogate,
+        prices: Prices,
+        niches: Sequence[Niche],
+        count: int,
+        is_precise: bool,
+    ) -> list[Node]:
+        """At most so many terms that promise a better formula on the made-up `rows`.
 
-def promising(
-    terms: Sequence[Node],
-    parents: Sequence[Fit],
-    scoring: Scoring,
-    niches: Sequence[Niche],
-    count: int,
-    is_known: Callable[[Child], bool],
-    is_precise: bool,
-) -> tuple[list[Node], list[Node]]:
-    """At most so many terms that promise a better formula, and some near misses.
-
-    Where the rows are precise, the made-up ones cannot tell the best apart, so all `count` go.
-    """
-    formulas = [Additive(parent.formula.terms) for parent in parents]
-    held = list(dict.fromkeys(term for formula in formulas for term in formula.terms))
-    scorer = scoring(held, terms, ())
-    pairings = Pairings(formulas := [*filter(scorer.knows, formulas)], scorer)
-    picked: dict[str, Child] = {}
-    for niche in niches:
-        ranked = pairings.best(niche, moving=True)
-        new = (
-            c
-            for c in ranked
-            if c.term not in held and c.term.shape not in picked and not is_known(c)
-        )
-        for child in islice(new, math.ceil(niche.share * count * (1 if is_precise else _TUNED))):
-            picked.setdefault(child.term.shape, child)
-    misses = pairings.near_misses(_NEAR_MISSES)
-    if is_precise:
-        return [child.term for child in picked.values()], misses
-    best = min((scorer.unchecked_score(own) for own in formulas), default=math.inf)
-    tuned, alike = _tuned([*picked.values()], scoring), Counter[frozenset[int]]()
-    wanted = []
-    for child in sorted(tuned):
-        alike[own := frozenset(inputs(child.term))] += 1
-        if alike[own] <= _ALIKE and child.score < best + settings.HOPE * scorer.prices.of_term(
-            child.term
-        ):
-            wanted.append(child.term)
-    return wanted[:count], misses
-
-
-def _tuned(children: Sequence[Child], scoring: Scoring) -> list[Child]:
-    """The admissible ones, each with its new term's constants moved to suit the made-up rows."""
-    best: dict[str, Child] = {}
-    trials = {
-        child.term.shape: Trial(Additive((*map(with_numbers, child.stem), child.term)))
-        for child in children
-    }
-    stems = {child.term.shape: child.stem for child in children}
-    for _ in range(1 + settings.TUNING_STEPS):
-        if not trials:
-            break
-        formulas = [trial.formula for trial in trials.values()]
-        scorer, moved = scoring((), (), formulas), {}
-        for fit in scorer.solved([*trials.values()], checks=False):
-            term = fit.formula.terms[-1]
-            child = Child(0.0, stems[term.shape], term)
-            score = float(scorer.loss(fit.solution.rss)) + scorer.prices.of(child.formula)
-            if scorer.is_safe_alone(fit) and (
-                term.shape not in best or score < best[term.shape].score
+        Near a law those cannot tell the best terms apart, so all `count` of them go.
+        """
+        if not parents:
+            return []
+        formulas = [Additive(parent.formula.terms) for parent in parents]
+        held = [term for formula in formulas for term in formula.terms]
+        old, lead = {*known, *held}, formulas[0].shape
+        terms = [term for term in self._bred(parents, prices.is_law) if term not in old]
+        if not is_precise:
+            terms = [term for term in terms if (lead, term.shape) not in self._asked]
+        scorer = self._scorer(rows, prices, held, terms, ())
+        pairings = Pairings(formulas := [*filter(scorer.knows, formulas)], scorer)
+        self._misses, picked = pairings.near_misses(_NEAR_MISSES), dict[str, Child]()
+        for niche in niches:
+            ranked = (own for own in pairings.best(niche, moving=True) if own.term not in old)
+            new = (child for child in ranked if child.term.shape not in picked)
+            for child in islice(
+                new, math.ceil(niche.share * count * (1 if is_precise else _TUNED))
             ):
-                best[term.shape] = child._replace(score=score)
-            if fit.promise > 0.5:
-                moved[term.shape] = fit.stepped(scorer.rules)[0]
-        trials = moved
-    return list(best.values())
+                picked[child.term.shape] = child
+        if is_precise:
+            return [child.term for child in picked.values()]
+        best, alike, wanted = scorer.least_score(formulas), Counter[frozenset[int]](), []
+        for score, _, term in sorted(self._tuned([*picked.values()], rows, prices)):
+            alike[columns := frozenset(inputs(term))] += 1
+            if alike[columns] <= _ALIKE and score < best + settings.HOPE * prices.of_term(term):
+                wanted.append(term)
+        self._asked |= {(lead, term.shape) for term in wanted[:count]}
+        return wanted[:count]
+
+    def _bred(self, parents: Sequence[Fit], is_law: bool) -> list[Node]:
+        self._maker.learn(parents, [] if is_law else self._misses, self._rules.forms[is_law].units)
+        terms, count = (
+            dict.fromkeys([*self._misses, *self._outlines]),
+            self._problem.config.offspring,
+        )
+        for _ in range(4 * count):
+            with contextlib.suppress(ArithmeticError):
+                for term in self._maker.make(self._rng.choice(parents)):
+                    if term not in terms and self._rules.accepts(term, is_law):
+                        terms[term] = None
+            if len(terms) >= count:
+                break
+        return list(terms)
+
+    def _scorer(
+        self,
+        rows: Surrogate,
+        prices: Prices,
+        crossed: Iterable[Node],
+        others: Iterable[Node],
+        formulas: Iterable[Additive],
+    ) -> Scorer:
+        measured = rows.measure(*arranged(crossed, others, formulas))
+        return Scorer(self._problem, self._rules, prices, measured)
+
+    def _tuned(self, children: Sequence[Child], rows: Surrogate, prices: Prices) -> list[Child]:
+        """The safe ones, each with its new term's constants moved to suit the made-up rows."""
+        stems, best = {own.term.shape: own.stem for own in children}, dict[str, Child]()
+        held = {term: with_numbers(term) for stem in stems.values() for term in stem}
+        shrunk = [term for term in held if term in prices.shrinkage]
+        trials = [Trial(Additive((*map(held.__getitem__, own.stem), own.term))) for own in children]
+        for _ in range(1 + settings.TUNING_STEPS):
+            scorer = self._scorer(rows, prices, shrunk, (), [trial.formula for trial in trials])
+            fits, trials = scorer.solved([t for t in trials if scorer.knows(t.formula)]), []
+            for fit in fits:
+                term, known = fit.formula.terms[-1], best.get(fit.formula.terms[-1].shape)
+                price = prices.of(Additive((*stems[term.shape], term)))
+                child = Child(float(scorer.loss(fit.solution.rss)) + price, stems[term.shape], term)
+                if scorer.is_safe(fit, last=1) and not (known and known.score < child.score):
+                    best[term.shape] = child
+                if fit.promise > 1:
+                    trials.append(fit.stepped(self._rules)[0])
+            if not trials:
+                break
+        return list(best.values())

@@ -16,8 +16,9 @@ from ....formulas.canonical import build, canonical
 from ....formulas.evaluation import Array
 from ....formulas.tree import Path, constant, number, walk, with_leaves
 from ... import settings
+from ...measuring import noisiness
 from ..additive import Additive
-from ..prices import is_periodic, noisiness
+from ..prices import is_periodic
 from ..scoring import Fit, Scorer
 from .phases import without_a_phase
 
@@ -130,7 +131,7 @@ def snapped(fit: Fit, scorer: Scorer, thorough: bool) -> list[Additive]:
     During the search constants go to 0 and exponents to halves. A `thorough` pass, for the final
     formulas, also takes any constant to an integer or a simple fraction.
     """
-    variants = []
+    variants: list[Additive] = []
     # A covariance may be too ill-conditioned to use.
     with contextlib.suppress(ArithmeticError, ValueError), np.errstate(all="ignore"):
         if any(map(is_periodic, fit.formula.terms)):

@@ -46,9 +46,8 @@ class TermMaker:
         self._rng, self._shapes = rng, Shapes(guide.rows.sample(_ANCHORS), ops, box, rng)
         self._contrasts = [own.term for own in surveyed.contrasts()]
         # Among many inputs, the strongest few make up half of the draws.
-        self._inputs = [
-            *map(input_, [*columns, *columns[:_STRONGEST] * (len(columns) // _STRONGEST - 1)])
-        ]
+        favoured = list(columns[:_STRONGEST]) * (len(columns) // _STRONGEST - 1)
+        self._inputs = [input_(column) for column in (*columns, *favoured)]
         self._points: dict[Node, list[tuple[Path, Node]]] = {}
         self._parts: list[Node] = []
         self._misses: Sequence[Node] = ()

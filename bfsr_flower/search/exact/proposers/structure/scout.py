@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,8 +10,12 @@ from .....families.links import LOG
 from .....fitting.problem import Problem
 from .....formulas.canonical import add, bare_terms, build, coefficient
 from .....formulas.tree import ONE, Node, input_, inputs, operands
+from .....protocol.dialogue import Dialogue
+from .....sampling.blocks import Point
 from .... import settings
-from ....reference.sketch import Sketch
+from ....reference.guide import Guide
+from ....reference.sketch import MOST_INPUTS, Sketch, most_waves, sketch
+from ....reference.surrogate import Surrogate
 from ...additive import Additive
 from ...admissible import Rules
 from ...prices import Prices
@@ -20,25 +25,82 @@ from .variables import choices
 _OFFERED = 16
 
 
-def laws(problem: Problem, drawn: Sketch, rules: Rules, prices: Prices) -> list[Additive]:
-    """Formulas that are worth a trial on the sites' rows."""
+class Scout:
+    def __init__(self, guide: Guide, columns: Sequence[int], rules: Rules) -> None:
+        """`columns` are the inputs that a formula may use, the strongest first."""
+        self._guide, self._columns, self._rules = guide, columns, rules
+        self._problem = guide.reference.problem
+        self._rng = np.random.default_rng([self._problem.seed, 1])
+        self._sketches = [guide.sketch] if guide.sketch else []
+        self._looks = len(self._sketches)
 
-    def price(tree: Node) -> float:
-        try:
-            formula = _formula(problem, rules, tree)
-        except ArithmeticError:
-            return math.inf
-        is_allowed = formula.terms and all(rules.accepts(term, True) for term in formula.terms)
-        return prices.of(formula) if is_allowed else math.inf
+    @property
+    def _sharpest(self) -> Sketch | None:
+        return min(self._sketches, key=lambda own: own.unexplained, default=None)
 
-    found: list[Proposal] = []
-    most = math.inf if drawn.unexplained < settings.EXACT_LEAVES else settings.SHORT_LAW
-    levels = [input_(column) for column in problem.schema.two_valued]
-    for rows in choices(_exponential(drawn) if problem.family.link is LOG else drawn, levels):
-        found += proposals(rows, problem.config.ops, price, most)
-        if any(own.is_exact for own in found):
-            break
-    return [_formula(problem, rules, own.tree) for own in _worth_a_trial(found)]
+    @property
+    def unexplained(self) -> float:
+        """By the sharpest sketch, or 1 without any."""
+        return sharpest.unexplained if (sharpest := self._sharpest) else 1.0
+
+    def rows(self) -> Surrogate:
+        """The best made-up ones."""
+        return sharpest.surrogate() if (sharpest := self._sharpest) else self._guide.rows
+
+    def is_at_the_noise(self, unexplained: float) -> bool:
+        """Whether no sketch does clearly better. One that uses most waves proves little."""
+        if not (best := self._sharpest):
+            return False
+        excess = self._problem.schema.rows * math.log(max(unexplained / best.unexplained, 1e-300))
+        is_sharp = best.freedom < most_waves(self._problem) / 2 or len(self._sketches) > 1
+        return is_sharp and excess < best.freedom / 2 + 4 * math.sqrt(2 * best.freedom)
+
+    def is_worth_a_look(self, formula: Additive, unexplained: float) -> bool:
+        """A formula at the noise that needs many constants may be an imitation, and gets one more."""
+        most = settings.LOOKS if most_waves(self._problem) else 0
+        if self.is_at_the_noise(unexplained):
+            most = min(most, 2 if sum(part.free for part in formula.parts) > 1 else 1)
+        return min(unexplained, self.unexplained) < settings.EXACT_LEAVES and self._looks < most
+
+    def look(self, leader: Point, parts: Sequence[Node]) -> Dialogue[bool]:
+        """A sketch around the leader is sharper than the last. False if there is none."""
+        held, self._looks = inputs(leader.formula), self._looks + 1
+        columns = sorted(sorted(self._columns, key=lambda i: i not in held)[:MOST_INPUTS])
+        drawn = yield from sketch(
+            self._problem, columns, leader, parts, self._guide.rows, self._rng
+        )
+        self._sketches += [drawn] if drawn else []
+        return drawn is not None
+
+    def laws(self, prices: Prices) -> list[Additive]:
+        """The formulas in the last sketch that are worth a trial on the sites' rows."""
+        if not self._sketches:
+            return []
+        problem, rules, drawn = self._problem, self._rules, self._sketches[-1]
+        prices, strengths = (
+            replace(prices, unexplained=drawn.unexplained),
+            self._guide.reference.strengths,
+        )
+        unseen = sum(own for column, own in strengths.items() if column not in drawn.columns)
+        if not prices.is_law or unseen > drawn.rss:
+            return []
+
+        def price(tree: Node) -> float:
+            try:
+                formula = _formula(problem, rules, tree)
+            except ArithmeticError:
+                return math.inf
+            is_allowed = formula.terms and all(rules.accepts(term, True) for term in formula.terms)
+            return prices.of(formula) if is_allowed else math.inf
+
+        found: list[Proposal] = []
+        most = math.inf if drawn.unexplained < settings.EXACT_LEAVES else settings.SHORT_LAW
+        levels = [input_(column) for column in problem.schema.two_valued]
+        for rows in choices(_exponential(drawn) if problem.family.link is LOG else drawn, levels):
+            found += proposals(rows, problem.config.ops, price, most)
+            if any(own.is_exact for own in found):
+                break
+        return [_formula(problem, rules, own.tree) for own in _worth_a_trial(found)]
 
 
 def _exponential(drawn: Sketch) -> Sketch:

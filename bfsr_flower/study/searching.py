@@ -1,0 +1,166 @@
+"""A study's search: the reference, the choice of family and site noise on it, and the generations.
+
+Near a law the reference's own errors would pass for noise. So there, and wherever the formula turns
+out to be clearly the better model, the noise is judged on the formula and the search may be repeated.
+"""
+
+import math
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from ..config import Config
+from ..fitting.pooled import undefined
+from ..fitting.problem import Candidate, Findings, Problem
+from ..formulas.linear import linear_parts
+from ..formulas.tree import number, with_numbers
+from ..phrases import NOISE
+from ..protocol.answers import Description
+from ..protocol.dialogue import Dialogue
+from ..search import settings
+from ..search.loop import evolve
+from ..search.method import Method
+from ..search.reference.guide import Guide, guide
+from ..search.reference.regression import Columns, Reference, fit_reference
+from .monitor import Monitor
+from .outcome_model import (
+    Preference,
+    best_reference,
+    clear_gain,
+    is_better,
+    preferences,
+    preferred_family,
+)
+from .presentation import describe
+from .site_noise import own_widths, power_change, with_noise_powers
+from .steering import steered
+
+_OTHER_POWER = 0.4  # a change in the logarithm of a site's power that could change the formula
+
+
+class Found(NamedTuple):
+    problem: Problem  # with the family and the sites' powers that were chosen
+    findings: Findings
+    reference: Reference | None
+
+
+class Searching:
+    def __init__(
+        self, method: Method, config: Config, monitor: Monitor, sites: Mapping[str, Description]
+    ) -> None:
+        self._method, self._config, self._monitor, self._sites = method, config, monitor, sites
+        self._deadline = time.perf_counter() + (config.search.time_limit or math.inf)
+        self._was_stopped = False
+        self.progress: list[tuple[int, float]] = []  # the best score after each generation
+
+    def run(self, problem: Problem, chooses: bool) -> Dialogue[Found]:
+        """`chooses` is whether the family may change."""
+        warnings, family = problem.warnings, problem.family
+        problem = yield from steered(problem)
+        if self._method.takes_a_guide:
+            found = yield from self._guided(problem, chooses)
+        else:
+            found = yield from self._search(problem, None)
+        warnings += found.problem.warnings
+        found = found._replace(problem=replace(found.problem, warnings=warnings))
+        if (name := found.problem.family.name) != family.name:
+            found.problem.warn(
+                "family_chosen",
+                f"The noise {NOISE[name]}, so the search took model.likelihood={name}. "
+                f"Set model.likelihood={family.name} to keep to that.",
+            )
+        return found
+
+    def _guided(self, problem: Problem, chooses: bool) -> Dialogue[Found]:
+        self._monitor.report("Reference", 0, 1)
+        first = yield from guide(reference := (yield from _reference(problem)))
+        if first.shows_the_noise and self._config.model.site_noise:
+            candidate = Candidate(reference.point, reference.deviance)
+            first = (yield from self._with_site_noise(reference, candidate)) or first
+        elif first.shows_the_noise and chooses:
+            preferred = yield from preferences(problem, reference.point, reference.deviance)
+            first = (yield from _in_another_family(reference, preferred)) or first
+        found = yield from self._search(first.reference.problem, first)
+        best, reference = found.findings.supported[0], first.reference
+        is_ahead = best.score < reference.height - clear_gain(problem)
+        if self._was_stopped or (first.shows_the_noise and not is_ahead):
+            return found
+        if self._config.model.site_noise:
+            again = yield from self._with_site_noise(reference, best)
+            return (yield from self._search(again.reference.problem, again)) if again else found
+        return (yield from self._in_better_family(found, reference)) if chooses else found
+
+    def _with_site_noise(self, reference: Reference, fit: Candidate) -> Dialogue[Guide | None]:
+        """None if the sites' noise about this fit hardly changes their powers."""
+        widths = yield from own_widths(reference.problem, fit, self._sites)
+        problem = with_noise_powers(reference.problem, widths, self._sites)
+        if power_change(reference.problem, problem) < _OTHER_POWER:
+            return None
+        return (yield from guide((yield from _reference(problem, reference.columns))))
+
+    def _in_better_family(self, found: Found, reference: Reference) -> Dialogue[Found]:
+        """The formula's terms join the reference, so that the families are compared near it."""
+        best, progress = found.findings.supported[0], self.progress
+        if not (preferred := (yield from preferred_family(found.problem, best))):
+            return found
+        terms = [with_numbers(term) for term in linear_parts(best.tree).terms if term.args]
+        columns = replace(reference.columns, given=(*reference.columns.given, *terms))
+        reference = yield from _reference(reference.problem, columns)
+        if again := (yield from _in_another_family(reference, preferred)):
+            other = yield from self._search(again.reference.problem, again)
+            if (
+                yield from is_better(
+                    other.problem, other.findings.supported[0], found.problem, best
+                )
+            ):
+                return other
+            stops = [own for own in other.problem.warnings if own.code == "search_stopped"]
+            found.problem.warnings.extend(stops)
+        self.progress = progress
+        return found
+
+    def _search(self, problem: Problem, guided: Guide | None) -> Dialogue[Found]:
+        """The problem that it gives has the warnings of this search alone."""
+        problem, generations = replace(problem, warnings=[]), problem.config.generations
+        if guided:
+            guided = guided._replace(reference=replace(guided.reference, problem=problem))
+        shown: tuple[Candidate | None, str] = None, ""
+        self.progress = []
+
+        def go_on(generation: int, best: Candidate | None) -> bool:
+            nonlocal shown
+            if best and math.isfinite(best.score):
+                self.progress.append((generation, best.score))
+            is_new = best and not (shown[0] and shown[0].tree == best.tree)
+            if best and is_new and self._monitor.shows_formulas:
+                shown = best, describe(best, problem).formula
+            self._monitor.report("Search", generation, generations, shown[1])
+            stopped, late = self._monitor.stop_requested, time.perf_counter() > self._deadline
+            if (stopped or late) and generation < generations:
+                self._was_stopped = True
+                problem.warn(
+                    "search_stopped",
+                    f"The search {'was interrupted' if stopped else 'reached its time limit'} "
+                    f"after {generation} of {generations} generations. This is the best so far.",
+                )
+            return not (stopped or late)
+
+        search, most = self._method.search(problem, guided), self._config.posterior.max_models
+        findings = yield from evolve(search, generations, most, go_on)
+        findings = yield from self._method.finish(problem, findings)
+        return Found(problem, findings, guided and guided.reference)
+
+
+def _reference(problem: Problem, columns: Columns | None = None) -> Dialogue[Reference]:
+    if not (reference := (yield from fit_reference(problem, columns))):
+        raise (yield from undefined(problem, problem.start(number(problem.family.centre))))
+    return reference
+
+
+def _in_another_family(first: Reference, preferred: Sequence[Preference]) -> Dialogue[Guide | None]:
+    """None unless the reference is clearly better in one of these."""
+    if not preferred or (best := (yield from best_reference(first, preferred))) is first:
+        return None
+    best = replace(best, problem=(yield from steered(best.problem)))
+    return (yield from guide(best, with_waves=best.unexplained < settings.LAW_LEAVES))
