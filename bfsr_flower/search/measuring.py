@@ -101,6 +101,10 @@ def noisiness(unexplained: float, rows: float) -> float:
     return min(unexplained / min(settings.LAW_LEAVES, settings.LAW_LEAVES_FOR_A_ROW * rows), 1.0)
 
 
+def fewest_carriers(rows: float) -> float:
+    return min(settings.CARRIERS, rows / 10)
+
+
 def weighted_sum(intercept: float, terms: Sequence[Node], weights: Sequence[float]) -> Node:
     """With fixed numbers only."""
     pairs = zip(map(number, weights), map(with_numbers, terms), strict=True)

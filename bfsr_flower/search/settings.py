@@ -23,7 +23,7 @@ SUREST = 0.05  # a row's least weight, as a share of its weight under a constant
 
 INPUT = 8.0  # for each input of a term after its first
 FUNCTION = 4.0  # for each function or fitted exponent
-LOGARITHM = 2.0  # for that of a skewed input, in place of the input
+LOGARITHM = 3.0  # for that of a skewed input, in place of the input
 NESTING = 6.0  # for each function around a function
 TIE = 5.0  # for each addend that shares another's weight
 EXPONENT_BIT = 2.0  # for each bit that it takes to write a fixed exponent
@@ -31,7 +31,6 @@ WAVE = 18.0  # a sine can imitate any smooth bend
 WAVE_FOR_A_ROW = 0.05  # and on noisy rows it beats the others by chance, the more the more rows
 DIMENSION = 4.0  # for a constant that has one, since it claims a scale which no column has
 IMITATION_FOR_A_ROW = 0.1  # such constants let any curve imitate a law that needs none
-CHANCE_LAG = 10.0  # a formula may lag so far behind the reference by chance
 RELIEF = 40.0  # the most that a term's price falls while the formula lags behind the reference
 SHRUNK = 0.2  # the least price of a shrunk term
 LEAST_PENALTY = 0.01  # a smaller one moves no weight by enough to be worth a prior

@@ -13,7 +13,7 @@ from ..families.family import Family
 from ..families.gaussian import Gaussian
 from ..families.links import IDENTITY
 from ..families.numeric import NumericFamily
-from ..fitting.problem import SUPPORT, Candidate, Problem
+from ..fitting.problem import Candidate, Problem
 from ..fitting.site_effects import site_curvatures
 from ..formulas.evaluation import Array
 from ..formulas.linear import linear_parts
@@ -34,6 +34,7 @@ _FAR_FROM_ZERO = 100  # SDs; the noise of such an outcome cannot be seen to grow
 _MORE_ERROR, _MORE_ERROR_ROWS = 1.1, 20  # on few rows, least squares flatters its own errors
 _MORE_ERROR_OF_A_CENTRE = 1.01  # if the noise is symmetric, its centre is the mean
 _LEAST_MEAN = 0.1  # of the outcome's, where a fit starts in a family that needs one above zero
+_OTHER_LINK = 2.0  # in AIC
 _MOST_FAMILIES = 2  # in which the reference is fitted
 _WORTH_A_CHANGE = 1.005  # times the squared error
 _CLEAR_ERRORS = 3.5  # by which the share of rows below an interval's end must be off, to move any
@@ -135,7 +136,9 @@ def preferred_family(problem: Problem, candidate: Candidate) -> Dialogue[list[Pr
     return (yield from preferences(problem, point, candidate.deviance))
 
 
-def best_reference(first: Reference, preferred: Sequence[Preference]) -> Dialogue[Reference]:
+def best_reference(
+    first: Reference, preferred: Sequence[Preference], carriers: float
+) -> Dialogue[Reference]:
     """The reference is fitted in those families and their links, and the one that should predict best wins.
 
     A family may suit the many rows by giving up on the large, so its squared error counts too.
@@ -159,7 +162,7 @@ def best_reference(first: Reference, preferred: Sequence[Preference]) -> Dialogu
         *(_squared_error(own.problem, own.point) for own in [first, *rivals])
     )
     error = dict(zip(rivals, errors, strict=True))
-    rivals = [own for own in rivals if error[own] <= least * _most_error(own.problem.family, rows)]
+    rivals = [own for own in rivals if error[own] <= least * _most_error(own.problem, carriers)]
     is_skewed = any(own.problem.family.is_positive for own in rivals)
     best = min(rivals, key=lambda own: _height(own, is_skewed), default=first)
     # A lognormal fit gives the mean only if the noise has that very shape, and a gamma fit always.
@@ -172,7 +175,9 @@ def best_reference(first: Reference, preferred: Sequence[Preference]) -> Dialogu
     return best
 
 
-def is_better(problem: Problem, new: Candidate, before: Problem, old: Candidate) -> Dialogue[bool]:
+def is_better(
+    problem: Problem, new: Candidate, before: Problem, old: Candidate, carriers: float
+) -> Dialogue[bool]:
     """Whether a formula of another family has the better score, and predicts about as well."""
 
     def error(own: Problem, candidate: Candidate) -> Dialogue[float]:
@@ -181,20 +186,23 @@ def is_better(problem: Problem, new: Candidate, before: Problem, old: Candidate)
     if new.score >= old.score:
         return False
     after, earlier = yield from together(error(problem, new), error(before, old))
-    return bool(after <= earlier * _most_error(problem.family, problem.schema.rows))
+    return bool(after <= earlier * _most_error(problem, carriers))
 
 
 def _height(reference: Reference, is_skewed: bool) -> float:
-    """A link other than the family's usual one needs strong evidence, and a mere centre more."""
+    """A link other than the family's usual one has a small handicap, and a mere centre a large one."""
     family = reference.problem.family
     if isinstance(family, NumericFamily) and not family.gives_mean:
         return reference.aic + _CENTRE_FOR_A_ROW * reference.problem.schema.rows * is_skewed
-    return reference.aic + SUPPORT * (family.link is not family.links[0])
+    return reference.aic + _OTHER_LINK * (family.link is not family.links[0])
 
 
-def _most_error(family: Family, rows: float) -> float:
-    gives_mean = not isinstance(family, NumericFamily) or family.gives_mean
-    return (_MORE_ERROR if gives_mean else _MORE_ERROR_OF_A_CENTRE) + _MORE_ERROR_ROWS / rows
+def _most_error(problem: Problem, carriers: float) -> float:
+    """Times that of least squares, which flatters its own errors where few rows carry them."""
+    family, rows = problem.family, problem.schema.rows
+    if isinstance(family, NumericFamily) and not family.gives_mean:
+        return _MORE_ERROR_OF_A_CENTRE + _MORE_ERROR_ROWS / rows
+    return _MORE_ERROR + _MORE_ERROR_ROWS / min(rows, 3 * carriers)  # a normal's kurtosis is 3
 
 
 def _squared_error(problem: Problem, point: Point) -> Dialogue[float]:

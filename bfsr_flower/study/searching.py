@@ -80,7 +80,7 @@ class Searching:
             first = (yield from self._with_site_noise(reference, candidate)) or first
         elif first.shows_the_noise and chooses:
             preferred = yield from preferences(problem, reference.point, reference.deviance)
-            first = (yield from _in_another_family(reference, preferred)) or first
+            first = (yield from _in_another_family(reference, preferred, first.carriers)) or first
         found = yield from self._search(first.reference.problem, first)
         best, reference = found.findings.supported[0], first.reference
         is_ahead = best.score < reference.height - clear_gain(problem)
@@ -89,7 +89,7 @@ class Searching:
         if self._config.model.site_noise:
             again = yield from self._with_site_noise(reference, best)
             return (yield from self._search(again.reference.problem, again)) if again else found
-        return (yield from self._in_better_family(found, reference)) if chooses else found
+        return (yield from self._in_better_family(found, first)) if chooses else found
 
     def _with_site_noise(self, reference: Reference, fit: Candidate) -> Dialogue[Guide | None]:
         """None if the sites' noise about this fit hardly changes their powers."""
@@ -99,19 +99,19 @@ class Searching:
             return None
         return (yield from guide((yield from _reference(problem, reference.columns))))
 
-    def _in_better_family(self, found: Found, reference: Reference) -> Dialogue[Found]:
+    def _in_better_family(self, found: Found, first: Guide) -> Dialogue[Found]:
         """The formula's terms join the reference, so that the families are compared near it."""
-        best, progress = found.findings.supported[0], self.progress
+        best, progress, reference = found.findings.supported[0], self.progress, first.reference
         if not (preferred := (yield from preferred_family(found.problem, best))):
             return found
         terms = [with_numbers(term) for term in linear_parts(best.tree).terms if term.args]
         columns = replace(reference.columns, given=(*reference.columns.given, *terms))
         reference = yield from _reference(reference.problem, columns)
-        if again := (yield from _in_another_family(reference, preferred)):
+        if again := (yield from _in_another_family(reference, preferred, first.carriers)):
             other = yield from self._search(again.reference.problem, again)
             if (
                 yield from is_better(
-                    other.problem, other.findings.supported[0], found.problem, best
+                    other.problem, other.findings.supported[0], found.problem, best, first.carriers
                 )
             ):
                 return other
@@ -158,9 +158,11 @@ def _reference(problem: Problem, columns: Columns | None = None) -> Dialogue[Ref
     return reference
 
 
-def _in_another_family(first: Reference, preferred: Sequence[Preference]) -> Dialogue[Guide | None]:
+def _in_another_family(
+    first: Reference, preferred: Sequence[Preference], carriers: float
+) -> Dialogue[Guide | None]:
     """None unless the reference is clearly better in one of these."""
-    if not preferred or (best := (yield from best_reference(first, preferred))) is first:
+    if not preferred or (best := (yield from best_reference(first, preferred, carriers))) is first:
         return None
     best = replace(best, problem=(yield from steered(best.problem)))
     return (yield from guide(best, with_waves=best.unexplained < settings.LAW_LEAVES))

@@ -2,14 +2,18 @@
 
 import math
 
+import numpy as np
+
 from ...families.links import IDENTITY, LOG
 from ...fitting.constraints import safe_box
 from ...fitting.problem import Problem
+from ...formulas.evaluation import evaluate
+from ...formulas.operators import EXTREMES
 from ...formulas.ranges import Box, Interval
-from ...formulas.tree import Node, input_, is_scalar, operands
+from ...formulas.tree import Node, input_, inputs, is_scalar, operands
 from ...statistics.regression import Solution
 from .. import settings
-from ..measuring import Measured
+from ..measuring import Measured, fewest_carriers
 from .additive import Additive, weighted_size
 from .form import Form
 
@@ -89,11 +93,26 @@ class Rules:
         swing = abs(weight) * math.sqrt(measured.squares[place] / measured.moments.rows)
         return swing <= self._swing and all(below <= weight * (end - mean) <= above for end in ends)
 
-    def is_carried(self, term: Node, measured: Measured) -> bool:
-        """The rule of influence: more than a handful of rows decide a curved term's weight."""
+    def is_carried(self, term: Node, formula: Additive, measured: Measured) -> bool:
+        """The rule of influence: more than a handful of rows decide a curved term's weight.
+
+        Beside its own input, a threshold must be flat on most rows. Otherwise the two would cancel
+        there, and could single out a few rows between them.
+        """
+        if not term.args or term in self._given:
+            return True
+        if (
+            term.op in EXTREMES
+            and {*map(input_, inputs(term))} <= {*formula.terms}
+            and not self._is_mostly_flat(term)
+        ):
+            return False
         rows = self._problem.schema.rows
-        carriers = measured.carriers[measured.position[term]] * rows
-        return not term.args or term in self._given or carriers >= min(settings.CARRIERS, rows / 10)
+        return bool(measured.carriers[measured.position[term]] * rows >= fewest_carriers(rows))
+
+    def _is_mostly_flat(self, threshold: Node) -> bool:
+        values = evaluate(threshold, self._problem.schema.anchors)
+        return len(inputs(threshold)) > 1 or np.mean(values == threshold.args[1].value) > 1 / 3
 
     def predicts_every_row(self, formula: Additive, solution: Solution) -> bool:
         """A positive outcome has no prediction where a sum is below zero."""

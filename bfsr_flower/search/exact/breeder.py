@@ -10,6 +10,7 @@ from random import Random
 from typing import NamedTuple
 
 from ...errors import BFSRError
+from ...fitting.problem import SUPPORT
 from ...formulas.tree import Node, inputs
 from ...protocol.dialogue import Dialogue, Phase
 from .. import settings
@@ -166,12 +167,10 @@ class Breeder:
         before, self.scorer, self.fits = self.leader, scorer, fits
         if not (leader := self.leader):
             return
-        rival = self._guide.reference.unexplained
-        own = scorer.measured.unexplained(leader.solution.rss, 2 * leader.formula.constants)
-        lag = self._prices.rows * math.log(own / rival)
+        lag = leader.score - self._prices.constant - self._guide.reference.fit.height
         self._prices = replace(self._prices, unexplained=leader.unexplained, lag=lag)
         self.is_precise |= leader.unexplained < settings.LAW_LEAVES
-        if leader.unexplained < rival:
+        if lag < -SUPPORT:
             self._weight_by(leader)
         if self._prices.is_law and not (before and before.formula.shape == leader.formula.shape):
             self._waiting += imitated(self._problem, leader, self._rules)

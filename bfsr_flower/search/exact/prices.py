@@ -68,15 +68,17 @@ class Prices:
     def _of_term(self, term: Node) -> float:
         share, noisy, size = min(self.penalty, 1.0), self.noisiness, weighted_size(term)
         nodes, weight = self.penalty * size, self.constant + share * noisy * self.rarity
-        if term in self.plain and term.args:  # an input as it was measured is easier to read
-            nodes += share * settings.LOGARITHM
         if term in self.ordinary and not self.is_law:
             # The Occam factor, less what a weight without any effect would gain: on average a
             # shrunk term is then kept where it predicts better, and not only where it is likelier.
             kept = 1 / (1 + self.ordinary[term])
             return settings.SHRUNK - math.log1p(-kept) - kept + nodes - share * size
         if term in self.plain:  # it hides no choice, so in a regression its nodes are free
-            return weight + nodes - share * noisy * min(size, 3)
+            return (
+                weight
+                + nodes
+                - share * (noisy * min(size, 3) - settings.LOGARITHM * bool(term.args))
+            )
         price = self.penalty * (1 + self.unexplained) * choices(term) + self.constant * term.free
         if is_periodic(term):
             price += share * (settings.WAVE + settings.WAVE_FOR_A_ROW * self.rows * noisy)
@@ -91,7 +93,7 @@ class Prices:
         most = settings.INFLUENCE + settings.INFLUENCE_FOR_A_ROW * self.rows
         price += noisy * min(max(excess, 0) * (weight + nodes + price), most)
         # While the reference is well ahead, a curve is likelier to be needed than to fit noise.
-        relief = noisy * min(max(self.lag - settings.CHANCE_LAG, 0) / 2, settings.RELIEF)
+        relief = noisy * min(max(self.lag, 0) / 2, settings.RELIEF)
         return weight + nodes + max(price - relief, price / 4)
 
 

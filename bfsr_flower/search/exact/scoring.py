@@ -145,7 +145,7 @@ class Scorer:
         parts = [*zip(fit.formula.parts, (*fit.solution.weights, 1.0), strict=False)][-last:]
         return all(
             rules.is_in_reach(term, weight, self._unshrunk, noisy)
-            and (noisy < 1 or rules.is_carried(term, self._unshrunk))
+            and (noisy < 1 or rules.is_carried(term, fit.formula, self._unshrunk))
             for term, weight in parts
         )
 
