@@ -59,19 +59,23 @@ def assert_holds(got, wanted, place="summary"):
         assert got == wanted, place
 
 
+def assert_same_predictions(got, wanted):
+    ends = wanted.filter(regex="^(lower|upper)_").columns if "lower_50" in wanted else []
+    for end in ends:  # of a new outcome's interval, which a quick expansion gives
+        width = wanted[end.replace("lower", "upper")] - wanted[end.replace("upper", "lower")]
+        assert got[end].isna().equals(wanted[end].isna())
+        assert not ((got[end] - wanted[end]).abs() > 2e-3 * width).any()
+    got, wanted = got.drop(columns=ends), wanted.drop(columns=ends)
+    pd.testing.assert_frame_equal(got, wanted, check_dtype=False, rtol=1e-9, atol=1e-12)
+
+
 def assert_as_released(model, name):
     summary = json.loads((RELEASE / "models" / name / "summary.json").read_text("utf-8"))
     assert_holds(model.summary(), summary)
     for file in PLACES if name in SITE_INTERCEPTS else ["predictions"]:
         wanted = stored_predictions(name, file)
         got = model.predict(TABLES["new"], **PLACES[file])[wanted.columns]
-        ends = wanted.filter(regex="^(lower|upper)_").columns if "lower_50" in wanted else []
-        for end in ends:  # of a new outcome's interval, which a quick expansion gives
-            width = wanted[end.replace("lower", "upper")] - wanted[end.replace("upper", "lower")]
-            assert got[end].isna().equals(wanted[end].isna())
-            assert not ((got[end] - wanted[end]).abs() > 2e-3 * width).any()
-        got, wanted = got.drop(columns=ends), wanted.drop(columns=ends)
-        pd.testing.assert_frame_equal(got, wanted, check_dtype=False, rtol=1e-9, atol=1e-12)
+        assert_same_predictions(got, wanted)
 
 
 def bfsr(*words):

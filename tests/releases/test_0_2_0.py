@@ -1,16 +1,79 @@
-"""The formats that release 0.2.0 brought still open: model 2, checkpoint 2 and roster 1."""
+"""What release 0.2.0 wrote still works: models of each family, a checkpoint and a roster."""
 
 import json
 import shutil
 
+import numpy as np
 import pandas as pd
+import pytest
 
-from bfsr_flower import load_model
+from bfsr_flower import BFSRError, load_model, update
 from bfsr_flower.flower.identities import read_roster
 from tests.releases import test_0_1_0 as first
 from tests.releases.test_0_1_0 import assert_holds, bfsr
 
 RELEASE = first.RELEASE.with_name("0.2.0")
+FAMILIES = ["gaussian", "student_t", "lognormal", "gamma", "poisson", "negative_binomial"]
+FAMILIES += ["bernoulli", "ordinal", "survival"]
+BY_SITE = ["site_intercepts", "site_intercepts_counts", "site_noise"]
+MODELS = [*FAMILIES, *BY_SITE, "weights", "visits", "shrunk", "given"]
+
+
+def load(name):
+    return load_model(RELEASE / "models" / name)
+
+
+def table(model_name, site):
+    folder = "tables/markers" if model_name == "shrunk" else "tables"
+    return pd.read_csv(RELEASE / folder / f"{site}.csv")
+
+
+def beside_the_release(model, name, suffix=""):
+    """Pairs of the model's predictions and the stored ones: without a site, and then by site."""
+    files = {"predictions": None}
+    if name in BY_SITE:
+        files["predictions-by-site"] = "hospital"
+    for file, site_column in files.items():
+        path = RELEASE / "models" / name / f"{file}{suffix}.csv"
+        wanted = pd.read_csv(path, dtype={"note": str}).fillna({"note": ""})
+        yield model.predict(table(name, "new"), site_column=site_column)[wanted.columns], wanted
+
+
+def assert_predicts_as_released(model, name):
+    for got, wanted in beside_the_release(model, name):
+        first.assert_same_predictions(got, wanted)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_model_of_each_kind_opens_and_predicts_the_same(name):
+    model = load(name)
+    assert name not in FAMILIES or model.summary()["likelihood"] == name
+    assert_predicts_as_released(model, name)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_model_writes_its_report_and_opens_again(name, tmp_path):
+    (model := load(name)).save(tmp_path)
+    assert model.summary()["target"] in (tmp_path / "report.html").read_text("utf-8")
+    assert load_model(tmp_path).summary() == model.summary()
+    assert_predicts_as_released(load_model(tmp_path), name)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_model_updates_as_in_the_release_and_knows_its_rows(name):
+    sites = {"later": table(name, "later"), "south": table(name, "south-later")}
+    model = update(load(name), sites)
+    assert model.summary()["baseline"]
+    for got, wanted in beside_the_release(model, name, "-updated"):
+        assert got["prediction"].isna().equals(wanted["prediction"].isna())
+        wanted = wanted.dropna(subset="prediction")
+        got, width = got.loc[wanted.index], wanted["upper_95"] - wanted["lower_95"]
+        # A tenth of a standard deviation leaves room for a better optimiser.
+        np.testing.assert_array_less((got["prediction"] - wanted["prediction"]).abs(), width / 40)
+        # Other draws move the ends of an interval further.
+        assert ((got["upper_95"] - got["lower_95"]) / width).mean() == pytest.approx(1, abs=0.2)
+    with pytest.raises(BFSRError, match="already absorbed"):
+        update(load(name), {"again": table(name, "north")})
 
 
 def test_model_has_the_same_summary_and_predictions():
