@@ -1,6 +1,7 @@
-"""A checkpoint that another version wrote, through `bfsr fit --resume`."""
+"""A checkpoint that cannot be reused whole, through `bfsr fit --resume`."""
 
 import json
+import re
 import shutil
 import zipfile
 from importlib import metadata
@@ -65,10 +66,7 @@ def original(tmp_path_factory):
 
 @pytest.fixture
 def study(original, tmp_path):
-    """An unfinished study of the version 0.0.9."""
-    study = Study(shutil.copytree(original.folder, tmp_path / "study"))
-    study.edit_header(package_version="0.0.9")
-    return study
+    return Study(shutil.copytree(original.folder, tmp_path / "study"))
 
 
 def test_checkpoint_records_its_versions(original):
@@ -78,66 +76,50 @@ def test_checkpoint_records_its_versions(original):
     assert header["protocol_version"] == VERSION
 
 
-def test_other_version_that_asks_the_same_is_reused_whole(study):
+def test_own_version_is_reused_whole(study):
     assert study.assert_finishes_as_if_unbroken() == f"Resumed after {STORED} round trips.\n"
 
 
 @pytest.mark.parametrize(
     ("change", "reused", "cause"),
     [
-        (lambda s: s.edit_header(protocol_version=0), 0, "have protocol version 0, and this"),
+        (lambda s: s.edit_header(package_version="0.0.9", study="0"), 0, "another version"),
+        (lambda s: s.edit_header(protocol_version=0), 0, "another version"),
         (lambda s: s.edit_round_trip(3, {"question": "?"}), 3, "another question in round trip 4"),
         (lambda s: s.edit_round_trip(0, {"replies": "?"}), 0, "round trip 1 cannot be read"),
         (lambda s: s.edit_round_trip(2, {"replies": None}), 2, "round trip 3 cannot be read"),
     ],
-    ids=["protocol", "question", "undecodable", "incomplete"],
+    ids=["package", "protocol", "question", "undecodable", "incomplete"],
 )
-def test_unusable_replies_are_explained_and_kept_and_a_second_resume_goes_further(
-    study, change, reused, cause
-):
+def test_unusable_replies_are_explained_and_replaced(study, change, reused, cause):
     change(study)
-    before, unused = study.files(), f"Not reused: {STORED - reused} from version 0.0.9, since"
-    # This run gets one round trip further than the stored ones.
-    added = STORED - reused + 1
+    # This run ends one round trip short of the stored ones, so a stale file would be noticed.
     confirming = reused > 1  # once the replies in use are about the rows
-    notice = study.fit("--resume", cap=added + confirming).stderr.splitlines()[0]
-    assert notice.startswith(f"Resumed with {reused} of the {STORED} stored round trips. {unused}")
+    notice = study.fit("--resume", cap=STORED - 1 - reused + confirming).stderr.splitlines()[0]
+    assert notice.startswith(f"Resumed with {reused} of the {STORED} stored round trips.")
     assert cause in notice
-    assert study.files().items() > before.items()
-    notice = study.assert_finishes_as_if_unbroken()
-    assert notice.startswith(f"Resumed with {reused + added} of the {STORED + added} stored")
+    assert study.assert_finishes_as_if_unbroken() == f"Resumed after {STORED - 1} round trips.\n"
 
 
-@pytest.mark.parametrize(
-    "spoil",
-    [lambda t: t.drop(columns="y"), lambda t: t.assign(y=1.5)],
-    ids=["a site refuses", "the coordinator refuses"],
-)
-def test_mistake_in_a_resumed_run_deletes_nothing_of_the_other_version(study, original, spoil):
-    study.edit_header(protocol_version=0)
-    before = study.files()
-    for name, table in split(decay_table(), 140).items():
-        spoil(table).to_csv(study.folder / f"{name}.csv", index=False)
-    result = study.fit("--resume")
-    assert result.exit_code == 2
-    assert result.stderr.startswith(f"Resumed with 0 of the {STORED} stored")
-    assert study.files().items() >= before.items()
-    for path in original.folder.glob("*.csv"):
-        shutil.copy(path, study.folder)
-    study.assert_finishes_as_if_unbroken()
+@pytest.mark.parametrize(("changes", "reused"), [({}, STORED), ({"format_version": 1}, 0)])
+def test_subfolder_of_another_version_goes_with_the_checkpoint(study, original, changes, reused):
+    shutil.copytree(original.checkpoint, study.checkpoint / "version-0.0.9-2")
+    study.edit_header(**changes)
+    assert re.match(f"Resumed (after|with) {reused} ", study.assert_finishes_as_if_unbroken())
 
 
-def test_other_version_with_other_settings_is_refused_and_force_starts_afresh(study):
-    study.fit("--resume", cap=2)
+@pytest.mark.parametrize("header", ["{}", "[]", '{"study'])
+def test_damaged_header_is_refused(study, header):
+    (study.checkpoint / "study.json").write_text(header)
+    assert "its checkpoint is damaged" in study.fit("--resume").stderr
+
+
+def test_other_settings_are_refused_and_force_starts_afresh(study):
     before = study.files()
     assert "had other settings" in study.fit("--resume", "--seed", "1").stderr
     assert study.files() == before
     assert "Resumed" not in study.fit("--force", cap=2).stderr
-    assert {path.name for path in study.checkpoint.iterdir()} == {
-        "study.json",
-        "000000.zip",
-        "000001.zip",
-    }
+    assert {path.name for path in study.files()} == {"study.json", "000000.zip", "000001.zip"}
 
 
 def test_a_search_stores_no_more_for_ten_sites_than_for_two(tmp_path):
