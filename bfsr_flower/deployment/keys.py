@@ -67,8 +67,8 @@ def _address(host: str) -> x509.GeneralName:
 def issue_certificate(folder: Path, host: str) -> bool:
     """The server's, from the study's own authority. Returns whether that had to be made first.
 
-    A study of version 0.1 has no key for its authority. The new one then joins the old in their
-    file, so that sites can install it while the old certificate is still being served.
+    It is made if the folder lacks its key, or if it would expire first. It joins the old one in
+    their file, so that sites can install it while the old certificate is still being served.
     """
     signer, key = _kept_key(folder / AUTHORITY_KEY), _kept_key(folder / CERTIFICATE_KEY)
     now = datetime.now(UTC)

@@ -122,7 +122,6 @@ class Node:
         with self._sole() as sole:
             if not sole:
                 raise BFSRError(f"A node already runs from {self._folder}.")
-            (self._folder / "rows-cache.npz").unlink(missing_ok=True)  # version 0.1's copy of rows
             done = threading.Event()
             threading.Thread(target=self._beat, args=[done], daemon=True).start()
             try:

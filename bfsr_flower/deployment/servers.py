@@ -13,7 +13,7 @@ from .folders import AUTHORITY, CERTIFICATE, CERTIFICATE_KEY
 from .keys import expiry
 from .processes import environment, is_listening, program, running
 from .status import expiry_warning
-from .study import NGINX, StudySettings, refresh, upgrade_nginx
+from .study import NGINX, StudySettings, refresh
 
 _NOBODY = 65534
 
@@ -61,7 +61,6 @@ def serving(folder: Path, proxy: bool) -> Iterator[list[Server]]:
         command = [program("nginx"), "-p", folder, "-c", folder / NGINX, "-e", "stderr"]
         if _is_only_user(folder):
             command += ["-g", "user root; master_process off;"]
-        upgrade_nginx(folder)
         servers.append(Server("nginx", folder, settings.port, command))
     with ExitStack() as stack:
         for server in servers:

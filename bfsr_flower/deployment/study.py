@@ -1,6 +1,5 @@
 """A coordinator's folder: its certificates, roster, Flower app and nginx configuration."""
 
-import hashlib
 import re
 from importlib.resources import files
 from pathlib import Path
@@ -20,7 +19,6 @@ from .folders import AUTHORITY, HOST, ROSTER, VERSION_HEADER, Settings, make_pri
 from .keys import issue_certificate, read_public_key
 
 CONNECTION, NGINX = "study", "nginx.conf"
-_NGINX_OF_0_1 = "38e2ca3ad28f7a3e6ade711741bc25f52500b5ef82f1ebb77fd6120fb1b487f2"  # its template
 # The bundle names the installed package's apps, and has no code but this.
 _APP = "from bfsr_flower.flower import {0}_app\n\napp = {0}_app.app\n"
 _PROJECT = {
@@ -61,28 +59,11 @@ def init_study(folder: Path, host: str, port: int, link_port: int) -> None:
     refresh(folder)
 
 
-def _nginx_ports(settings: StudySettings) -> dict[str, str]:
-    interface = "127.0.0.1:" * (settings.host in ("127.0.0.1", "localhost"))
-    return {
-        "listen @LISTEN@ ": f"listen {interface}{settings.port} ",
-        "127.0.0.1:@LINK_PORT@": f"127.0.0.1:{settings.link_port}",
-    }
-
-
 def _write_nginx(folder: Path, settings: StudySettings) -> None:
+    interface = "127.0.0.1:" if settings.host in ("127.0.0.1", "localhost") else ""
     text = files(__package__).joinpath(NGINX).read_text()
-    for blank, filled in _nginx_ports(settings).items():
-        text = text.replace(blank, filled)
-    (folder / NGINX).write_text(text)
-
-
-def upgrade_nginx(folder: Path) -> None:
-    """Only if the file is as version 0.1 wrote it. One that was edited works as it is."""
-    settings, text = StudySettings.read(folder), (folder / NGINX).read_bytes()
-    for blank, filled in _nginx_ports(settings).items():
-        text = text.replace(filled.encode(), blank.encode())
-    if hashlib.sha256(text).hexdigest() == _NGINX_OF_0_1:
-        _write_nginx(folder, settings)
+    text = text.replace("@LISTEN@", f"{interface}{settings.port}")
+    (folder / NGINX).write_text(text.replace("@LINK_PORT@", str(settings.link_port)))
 
 
 def refresh(folder: Path) -> None:

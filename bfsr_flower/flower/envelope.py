@@ -12,7 +12,6 @@ from flwr.app import ConfigRecord, RecordDict
 from ..protocol.packing import package_version
 
 _PART = 8 * 2**20  # bytes; well under nginx's limit on a request, and soon sent again after a cut
-EARLIER = "0.1"  # the version of a sender whose messages have no envelope
 
 
 def wrap(message: bytes) -> RecordDict:
@@ -34,7 +33,7 @@ def unwrap(content: RecordDict) -> tuple[str, bytes]:
         records.sort(key=lambda record: record["at"])
         return str(records[0]["version"]), b"".join(record["part"] for record in records)
     except (LookupError, TypeError):
-        return EARLIER, b""
+        return "unknown", b""
 
 
 def version_mismatch(coordinator: str, site: str) -> str:

@@ -25,8 +25,8 @@ from flwr.serverapp import Grid
 from ..errors import BFSRError
 from ..protocol.packing import package_version
 from ..results.model import Model
-from .envelope import EARLIER, unwrap, version_mismatch, wrap
-from .internals import failed_on_envelope, node_proxy, shorten_back_off
+from .envelope import unwrap, version_mismatch, wrap
+from .internals import node_proxy, shorten_back_off
 from .server import BFSRServer
 from .strategy import BFSRStrategy
 from .wire import REPLY_KEY, from_arrays, to_arrays
@@ -115,9 +115,9 @@ class GridServer(BFSRServer):
         return replies
 
     def _open(self, node: ClientProxy, reply: Message) -> bytes | None:
-        if reply.has_error() and not failed_on_envelope(reply):
+        if reply.has_error():
             return None
-        version, packed = (EARLIER, b"") if reply.has_error() else unwrap(reply.content)
+        version, packed = unwrap(reply.content)
         if version != package_version():
             mismatch = version_mismatch(package_version(), version)
             raise BFSRError(f"From {self._study_strategy.name_of(node.cid)}: {mismatch}")

@@ -1,4 +1,4 @@
-"""All use of Flower's internals: a node's calls of the Fleet API, and three details of the Grid.
+"""All use of Flower's internals: a node's calls of the Fleet API, and two details of the Grid.
 
 `tests/flower/test_internals.py` fails when Flower changes what this module rests on.
 """
@@ -50,11 +50,6 @@ def shorten_back_off() -> None:
     defaults.update(
         initial_backoff=_UPLOAD_PAUSE, backoff_cap=_LONGEST_UPLOAD_PAUSE, max_tries_per_object=None
     )
-
-
-def failed_on_envelope(reply: Message) -> bool:
-    """As a ClientApp of the classic API does, which looks for its own records."""
-    return "fitins.parameters" in (reply.error.reason or "")
 
 
 def key_as_sent(key: Any) -> str:

@@ -7,16 +7,16 @@ from pathlib import Path
 import pytest
 
 from bfsr_flower.deployment import keys
-from bfsr_flower.deployment.study import StudySettings, upgrade_nginx
+from bfsr_flower.deployment.study import StudySettings
 from tests.deployment.machine import bfsr, needs_nginx
 
 NGINX_OF_0_1 = Path(__file__).parents[1] / "releases/0.1.0/study/nginx.conf"
 
 
-def make_as_0_1(study, edit=""):
+def make_as_0_1(study):
     settings, text = StudySettings.read(study), NGINX_OF_0_1.read_text()
     text = text.replace(":9443 ", f":{settings.port} ").replace(":9444$", f":{settings.link_port}$")
-    (study / "nginx.conf").write_text(text + edit)
+    (study / "nginx.conf").write_text(text)
     for name in "ca.key", "version.conf":
         (study / name).unlink()
 
@@ -34,23 +34,11 @@ def test_expired_study_is_not_served_and_its_renewal_leaves_the_authority(machin
     assert (renewed.not_valid_after_utc - datetime.now(UTC)).days == 729
 
 
-def test_nginx_file_of_0_1_is_replaced_only_if_nobody_has_edited_it(machine):
-    machine.set_up_study([])
-    current = (path := machine.study / "nginx.conf").read_text()
-    make_as_0_1(machine.study)
-    old = path.read_text()
-    upgrade_nginx(machine.study)
-    assert path.read_text() == current != old
-    path.write_text(old + "# ours\n")
-    upgrade_nginx(machine.study)
-    assert path.read_text() == old + "# ours\n"
-
-
 @pytest.mark.slow
 @needs_nginx
 def test_study_of_0_1_gets_a_new_authority_without_a_gap(machine):
     machine.set_up_study(["site00", "site01"])
-    make_as_0_1(machine.study, edit="# ours\n")
+    make_as_0_1(machine.study)
     early, late = machine.folder / "site00", machine.folder / "site01"
     server = machine.serve()
     assert "Its authority is new" in bfsr("study", "renew", machine.study)

@@ -13,9 +13,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from flwr.app import Error, Message, Metadata
+from flwr.app import Metadata
 from flwr.common.constant import SYSTEM_TIME_TOLERANCE
-from flwr.compat.common.recorddict_compat import recorddict_to_fitins
 from flwr.supercore import telemetry
 from flwr.supercore.inflatable import inflatable_object, inflatable_utils
 from flwr.superlink.grid import http_grid
@@ -87,8 +86,6 @@ def test_message_is_few_objects_and_arrives_whole_in_any_order(size, parts):
     assert envelope.unwrap(arrived) == (package_version(), sent)
 
 
-def test_node_of_0_1_is_known_by_how_it_fails_on_an_envelope():
-    with pytest.raises(KeyError) as raised:
-        recorddict_to_fitins(envelope.wrap(b""), keep_input=True)
-    reply = Message(Error(0, str(raised.value)), reply_to=question(b""))
-    assert internals.failed_on_envelope(reply)
+def test_content_that_is_no_envelope_holds_no_message_of_this_version():
+    content = envelope.gather([internals.ConfigRecord({"part": b"question"})])
+    assert envelope.unwrap(content) == ("unknown", b"")
