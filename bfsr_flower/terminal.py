@@ -207,7 +207,7 @@ def _show_fit(console: Console, folder: Path, summary: dict[str, Any]) -> None:
     table = _table("constant", "value", "95% interval", *further)
     offsets = {f"offset at {site}": figures for site, figures in summary["site_offsets"].items()}
     offsets |= {f"noise at {site}": own for site, own in summary["site_noise"].items()}
-    between = {"SD between sites": summary["site_sd"]} if summary.get("site_sd") else {}
+    between = {"SD between sites": summary["site_sd"]} if summary["site_sd"] else {}
     offsets = offsets if len(offsets) <= _MOST_SITES else {}
     # The report has a baseline's many parameters.
     shown = {n: own for n, own in summary["parameters"].items() if not n.startswith("log_hazard")}

@@ -25,7 +25,7 @@ from .memory import Memory
 # A formula further than this behind the best has strong evidence against it (Kass and Raftery).
 SUPPORT = 6.0
 # The most that sites' effects plausibly spread, in the predictor's typical spread. It is the SD of
-# their prior wherever they are not shrunk, and keeps one finite at a site that has one class only.
+# their prior in the search, and keeps one finite at a site that has one class only.
 _EFFECT_WIDTH = 2.5
 Priors = Mapping[str, Normal]  # by the constant's name
 
@@ -69,7 +69,6 @@ class Problem:
     most_constants: int | None = None  # that every site's policy allows
     refused: frozenset[int] = frozenset()  # inputs whose every function would single out rows
     updates: int = 0  # of the model, this one included
-    shrinks: bool = True  # the sites' effects; a model of format 1 goes on without that
     warnings: list[Caution] = field(default_factory=list)
     bounds: Mapping[str, Interval] = field(default_factory=dict)  # of a given formula's constants
 

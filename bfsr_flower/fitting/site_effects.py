@@ -26,14 +26,14 @@ from .spread import first_spread
 MAX_SITES = 1000
 
 
-def with_site_effects(problem: Problem, sites: Sequence[str], shrinks: bool = True) -> Problem:
+def with_site_effects(problem: Problem, sites: Sequence[str]) -> Problem:
     if not 2 <= len(sites) <= MAX_SITES:
         raise BFSRError(f"model.site_intercepts needs from 2 to {MAX_SITES:,} sites.")
     if len(set(map(column_key, sites))) < len(sites):
         raise BFSRError("Two sites' names differ only in letter case. Spell each site one way.")
     encoding = replace(problem.federation.encoding, sites=tuple(sites))
     federation = replace(problem.federation, encoding=encoding)
-    return replace(problem, federation=federation, shrinks=shrinks)
+    return replace(problem, federation=federation)
 
 
 def site_powers(problem: Problem) -> list[float]:

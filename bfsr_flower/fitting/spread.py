@@ -35,16 +35,16 @@ class SpreadPrior:
         variance = problem.family.dispersion(within.deviance, max(spare, 1))
         if spare < 1 and problem.family.has_scale:
             variance = problem.family.spread**2
-        self.widest = problem.effect_sd / math.sqrt(variance)
-        self._error = min(math.sqrt(sites.count / sites.weights.sum()), self.widest)
-        self._ends = math.log(self._error) - 7, math.log(self.widest) + 2
+        self._widest = problem.effect_sd / math.sqrt(variance)
+        self._error = min(math.sqrt(sites.count / sites.weights.sum()), self._widest)
+        self._ends = math.log(self._error) - 7, math.log(self._widest) + 2
         grid, cell = np.linspace(*self._ends, 400, retstep=True)
         self._log_total = float(np.logaddexp.reduce(self._shape(grid)) + math.log(cell))
 
     @np.errstate(over="ignore")
     def _shape(self, logs: Array) -> Array:
         spreads = np.exp(logs)
-        return logs - np.log(np.hypot(spreads, self._error)) - (spreads / self.widest) ** 2 / 2
+        return logs - np.log(np.hypot(spreads, self._error)) - (spreads / self._widest) ** 2 / 2
 
     def log_density(self, logs: Array) -> Array:
         """Of the spread's logarithm."""
@@ -68,8 +68,6 @@ class SpreadPrior:
 def restricted_posterior(problem: Problem, sites: SiteCurvatures) -> tuple[Array, Array]:
     """As `SpreadPrior.grid`, with the point and the scale integrated out under flat priors."""
     family, prior = problem.family, SpreadPrior(problem, sites)
-    if not problem.shrinks:
-        return np.log([prior.widest]), np.zeros(1)
     sites = sites.through(Spectrum.of(sites.marginal(first_spread(problem)).slopes).half_inverse)
     spare = max(sites.within.rows - sites.within.slopes.shape[1], 1)
 
@@ -94,8 +92,6 @@ def peak(logs: Array, heights: Array) -> float:
 
 def quantiles(logs: Array, heights: Array, levels: Array) -> Array:
     """Of the logarithm, which is even within each cell of the grid."""
-    if len(logs) == 1:
-        return np.full(len(levels), logs[0])
     below = np.append(0, np.cumsum(np.exp(heights - heights.max())))
     edges = np.append(logs, 2 * logs[-1] - logs[-2]) - (logs[1] - logs[0]) / 2
     return np.interp(levels * below[-1], below, edges)

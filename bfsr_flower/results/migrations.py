@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ..errors import BFSRError
 from ..statistics.curvature import compressed
 
 _ROUNDING = 1e-9  # the share of a column that is left of it by rounding error alone
@@ -55,5 +56,43 @@ def _from_1(old: Content) -> Content:
     }
 
 
+@np.errstate(all="ignore")
+def _site_sd(offsets: Content) -> Content:
+    """The SD of a new site's offset around the average of K offsets that were not shrunk.
+
+    It follows from their scatter, and is itself uncertain. Together its draws give the Student-t
+    interval with K - 1 degrees of freedom.
+    """
+    from scipy.special import chdtri  # slow to import
+
+    from .predictive import spread_levels
+
+    values = np.array([site["value"] for site in offsets.values()], float)
+    draws, count = np.array([site["draws"] for site in offsets.values()], float), len(offsets)
+    chi_squares = chdtri(count - 1, spread_levels(draws.shape[1], stream=0))
+    return {
+        "value": float(np.sqrt(np.square(values).sum() * (1 + 1 / count) / (count - 1))),
+        "draws": np.sqrt(np.square(draws).sum(axis=0) * (1 + 1 / count) / chi_squares).tolist(),
+    }
+
+
+def _with_site_sd(content: Content) -> Content:
+    """Format 1 had site offsets without their SD, and release 0.2.0 saved those so in format 2."""
+    match content.get("formulas"):
+        case [{"site_offsets": dict(offsets)} as chosen, *rivals] if offsets:
+            site_sd = chosen.get("site_sd") or _site_sd(offsets)
+            return content | {"formulas": [chosen | {"site_sd": site_sd}, *rivals]}
+    return content
+
+
 # By the version that each reads. It may raise whatever damaged contents lead to.
 MIGRATIONS: dict[int, Callable[[Content], Content]] = {1: _from_1}
+
+
+def migrated(content: Content) -> Content:
+    try:
+        while content["format_version"] in MIGRATIONS:
+            content = MIGRATIONS[content["format_version"]](content)
+        return _with_site_sd(content)
+    except (LookupError, TypeError, AttributeError, ArithmeticError, ValueError):
+        raise BFSRError("It lacks a field of its format, or has one of the wrong type.") from None

@@ -25,7 +25,7 @@ from ..tables.schema import find_column
 from . import exports, files
 from .evidence.paper_tables import paper_tables
 from .folder import claim
-from .migrations import MIGRATIONS
+from .migrations import MIGRATIONS, migrated
 from .records import FORMAT_VERSION, ModelRecord, RunRecord, WarningRecord
 
 _LARGEST_FILE = 2**29  # bytes
@@ -284,15 +284,6 @@ def _checksum(text: str | bytes) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
 
-def _migrated(content: dict[str, Any]) -> dict[str, Any]:
-    try:
-        while content["format_version"] in MIGRATIONS:
-            content = MIGRATIONS[content["format_version"]](content)
-    except (LookupError, TypeError, AttributeError, ArithmeticError, ValueError):
-        raise BFSRError("It lacks a field of its format, or has one of the wrong type.") from None
-    return content
-
-
 def load_model(path: str | PathLike[str]) -> Model:
     """Open a `model.json`, or the result folder that holds one. Nothing in it is executed."""
     path = Path(path)
@@ -316,7 +307,7 @@ def load_model(path: str | PathLike[str]) -> Model:
         )
     try:
         checksum = content.pop("checksum", None)
-        model = Model(ModelRecord.model_validate(_migrated(content)))
+        model = Model(ModelRecord.model_validate(migrated(content)))
         if checksum == _checksum(text):
             return model
         cause = "It was edited, since its checksum does not match. Use the file as it was written."

@@ -4,7 +4,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import chdtri, ndtri
+from scipy.special import ndtri
 
 from ..families.family import PREDICTIVE, Draws, Family
 from ..formulas.evaluation import SMALL_BUFFER, Array, Program, evaluate, gather
@@ -48,9 +48,8 @@ class Ensemble(NamedTuple):
             parameters[:, 0] = np.log([sources[i % len(sources)].draws[i] for i in range(count)])
         if own := chosen.site_offsets.get(site or ""):
             effects = np.array(own.draws)
-        elif chosen.site_offsets:
-            offsets = np.array([o.draws for o in chosen.site_offsets.values()])
-            between = np.array(chosen.site_sd.draws) if chosen.site_sd else between_sites(offsets)
+        elif chosen.site_sd:
+            between = np.array(chosen.site_sd.draws)
             normal = ndtri(spread_levels(count, stream=1))
             parameters, effects = family.at_new_site(parameters, between, normal)
         estimates = {name: [value] for name, value in chosen.values.items()}
@@ -165,13 +164,3 @@ def thinned(draws: Array) -> Array:
 def spread_levels(count: int, stream: int) -> Array:
     """Evenly spread probabilities in a fixed, shuffled order."""
     return (np.random.default_rng(stream).permutation(count) + 0.5) / max(count, 1)
-
-
-def between_sites(effects: Array) -> Array:
-    """For each draw (a column), the SD of a new site's effect, if effects are not shrunk.
-
-    It follows from the K known sites' scatter, and is itself uncertain. Together the draws give
-    the Student-t interval with K - 1 degrees of freedom.
-    """
-    count, levels = len(effects), spread_levels(effects.shape[1], stream=0)
-    return np.sqrt(np.square(effects).sum(axis=0) * (1 + 1 / count) / chdtri(count - 1, levels))

@@ -179,7 +179,7 @@ class PosteriorRecord(FormulaRecord):
     diagnostics: dict[str, float]
     draws: dict[str, list[float]]
     site_offsets: dict[str, OffsetRecord]  # of the chosen formula only, as is the next
-    site_sd: OffsetRecord | None = None  # None with offsets: they are not shrunk
+    site_sd: OffsetRecord | None = None  # None without offsets
     site_noise: dict[str, OffsetRecord] = Field(default_factory=dict)  # the first parameter's
     memory: MemoryRecord | None  # None: the formula cannot be updated
 
@@ -192,6 +192,8 @@ class PosteriorRecord(FormulaRecord):
     def _consistent(self) -> Self:
         if self.draws.keys() != self.values.keys():
             raise ValueError("values and draws must name the same constants")
+        if bool(self.site_offsets) != bool(self.site_sd):
+            raise ValueError("the site offsets and their SD must come together")
         columns = [*self.draws.values(), *(site.draws for site in self.site_offsets.values())]
         noises = [own.draws for own in self.site_noise.values()]
         if any(min([own.value, *own.draws]) <= 0 for own in self.site_noise.values()):

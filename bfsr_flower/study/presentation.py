@@ -16,7 +16,6 @@ from ..fitting.ratios import as_ratios, with_ratios
 from ..formulas import symbolic
 from ..formulas.canonical import UndefinedError, canonical
 from ..formulas.evaluation import Array, evaluate
-from ..formulas.linear import linear_parts
 from ..formulas.tree import (
     Node,
     anonymous,
@@ -244,8 +243,8 @@ def _posterior_record(
 
 def _site_offsets(
     inference: Inference, sites: SiteCurvatures, table: Array, problem: Problem
-) -> tuple[dict[str, OffsetRecord], OffsetRecord | None]:
-    """And their SD. Unshrunk effects have none, and their average moves into the `table`."""
+) -> tuple[dict[str, OffsetRecord], OffsetRecord]:
+    """Each site's offset and their SD, for a `table` of the estimate and then the draws."""
     point, chart, spread = (
         inference.candidate.point,
         inference.coordinates,
@@ -258,15 +257,10 @@ def _site_offsets(
     drawn = drawn_effects(
         sites.through(chart.jacobian()), steps, inference.spreads, scales[1:], rng
     )
-    effects, site_sd = np.vstack([means, drawn]), None
-    if problem.shrinks:
-        site_sd = OffsetRecord(
-            value=spread * scales[0], draws=(inference.spreads * scales[1:]).tolist()
-        )
-    else:
-        average = effects.mean(axis=1)
-        effects -= average[:, None]
-        table[:, linear_parts(point.formula).intercept] += average
+    effects = np.vstack([means, drawn])
+    site_sd = OffsetRecord(
+        value=spread * scales[0], draws=(inference.spreads * scales[1:]).tolist()
+    )
     places = _OFFSET_DIGITS - np.floor(np.log10(errors * scales[0])).astype(int)
     by_site = zip(problem.federation.encoding.sites, effects.T, places.tolist(), strict=True)
     return {

@@ -126,20 +126,27 @@ def test_model_updates_as_in_the_release_and_knows_its_rows(name):
 
 
 @pytest.mark.parametrize(
-    ("name", "sites", "regression"),
-    [
-        ("given", FIRST_SITES, "score ~ age + female + dose"),
-        ("updated", [*FIRST_SITES, "west"], "score ~ age + female + dose"),
-        ("site_intercepts", FIRST_SITES, "shifted ~ age + female + dose + C(site, Sum)"),
-    ],
+    ("name", "sites"), [("given", FIRST_SITES), ("updated", [*FIRST_SITES, "west"])]
 )
-def test_linear_formula_updates_to_pooled_least_squares(name, sites, regression):
+def test_linear_formula_updates_to_pooled_least_squares(name, sites):
     got = update(load(name), {"later": TABLES["later"]}).summary()["parameters"]
-    rows = pd.concat([TABLES[site].assign(site=site) for site in (*sites, "later")])
-    wanted = smf.ols(regression, rows.assign(female=1.0 * (rows.sex == "F"))).fit().params
+    rows = pd.concat([TABLES[site] for site in (*sites, "later")])
+    rows["female"] = 1.0 * (rows.sex == "F")
+    wanted = smf.ols("score ~ age + female + dose", rows).fit().params
     values = [got[constant]["value"] for constant in ("c0", "c1", "c2", "c3")]
-    error = 1e-4 if name == "site_intercepts" else 1e-8  # the sites' offsets have a weak prior
-    assert values == pytest.approx(list(wanted[["Intercept", "age", "female", "dose"]]), rel=error)
+    assert values == pytest.approx(list(wanted[["Intercept", "age", "female", "dose"]]), rel=1e-8)
+
+
+def test_site_intercepts_update_to_the_mixed_model_of_all_rows():
+    summary = update(load("site_intercepts"), {"later": TABLES["later"]}).summary()
+    sites = [TABLES[site].assign(site=site) for site in (*FIRST_SITES, "later")]
+    rows = pd.concat(sites, ignore_index=True)
+    rows["female"] = 1.0 * (rows.sex == "F")
+    wanted = smf.mixedlm("shifted ~ age + female + dose", rows, groups="site").fit()
+    values = [summary["parameters"][constant]["value"] for constant in ("c0", "c1", "c2", "c3")]
+    assert ((values - wanted.fe_params).abs() < 0.01 * wanted.bse_fe).all()
+    # The prior of the SD ends its tail, which four sites leave long.
+    assert summary["site_sd"]["value"] == pytest.approx(wanted.cov_re.iloc[0, 0] ** 0.5, rel=0.1)
 
 
 def test_search_that_was_cut_short_resumes_to_the_result_of_an_unbroken_one(tmp_path):

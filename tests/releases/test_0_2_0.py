@@ -76,6 +76,14 @@ def test_model_updates_as_in_the_release_and_knows_its_rows(name):
         update(load(name), {"again": table(name, "north")})
 
 
+def test_site_offsets_of_0_1_that_were_saved_again_predict_the_same_and_update():
+    model, new = load_model(RELEASE / "from_0_1"), first.TABLES["new"]
+    wanted = pd.read_csv(RELEASE / "from_0_1/predictions.csv").fillna({"note": ""})
+    first.assert_same_predictions(model.predict(new, site_column="hospital"), wanted)
+    offsets = update(model, {"west": first.TABLES["west"]}).summary()["site_offsets"]
+    assert offsets.keys() == {*first.FIRST_SITES, "later", "west"}
+
+
 def test_model_has_the_same_summary_and_predictions():
     model, stored = load_model(RELEASE / "model"), pd.read_csv(RELEASE / "model/predictions.csv")
     summary = json.loads((RELEASE / "model/summary.json").read_bytes())

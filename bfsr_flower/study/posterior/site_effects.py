@@ -33,12 +33,8 @@ class SpreadMixture:
         def log_likelihood(spread: float) -> float:
             return given(spread).log_evidence - sites.volume(spread) / 2
 
-        if problem.shrinks:
-            self._logs, self._heights = self.spread_prior.grid(log_likelihood)
-            self._cell = float(self._logs[1] - self._logs[0])
-        else:
-            self._logs, self._cell = np.log([inference.candidate.spread]), 1.0
-            self._heights = np.array([log_likelihood(math.exp(self._logs[0]))])
+        self._logs, self._heights = self.spread_prior.grid(log_likelihood)
+        self._cell = float(self._logs[1] - self._logs[0])
         self._parts = [given(math.exp(own)) for own in self._logs]
         self.log_evidence = float(np.logaddexp.reduce(self._heights)) + math.log(self._cell)
 

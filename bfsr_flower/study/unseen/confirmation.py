@@ -66,7 +66,7 @@ def _on_held_out_rows(problem: Problem, held: Sequence[BatchRecord]) -> Problem:
         warnings=[],
         updates=0,
     )
-    return with_site_effects(own, [*powers], problem.shrinks) if problem.effects else own
+    return with_site_effects(own, [*powers]) if problem.effects else own
 
 
 def _estimates(

@@ -132,7 +132,7 @@ class Updating(Modelling):
         )
         if known := old.encoding.sites:
             names = list(dict.fromkeys([*known, *met.sites]))
-            return with_site_effects(problem, names, shrinks=bool(old.formulas[0].site_sd))
+            return with_site_effects(problem, names)
         return problem
 
     def _noise(self, met: Introductions, stored: Schema) -> Dialogue[Widths]:

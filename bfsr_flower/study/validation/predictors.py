@@ -11,7 +11,7 @@ from ...fitting.level import LEVEL, with_level
 from ...formulas.parsing import parse
 from ...formulas.tree import Node, constant, constant_name, constant_names, input_, join
 from ...protocol.questions import Predictor
-from ...results.predictive import between_sites, spread_levels, thinned
+from ...results.predictive import spread_levels, thinned
 from ...results.records import BaselineRecord, ModelRecord, PosteriorRecord
 from ...sampling.blocks import Point
 from ...tables.schema import find_column
@@ -33,10 +33,8 @@ def as_printed(
     columns = {name: [record.values[name], *own] for name, own in record.draws.items()}
     constants, shared = {**columns, LEVEL: family.level(columns, count)}, np.zeros(count)
     parameters = family.unconstrained(columns, count)
-    if for_new_sites and record.site_offsets:
-        offsets = np.array([own.draws for own in record.site_offsets.values()])
-        between = np.array(record.site_sd.draws) if record.site_sd else between_sites(offsets)
-        shared[1:] = between * ndtri(spread_levels(record.count, stream=1))
+    if for_new_sites and record.site_sd:
+        shared[1:] = np.array(record.site_sd.draws) * ndtri(spread_levels(record.count, stream=1))
         tree = join("add", [tree, constant(0.0, _NEW_SITE)])
         constants[constant_name(_NEW_SITE)] = shared
     if for_new_sites and (noises := [*record.site_noise.values()]):

@@ -21,7 +21,7 @@ from ...formulas.evaluation import Array
 from ...formulas.linear import linear_parts
 from ...protocol.dialogue import Dialogue
 from ...protocol.questions import Predictor
-from ...results.predictive import between_sites, spread_levels
+from ...results.predictive import spread_levels
 from ...sampling.blocks import Point
 from ...sampling.laplace import balanced_normal
 from ...sampling.priors import covariance_root
@@ -53,7 +53,6 @@ class OtherSites:
     def __init__(self, problem: Problem, sites: SiteCurvatures) -> None:
         self.sites, self._grid = sites, restricted_posterior(problem, sites)
         self.spread = peak(*self._grid)
-        self._shrinks = problem.shrinks
 
     def with_effect(self, table: Array, origin: Point, site: int) -> Array:
         """An estimate and its draws, with a site's effect in the intercept.
@@ -68,14 +67,10 @@ class OtherSites:
         if not sites.weights[site]:
             if sites.count < 2:  # one other site shows no scatter, so no interval
                 return table[:1]
-            if self._shrinks:
-                # The intercept's draws already have the doubt about the average at one spread.
-                squares = np.exp(2 * quantiles(*self._grid, spread_levels(count, stream=0)))
-                squares += (squares - self.spread**2) / sites.count
-                scatter = np.sqrt(np.maximum(squares, 0)) * scales
-            else:
-                effect = (others := means[:, sites.weights > 0]).mean(axis=1)
-                scatter = between_sites((others - effect[:, None])[1:].T)
+            # The intercept's draws already have the doubt about the average at one spread.
+            squares = np.exp(2 * quantiles(*self._grid, spread_levels(count, stream=0)))
+            squares += (squares - self.spread**2) / sites.count
+            scatter = np.sqrt(np.maximum(squares, 0)) * scales
         noise = np.append(0, scatter * ndtri(spread_levels(count, stream=1)))
         table[:, linear_parts(origin.formula).intercept] += effect + noise
         return table

@@ -1,4 +1,4 @@
-"""Made `models/` and `tables/` in this folder, with release 0.2.0 (commit ca2c518) installed.
+"""Made `models/`, `from_0_1/` and `tables/` here, with release 0.2.0 (commit ca2c518) installed.
 
     python make_fixtures.py FOLDER
 
@@ -144,8 +144,18 @@ def write_model(name: str, tables: Path, folder: Path) -> None:
     print(name, model.formula, sep=": ")
 
 
+def write_model_of_0_1(folder: Path) -> None:
+    """It has format 2 after an update, and yet its site offsets have no SD."""
+    first = Path(__file__).parents[1] / "0.1.0"
+    later = pd.read_csv(first / "tables/later.csv")
+    update(first / "models/site_intercepts", {"later": later}).save(folder / "model.json")
+    predictions = load_model(folder).predict(first / "tables/new.csv", site_column="hospital")
+    predictions.to_csv(folder / "predictions.csv", index=False)
+
+
 if __name__ == "__main__":
     out = Path(sys.argv[1])
     write_tables(out / "tables")
     for name in MODELS:
         write_model(name, out / "tables", out / "models" / name)
+    write_model_of_0_1(out / "from_0_1")
