@@ -3,6 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 DEVELOP := simulation,experiments,test,lint
 MARKS := not slow
+WORKERS := 2
 
 # The tests start many processes, and without a cache each would compile every module anew.
 unexport PYTHONDONTWRITEBYTECODE
@@ -13,7 +14,7 @@ demo: install
 	$(BIN)/bfsr demo
 
 test: develop
-	$(BIN)/python -m pytest --numprocesses=2 --dist=worksteal -m '$(MARKS)'
+	$(BIN)/python -m pytest --numprocesses=$(WORKERS) --dist=worksteal -m '$(MARKS)'
 
 test-slow: develop
 	$(BIN)/python -m pytest -m slow

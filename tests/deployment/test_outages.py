@@ -9,7 +9,7 @@ import pytest
 
 from tests.deployment.machine import SEARCH, SITES, edit_json, needs_nginx, until
 
-pytestmark = [pytest.mark.slow, needs_nginx]
+pytestmark = [pytest.mark.slow, pytest.mark.ci, needs_nginx]
 
 
 class Line:

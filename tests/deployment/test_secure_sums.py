@@ -38,6 +38,7 @@ def test_a_site_pins_only_the_roster_whose_fingerprint_it_confirmed(machine):
 
 
 @pytest.mark.slow
+@pytest.mark.ci
 @needs_nginx
 def test_a_study_survives_a_nodes_restart(machine):
     machine.set_up_study(SITES)

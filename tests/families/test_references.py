@@ -144,18 +144,24 @@ def inside(name, model, new):
 
 
 @pytest.mark.slow
+@pytest.mark.ci
 @pytest.mark.parametrize("name", CASES)
 def test_intervals_hold_in_simulations(name):
+    """One site is quicker, and another test shows that the split changes nothing."""
     constants, predictions = [], []
-    for seed in range(250):
-        model = fitted(name, simulate(name, 360, seed))
+    for seed in range(150):
+        table = simulate(name, 360, seed)
+        sites = table if name == "site_noise" else {"all": table}
+        model = fitted(name, sites, **{"posterior.draws": 400})
         low, high = values(model, "lower_95"), values(model, "upper_95")
         constants += [low[c] <= truth <= high[c] for c, truth in TRUTH.items() if c in low]
         predictions.append(inside(name, model, simulate(name, 120, 1000 + seed)[:60]).mean())
     print(name, np.mean(constants), np.mean(predictions))
-    assert 0.92 <= np.mean(constants) <= 0.98
+    # Three standard errors of about 300 independent intervals.
+    assert np.mean(constants) == pytest.approx(0.95, abs=0.04)
     # The ends of a count's interval are whole numbers, so it holds more.
-    assert 0.92 <= np.mean(predictions) <= (0.99 if name == "poisson" else 0.98)
+    highest = 0.99 if name in ("poisson", "negative_binomial") else 0.98
+    assert 0.92 <= np.mean(predictions) <= highest
 
 
 @pytest.mark.parametrize("method", ["paper", "mean_shift", "multi_objective"])

@@ -66,6 +66,7 @@ def resumed(folder, members, sampler="laplace", **options):
 
 @pytest.mark.sampler
 @pytest.mark.slow
+@pytest.mark.ci
 def test_study_that_fails_in_any_round_resumes_to_the_same_result(tmp_path):
     asked = []
     whole = run_tapped(study("smc"), sites(), lambda name, data: asked.append(name) or data)

@@ -62,6 +62,7 @@ def test_power_law_under_relative_noise_is_found(seed):
 
 
 @pytest.mark.slow
+@pytest.mark.ci
 def test_normal_noise_is_left_alone():
     found = []
     for seed in range(100):

@@ -22,6 +22,7 @@ def updated(sites, seed=0):
 
 
 @pytest.mark.slow
+@pytest.mark.ci
 def test_alarm_is_rare_without_drift_and_sure_after_a_shift_of_one_sigma():
     def rate(shift):
         batches = (linear_table(100, 1000 + i).eval(f"y = y + {shift}") for i in range(100))
@@ -75,6 +76,7 @@ def test_change_too_small_to_matter_raises_no_alarm_in_many_rows():
 
 
 @pytest.mark.slow
+@pytest.mark.ci
 def test_skewed_noise_in_small_sites_rarely_raises_an_alarm():
     def rows(count, seed):
         skewed = np.random.default_rng([seed, 1]).lognormal(size=count)

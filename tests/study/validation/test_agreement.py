@@ -77,6 +77,7 @@ def test_search_on_the_statin_table_warns_by_term_and_sites():
 
 @pytest.mark.parametrize("case", ["uneven noise", "tiny sites", "bend", "yes/no"])
 @pytest.mark.slow
+@pytest.mark.ci
 def test_homogeneous_sites_are_rarely_said_to_disagree(case):
     alarms = 0
     for seed in range(40):
