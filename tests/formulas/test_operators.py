@@ -16,7 +16,7 @@ from bfsr_flower.formulas.operators import BY_SPELLING, FUNCTIONS
 from bfsr_flower.formulas.parsing import columns_of, parse
 from bfsr_flower.formulas.ranges import Box
 from bfsr_flower.formulas.tree import branch, constant, input_, number, walk
-from bfsr_flower.search.exact.variation.shapes import Shapes
+from bfsr_flower.search.exact.proposers.shapes import Shapes
 from tests.trees import NAMES
 
 pytestmark = pytest.mark.parametrize("op", FUNCTIONS)

@@ -11,7 +11,7 @@ from bfsr_flower.formulas.canonical import canonical
 from bfsr_flower.formulas.evaluation import evaluate
 from bfsr_flower.formulas.parsing import parse
 from bfsr_flower.formulas.tree import constant, map_leaves
-from bfsr_flower.search.exact.variation.levels import by_level
+from bfsr_flower.search.exact.proposers.levels import by_level
 from bfsr_flower.tables.schema import Schema
 from simulations.benchmark.laws import HARD
 from simulations.benchmark.recovery import is_true_form

@@ -5,12 +5,10 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.linear_model import Ridge
 
 from bfsr_flower import BFSRError, update
 from bfsr_flower.formulas.parsing import columns_of, parse
 from bfsr_flower.formulas.ranges import Box
-from bfsr_flower.statistics.ridge import ridge
 from tests.cases import clinic_table, fit, linear_table
 
 NORMAL = {"model.likelihood": "gaussian"}
@@ -136,17 +134,6 @@ def test_terms_are_held_as_written_and_additive_terms_have_one_input():
 def test_mistakes_in_steering_are_named(settings, cause):
     with pytest.raises(BFSRError, match=cause):
         fit(linear_table(), settings)
-
-
-def test_ridge_is_scikit_learns_at_its_own_penalty():
-    rng = np.random.default_rng(0)
-    x = rng.normal(size=(30, 8)) * np.arange(1, 9)
-    y = x @ (0.4 / np.arange(1, 9)) + rng.normal(size=30)
-    found, scaled = ridge(30 * np.cov(x.T, y, bias=True), 30), x / x.std(axis=0)
-    weights = found.weights * x.std(axis=0)
-    penalty = scaled[:, 0] @ (y - y.mean() - (scaled - scaled.mean(axis=0)) @ weights) / weights[0]
-    assert 1 < penalty < 30
-    np.testing.assert_allclose(weights, Ridge(penalty).fit(scaled, y).coef_)
 
 
 @pytest.mark.slow

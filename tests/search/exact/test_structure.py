@@ -7,13 +7,13 @@ from bfsr_flower import fit
 from bfsr_flower.formulas.canonical import add, build
 from bfsr_flower.formulas.evaluation import evaluate
 from bfsr_flower.formulas.tree import constant, input_
-from bfsr_flower.search.exact.structure import scout
-from bfsr_flower.search.exact.structure.draft import SUM, Draft, Factor, Fitter, fitted
-from bfsr_flower.search.exact.structure.ranking import grown
-from bfsr_flower.search.exact.structure.sketch import Sketch
-from bfsr_flower.search.exact.structure.spelling import spellings
-from bfsr_flower.search.exact.structure.variables import choices
-from bfsr_flower.search.exact.variation.phases import without_a_phase
+from bfsr_flower.search.exact.proposers.structure import scout
+from bfsr_flower.search.exact.proposers.structure.draft import SUM, Draft, Factor, Fitter, fitted
+from bfsr_flower.search.exact.proposers.structure.ranking import grown
+from bfsr_flower.search.reference.sketch import Sketch
+from bfsr_flower.search.exact.proposers.structure.spelling import spellings
+from bfsr_flower.search.exact.proposers.structure.variables import choices
+from bfsr_flower.search.exact.proposers.phases import without_a_phase
 from simulations.benchmark.laws import Law
 from simulations.benchmark.recovery import is_true_form
 
