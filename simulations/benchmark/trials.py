@@ -16,7 +16,6 @@ from bfsr_flower.config import PartitionConfig
 from bfsr_flower.fitting.problem import Problem
 from bfsr_flower.flower.in_process import run_in_process
 from bfsr_flower.results.model import Model
-from bfsr_flower.search.exact.ingredients import Ingredients
 from bfsr_flower.search.exact.method import Exact, ExactSearch
 from bfsr_flower.site.site import Site
 from bfsr_flower.study.fit import Fitting
