@@ -148,7 +148,7 @@ def grouped_ridge(
     """
     moves, variances = groups >= 0, variances.copy()
     own, noise = groups[moves], loss.noise(products.total)
-    shared = np.full(kinds.max(initial=0) + 1, variances[moves].mean() if len(own) else 0.0)
+    shared = np.full(kinds.max(initial=0) + 1, variances[moves].mean() if len(own) else noise)
     by_group = shared[kinds]
     for _ in range(turns):
         penalties = np.clip(noise / np.maximum(variances, 1e-300), FLAT, _GONE)
@@ -158,6 +158,6 @@ def grouped_ridge(
         squares = np.bincount(own, fit.weights[moves] ** 2, len(kinds)) + 1e-300
         ratios = np.bincount(kinds, squares / by_group, len(shared))
         shared = shared * ratios / np.bincount(kinds, freedom, len(shared)).clip(1e-6) + 1e-300
-        by_group = (squares + pull * shared[kinds]) / (freedom + pull)
+        by_group = (squares + pull * shared[kinds]) / (freedom + pull) + 1e-300
         variances[moves] = by_group[own]
     return fit

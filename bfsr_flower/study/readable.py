@@ -17,6 +17,7 @@ from ..formulas.ranges import Box
 from ..formulas.tree import (
     MINUS_ONE,
     ONE,
+    ZERO,
     Node,
     branch,
     constant,
@@ -35,6 +36,7 @@ _LARGEST_SHARE = 10  # in (1 + c*[level]); beyond it the other rows' value is to
 
 
 def readable(candidate: Candidate, problem: Problem) -> Candidate:
+    candidate = replace(candidate, point=candidate.point.of(_with_hinges(candidate.tree)))
     if problem.config.terms:  # those stay as the user wrote them
         return candidate
     schema, old = problem.schema, candidate.tree
@@ -52,6 +54,25 @@ def readable(candidate: Candidate, problem: Problem) -> Candidate:
             priors[name] = priors[name][0] * now / was, priors[name][1] * abs(now / was)
     ratios = tuple(name for name in ratios if name not in priors)
     return replace(candidate, point=candidate.point.of(new), priors=priors, ratios=ratios)
+
+
+def _with_hinges(tree: Node) -> Node:
+    """c0 + c1*max(age, 70) with max(age - 70, 0), which adds nothing up to its knot."""
+    parts, addends = linear_parts(tree), list(operands(tree, "add"))
+    if parts.intercept is None:
+        return tree
+    intercept = parameters(tree)[parts.intercept]
+    level = intercept.value
+    for i, addend in enumerate(addends):
+        weight, *rest = operands(addend, "mul")
+        if weight.op == "constant" and len(rest) == 1 and rest[0].op == "max":
+            operand, knot = rest[0].args
+            if knot.op == "constant" and not any(map(is_scalar, operands(operand, "add"))):
+                beyond = join("add", [operand, constant(-knot.value, knot.label)])
+                addends[i] = branch("mul", weight, branch("max", beyond, ZERO))
+                level += weight.value * knot.value
+    addends[addends.index(intercept)] = constant(level, intercept.label)
+    return join("add", addends)
 
 
 def _rewritten(tree: Node, schema: Schema, box: Box, whole: bool = False) -> Node:

@@ -17,6 +17,7 @@ from bfsr_flower.families import FAMILIES
 
 from ..jobs import write_text
 from . import (
+    ablations,
     agreement,
     deployment,
     feynman,
@@ -164,22 +165,23 @@ def _measure(part: str, store: Store, options: argparse.Namespace) -> str:
             store.grid(learning.discordant, method=methods, seed=seeds),
             store.grid(learning.ten_sites, dataset=_TABLES, method=methods, seed=seeds[:5]),
         )
-    tables = {"dataset": ["houses"], "seed": seeds[:5]}
-    laws = {"name": [*list(FRESH)[::3], *HARD], "seed": [1]}
-    return report.ablations(
-        pd.concat(
-            [
-                store.grid(trials.table, sites=[3], **tables).assign(switch="nothing"),
-                store.grid(trials.ablated_table, switch=trials.switches(), **tables),
-            ]
-        ),
-        pd.concat(
-            [
-                store.grid(trials.law, **laws).assign(switch="nothing"),
-                store.grid(trials.ablated_law, switch=trials.switches(), **laws),
-            ]
-        ),
+    return _ablations(store, seeds)
+
+
+def _ablations(store: Store, seeds: range) -> str:
+    first, second = (
+        [ablations.NOTHING, *own] for own in (ablations.FOR_REGRESSIONS, ablations.FOR_LAWS)
     )
+    regressions = [
+        store.grid(ablations.regression, switch=first, dataset=["houses"], seed=seeds[:3]),
+        store.grid(
+            ablations.regression, switch=first, dataset=("weak", "uneven", "noise"), seed=seeds
+        ),
+    ]
+    laws = store.grid(
+        ablations.law, switch=second, name=[*list(FRESH)[::4], *list(HARD)[::2]], seed=[1]
+    )
+    return report.ablations(pd.concat(regressions), laws)
 
 
 def main(arguments: list[str] | None = None) -> None:

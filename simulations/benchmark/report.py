@@ -273,19 +273,22 @@ def secure(rehearsals: pd.DataFrame, many: pd.DataFrame, splits: pd.DataFrame) -
     return "\n".join(map(_markdown, (times, costs, accuracy)))
 
 
-def ablations(on_houses: pd.DataFrame, on_laws: pd.DataFrame) -> str:
-    recovered = on_laws.groupby("switch")["recovered"]
-    return _markdown(
-        [
-            {
-                "Switched off": f"`{switch}`" if switch != "nothing" else switch,
-                "Houses": _fit(runs),
-                "Worst split": f"{runs['r2'].min():.3f}",
-                "Laws recovered": f"{recovered.sum()[switch]} of {recovered.size()[switch]}",
-            }
-            for switch, runs in on_houses.groupby("switch", sort=False)
-        ]
-    )
+def ablations(regressions: pd.DataFrame, laws: pd.DataFrame) -> str:
+    """Means, since a guard shows in the rare run that goes wrong."""
+    first: list[dict[str, object]] = []
+    for switch, runs in regressions.groupby("switch", sort=False):
+        first.append({"Switched off": switch})
+        for dataset, own in runs.groupby("dataset", sort=False):
+            first[-1][str(dataset)] = f"{own['r2'].mean():.3f} ({own['complexity'].mean():.1f})"
+    second: list[dict[str, object]] = [
+        {
+            "Switched off": switch,
+            "Laws recovered": f"{runs['recovered'].sum()} of {len(runs)}",
+            "Mean size": f"{runs['complexity'].mean():.1f}",
+        }
+        for switch, runs in laws.groupby("switch", sort=False)
+    ]
+    return f"{_markdown(first)}\n{_markdown(second)}"
 
 
 def updates(records: pd.DataFrame) -> str:

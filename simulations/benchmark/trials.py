@@ -3,7 +3,6 @@
 import resource
 import sys
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import fields
 from importlib import import_module
 from multiprocessing import get_context
 from typing import Any
@@ -13,15 +12,8 @@ import pandas as pd
 
 from bfsr_flower import fit
 from bfsr_flower.config import PartitionConfig
-from bfsr_flower.fitting.problem import Problem
-from bfsr_flower.flower.in_process import run_in_process
-from bfsr_flower.results.model import Model
-from bfsr_flower.search.exact.method import Exact, ExactSearch
-from bfsr_flower.site.site import Site
-from bfsr_flower.study.fit import Fitting
 from bfsr_flower.study.plan import Plan, make_config
 from bfsr_flower.tables.datasets import TARGET, simulate_sites
-from bfsr_flower.tables.reading import Table
 
 from .. import measures
 from . import contenders
@@ -73,37 +65,6 @@ def law(name: str, seed: int) -> Record:
         "operon_formula": str(peer),
         "operon_recovered": is_true_form(peer, known),
     }
-
-
-def switches() -> list[str]:
-    return [*(field.name for field in fields(Ingredients)), "size_penalty"]
-
-
-def _without(switch: str, tables: dict[str, Table], seed: int) -> Model:
-    penalty = {"search.size_penalty": 0} if switch == "size_penalty" else {}
-    ingredients = Ingredients(**({} if penalty else {switch: False}))
-
-    class Ablated(Exact):
-        def search(self, problem: Problem) -> ExactSearch:
-            return ExactSearch(problem, ingredients)
-
-    study = Fitting(Plan(TARGET, make_config(QUICK | penalty, seed=seed)))
-    study.method = Ablated()
-    return run_in_process(study, [Site(name, lambda t=t: t) for name, t in tables.items()])
-
-
-def ablated_table(switch: str, dataset: str, seed: int) -> Record:
-    split = simulate_sites(dataset, TARGET, PartitionConfig(), seed)
-    model, test = _without(switch, split.sites, seed), split.test.frame
-    training_mean = pd.concat(site.frame[TARGET] for site in split.sites.values()).mean()
-    predicted = model.predict(test)["prediction"].fillna(training_mean).to_numpy()
-    return {"r2": r2(predicted, test[TARGET]), "complexity": model.summary()["complexity"]}
-
-
-def ablated_law(switch: str, name: str, seed: int) -> Record:
-    known = (LAWS | HARD)[name]
-    tables = {site: Table.of(rows, site) for site, rows in known.sites(seed).items()}
-    return {"recovered": is_true_form(_without(switch, tables, seed).sympy(), known)}
 
 
 def scaling(sites: int, rows: int) -> Record:

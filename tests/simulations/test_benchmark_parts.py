@@ -1,5 +1,4 @@
 import json
-from dataclasses import make_dataclass
 
 import numpy as np
 import pandas as pd
@@ -10,8 +9,9 @@ from sympy.physics.units.systems.si import SI
 
 pytest.importorskip("pyoperon", reason="needs the benchmark extra")
 
+from bfsr_flower.search import settings
 from simulations.benchmark import __main__ as command
-from simulations.benchmark import contenders, feynman, report, trials, varied
+from simulations.benchmark import ablations, contenders, feynman, report, trials, varied
 from simulations.benchmark.data import data_path
 
 LAWS = {
@@ -128,9 +128,11 @@ def test_growth_is_relative_to_the_usual_size_in_all_and_by_round_trip():
     assert "| More | 3 | 1,000 | 20 | 8.0 | 4.0 | 10 | 0.800 | 8.0 |" in text
 
 
-def test_ablations_follow_the_fields_of_ingredients(monkeypatch):
-    monkeypatch.setattr(trials, "Ingredients", make_dataclass("Ingredients", ["new"]))
-    assert trials.switches() == ["new", "size_penalty"]
+def test_ablation_switches_a_number_off_for_one_run():
+    for name, off in (ablations.FOR_REGRESSIONS | ablations.FOR_LAWS).items():
+        with ablations.switched_off(name):
+            assert getattr(settings, name) == off
+        assert getattr(settings, name) != off
 
 
 def test_operon_predicts_and_prints_on_the_columns_own_scales():

@@ -18,7 +18,9 @@ from ...formulas.tree import (
 
 
 def weighted_size(term: Node) -> int:
-    """The nodes of weight * term."""
+    """The nodes of weight * term, as it is printed."""
+    if term.op == "max" and term.args[1].op == "constant":  # as max(age - 70, 0)
+        return term.size + 4
     return term.size + (1 if term.op == "mul" else 2)
 
 

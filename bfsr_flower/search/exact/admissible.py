@@ -45,6 +45,7 @@ class Rules:
         ]
         # The inputs that a search may choose.
         self.columns = [i for i in problem.varying if i not in rare] or problem.varying
+        self._choosable = {*self.columns, *problem.required}
 
     def in_range(self, term: Node) -> bool:
         """No pole, overflow or racing sine anywhere in the widened ranges of the inputs."""
@@ -54,6 +55,7 @@ class Rules:
         factors = [own.shape for own in operands(term, "mul")]
         return (
             weighted_size(term) <= self._problem.config.max_size + 1
+            and inputs(term) <= self._choosable
             and len(factors) == len(set(factors))
             and self.forms[is_law].allows(term)
             and self.in_range(term)

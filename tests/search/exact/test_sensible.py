@@ -98,7 +98,7 @@ def test_only_a_law_drops_its_intercept_and_fixes_a_weight():
 def test_threshold_is_found():
     table, noise = linear_table(800), np.random.default_rng(1).normal(0, 0.3, 800)
     model = fit(table.assign(y=2 * np.maximum(table.a - 6, 0) + noise), {"search.generations": 8})
-    knot = re.search(r"max\(a, ([\d.]+)\)", model.formula)
+    knot = re.search(r"max\(a - ([\d.]+), 0\)", model.formula)
     assert float(knot[1]) == pytest.approx(6, abs=0.1)
 
 

@@ -7,13 +7,14 @@ from bfsr_flower import fit
 from bfsr_flower.formulas.canonical import add, build
 from bfsr_flower.formulas.evaluation import evaluate
 from bfsr_flower.formulas.tree import constant, input_
-from bfsr_flower.search.exact.proposers.structure import scout
+from bfsr_flower.search.exact.proposers.phases import without_a_phase
 from bfsr_flower.search.exact.proposers.structure.draft import SUM, Draft, Factor, Fitter, fitted
 from bfsr_flower.search.exact.proposers.structure.ranking import grown
-from bfsr_flower.search.reference.sketch import Sketch
 from bfsr_flower.search.exact.proposers.structure.spelling import spellings
 from bfsr_flower.search.exact.proposers.structure.variables import choices
-from bfsr_flower.search.exact.proposers.phases import without_a_phase
+from bfsr_flower.search.reference import guide
+from bfsr_flower.search.reference.sketch import Sketch
+from bfsr_flower.statistics.ridge import Loss
 from simulations.benchmark.laws import Law
 from simulations.benchmark.recovery import is_true_form
 
@@ -26,7 +27,9 @@ def made_up(function, lows, highs):
     y, steps = function(*x), 1e-6 * np.eye(len(x))[..., None]
     slopes = np.array([(function(*x + step) - y) / 1e-6 for step in steps])
     noise = 1e-4 * y.var()
-    return Sketch(range(len(x)), x, y, np.full(200, noise / 50), slopes, noise, 1.0, 0.0, 0.0)
+    return Sketch(
+        range(len(x)), x, y, np.full(200, noise / 50), slopes, noise, 0.0, 0.0, 200, Loss(0, 200, 0)
+    )
 
 
 @pytest.fixture(scope="module")
@@ -123,13 +126,13 @@ def test_law_is_recovered(known):
 
 @pytest.fixture
 def sketches(monkeypatch):
-    seen, original = [], scout.sketch
+    seen, original = [], guide.sketch
 
     def watched(*arguments):
         seen.append(drawn := (yield from original(*arguments)))
         return drawn
 
-    monkeypatch.setattr(scout, "sketch", watched)
+    monkeypatch.setattr(guide, "sketch", watched)
     return seen
 
 

@@ -43,7 +43,7 @@ def test_folds_repeat_the_search_in_the_same_messages_and_leave_the_model_alone(
     plain, model = fit(table), fit(table, {"validation.folds": 3})
     summary = model.summary()
     assert summary["parameters"] == plain.summary()["parameters"]
-    assert summary["round_trips"] <= plain.summary()["round_trips"] + 2
+    assert summary["round_trips"] < 1.5 * plain.summary()["round_trips"]  # the longest search's
     assert summary["stability"]["inputs"] == {"a": 1, "b": 1, "idle": 0}
     assert summary["stability"]["terms"] == {"a": 1, "b": 1}
     assert len(set(summary["stability"]["formulas"])) == 3

@@ -29,8 +29,7 @@ class Screener:
     def __init__(self, guide: Guide, columns: Sequence[int], rules: Rules, rng: Random) -> None:
         self._problem, self._rules, self._rng = guide.reference.problem, rules, rng
         self._maker = TermMaker(guide, columns or rules.columns, rules.box, rng)
-        shown = (term for term in outlines(guide.reference) if inputs(term) <= {*columns})
-        allowed = (term for term in shown if rules.accepts(term, False))
+        allowed = (term for term in outlines(guide.reference) if rules.accepts(term, False))
         self._outlines = list(islice(allowed, self._problem.config.offspring // 3))
         self._misses: list[Node] = []
         self._asked: set[tuple[str, str]] = set()  # the shapes of a first parent and of a term
