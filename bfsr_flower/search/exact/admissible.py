@@ -81,10 +81,11 @@ class Rules:
         """The rule of range: at no inputs does it take a typical prediction far beyond the outcomes.
 
         Nor may it swing so much more than the outcome that other terms must cancel it. A law does
-        both, so the room grows as the noise vanishes. A plain input is judged only where it
+        both, so the room grows as the noise vanishes. A plain input or its logarithm is judged only where it
         multiplies the prediction.
         """
-        if term in self._given or not (term.args or self._problem.family.link is LOG):
+        is_plain = not term.args or (term.op == "log" and term.size <= 4 and not term.free and len(inputs(term)) == 1)
+        if term in self._given or (is_plain and self._problem.family.link is not LOG):
             return True
         if term not in self._reached:
             self._reached[term] = self.box.reached(term)
@@ -114,7 +115,8 @@ class Rules:
 
     def _is_mostly_flat(self, threshold: Node) -> bool:
         values = evaluate(threshold, self._problem.schema.anchors)
-        return len(inputs(threshold)) > 1 or np.mean(values == threshold.args[1].value) > 1 / 3
+        least = 1 / 3 if threshold.op == "max" else 2 / 3  # so each knot has one spelling
+        return len(inputs(threshold)) > 1 or np.mean(values == threshold.args[1].value) > least
 
     def predicts_every_row(self, formula: Additive, solution: Solution) -> bool:
         """A positive outcome has no prediction where a sum is below zero."""

@@ -66,35 +66,42 @@ class Prices:
         return price
 
     def _of_term(self, term: Node) -> float:
-        share, noisy, size = min(self.penalty, 1.0), self.noisiness, weighted_size(term)
-        nodes, weight = self.penalty * size, self.constant + share * noisy * self.rarity
+        """As in BIC, plus the nodes' penalty. A penalty under 1 scales all the rest down too."""
+        size, share = weighted_size(term), min(self.penalty, 1.0)
+        bic = self.constant * (term.free + 1)
+        if term in self.plain:
+            return bic + self.penalty * size + share * self._for_an_input(term, size)
+        own = max(self.penalty, 1.0) * (1 + self.unexplained) * choices(term) + self._for_its_kind(term)
+        # A gain that rests on the noisiest rows is overstated, by the ratio of two variances.
+        excess = max(self.inflations.get(term, 1.0) / settings.HARMLESS_INFLATION - 1, 0)
+        most = settings.INFLUENCE + settings.INFLUENCE_FOR_A_ROW * self.rows
+        rarity = self.noisiness * self.rarity
+        own += self.noisiness * min(excess * (bic + rarity + size + own), most)
+        # While the reference is well ahead, a curve is likelier to be needed than to fit noise.
+        relief = self.noisiness * min(max(self.lag, 0) / 2, settings.RELIEF)
+        own -= min(relief, 0.75 * (own + bic - self.constant))
+        return bic + self.penalty * size + share * (own + rarity)
+
+    def _for_an_input(self, term: Node, size: int) -> float:
+        """It hides no choice, so in a regression its nodes are free."""
         if term in self.ordinary and not self.is_law:
             # The Occam factor, less what a weight without any effect would gain: on average a
             # shrunk term is then kept where it predicts better, and not only where it is likelier.
             kept = 1 / (1 + self.ordinary[term])
-            return settings.SHRUNK - math.log1p(-kept) - kept + nodes - share * size
-        if term in self.plain:  # it hides no choice, so in a regression its nodes are free
-            return (
-                weight
-                + nodes
-                - share * (noisy * min(size, 3) - settings.LOGARITHM * bool(term.args))
-            )
-        price = self.penalty * (1 + self.unexplained) * choices(term) + self.constant * term.free
+            return settings.SHRUNK - math.log1p(-kept) - kept - self.constant - size
+        return self.noisiness * (self.rarity - 3) + settings.LOGARITHM * bool(term.args)
+
+    def _for_its_kind(self, term: Node) -> float:
+        """For being a wave, and for constants that have a dimension."""
+        price = 0.0
         if is_periodic(term):
-            price += share * (settings.WAVE + settings.WAVE_FOR_A_ROW * self.rows * noisy)
+            price += settings.WAVE + settings.WAVE_FOR_A_ROW * self.rows * self.noisiness
         if self.units and (count := self.units.dimensional(term)):
-            precision = min(settings.EXACT_LEAVES / 5 / self.unexplained, 1)
-            imitation = (
-                self.units.is_complete * precision * settings.IMITATION_FOR_A_ROW * self.rows
-            )
-            price += settings.DIMENSION * count + imitation
-        # A gain that rests on the noisiest rows is overstated, by the ratio of two variances.
-        excess = self.inflations.get(term, 1.0) / settings.HARMLESS_INFLATION - 1
-        most = settings.INFLUENCE + settings.INFLUENCE_FOR_A_ROW * self.rows
-        price += noisy * min(max(excess, 0) * (weight + nodes + price), most)
-        # While the reference is well ahead, a curve is likelier to be needed than to fit noise.
-        relief = noisy * min(max(self.lag, 0) / 2, settings.RELIEF)
-        return weight + nodes + max(price - relief, price / 4)
+            price += settings.DIMENSION * count
+            if self.units.is_complete:
+                precision = min(settings.EXACT_LEAVES / 5 / self.unexplained, 1)
+                price += precision * settings.IMITATION_FOR_A_ROW * self.rows
+        return price
 
 
 def first_prices(reference: Reference, rules: Rules, shrinks: bool) -> Prices:

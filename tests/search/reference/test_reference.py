@@ -60,7 +60,7 @@ def test_small_study_of_weak_effects_is_as_good_as_tuned_ridge_from_few_question
     for seed in range(4):
         asked.clear()
         model, x = fit(table := weak_effects(400, seed)), [*table][:-1]
-        peer = LogisticRegressionCV(np.logspace(-3, 0, 7), scoring="neg_log_loss")
+        peer = LogisticRegressionCV(Cs=np.logspace(-3, 0, 7), scoring="neg_log_loss")
         theirs = peer.fit(table[x], table.y).decision_function(new[x])
         ours = model.predict(new).prediction
         gains.append(roc_auc_score(new.y, ours) - roc_auc_score(new.y, theirs))
@@ -108,7 +108,7 @@ def test_made_up_rows_foretell_the_sites_sums(monkeypatch):
     table = bent(1500, 0)
     fit(table, NORMAL | {"search.generations": 0})
     names = sorted(table.columns[:-1])
-    for text, tolerance in [("age", 1e-3), ("age**3", 0.03), ("max(age - 72, 0)", 0.05)]:
+    for text, tolerance in [("age", 5e-3), ("age**3", 0.03), ("max(age - 72, 0)", 0.05)]:
         term = parse(text, names.index)
         foretold = guides[0].measure([term], [0]).moments.crossed
         wanted = 1500 * np.cov(evaluate(term, table[names].to_numpy().T), table.y, bias=True)

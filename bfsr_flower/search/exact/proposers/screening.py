@@ -34,6 +34,11 @@ class Screener:
         self._misses: list[Node] = []
         self._asked: set[tuple[str, str]] = set()  # the shapes of a first parent and of a term
 
+    def thresholds(self, rows: Surrogate, prices: Prices) -> list[Node]:
+        """The reference's, each with the knot that suits it as a formula's only term."""
+        alone = [Child(0.0, (), term) for term in self._outlines if term.free]
+        return [child.term for child in self._tuned(alone, rows, prices)]
+
     def promising(
         self,
         parents: Sequence[Fit],
@@ -109,6 +114,8 @@ class Screener:
         shrunk = [term for term in held if term in prices.shrinkage]
         trials = [Trial(Additive((*map(held.__getitem__, own.stem), own.term))) for own in children]
         for _ in range(1 + settings.TUNING_STEPS):
+            if not trials:
+                break
             scorer = self._scorer(rows, prices, shrunk, (), [trial.formula for trial in trials])
             fits, trials = scorer.solved([t for t in trials if scorer.knows(t.formula)]), []
             for fit in fits:
@@ -119,6 +126,4 @@ class Screener:
                     best[term.shape] = child
                 if fit.promise > 1:
                     trials.append(fit.stepped(self._rules)[0])
-            if not trials:
-                break
         return list(best.values())

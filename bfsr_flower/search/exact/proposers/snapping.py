@@ -12,9 +12,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ....formulas.canonical import build, canonical
+from ....formulas.canonical import add, build, canonical
 from ....formulas.evaluation import Array
-from ....formulas.tree import Path, constant, number, walk, with_leaves
+from ....formulas.operators import EXTREMES
+from ....formulas.tree import (
+    ZERO,
+    Path,
+    constant,
+    constants,
+    input_,
+    inputs,
+    number,
+    walk,
+    with_leaves,
+)
 from ... import settings
 from ...measuring import noisiness
 from ..additive import Additive
@@ -125,6 +136,18 @@ class _Snapper:
         self.fixed[i] = target
 
 
+def _mirrored(formula: Additive) -> Iterator[Additive]:
+    """Beside its input, a threshold may face the other way. The input may then be needless."""
+    for term in formula.terms:
+        if term.op in EXTREMES and term.free == 1 and len(own := inputs(term)) == 1:
+            x, knot = input_(*own), constants(term)[0]
+            if x in formula.terms and term.args[0] in (x, add((x, constant(knot)))):
+                other = build("min", x, constant(knot if term.args[0] == x else -knot))
+                if term.op == "min":
+                    other = build("max", add((x, constant(-knot))), ZERO)
+                yield formula._replace(terms=tuple(sorted({*formula.terms, other} - {term})))
+
+
 def snapped(fit: Fit, scorer: Scorer, thorough: bool) -> list[Additive]:
     """Simpler variants that are worth a trial: the greedy chain of snaps, and its first links.
 
@@ -137,6 +160,7 @@ def snapped(fit: Fit, scorer: Scorer, thorough: bool) -> list[Additive]:
         if any(map(is_periodic, fit.formula.terms)):
             turned = without_a_phase(canonical(fit.tree()), scorer.problem.config.ops)
             variants += map(Additive.of_tree, turned)
+        variants += _mirrored(fit.formula)
         snapper = _Snapper(fit, scorer, thorough)
         options = snapper.options()
         for _, i, target in options[1:3]:
