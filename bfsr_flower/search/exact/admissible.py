@@ -84,7 +84,9 @@ class Rules:
         both, so the room grows as the noise vanishes. A plain input or its logarithm is judged only where it
         multiplies the prediction.
         """
-        is_plain = not term.args or (term.op == "log" and term.size <= 4 and not term.free and len(inputs(term)) == 1)
+        is_plain = not term.args or (
+            term.op == "log" and term.size <= 4 and not term.free and len(inputs(term)) == 1
+        )
         if term in self._given or (is_plain and self._problem.family.link is not LOG):
             return True
         if term not in self._reached:

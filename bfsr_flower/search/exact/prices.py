@@ -71,7 +71,9 @@ class Prices:
         bic = self.constant * (term.free + 1)
         if term in self.plain:
             return bic + self.penalty * size + share * self._for_an_input(term, size)
-        own = max(self.penalty, 1.0) * (1 + self.unexplained) * choices(term) + self._for_its_kind(term)
+        own = max(self.penalty, 1.0) * (1 + self.unexplained) * choices(term) + self._for_its_kind(
+            term
+        )
         # A gain that rests on the noisiest rows is overstated, by the ratio of two variances.
         excess = max(self.inflations.get(term, 1.0) / settings.HARMLESS_INFLATION - 1, 0)
         most = settings.INFLUENCE + settings.INFLUENCE_FOR_A_ROW * self.rows

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from itertools import islice
 
+from ...formulas.tree import Node
 from .. import settings
 from .additive import Additive
 from .niches import EVERYONE, Niche
@@ -11,6 +12,7 @@ from .pairing import Pairings
 from .scoring import Fit, Scorer, Trial
 
 _TRIED_AT_ONCE = 3  # children, in a climb
+_LEAST_GAIN = 0.02
 
 
 def by_shape(fits: Iterable[Fit]) -> list[Fit]:
@@ -41,18 +43,25 @@ def children(
 
 
 def climbed(start: Fit, scorer: Scorer) -> list[Fit]:
-    """All that stepwise selection meets on its way, by adding, replacing and dropping terms."""
-    met, seen, best = list[Fit](), {start.formula}, start
+    """All that stepwise selection meets on its way, by adding, replacing and dropping terms.
+
+    A term that promised a gain and gave none is not tried again.
+    """
+    met, failed, best = list[Fit](), set[Node](), start
     while scorer.is_crossed(best.formula):
-        for_now = Pairings([best.formula], scorer).best(EVERYONE, moving=False)
-        better = (
-            scorer.form.completed(own.formula) for own in for_now if own.score < best.score - 0.01
-        )
-        fresh, before = (own for own in better if own not in seen and scorer.is_crossed(own)), best
-        while best is before and (formulas := list(islice(fresh, _TRIED_AT_ONCE))):
-            seen.update(formulas)
-            met += (found := scorer.fits(list(map(Trial, formulas))))
-            best = min([best, *filter(is_parent, found)], key=lambda fit: fit.score)
+        ranked, before = Pairings([best.formula], scorer).best(EVERYONE, moving=False), best
+        limit = before.score - _LEAST_GAIN
+        fresh = (child for child in ranked if child.score < limit and child.term not in failed)
+        while best is before and (tried := list(islice(fresh, _TRIED_AT_ONCE))):
+            formulas = (scorer.form.completed(child.formula) for child in tried)
+            met += (
+                found := scorer.fits([Trial(own) for own in formulas if scorer.is_crossed(own)])
+            )
+            gaining = [fit for fit in found if is_parent(fit) and fit.score < before.score]
+            failed |= {child.term for child in tried}.difference(
+                *(f.formula.terms for f in gaining)
+            )
+            best = min([best, *gaining], key=lambda fit: fit.score)
         if best is before:
             break
     return met

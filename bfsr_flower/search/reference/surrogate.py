@@ -14,7 +14,7 @@ from ...statistics.ridge import Loss, ridge
 from ..measuring import Measured
 from .regression import Reference
 
-_ROWS = 1024
+_ROWS = 640
 _TILTS = 6  # Newton's steps
 _SLACK = 0.1  # a ridge on the tilt, for means that no weights could match
 _RESOLUTION = 1e-4  # of a column's sum of squares; finer directions are not corrected
