@@ -214,9 +214,6 @@ class Family(ABC):
         """Minus twice the log likelihood, at the best scale."""
         return deviance
 
-    def profile_change(self, deviance: Any, change: Any, rows: float) -> Any:
-        return np.maximum(change, self.least_deviance - deviance)
-
     def noise(self, deviance: float, rows: float, ancillary: Array) -> float:
         """About how closely one row pins the predictor down."""
         return 1.0

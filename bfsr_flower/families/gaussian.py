@@ -67,9 +67,6 @@ class Gaussian(NumericFamily):
     def profile(self, deviance: Any, rows: float) -> Any:
         return rows * (np.log(math.tau * self._floored(deviance, rows) / rows) + 1)
 
-    def profile_change(self, deviance: Any, change: Any, rows: float) -> Any:
-        return rows * np.log1p(np.maximum(change, -deviance) / self._floored(deviance, rows))
-
     def error(self, deviance: Any) -> Any:
         return np.sqrt(deviance)
 

@@ -15,7 +15,6 @@ from .problem import SUPPORT, Candidate, Findings, Problem
 
 _PLAUSIBLE = 2.5  # log odds for one SD of a term, or for yes against no (Gelman and others, 2008)
 _TOLERANCE = 1e-4  # a searched formula's constants are rounded to a tenth of a standard error
-_ROUGH = 0.3  # enough to tell whether a search in another family is worth its trips
 
 
 def finish(problem: Problem, findings: Findings) -> Dialogue[Findings]:
@@ -38,20 +37,16 @@ def finish(problem: Problem, findings: Findings) -> Dialogue[Findings]:
     return Findings([best.candidate, *within], front)
 
 
-def refitted(
-    problem: Problem, findings: Findings, bend: bool, roughly: bool = False
-) -> Dialogue[Findings]:
+def refitted(problem: Problem, findings: Findings, bend: bool) -> Dialogue[Findings]:
     """The same formulas, at their modes under the problem's present powers."""
-    fits = yield from _fitted(problem, findings.supported, bend, _ROUGH if roughly else _TOLERANCE)
+    fits = yield from _fitted(problem, findings.supported, bend)
     return replace(findings, supported=[fit.candidate for fit in fits] or findings.supported)
 
 
-def _fitted(
-    problem: Problem, candidates: Sequence[Candidate], bend: bool, tolerance: float = _TOLERANCE
-) -> Dialogue[list[Fit]]:
+def _fitted(problem: Problem, candidates: Sequence[Candidate], bend: bool) -> Dialogue[list[Fit]]:
     objectives = [objective_of(problem, candidate, bend=bend) for candidate in candidates]
     if not bend:
-        objectives = [replace(objective, tolerance=tolerance) for objective in objectives]
+        objectives = [replace(objective, tolerance=_TOLERANCE) for objective in objectives]
     fits = yield from fit_pooled(problem, candidates, objectives)
     return sorted(filter(None, fits), key=lambda fit: fit.candidate.score)
 

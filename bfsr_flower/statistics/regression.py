@@ -147,7 +147,7 @@ class Regressions:
         gram = self._gram(everyone)
         inverse, weights, levels, rss = self._solve(everyone, gram)
         levels *= self._intercept
-        self._weights, self._inverse = weights, inverse
+        self._weights = weights
         steps = self._steps(gram, inverse) if self._owner.size else [None] * len(rss)
         return [
             Solution(level, row[: len(design.terms)], total, step)
@@ -198,12 +198,6 @@ class Regressions:
             Step(shifts[g, :, : sizes[g]], lengths[g].tolist(), gains[g]) if moves else None
             for g, moves in enumerate(seen.any(axis=1).tolist())
         ]
-
-    def own_parts(self, g: int) -> Array:
-        """After `solve`: for each term (a row), the mix of terms that the others cannot explain."""
-        count = len(self._designs[g].terms)
-        inverse = self._inverse[g, :count, :count]
-        return inverse / np.maximum(inverse.diagonal(), 1e-300)[:, None]
 
     def joint(self, g: int) -> tuple[Array, Array]:
         """After `solve`: one design's Gauss-Newton shift and covariance (in units of sigma^2).

@@ -5,7 +5,7 @@ messages travel to the coordinator.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from difflib import get_close_matches
 from functools import cached_property
@@ -98,13 +98,6 @@ class Table:
         if self.sheet.header_row:
             where = f"row {self.sheet.header_row + below} ({where})"
         return f"{self.source}, {where}, column {name!r}"
-
-    def numbers(self, names: Sequence[str]) -> Array:
-        """One row for each named column, with NaN for a missing value."""
-        result = np.empty((len(names), len(self.frame)))
-        for i, name in enumerate(names):
-            result[i] = self.read_numbers(name)
-        return result
 
     def typed(self) -> pd.DataFrame:
         """The frame, with each column that holds only numbers as floats."""

@@ -32,6 +32,8 @@ from bfsr_flower.tables.readers import compiled
 from bfsr_flower.tables.reading import read_sites, read_table
 from tests.cases import QUICK, clinic_table, fit, values
 
+from .values import numbers
+
 SAMPLES = Path(__file__).with_name("samples")
 FRAME = pd.DataFrame(
     {"age": [61.5, -3, 4], "b": [0.125, np.nan, 2], "ok": [1.0, 0, 0], "sex": ["F", "M", "F"]}
@@ -97,7 +99,7 @@ def content(kind):
 
 def assert_is_the_frame(table):
     assert table.columns == list(FRAME)
-    np.testing.assert_array_equal(table.numbers(["age", "b"]), FRAME[["age", "b"]].T)
+    np.testing.assert_array_equal(numbers(table, ["age", "b"]), FRAME[["age", "b"]].T)
     assert list(read_column(table, Variable("ok", "flag")).values) == [1, 0, 0]
     assert list(read_column(table, Variable("sex", "category", ("F", "M"))).values) == [0, 1, 0]
     assert not table.sheet.cautions
@@ -215,7 +217,7 @@ def test_what_a_sheet_hides_is_remarked_on(tmp_path, change, remark, wanted):
     book.save(tmp_path / "t.xlsx")
     table = read_table(tmp_path / "t.xlsx")
     assert pd.Series(table.sheet.cautions).str.contains(remark).tolist() == [True]
-    np.testing.assert_array_equal(table.numbers(["b"])[0], wanted)
+    np.testing.assert_array_equal(numbers(table, ["b"])[0], wanted)
 
 
 def test_redcaps_own_columns_are_set_aside_and_its_codes_are_missing(tmp_path):

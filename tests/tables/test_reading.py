@@ -18,6 +18,8 @@ from bfsr_flower.tables.encoding import Variable
 from bfsr_flower.tables.reading import read_sites, read_table
 from bfsr_flower.tables.schema import round_up
 
+from .values import numbers
+
 CLEAN = "età,b,ok,sex\n1250.5,0.125,1,F\n-3,,0,M\n4,2,0,F\n"
 SEMICOLONS = CLEAN.replace(",", ";")
 FRAME = pd.read_csv(io.StringIO(CLEAN))
@@ -78,7 +80,7 @@ def test_usual_ways_to_save_a_table_read_alike(tmp_path, variant):
     (tmp_path / "t.csv").write_bytes(VARIANTS[variant])
     table = read_table(tmp_path / "t.csv")
     wanted = [[1250.5, -3, 4], [0.125, np.nan, 2]]
-    np.testing.assert_array_equal(table.numbers(["età", "b"]), wanted)
+    np.testing.assert_array_equal(numbers(table, ["età", "b"]), wanted)
     assert list(read_column(table, Variable("ok", "flag")).values) == [1, 0, 0]
     assert list(read_column(table, Variable("sex", "category", ("F", "M"))).values) == [0, 1, 0]
     assert len(table.columns) == 4
@@ -100,7 +102,7 @@ def test_usual_ways_to_save_a_table_read_alike(tmp_path, variant):
 )
 def test_three_digits_after_a_mark_follow_the_rest_of_the_file(tmp_path, content, wanted):
     (tmp_path / "t.csv").write_text(content)
-    assert read_table(tmp_path / "t.csv").numbers(["a"])[0, 0] == wanted
+    assert numbers(read_table(tmp_path / "t.csv"), ["a"])[0, 0] == wanted
 
 
 @pytest.mark.parametrize(
@@ -136,7 +138,7 @@ def test_three_digits_after_a_mark_follow_the_rest_of_the_file(tmp_path, content
 def test_faulty_file_is_refused_with_its_cause(tmp_path, content, cause):
     (tmp_path / "t.csv").write_bytes(content)
     with pytest.raises(BFSRError, match=cause):
-        read_sites([tmp_path / "t.csv"])["t"].numbers(["a"])
+        numbers(read_sites([tmp_path / "t.csv"])["t"], ["a"])
 
 
 @pytest.mark.parametrize(
@@ -218,7 +220,7 @@ def test_any_file_is_read_or_refused_without_a_traceback(tmp_path_factory, conte
 def test_titles_and_totals_are_told_from_patients(tmp_path, above, below, extra):
     rows = "".join(f"P{i},{10 * i},1\n" for i in range(1, 8))
     (tmp_path / "t.csv").write_text(f"{above}response,a,Na\n{rows}{below}")
-    assert list(read_table(tmp_path / "t.csv").numbers(["a"])[0]) == [*range(10, 80, 10), *extra]
+    assert list(numbers(read_table(tmp_path / "t.csv"), ["a"])[0]) == [*range(10, 80, 10), *extra]
 
 
 @pytest.mark.parametrize(
@@ -227,18 +229,18 @@ def test_titles_and_totals_are_told_from_patients(tmp_path, above, below, extra)
 )
 def test_single_column_keeps_its_rows(tmp_path, content, wanted):
     (tmp_path / "t.csv").write_text(content)
-    np.testing.assert_array_equal(read_table(tmp_path / "t.csv").numbers(["a"])[0], wanted)
+    np.testing.assert_array_equal(numbers(read_table(tmp_path / "t.csv"), ["a"])[0], wanted)
 
 
 def test_blank_line_of_a_single_column_is_a_missing_value(tmp_path):
     (tmp_path / "t.csv").write_text("a\n1\n\n2\n")
-    np.testing.assert_array_equal(read_table(tmp_path / "t.csv").numbers(["a"]), [[1, np.nan, 2]])
+    np.testing.assert_array_equal(numbers(read_table(tmp_path / "t.csv"), ["a"]), [[1, np.nan, 2]])
 
 
 def test_site_column_is_text(tmp_path):
     (tmp_path / "t.csv").write_text("Centre,a\n01,1\n1,2\nNA,3\n01,4\n")
     sites = read_sites([tmp_path / "t.csv"], "centre")
-    assert {name: t.numbers(t.columns).tolist() for name, t in sites.items()} == {
+    assert {name: numbers(t, t.columns).tolist() for name, t in sites.items()} == {
         "01": [[1, 4]],
         "1": [[2]],
         "NA": [[3]],
