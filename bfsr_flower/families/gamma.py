@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
+import scipy
 
 from ..formulas.evaluation import Array
 from .family import Normal
@@ -29,11 +30,11 @@ class Gamma(PositiveFamily):
         return {"shape": (2 * math.log(self.mean / self.sd), 20.0)}
 
     def log_density(self, y: Array, mean: Array, parameters: Array) -> Array:
-        from scipy.special import gammaln  # slow to import, and most families do without it
-
         shape = np.exp(parameters)
         series = (parameters - math.log(math.tau)) / 2 - 1 / (12 * shape)
-        height = np.where(shape > _LARGE, series, shape * (parameters - 1) - gammaln(shape))
+        height = np.where(
+            shape > _LARGE, series, shape * (parameters - 1) - scipy.special.gammaln(shape)
+        )
         return height - shape * _half_deviance(y, mean) - np.log(y)
 
     def mean_slopes(self, y: Array, mean: Array, ancillary: Array) -> tuple[Array, Array]:
@@ -41,24 +42,18 @@ class Gamma(PositiveFamily):
         return information * (y - mean), information
 
     def ancillary_slopes(self, y: Array, mean: Array, ancillary: Array) -> tuple[Array, ...]:
-        from scipy.special import digamma, polygamma
-
         shape = np.exp(ancillary[0])
         usual, information = 0.5 + 1 / (12 * shape), 0.5 + 1 / (6 * shape)
         if shape <= _LARGE:
-            usual = shape * (ancillary[0] - digamma(shape))
-            information = shape * (shape * polygamma(1, shape) - 1)
+            usual = shape * (ancillary[0] - scipy.special.digamma(shape))
+            information = shape * (shape * scipy.special.polygamma(1, shape) - 1)
         score = (usual - shape * _half_deviance(y, mean))[None]
         return score, np.zeros_like(score), np.full((1, 1, len(y)), information)
 
     def cdf(self, y: Array, mean: Array, parameters: Array) -> Array:
-        from scipy.special import gammainc
-
         shape = np.exp(parameters)
-        return gammainc(shape, shape * np.maximum(y, 0) / mean)
+        return scipy.special.gammainc(shape, shape * np.maximum(y, 0) / mean)
 
     def quantile(self, level: float, mean: Array, parameters: Array) -> Array:
-        from scipy.special import gammaincinv
-
         shape = np.exp(parameters)
-        return mean * gammaincinv(shape, level) / shape
+        return mean * scipy.special.gammaincinv(shape, level) / shape

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
+import scipy
 
 from ..formulas.evaluation import Array
 from ..statistics.mixtures import defined_share, normal_mixtures
@@ -41,14 +42,10 @@ class Gaussian(NumericFamily):
         return y - mean, np.ones_like(mean)
 
     def cdf(self, y: Array, mean: Array, parameters: Array) -> Array:
-        from scipy.special import ndtr  # slow to import, and most messages do not need it
-
-        return ndtr((y - mean) / np.exp(parameters))
+        return scipy.special.ndtr((y - mean) / np.exp(parameters))
 
     def quantile(self, level: float, mean: Array, parameters: Array) -> Array:
-        from scipy.special import ndtri
-
-        return mean + ndtri(level) * np.exp(parameters)
+        return mean + scipy.special.ndtri(level) * np.exp(parameters)
 
     def deviances(self, predictor: Array, ancillary: Array, rows: Observations) -> Array:
         return rows.weighted((predictor - rows.y) ** 2)

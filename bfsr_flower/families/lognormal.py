@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
+import scipy
 
 from ..formulas.evaluation import Array
 from .family import Normal
@@ -42,12 +43,8 @@ class LogNormal(PositiveFamily):
         return (z * (z - sdlog) - 1)[None], -1 / mean[None], information
 
     def cdf(self, y: Array, mean: Array, parameters: Array) -> Array:
-        from scipy.special import ndtr  # slow to import, and most messages do not need it
-
-        return ndtr(_standardised(y, mean, parameters)[0])
+        return scipy.special.ndtr(_standardised(y, mean, parameters)[0])
 
     def quantile(self, level: float, mean: Array, parameters: Array) -> Array:
-        from scipy.special import ndtri
-
         sdlog = np.exp(parameters)
-        return mean * np.exp(sdlog * (ndtri(level) - sdlog / 2))
+        return mean * np.exp(sdlog * (scipy.special.ndtri(level) - sdlog / 2))

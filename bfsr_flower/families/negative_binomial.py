@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
+import scipy
 
 from ..formulas.evaluation import Array
 from .family import Normal
@@ -24,10 +25,8 @@ class NegativeBinomial(Poisson):
         return {"alpha": (math.log(extra), 4.0)}
 
     def log_density(self, y: Array, mean: Array, parameters: Array) -> Array:
-        from scipy.special import betaln  # slow to import, and most families do without it
-
         size = np.exp(-parameters)
-        ways = -betaln(size, y + 1) - np.log(size + y)
+        ways = -scipy.special.betaln(size, y + 1) - np.log(size + y)
         return ways - size * np.log1p(mean / size) - y * np.log1p(size / mean)
 
     def mean_slopes(self, y: Array, mean: Array, ancillary: Array) -> tuple[Array, Array]:
@@ -36,21 +35,17 @@ class NegativeBinomial(Poisson):
 
     def ancillary_slopes(self, y: Array, mean: Array, ancillary: Array) -> tuple[Array, ...]:
         """The information has no closed form, so the squared score stands for it."""
-        from scipy.special import digamma
-
         size = np.exp(-ancillary)
-        by_size = digamma(y + size) - digamma(size) - np.log1p(mean / size)
+        by_size = (
+            scipy.special.digamma(y + size) - scipy.special.digamma(size) - np.log1p(mean / size)
+        )
         score = (-size * (by_size + (mean - y) / (size + mean)))[None]
         return score, np.zeros_like(score), score[None] ** 2
 
     def cdf(self, y: Array, mean: Array, parameters: Array) -> Array:
-        from scipy.special import betainc
-
         size = np.exp(-parameters)
-        return betainc(size, y + 1, size / (size + mean))
+        return scipy.special.betainc(size, y + 1, size / (size + mean))
 
     def quantile(self, level: float, mean: Array, parameters: Array) -> Array:
-        from scipy.special import nbdtrik
-
         size = np.exp(-parameters)
-        return np.ceil(nbdtrik(level, size, size / (size + mean)))
+        return np.ceil(scipy.special.nbdtrik(level, size, size / (size + mean)))

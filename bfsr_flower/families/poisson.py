@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
 
 from ..formulas.evaluation import Array
@@ -25,22 +26,16 @@ class Poisson(NumericFamily):
         return (outcomes[0] < 0) | (outcomes[0] % 1 > 0)
 
     def log_density(self, y: Array, mean: Array, parameters: Array) -> Array:
-        from scipy.special import gammaln  # slow to import, and other families do without it
-
-        return y * np.log(mean) - mean - gammaln(y + 1)
+        return y * np.log(mean) - mean - scipy.special.gammaln(y + 1)
 
     def mean_slopes(self, y: Array, mean: Array, ancillary: Array) -> tuple[Array, Array]:
         return y / mean - 1, 1 / mean
 
     def cdf(self, y: Array, mean: Array, parameters: Array) -> Array:
-        from scipy.special import pdtr
-
-        return pdtr(y, mean)
+        return scipy.special.pdtr(y, mean)
 
     def quantile(self, level: float, mean: Array, parameters: Array) -> Array:
-        from scipy.special import pdtrik
-
-        return np.ceil(pdtrik(level, mean))
+        return np.ceil(scipy.special.pdtrik(level, mean))
 
     def residuals(self, y: Array, mean: Array) -> Array:
         return np.log1p(y) - np.log1p(mean)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
+import scipy
 
 from ..formulas.evaluation import Array
 from .family import Normal
@@ -49,11 +50,10 @@ class StudentT(NumericFamily):
         return super().unconstrained({**reported, "df": beyond}, count)
 
     def log_density(self, y: Array, mean: Array, parameters: Array) -> Array:
-        from scipy.special import betaln  # slow to import, and most families do without it
-
         scale, df = _unpacked(parameters)
         tail = np.log1p(((y - mean) / scale) ** 2 / df)
-        return -betaln(df / 2, 0.5) - np.log(scale * np.sqrt(df)) - (df + 1) / 2 * tail
+        height = -scipy.special.betaln(df / 2, 0.5) - np.log(scale * np.sqrt(df))
+        return height - (df + 1) / 2 * tail
 
     def mean_slopes(self, y: Array, mean: Array, ancillary: Array) -> tuple[Array, Array]:
         scale, df = _unpacked(ancillary)
@@ -62,13 +62,12 @@ class StudentT(NumericFamily):
 
     def ancillary_slopes(self, y: Array, mean: Array, ancillary: Array) -> tuple[Array, ...]:
         """The information is that of Lange, Little and Taylor (1989)."""
-        from scipy.special import digamma, polygamma
-
         scale, df = (own.item() for own in _unpacked(ancillary))
         squares, slope = ((y - mean) / scale) ** 2, df - _FEWEST_DF
         by_scale = (df + 1) * squares / (df + squares) - 1
-        by_df = digamma((df + 1) / 2) - digamma(df / 2) - np.log1p(squares / df) + by_scale / df
-        on_df = (polygamma(1, df / 2) - polygamma(1, (df + 1) / 2)) / 4
+        by_height = scipy.special.digamma((df + 1) / 2) - scipy.special.digamma(df / 2)
+        by_df = by_height - np.log1p(squares / df) + by_scale / df
+        on_df = (scipy.special.polygamma(1, df / 2) - scipy.special.polygamma(1, (df + 1) / 2)) / 4
         on_df -= (df + 5) / (2 * df * (df + 1) * (df + 3))
         shared = -2 * slope / (df + 1) / (df + 3)
         information = np.array([[2 * df / (df + 3), shared], [shared, on_df * slope**2]])
@@ -76,13 +75,9 @@ class StudentT(NumericFamily):
         return scores, np.zeros_like(scores), information[..., None] * np.ones(len(y))
 
     def cdf(self, y: Array, mean: Array, parameters: Array) -> Array:
-        from scipy.special import stdtr
-
         scale, df = _unpacked(parameters)
-        return stdtr(df, (y - mean) / scale)
+        return scipy.special.stdtr(df, (y - mean) / scale)
 
     def quantile(self, level: float, mean: Array, parameters: Array) -> Array:
-        from scipy.special import stdtrit
-
         scale, df = _unpacked(parameters)
-        return mean + scale * stdtrit(df, level)
+        return mean + scale * scipy.special.stdtrit(df, level)

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
+import scipy
 
 from .sql_steps import in_range, step
 
@@ -118,12 +119,6 @@ def _log_base(base: Any) -> Any:
 def _sql_choice(sign: str) -> str:
     """PostgreSQL's LEAST skips a NULL, and SQLite has none."""
     return step(f"CASE WHEN a {sign} b THEN a WHEN NOT a {sign} b THEN b END", "{}", "{}")
-
-
-def _erf(x: Any) -> Any:
-    from scipy.special import erf  # slow to import
-
-    return erf(x)
 
 
 # SQLite has no erf, so this sums its series of positive terms. Beyond 6 it is 1 in a float.
@@ -299,7 +294,7 @@ FUNCTIONS: dict[str, Function] = {
     ),
     "erf": Function(
         spellings=("erf",),
-        value=_erf,
+        value=lambda x: scipy.special.erf(x),
         scalar=math.erf,
         partials=(
             lambda e, y, a: e(

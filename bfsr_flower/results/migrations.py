@@ -4,9 +4,11 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import scipy
 
 from ..errors import BFSRError
 from ..statistics.curvature import compressed
+from .predictive import spread_levels
 
 _ROUNDING = 1e-9  # the share of a column that is left of it by rounding error alone
 Content = dict[str, Any]
@@ -63,13 +65,9 @@ def _site_sd(offsets: Content) -> Content:
     It follows from their scatter, and is itself uncertain. Together its draws give the Student-t
     interval with K - 1 degrees of freedom.
     """
-    from scipy.special import chdtri  # slow to import
-
-    from .predictive import spread_levels
-
     values = np.array([site["value"] for site in offsets.values()], float)
     draws, count = np.array([site["draws"] for site in offsets.values()], float), len(offsets)
-    chi_squares = chdtri(count - 1, spread_levels(draws.shape[1], stream=0))
+    chi_squares = scipy.special.chdtri(count - 1, spread_levels(draws.shape[1], stream=0))
     return {
         "value": float(np.sqrt(np.square(values).sum() * (1 + 1 / count) / (count - 1))),
         "draws": np.sqrt(np.square(draws).sum(axis=0) * (1 + 1 / count) / chi_squares).tolist(),

@@ -23,9 +23,11 @@ from ..formulas.tree import constant_names, with_constants
 from ..tables.reading import Table, read_table
 from ..tables.schema import find_column
 from . import exports, files
+from .contrasts import contrasts
 from .evidence.paper_tables import paper_tables
 from .folder import claim
 from .migrations import MIGRATIONS, migrated
+from .prediction import predict
 from .records import FORMAT_VERSION, ModelRecord, RunRecord, WarningRecord
 
 _LARGEST_FILE = 2**29  # bytes
@@ -102,8 +104,6 @@ class Model:
 
     def summary(self) -> dict[str, Any]:
         """The contents of `summary.json`. A loaded model lacks the figures of its run."""
-        from .contrasts import contrasts  # SciPy is slow to import
-
         record, chosen = self._record, self._chosen
         run = self._run and {"round_trips": self._run.round_trips, "seconds": {**self._run.seconds}}
         encoding, imputed = record.encoding, Counter[str]()
@@ -242,8 +242,6 @@ def predict_table(
     lenient: bool = False,
     at: float | None = None,
 ) -> pd.DataFrame:
-    from .prediction import predict  # SciPy is slow to import
-
     if site is not None and site_column is not None:
         raise BFSRError("Give the site or the site column, not both.")
     if not ((site is None and site_column is None) or model._record.known_sites):

@@ -3,8 +3,8 @@
 from typing import NamedTuple, Self
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.special import ndtri
 
 from ..families.family import PREDICTIVE, Draws, Family
 from ..formulas.evaluation import SMALL_BUFFER, Array, evaluate
@@ -41,7 +41,7 @@ class Ensemble(NamedTuple):
             effects = np.array(own.draws)
         elif chosen.site_sd:
             between = np.array(chosen.site_sd.draws)
-            normal = ndtri(spread_levels(count, stream=1))
+            normal = scipy.special.ndtri(spread_levels(count, stream=1))
             parameters, effects = family.at_new_site(parameters, between, normal)
         estimates = {name: [value] for name, value in chosen.values.items()}
         (values,), (level,) = family.unconstrained(estimates, 1), family.level(estimates, 1)

@@ -8,7 +8,7 @@ inequality, at most 1/(81 k) of any such column lies beyond, so skew and rare le
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtri, stdtrit
+import scipy
 
 from ..formulas.parsing import parse
 from ..formulas.tree import Node, branch, inputs, join, number
@@ -48,7 +48,7 @@ def checks(record: ModelRecord, used: set[int]) -> list[Check]:
             continue
         correlations = covariances[np.ix_(group, group)] / np.outer(sds[group], sds[group])
         precision = np.linalg.pinv(correlations + _BLUR * np.eye(len(group)))
-        widening = rows / spare * stdtrit(spare, _TAIL) / ndtri(_TAIL)
+        widening = rows / spare * scipy.special.stdtrit(spare, _TAIL) / scipy.special.ndtri(_TAIL)
         centred = [branch("add", trees[i], number(-profile.means[i])) for i in group]
         for place, i in enumerate(group):
             limit = _REACH * widening * np.sqrt(max(kurtoses[i], _LEAST_KURTOSIS))

@@ -8,6 +8,7 @@ nothing (after Botev, 2017). One bound makes that exact, and with more a draw ha
 from dataclasses import dataclass, field
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
 
 from ..formulas.evaluation import Array
@@ -71,11 +72,9 @@ def bounded_solution(
     matrix: Array, target: Array, lows: Array, highs: Array
 ) -> tuple[Array, Array]:
     """Of least squares, with -1 for each value that its low bound holds, and 1 for its high one."""
-    from scipy.optimize import lsq_linear  # slow to import
-
     unit = float(np.linalg.norm(target)) or 1.0
     ends, most = (lows / unit, highs / unit), 10 * len(lows)
-    found = lsq_linear(matrix, target / unit, ends, "bvls", tol=1e-14, max_iter=most)
+    found = scipy.optimize.lsq_linear(matrix, target / unit, ends, "bvls", tol=1e-14, max_iter=most)
     return unit * found.x, found.active_mask
 
 
@@ -139,12 +138,12 @@ class Truncation:
     @np.errstate(all="ignore")
     def moved_inside(self, means: Array, deviations: Array, u: Array) -> Array:
         """Truncated draws from standard normal ones, which a distant bound leaves as they are."""
-        from scipy.special import ndtr  # slow to import
-
         basis, root, lows, highs = self._standardised(means, deviations)
         own, rng = np.einsum("cs,csb->cb", u, basis), np.random.default_rng(0)
         count = _CANDIDATES if own.shape[1] > 1 else 1
-        levels = np.concatenate([ndtr(own)[None], rng.random((count - 1, *own.shape))])
+        levels = np.concatenate(
+            [scipy.special.ndtr(own)[None], rng.random((count - 1, *own.shape))]
+        )
         z, logs = self._drawn(root, lows, highs, levels.clip(1e-12, 1 - 1e-12))
         chosen = np.zeros(len(u), int)
         for i in range(1, count):  # rejection sampling, under the largest weight
@@ -155,10 +154,11 @@ class Truncation:
 
 def _truncated(low: Array, high: Array, level: Array | float) -> tuple[Array, Array]:
     """A standard normal's quantile between two ends, and its log mass there, even in a far tail."""
-    from scipy.special import log_ndtr, ndtri_exp  # slow to import
-
     flip = low > -high
-    start, end = log_ndtr(np.where(flip, -high, low)), log_ndtr(np.where(flip, -low, high))
+    start, end = (
+        scipy.special.log_ndtr(np.where(flip, -high, low)),
+        scipy.special.log_ndtr(np.where(flip, -low, high)),
+    )
     share = -np.expm1(start - end)
-    value = ndtri_exp(end + np.log1p(-share * np.where(flip, level, 1 - level)))
+    value = scipy.special.ndtri_exp(end + np.log1p(-share * np.where(flip, level, 1 - level)))
     return np.where(flip, -value, value), end + np.log(share)

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import scipy
 from numpy.polynomial.polynomial import polyvander
 from numpy.typing import NDArray
 
@@ -106,11 +107,11 @@ class Expansion:
         `cdf` takes outcomes (knots,) and locations (draws, 1), and gives (draws, knots). `solve`
         gives the mixture's quantiles. The `levels` are pairs, each the ends of an interval.
         """
-        from scipy.special import ndtr, ndtri  # slow to import, and a site does not need it
-
         reach, count = _OF_COUNTS if is_count else _OF_MEASUREMENTS
         in_logs = is_positive and not is_count
-        inner = ndtr(ndtri(levels) + np.resize([reach, -reach], len(levels)))
+        inner = scipy.special.ndtr(
+            scipy.special.ndtri(levels) + np.resize([reach, -reach], len(levels))
+        )
         found = solve(levels)[:, None], solve(inner)[:, None]
         middle, near = np.log(found) if in_logs else found
         narrow = np.quantile(widths, _NARROW) * (middle + 1 if is_count else 1)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import scipy
 
 from ..formulas.evaluation import Array
 
@@ -88,9 +89,7 @@ def normal_mixtures(means: Array, sigmas: Array, levels: Sequence[float]) -> lis
 
 def _normal_quantile(centres: Array, sigmas: Array, weights: Array, level: float) -> Array:
     """Newton's method on each row's mixture, which has mean zero, within a shrinking bracket."""
-    from scipy.special import ndtr, ndtri  # slow to import, and a site does not need it
-
-    z = ndtri(level)
+    z = scipy.special.ndtri(level)
     each = centres + z * sigmas
     low, high = each.min(axis=1), each.max(axis=1)
     point = z * np.sqrt((weights * (centres**2 + sigmas**2)).sum(axis=1))
@@ -99,7 +98,7 @@ def _normal_quantile(centres: Array, sigmas: Array, weights: Array, level: float
         if not len(rows):
             break
         u = (point[rows, None] - centres[rows]) / sigmas
-        excess = np.einsum("ij,ij->i", weights[rows], ndtr(u)) - level
+        excess = np.einsum("ij,ij->i", weights[rows], scipy.special.ndtr(u)) - level
         density = np.einsum("ij,ij->i", weights[rows], np.exp(-0.5 * u * u) / sigmas)
         step = excess * np.sqrt(2 * np.pi) / density
         high[rows] = np.where(excess >= 0, point[rows], high[rows])

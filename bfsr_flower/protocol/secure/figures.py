@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import scipy
 
 from ...families.family import Family
 from ...formulas.evaluation import Array
@@ -71,10 +72,10 @@ def _plain(scatter: Array, matrix: Array, family: Family) -> Array:
 
 
 def _centred(scatter: Array, matrix: Array, family: Family) -> Array:
-    from scipy.linalg import solve_triangular
-
     matrix[RANK, RANK] = matrix[RANK, RANK] or 1
-    found = _plain(scatter, solve_triangular(matrix, np.eye(MEASURES), lower=True), family)
+    found = _plain(
+        scatter, scipy.linalg.solve_triangular(matrix, np.eye(MEASURES), lower=True), family
+    )
     np.fill_diagonal(found, np.abs(found.diagonal()))
     return found
 

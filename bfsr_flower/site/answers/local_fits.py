@@ -4,6 +4,7 @@ They need not converge, since children inherit their parents' constants. MINPACK
 """
 
 import numpy as np
+import scipy
 
 from ...families.family import Family
 from ...families.observations import Observations
@@ -44,8 +45,6 @@ def _fit(
     formula: Evaluator, start: Array, family: Family, rows: Observations, question: FitLocally
 ) -> Array | None:
     """None if the formula is undefined at `start`."""
-    from scipy.optimize import leastsq  # slow to import, and most messages do not need it
-
     if not np.abs(formula.values(start)).max() < _REJECTED:
         return None
     if not len(start):
@@ -71,7 +70,7 @@ def _fit(
             result *= np.nan_to_num(-score / np.maximum(residuals(at)[: len(rows)], 1e-8))
         return np.pad(result, ((0, 0), (0, padding))) if padding else result
 
-    fitted = leastsq(
+    fitted = scipy.optimize.leastsq(
         residuals,
         start,
         Dfun=slopes,

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
+import scipy
 
 from ...formulas.evaluation import Array
 
@@ -17,11 +18,9 @@ def weighted_error(values: Array, y: Array) -> float:
 
 def kendall(values: Array, y: Array) -> float:
     """Kendall's tau-b, and 0 where either side is constant."""
-    from scipy.stats import kendalltau  # slow to import
-
     if not (np.ptp(values) and np.ptp(y)):
         return 0.0
-    return float(kendalltau(values, y).statistic)
+    return float(scipy.stats.kendalltau(values, y).statistic)
 
 
 def wasserstein(values: Array, y: Array) -> float:

@@ -9,7 +9,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import chdtrc, stdtrit
+import scipy
 
 from ...formulas.evaluation import Array
 
@@ -40,6 +40,6 @@ def heterogeneity(values: Array, errors: Array) -> Heterogeneity:
     widened = np.hypot(errors, tau)
     mean, rest, weights = _scatter(values, widened)
     error = float(widened.min()) * math.sqrt(max(rest / df, 1) / weights.sum())
-    reach = float(stdtrit(df, 0.975)) * error
-    p, i2 = float(chdtrc(df, q)), 1 - df / max(q, df)
+    reach = float(scipy.special.stdtrit(df, 0.975)) * error
+    p, i2 = float(scipy.special.chdtrc(df, q)), 1 - df / max(q, df)
     return Heterogeneity(q, p, i2, tau, mean, mean - reach, mean + reach)

@@ -8,6 +8,9 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import scipy
+
+from .heterogeneity import heterogeneity
 
 _LARGEST_EXPONENT = 700.0
 _FEWEST_PATIENTS = 10  # at a site, for its standard error to be fit to weight it with
@@ -30,9 +33,7 @@ BELOW_ONE = Scale(lambda v: -math.log(1 - v), lambda z: 1 - _exp(-z), lambda v: 
 
 
 def _student(df: float) -> float:
-    from scipy.special import stdtrit  # slow to import, and sites do without it
-
-    return float(stdtrit(df, 0.975))
+    return float(scipy.special.stdtrit(df, 0.975))
 
 
 class Figure(NamedTuple):
@@ -76,8 +77,6 @@ def between_sites(figures: Sequence[Figure]) -> BetweenSites | None:
 
     That range is the mean, give or take t times the root of tau^2 plus the mean's variance.
     """
-    from .heterogeneity import heterogeneity
-
     usable: list[tuple[float, float]] = []
     for own in sorted(figures, key=lambda own: -own.patients):
         # A small site's figure goes with its error, which biases the mean by about 1/patients.
