@@ -130,64 +130,61 @@ _SQL_ERF = (
     ") SELECT 2 / SQRT(PI()) * SUM(term) FROM series)"
 )
 
+
+def _function(name: str, short: str = "", **fields: Any) -> Function:
+    """With the usual spellings of its name, but for those among the `fields`.
+
+    NumPy and the typeset forms use the `name`, and the other languages its `short` form, if any.
+    """
+    short = short or name
+    usual = {
+        "spellings": tuple(dict.fromkeys((name, short))),
+        "sympy": short,
+        "latex": "\\" + name,
+        "mathml": f"<mi>{name}</mi>",
+        "python": f"np.{name}({{}})",
+        "r": f"{short}({{}})",
+        "sql": f"{short.upper()}({{}})",
+        "excel": f"{short.upper()}({{}})",
+        "javascript": f"Math.{short}({{}})",
+    }
+    return Function(**usual | fields)
+
+
 # The search draws from these in order, so to reorder them would change what a seed finds.
 FUNCTIONS: dict[str, Function] = {
-    "sin": Function(
-        spellings=("sin",),
+    "sin": _function(
+        "sin",
         value=np.sin,
         scalar=math.sin,
         partials=(lambda e, y, a: e("cos", a),),
         bounds=_sin_bounds,
         shapes={"scaled": 1.5, "plain": 0.7},
-        sympy="sin",
-        latex=r"\sin",
-        mathml="<mi>sin</mi>",
-        python="np.sin({})",
-        r="sin({})",
-        sql="SIN({})",
-        excel="SIN({})",
-        javascript="Math.sin({})",
     ),
-    "cos": Function(
-        spellings=("cos",),
+    "cos": _function(
+        "cos",
         value=np.cos,
         scalar=math.cos,
         partials=(lambda e, y, a: e("negative", e("sin", a)),),
         bounds=lambda x: _sin_bounds((x[0] + math.pi / 2, x[1] + math.pi / 2)),
         shapes={"scaled": 1.5, "plain": 0.7},
-        sympy="cos",
-        latex=r"\cos",
-        mathml="<mi>cos</mi>",
-        python="np.cos({})",
-        r="cos({})",
-        sql="COS({})",
-        excel="COS({})",
-        javascript="Math.cos({})",
     ),
-    "tanh": Function(
-        spellings=("tanh",),
+    "tanh": _function(
+        "tanh",
         value=np.tanh,
         scalar=math.tanh,
         partials=(lambda e, y, a: e("sub", e(1.0), e("square", y)),),
         bounds=_increasing(math.tanh),
         shapes={"scaled": 2, "plain": 0.7},
-        sympy="tanh",
-        latex=r"\tanh",
-        mathml="<mi>tanh</mi>",
-        python="np.tanh({})",
-        r="tanh({})",
-        sql="TANH({})",
-        excel="TANH({})",
-        javascript="Math.tanh({})",
     ),
-    "log": Function(
+    "log": _function(
+        "log",
         spellings=("ln", "log"),
         value=np.log,
         scalar=math.log,
         partials=(lambda e, y, a: e("reciprocal", a),),
         bounds=_increasing(math.log),
         shapes={"positive": 3},
-        sympy="log",
         latex=r"\ln",
         mathml="<mi>ln</mi>",
         python="np.log(nonzero({}))",
@@ -196,24 +193,17 @@ FUNCTIONS: dict[str, Function] = {
         excel="LN({})",
         javascript="Math.log({} || NaN)",
     ),
-    "exp": Function(
-        spellings=("exp",),
+    "exp": _function(
+        "exp",
         value=np.exp,
         scalar=math.exp,
         partials=(lambda e, y, a: y,),
         bounds=_exp_bounds,
         shapes={"rate": 3, "bell": 0.5, "sigmoid": 0.7, "plain": 0.7},
-        sympy="exp",
-        latex=r"\exp",
-        mathml="<mi>exp</mi>",
-        python="np.exp({})",
-        r="exp({})",
         sql=step(in_range("a", "1", "EXP(a)"), "{}"),
-        excel="EXP({})",
-        javascript="Math.exp({})",
     ),
-    "abs": Function(
-        spellings=("abs",),
+    "abs": _function(
+        "abs",
         value=np.abs,
         scalar=abs,
         partials=(lambda e, y, a: e("sign", a),),
@@ -222,78 +212,56 @@ FUNCTIONS: dict[str, Function] = {
         sympy="Abs",
         latex=(r"\left|", r"\right|"),
         mathml=("<mrow><mo>|</mo>", "<mo>|</mo></mrow>"),
-        python="np.abs({})",
-        r="abs({})",
-        sql="ABS({})",
-        excel="ABS({})",
-        javascript="Math.abs({})",
     ),
-    "arctan": Function(
-        spellings=("arctan", "atan"),
+    "arctan": _function(
+        "arctan",
+        short="atan",
         value=np.arctan,
         scalar=math.atan,
         partials=(lambda e, y, a: e("reciprocal", e("add", e(1.0), e("square", a))),),
         bounds=_increasing(math.atan),
         shapes={"scaled": 2, "plain": 0.7},
-        sympy="atan",
-        latex=r"\arctan",
-        mathml="<mi>arctan</mi>",
-        python="np.arctan({})",
-        r="atan({})",
-        sql="ATAN({})",
-        excel="ATAN({})",
-        javascript="Math.atan({})",
     ),
-    "min": Function(
-        spellings=("min",),
+    "min": _function(
+        "min",
         value=np.minimum,
         scalar=min,
         partials=(lambda e, y, a, b: e("below", a, b), lambda e, y, a, b: e("below", b, a)),
         bounds=lambda a, b: (min(a[0], b[0]), min(a[1], b[1])),
         shapes={"threshold": 1.2},
         sympy="Min",
-        latex=r"\min",
-        mathml="<mi>min</mi>",
         python="np.minimum({}, {})",
         r="pmin({}, {})",
         sql=_sql_choice("<"),
         excel="MIN({},{})",
         javascript="Math.min({}, {})",
     ),
-    "max": Function(
-        spellings=("max",),
+    "max": _function(
+        "max",
         value=np.maximum,
         scalar=max,
         partials=(lambda e, y, a, b: e("below", b, a), lambda e, y, a, b: e("below", a, b)),
         bounds=lambda a, b: (max(a[0], b[0]), max(a[1], b[1])),
         shapes={"threshold": 1.2},
         sympy="Max",
-        latex=r"\max",
-        mathml="<mi>max</mi>",
         python="np.maximum({}, {})",
         r="pmax({}, {})",
         sql=_sql_choice(">"),
         excel="MAX({},{})",
         javascript="Math.max({}, {})",
     ),
-    "arcsin": Function(
-        spellings=("arcsin", "asin"),
+    "arcsin": _function(
+        "arcsin",
+        short="asin",
         value=np.arcsin,
         scalar=math.asin,
         partials=(lambda e, y, a: e("reciprocal", e("sqrt", e("sub", e(1.0), e("square", a)))),),
         bounds=_increasing(math.asin),
         shapes={"scaled": 2, "plain": 1.5},
-        sympy="asin",
-        latex=r"\arcsin",
-        mathml="<mi>arcsin</mi>",
-        python="np.arcsin({})",
-        r="asin({})",
         sql=step("CASE WHEN ABS(a) <= 1 THEN ASIN(a) END", "{}"),
-        excel="ASIN({})",
-        javascript="Math.asin({})",
     ),
-    "erf": Function(
-        spellings=("erf",),
+    "erf": _function(
+        "erf",
         value=lambda x: scipy.special.erf(x),
         scalar=math.erf,
         partials=(
@@ -303,13 +271,10 @@ FUNCTIONS: dict[str, Function] = {
         ),
         bounds=_increasing(math.erf),
         shapes={"scaled": 2, "plain": 0.7},
-        sympy="erf",
         latex=r"\mathrm{erf}",
-        mathml="<mi>erf</mi>",
         python="np.vectorize(math.erf, otypes=[float])({})",
         r="(2 * pnorm(sqrt(2) * ({})) - 1)",
         sql=_SQL_ERF,
-        excel="ERF({})",
         javascript="(2 * normalBelow(Math.SQRT2 * {}) - 1)",
     ),
 }
