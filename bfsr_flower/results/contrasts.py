@@ -9,7 +9,6 @@ import numpy as np
 
 from ..families.links import IDENTITY
 from ..formulas.evaluation import evaluate
-from ..formulas.tree import Node
 from ..tables.columns import level_value
 from ..tables.encoding import MISSING_LEVEL
 from .fields import Field, fields_of, typical_row
@@ -17,6 +16,8 @@ from .predictive import Ensemble
 from .records import ModelRecord
 
 _MOST_NAMED = 3
+_KEYS = ("input", "from", "to", "measure", "value", "lower_95", "upper_95")
+
 End = tuple[str | float, float]  # as the user knows it, and as its field has it
 
 
@@ -53,12 +54,9 @@ def _ends(field: Field) -> Iterator[tuple[End, End]]:
         yield (low, low), (high, high)
 
 
-def contrasts(record: ModelRecord, printed: Node, template: Node) -> list[dict[str, Any]]:
+def contrasts(record: ModelRecord) -> list[dict[str, Any]]:
     """The other inputs stay at their typical values."""
-    ensemble, fields = (
-        Ensemble.of(record, printed, template, None),
-        fields_of(record, printed, template),
-    )
+    ensemble, fields = Ensemble.of(record, None), fields_of(record)
     measure, found = record.words.contrast, []
     typical = typical_row(record, fields)
     for field in fields:
@@ -69,12 +67,6 @@ def contrasts(record: ModelRecord, printed: Node, template: Node) -> list[dict[s
                 figures = np.append(np.diff(evaluate(ensemble.printed, x)), bounds)
                 figures = figures if record.family.link is IDENTITY else np.exp(figures)
             if np.isfinite(figures).all():
-                what = {
-                    "input": field.variable.name,
-                    "from": first,
-                    "to": second,
-                    "measure": measure,
-                }
-                named = zip(("value", "lower_95", "upper_95"), figures.tolist(), strict=True)
-                found.append(what | dict(named))
+                line = field.variable.name, first, second, measure, *figures.tolist()
+                found.append(dict(zip(_KEYS, line, strict=True)))
     return found

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..formulas.evaluation import Array
-from ..formulas.tree import Node, inputs
 from ..tables.columns import Column, input_values, level_value
 from ..tables.encoding import MISSING_LEVEL, Input, Variable
 from .records import ColumnRecord, ModelRecord
@@ -55,8 +54,8 @@ def typical_row(record: ModelRecord, fields: list[Field]) -> Array:
     return x
 
 
-def fields_of(record: ModelRecord, printed: Node, template: Node) -> list[Field]:
-    used, fields = inputs(printed) | inputs(template), []
+def fields_of(record: ModelRecord) -> list[Field]:
+    used, fields = record.used, []
     for variable in record.encoding.variables:
         own = {i: x for i, x in enumerate(record.encoding.inputs) if x.column == variable.name}
         if used.isdisjoint(own):

@@ -18,10 +18,8 @@ from ..cautions import Caution
 from ..errors import BFSRError
 from ..formulas import typesetting
 from ..formulas.evaluation import Array, evaluate
-from ..formulas.parsing import parse
 from ..formulas.tree import constant_names, with_constants
 from ..tables.reading import Table, read_table
-from ..tables.schema import find_column
 from . import exports, files
 from .contrasts import contrasts
 from .evidence.paper_tables import paper_tables
@@ -38,25 +36,21 @@ class Model:
 
     def __init__(self, record: ModelRecord, run: RunRecord | None = None) -> None:
         self._record, self._run, self._chosen = record, run, record.formulas[0]
-        self._names = [column.name for column in record.inputs]
-        self._printed, self._template = (
-            parse(text, lambda name: find_column(name, self._names))
-            for text in (self._chosen.formula, self._chosen.template)
-        )
+        printed, template = record.printed, record.template
         for text in record.profile.columns if record.profile else ():
-            if parse(text, lambda name: find_column(name, self._names)).free:
+            if record.tree(text).free:
                 raise BFSRError("A column of the profile has a constant.")
-        self._constants = constant_names(self._template)
+        constants = constant_names(template)
         own = self._chosen.draws.keys() - set(record.family.reported_names)
-        if self._printed.free or {*self._constants} != own:
+        if printed.free or {*constants} != own:
             raise BFSRError("The formula, its template and its draws do not agree.")
-        values = [self._chosen.values[name] for name in self._constants]
-        self._fitted = with_constants(self._template, values)
+        values = [self._chosen.values[name] for name in constants]
+        self._fitted = with_constants(template, values)
         typical = np.reshape([column.mean for column in record.inputs], (-1, 1))
-        ours, printed = (evaluate(tree, typical) for tree in (self._fitted, self._printed))
+        ours, shown = (evaluate(tree, typical) for tree in (self._fitted, printed))
         with np.errstate(all="ignore"):
             scale = max(record.target_spread / record.family.exposure, 5 * record.family.spread)
-            apart = np.abs(ours - printed) > 1e-3 * scale + 1e-6 * np.abs(ours)
+            apart = np.abs(ours - shown) > 1e-3 * scale + 1e-6 * np.abs(ours)
         if apart:
             raise BFSRError("The formula and its template's values do not agree.")
 
@@ -64,7 +58,7 @@ class Model:
         return f"<bfsr_flower.Model {self._record.outcome} = {self.formula}>"
 
     def _repr_html_(self) -> str:
-        formula = typesetting.mathml(self._printed, self._names, self._record.outcome)
+        formula = typesetting.mathml(self._record.printed, self._record.names, self._record.outcome)
         warnings = (f"<p>Warning: {escape(text)}</p>" for text in self._warnings())
         # The classes keep a notebook from taking dollar signs in names for LaTeX.
         return f'<div class="tex2jax_ignore mathjax_ignore">{formula}{"".join(warnings)}</div>'
@@ -89,18 +83,18 @@ class Model:
         """The formula as a SymPy expression, with a symbol for each column."""
         from ..formulas.symbolic import to_sympy  # slow to import
 
-        return to_sympy(self._fitted, self._names)
+        return to_sympy(self._fitted, self._record.names)
 
     def latex(self) -> str:
         """The formula as LaTeX, for maths mode."""
-        return typesetting.latex(self._printed, self._names)
+        return typesetting.latex(self._record.printed, self._record.names)
 
     def export(self, format: str, *, site: str | None = None) -> str:
         """The prediction as "text", "latex", "python", "r", "sql" or an "excel" formula.
 
         A model with site intercepts gives the average site's, unless a `site` is named.
         """
-        return exports.export(self._record, self._printed, format, site)
+        return exports.export(self._record, format, site)
 
     def summary(self) -> dict[str, Any]:
         """The contents of `summary.json`. A loaded model lacks the figures of its run."""
@@ -141,7 +135,7 @@ class Model:
                 name: _summarise(site.value, np.array(site.draws))
                 for name, site in chosen.site_noise.items()
             },
-            "effects": contrasts(record, self._printed, self._template),
+            "effects": contrasts(record),
             "imputed": {
                 x.name: {"value": x.fill, "rows": imputed[x.column]}
                 for x in encoding.inputs
@@ -248,7 +242,7 @@ def predict_table(
         raise BFSRError("This model has no site intercepts or site noise, so leave the site out.")
     sites = pd.Series("" if site is None else str(site), index=table.frame.index, dtype=str)
     sites = sites if site_column is None else table.site_names(site_column)
-    return predict(model._record, model._printed, model._template, table, sites, lenient, at)
+    return predict(model._record, table, sites, lenient, at)
 
 
 def with_warnings(model: Model, cautions: Iterable[Caution]) -> Model:

@@ -10,7 +10,7 @@ from threadpoolctl import ThreadpoolController
 from ..errors import BFSRError
 from ..families.family import QUANTILES
 from ..formulas.evaluation import Array, evaluate
-from ..formulas.tree import ONE, Node, inputs
+from ..formulas.tree import ONE
 from ..tables.cells import Mask
 from ..tables.columns import input_values, read_column
 from ..tables.encoding import EXPOSURE, MISSING_LEVEL
@@ -34,19 +34,13 @@ class _Notes:
 
 
 def predict(
-    record: ModelRecord,
-    printed: Node,
-    template: Node,
-    table: Table,
-    sites: pd.Series,
-    lenient: bool,
-    at: float | None,
+    record: ModelRecord, table: Table, sites: pd.Series, lenient: bool, at: float | None
 ) -> pd.DataFrame:
     """`sites` names each row's site, or is empty text.
 
     If `lenient`, an unknown level counts as none of the known ones, as a rare one does in a fit.
     """
-    used = sorted(inputs(printed) | inputs(template))
+    used = sorted(record.used)
     notes = _Notes(len(table.frame))
     x, imputed = _inputs(record, used, table, notes, lenient)
     offset = _offset(record, table, notes)
@@ -59,7 +53,7 @@ def predict(
     keys = np.array([key if (key := column_key(name)) in known else "" for name in names], str)
     for key in np.unique(keys):
         rows = (keys == key)[codes]
-        ensemble = Ensemble.of(record, printed, template, known.get(key))._replace(family=family)
+        ensemble = Ensemble.of(record, known.get(key))._replace(family=family)
         given = x[:, rows], None if offset is None else offset[rows]
         with _thread_pools().limit(limits=1, user_api="blas"):  # more threads round differently
             predictive = ensemble.predictive(*given)
@@ -79,27 +73,24 @@ def predict(
         outside = valid & ((x[i] < own.low) | (x[i] > own.high))
         notes.add(outside, f"extrapolated: {own.name} is outside {own.low:.12g} to {own.high:.12g}")
         in_range &= ~outside
-    _note_unusual(record, used, x, in_range, notes)
+    _note_unusual(record, x, in_range, notes)
     notes.add(complete & ~valid, "no prediction: the formula is undefined for this row")
     notes.add(
         valid & (defined < 0.99), "interval unreliable: undefined for some plausible constants"
     )
     average = "intercept" if record.encoding.sites else "noise"
     notes.add(
-        valid & ((keys == "") & (names != ""))[codes],
-        f"new site: given the average {average}",
+        valid & ((keys == "") & (names != ""))[codes], f"new site: given the average {average}"
     )
     frame = pd.DataFrame({name: np.where(valid, v, np.nan) for name, v in columns.items()})
     frame.attrs["prediction"] = record.worded(words_of(family).prediction)
     return frame.assign(note=notes.texts)
 
 
-def _note_unusual(
-    record: ModelRecord, used: list[int], x: Array, rows: Mask, notes: _Notes
-) -> None:
+def _note_unusual(record: ModelRecord, x: Array, rows: Mask, notes: _Notes) -> None:
     names = [variable.name for variable in record.encoding.variables]
     named = np.zeros((len(rows), len(names)), bool)
-    for check in checks(record, set(used)):
+    for check in checks(record):
         far = rows & (np.abs(evaluate(check.distance, x)) > 1)
         named |= np.outer(far, [name in check.columns for name in names])
     for own in np.unique(named[named.any(axis=1)], axis=0):

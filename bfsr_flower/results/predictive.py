@@ -29,9 +29,9 @@ class Ensemble(NamedTuple):
     parameters: Array  # (draws, the family's parameters)
 
     @classmethod
-    def of(cls, record: ModelRecord, printed: Node, template: Node, site: str | None) -> Self:
+    def of(cls, record: ModelRecord, site: str | None) -> Self:
         chosen, family = record.formulas[0], record.family
-        names, count = constant_names(template), chosen.count
+        names, count = constant_names(record.template), chosen.count
         constants = np.reshape([chosen.draws[name] for name in names], (-1, count)).T
         parameters, effects = family.unconstrained(chosen.draws, count), np.zeros(count)
         if noises := chosen.site_noise:  # a new site is as noisy as any of the known ones
@@ -48,8 +48,8 @@ class Ensemble(NamedTuple):
         effects = effects + family.level(chosen.draws, count)
         return cls(
             family,
-            family.link.predictor(printed),
-            family.link.predictor(template),
+            family.link.predictor(record.printed),
+            family.link.predictor(record.template),
             level + (own.value if own else 0.0),
             values[: len(family.ancillary)],
             np.reshape([column.mean for column in record.inputs], (-1, 1)),

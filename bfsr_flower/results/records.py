@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, fields
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -11,12 +11,13 @@ from pydantic import Field, PositiveFloat, model_validator
 from ..families import FAMILIES
 from ..families.family import Family
 from ..formulas.evaluation import Array
-from ..formulas.parsing import is_constant_name
-from ..formulas.tree import ONE
+from ..formulas.parsing import is_constant_name, parse
+from ..formulas.tree import ONE, Node, inputs
 from ..statistics.curvature import Curvature
 from ..statistics.site_curvatures import SiteCurvatures
 from ..tables.columns import level_value
 from ..tables.encoding import EVENT, EXPOSURE, MISSING_LEVEL, Encoding, Input, Kind, Role, Variable
+from ..tables.schema import find_column
 from .evidence.records import (
     AgreementRecord,
     ConfirmedRecord,
@@ -315,6 +316,13 @@ class EncodingRecord(Record):
         )
 
 
+@lru_cache(
+    maxsize=64
+)  # not kept in a record, since trees hold hashes that differ between processes
+def _parsed(text: str, names: tuple[str, ...]) -> Node:
+    return parse(text, lambda name: find_column(name, names))
+
+
 class ModelRecord(Record):
     format_version: int = FORMAT_VERSION
     target: str
@@ -350,6 +358,28 @@ class ModelRecord(Record):
         return self.stored_family.restored(self.target_mean, self.target_spread)
 
     @property
+    def names(self) -> tuple[str, ...]:
+        """Of the inputs."""
+        return tuple(column.name for column in self.inputs)
+
+    def tree(self, text: str) -> Node:
+        return _parsed(text, self.names)
+
+    @property
+    def printed(self) -> Node:
+        """The chosen formula, with its constants as numbers."""
+        return self.tree(self.formulas[0].formula)
+
+    @property
+    def template(self) -> Node:
+        return self.tree(self.formulas[0].template)
+
+    @property
+    def used(self) -> set[int]:
+        """The inputs that a prediction needs."""
+        return inputs(self.printed) | inputs(self.template)
+
+    @property
     def known_sites(self) -> list[str]:
         """Those whose predictions are their own."""
         return [*(self.formulas[0].site_offsets or self.formulas[0].site_noise)]
@@ -378,7 +408,7 @@ class ModelRecord(Record):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         encoding, variables = self.encoding, {v.name: v for v in self.encoding.variables}
-        if [x.name for x in encoding.inputs] != [column.name for column in self.inputs]:
+        if tuple(x.name for x in encoding.inputs) != self.names:
             raise ValueError("the inputs and their encoding do not agree")
         for x in encoding.inputs:
             if x.column not in variables:
@@ -418,7 +448,7 @@ class ModelRecord(Record):
         if self.formulas[0].site_offsets.keys() != set(encoding.sites):
             raise ValueError("the site offsets and the encoding do not agree")
         if (plain := self.baseline) and not (
-            plain.weights.keys() <= {column.name for column in self.inputs}
+            plain.weights.keys() <= set(self.names)
             and len(plain.ancillary) == len(family.ancillary)
             and len(plain.memory.estimate) == 1 + len(plain.prior_sds) + len(plain.ancillary)
             and len(plain.prior_sds) == len(plain.weights) + len(plain.terms)

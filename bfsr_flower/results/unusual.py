@@ -10,9 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
-from ..formulas.parsing import parse
 from ..formulas.tree import Node, branch, inputs, join, number
-from ..tables.schema import find_column
 from .records import ModelRecord
 
 _REACH = 3.0
@@ -27,12 +25,12 @@ class Check(NamedTuple):
 
 
 @np.errstate(all="ignore")
-def checks(record: ModelRecord, used: set[int]) -> list[Check]:
-    """Those that need only the `used` inputs. A model of format 1 has none."""
+def checks(record: ModelRecord) -> list[Check]:
+    """Those that need only the inputs in use. A model of format 1 has none."""
     if not (profile := record.profile):
         return []
-    names, covariances = [x.name for x in record.inputs], np.array(profile.covariances)
-    trees = [parse(text, lambda name: find_column(name, names)) for text in profile.columns]
+    used, covariances = record.used, np.array(profile.covariances)
+    trees = list(map(record.tree, profile.columns))
     sds = np.sqrt(covariances.diagonal())
     kurtoses = np.array(profile.fourths) / sds**4
     usable = [

@@ -13,7 +13,6 @@ from typer.testing import CliRunner
 
 from bfsr_flower import load_model, update
 from bfsr_flower.cli import app
-from bfsr_flower.formulas.parsing import parse
 from bfsr_flower.results.model import record_of
 from bfsr_flower.results.predictive import Ensemble
 from bfsr_flower.results.report.effects import band
@@ -199,11 +198,9 @@ def test_reports_command_repeats_the_run(open_report, tmp_path):
 def test_effect_band_is_the_confidence_band_of_least_squares():
     table = linear_table()
     record = record_of(fit(table, formula="c0 + c1*a"))
-    chosen = record.formulas[0]
-    trees = (parse(text, lambda _: 0) for text in (chosen.formula, chosen.template))
     x = np.linspace(0, 10, 5)
     wanted = sm.OLS(table.y, sm.add_constant(table.a)).fit().get_prediction(sm.add_constant(x))
-    got = band(Ensemble.of(record, *trees, None), x[None])
+    got = band(Ensemble.of(record, None), x[None])
     np.testing.assert_allclose(got[0], wanted.predicted_mean)
     np.testing.assert_allclose(
         (got[1:].T - wanted.conf_int()) / wanted.se_mean[:, None], 0, atol=0.25

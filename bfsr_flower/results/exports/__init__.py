@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 from ...errors import BFSRError, suggest
-from ...formulas.tree import Node
 from ..records import ModelRecord
 from . import excel, prose, python, r, sql
 from .recipe import Recipe
@@ -18,7 +17,7 @@ FORMATS: dict[str, Callable[[Recipe], str]] = {
 }
 
 
-def export(record: ModelRecord, printed: Node, format_: str, site: str | None) -> str:
+def export(record: ModelRecord, format_: str, site: str | None) -> str:
     if (write := FORMATS.get(str(format_).lower())) is None:
         raise BFSRError(f"There is no format {format_!r}. {suggest(str(format_), FORMATS)}")
-    return write(Recipe.of(record, printed, site))
+    return write(Recipe.of(record, site))

@@ -37,6 +37,6 @@ def text(recipe: Recipe) -> str:
 
 def latex(recipe: Recipe) -> str:
     record = recipe.record
-    formula = typesetting.latex(recipe.tree, [column.name for column in record.inputs])
+    formula = typesetting.latex(recipe.tree, record.names)
     comments = ("% " + " ".join(line.split()) for line in dict.fromkeys(remarks(recipe)))
     return "\n".join([f"{typesetting.latex_text(record.outcome)} = {formula}", *comments, ""])

@@ -77,8 +77,8 @@ class Recipe:
     site: str | None
 
     @classmethod
-    def of(cls, record: ModelRecord, printed: Node, site: str | None) -> Self:
-        chosen, encoding = record.formulas[0], record.encoding
+    def of(cls, record: ModelRecord, site: str | None) -> Self:
+        chosen, encoding, printed = record.formulas[0], record.encoding, record.printed
         text, offsets = chosen.formula, chosen.site_offsets
         if site is not None:
             if not offsets:

@@ -19,12 +19,10 @@ from markupsafe import Markup
 
 from ...cautions import OF_SAMPLERS
 from ...config import flatten
-from ...formulas.parsing import columns_of, is_constant_name, parse
-from ...formulas.tree import Node
+from ...formulas.parsing import columns_of, is_constant_name
 from ...phrases import shift_unit
 from ...setting_texts import setting_text
 from ...tables.encoding import EXPOSURE
-from ...tables.schema import find_column
 from ..evidence import verdict
 from ..evidence.records import FIGURE_TITLES, SchemeRecord
 from ..exports.prose import remarks
@@ -152,16 +150,10 @@ def _search(record: ModelRecord, run: RunRecord | None) -> dict[str, Any]:
 
 
 def render(record: ModelRecord, run: RunRecord | None, summary: dict[str, Any]) -> str:
-    names, chosen = [column.name for column in record.inputs], record.formulas[0]
-
-    def tree(written: str) -> Node:
-        return parse(written, lambda name: find_column(name, names))
-
     def typeset(formula: FormulaRecord, outcome: str = "") -> Markup:
-        return text.typeset(tree(formula.formula), formula.formula, names, outcome)
+        return text.typeset(record.tree(formula.formula), formula.formula, record.names, outcome)
 
-    printed, template = tree(chosen.formula), tree(chosen.template)
-    fields, family = fields_of(record, printed, template), record.family
+    chosen, fields, family = record.formulas[0], fields_of(record), record.family
     key = verdict.headline(schemes := verdict.schemes_of(record.validation))
     parts, is_external = _parts(record, bool(fields)), key == "external"
     held_out = Counter[str]()
@@ -190,13 +182,13 @@ def render(record: ModelRecord, run: RunRecord | None, summary: dict[str, Any]) 
         **_validation(record, schemes, key),
         **_agreement(record, summary),
         **_search(record, run),
-        effects=list(effects(record, printed, template, fields)) if "effects" in parts else [],
+        effects=list(effects(record, fields)) if "effects" in parts else [],
         curves=record.survival and charts.survival(record.survival.curves, record.target),
         fields=fields,
         inputs=columns_of(chosen.formula),
-        calculator=calculator.data(record, printed, template, fields),
+        calculator=calculator.data(record, fields),
         held_out=held_out,
-        remarks=list(remarks(Recipe.of(record, printed, None))),
+        remarks=list(remarks(Recipe.of(record, None))),
         script_hash=f"sha256-{base64.b64encode(digest).decode()}",
         command=run and shlex.join(["bfsr", *run.command, "--out=DIR"]),
         settings={name: setting_text(name, value) for name, value in flatten(record.settings)},

@@ -7,7 +7,7 @@ import numpy as np
 
 from ...families.numeric import NumericFamily
 from ...formulas.operators import FUNCTIONS
-from ...formulas.tree import Node, input_, inputs, parameters
+from ...formulas.tree import Node, input_, parameters
 from ...tables.cells import ABSENT, MISSING, NUMBER, coded_numbers
 from ...tables.columns import level_value
 from ...tables.encoding import EXPOSURE, MISSING_LEVEL
@@ -40,12 +40,10 @@ def _field(field: Field) -> dict[str, Any]:
     return {"name": name, "inputs": own, "range": limits, "whole": whole, "codes": missing}
 
 
-def data(
-    record: ModelRecord, printed: Node, template: Node, fields: Sequence[Field]
-) -> dict[str, Any]:
+def data(record: ModelRecord, fields: Sequence[Field]) -> dict[str, Any]:
     family, sites = record.family, (None, *record.known_sites)
-    positions = {leaf.label: i for i, leaf in enumerate(parameters(template))}
-    ensembles = [Ensemble.of(record, printed, template, site) for site in sites]
+    positions = {leaf.label: i for i, leaf in enumerate(parameters(record.template))}
+    ensembles = [Ensemble.of(record, site) for site in sites]
     has_noise = bool(record.formulas[0].site_noise)
     exposure = input_(1) if record.encoding.role(EXPOSURE) else None
 
@@ -75,7 +73,7 @@ def data(
         "fields": list(map(_field, fields)),
         "checks": [
             {"distance": _nested(own.distance, {}), "columns": own.columns}
-            for own in checks(record, inputs(printed) | inputs(template))
+            for own in checks(record)
         ],
         "constants": ensembles[0].constants.tolist(),
         "sites": [

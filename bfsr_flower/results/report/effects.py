@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from ...formulas.evaluation import Array
-from ...formulas.tree import Node
 from ...tables.encoding import MISSING_LEVEL
 from ..fields import Field, typical_row
 from ..predictive import Ensemble
@@ -37,10 +36,8 @@ def band(ensemble: Ensemble, x: Array) -> Array:
         return np.vstack([values[0], np.nanquantile(values[1:], [0.025, 0.975], axis=0)])
 
 
-def effects(
-    record: ModelRecord, printed: Node, template: Node, fields: list[Field]
-) -> Iterator[Effect]:
-    ensemble, family = Ensemble.of(record, printed, template, None), record.family
+def effects(record: ModelRecord, fields: list[Field]) -> Iterator[Effect]:
+    ensemble, family = Ensemble.of(record, None), record.family
     ends = family.centre + _REACH * family.spread * np.array([-1, 1])
     low, high = family.expected(ends, ensemble.ancillary, None).tolist()
     typical, label = typical_row(record, fields), record.worded(record.words.label)

@@ -9,7 +9,6 @@ from ...config import ValidationConfig
 from ...errors import BFSRError
 from ...formulas import symbolic
 from ...formulas.linear import linear_parts
-from ...formulas.parsing import parse
 from ...formulas.tree import anonymous, inputs, labelled, operands
 from ...protocol.answers import IN_SUMS_ONLY
 from ...protocol.dialogue import Dialogue, among, together
@@ -17,7 +16,6 @@ from ...results.evidence.records import StabilityRecord
 from ...results.records import ModelRecord, WarningRecord
 from ...statistics.judging.performance import Performance
 from ...tables.encoding import Encoding, Fold
-from ...tables.schema import find_column
 from ..validation.figures import scheme
 from .stored import judge
 
@@ -107,10 +105,9 @@ def _gaps(outcomes: Sequence[Outcome], withheld: Mapping[str, str], by: str) -> 
 
 def _stability(records: Sequence[ModelRecord]) -> StabilityRecord:
     """A term counts as the same whatever its constants."""
-    names, chosen, terms = [own.name for own in records[0].inputs], Counter[str](), Counter[str]()
+    names, chosen, terms = records[0].names, Counter[str](), Counter[str]()
     for record in records:
-        template = parse(record.formulas[0].template, lambda name: find_column(name, names))
-        parts = linear_parts(tree := record.family.link.predictor(template))
+        parts = linear_parts(tree := record.family.link.predictor(record.template))
         addends = [*parts.terms, *(operands(parts.fixed, "add") if parts.fixed else ())]
         bare = (labelled(anonymous(own)) for own in addends if inputs(own))
         chosen.update(names[i] for i in inputs(tree))
