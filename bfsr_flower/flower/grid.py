@@ -5,31 +5,21 @@ message and three seconds between looks for a reply. This one sends to all nodes
 """
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from flwr.app import Message, MessageType
-from flwr.common import (
-    Code,
-    EvaluateIns,
-    EvaluateRes,
-    FitIns,
-    FitRes,
-    Status,
-    ndarrays_to_parameters,
-    parameters_to_ndarrays,
-)
+from flwr.common import Code, EvaluateIns, EvaluateRes, FitIns, FitRes, Status
 from flwr.server import SimpleClientManager
 from flwr.server.client_proxy import ClientProxy
 from flwr.serverapp import Grid
 
 from ..errors import BFSRError
 from ..protocol.packing import package_version
-from ..results.model import Model
 from .envelope import unwrap, version_mismatch, wrap
 from .internals import node_proxy, shorten_back_off
 from .server import BFSRServer
 from .strategy import BFSRStrategy
-from .wire import REPLY_KEY, from_arrays, to_arrays
+from .wire import REPLY_KEY, from_parameters, to_parameters
 
 _OK = Status(Code.OK, "")
 # Between looks for replies, a pause is this share of the wait so far, within these seconds.
@@ -52,31 +42,22 @@ class _Nodes(SimpleClientManager):
 
 
 class GridServer(BFSRServer):
-    def __init__(
-        self, grid: Grid, strategy: BFSRStrategy, deliver: Callable[[Model], None]
-    ) -> None:
-        super().__init__(strategy, deliver)
+    def __init__(self, grid: Grid, strategy: BFSRStrategy) -> None:
+        super().__init__(strategy)
         self._grid, self._nodes = grid, _Nodes(grid)
         shorten_back_off()
 
     def fit_round(self, server_round: int, timeout: float | None) -> None:
         if asked := self.strategy.configure_fit(server_round, self.parameters, self._nodes):
-            replies = self._exchange(MessageType.TRAIN, asked, server_round, timeout)
-            results = [
-                (node, FitRes(_OK, ndarrays_to_parameters(to_arrays(reply)), 0, {}))
-                for node, reply in replies
-            ]
-            self.strategy.aggregate_fit(
-                server_round, results, [TimeoutError()] * (len(asked) - len(replies))
-            )
+            replies, lost = self._exchange(MessageType.TRAIN, asked, server_round, timeout)
+            results = [(node, FitRes(_OK, to_parameters(own), 0, {})) for node, own in replies]
+            self.strategy.aggregate_fit(server_round, results, [TimeoutError()] * lost)
 
     def evaluate_round(self, server_round: int, timeout: float | None) -> None:
         if asked := self.strategy.configure_evaluate(server_round, self.parameters, self._nodes):
-            replies = self._exchange(MessageType.EVALUATE, asked, server_round, timeout)
+            replies, lost = self._exchange(MessageType.EVALUATE, asked, server_round, timeout)
             results = [(node, EvaluateRes(_OK, 0, 0, {REPLY_KEY: own})) for node, own in replies]
-            self.strategy.aggregate_evaluate(
-                server_round, results, [TimeoutError()] * (len(asked) - len(replies))
-            )
+            self.strategy.aggregate_evaluate(server_round, results, [TimeoutError()] * lost)
 
     def _exchange(
         self,
@@ -84,13 +65,13 @@ class GridServer(BFSRServer):
         asked: Sequence[tuple[ClientProxy, FitIns | EvaluateIns]],
         server_round: int,
         timeout: float | None,
-    ) -> list[tuple[ClientProxy, bytes]]:
-        """The replies that came. All nodes get the same question, which is uploaded once.
+    ) -> tuple[list[tuple[ClientProxy, bytes]], int]:
+        """The replies, and how many did not come. All nodes get one question, uploaded once.
 
         The SuperLink answers with an error for a node that is offline or too slow. It does not know
         when a question was lost on its way, so a node that joins anew is not waited for either.
         """
-        content = wrap(from_arrays(parameters_to_ndarrays(asked[0][1].parameters)))
+        content = wrap(from_parameters(asked[0][1].parameters))
         messages = [
             Message(content, int(node.cid), kind, ttl=timeout, group_id=str(server_round))
             for node, _ in asked
@@ -112,7 +93,7 @@ class GridServer(BFSRServer):
             if waiting and time.monotonic() - called > _ROLL_CALL:
                 now, then, called = self._nodes.roll_call(), self._nodes.joined, time.monotonic()
                 waiting = {i: n for i, n in waiting.items() if now.get(n.cid) == then[n.cid]}
-        return replies
+        return replies, len(asked) - len(replies)
 
     def _open(self, node: ClientProxy, reply: Message) -> bytes | None:
         if reply.has_error():
@@ -120,5 +101,5 @@ class GridServer(BFSRServer):
         version, packed = unwrap(reply.content)
         if version != package_version():
             mismatch = version_mismatch(package_version(), version)
-            raise BFSRError(f"From {self._study_strategy.name_of(node.cid)}: {mismatch}")
+            raise BFSRError(f"From {self.strategy.roster.name_of(node.cid)}: {mismatch}")
         return packed

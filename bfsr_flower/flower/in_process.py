@@ -2,19 +2,9 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import NoReturn
 
-from flwr.common import (
-    DisconnectRes,
-    EvaluateIns,
-    EvaluateRes,
-    FitIns,
-    FitRes,
-    GetParametersIns,
-    GetParametersRes,
-    GetPropertiesIns,
-    GetPropertiesRes,
-    ReconnectIns,
-)
+from flwr.common import EvaluateIns, EvaluateRes, FitIns, FitRes
 from flwr.server.client_proxy import ClientProxy
 
 from ..results.model import Model
@@ -42,31 +32,18 @@ class InProcessProxy(ClientProxy):
     ) -> EvaluateRes:
         return self._client.evaluate(ins)
 
-    def get_properties(
-        self, ins: GetPropertiesIns, timeout: float | None, group_id: int | None
-    ) -> GetPropertiesRes:
-        return self._client.get_properties(ins)
+    def _never_called(self, ins: object, timeout: float | None, group_id: int | None) -> NoReturn:
+        raise NotImplementedError
 
-    def get_parameters(
-        self, ins: GetParametersIns, timeout: float | None, group_id: int | None
-    ) -> GetParametersRes:
-        return self._client.get_parameters(ins)
-
-    def reconnect(
-        self, ins: ReconnectIns, timeout: float | None, group_id: int | None
-    ) -> DisconnectRes:
-        return DisconnectRes(reason="")
+    get_properties = get_parameters = reconnect = _never_called
 
 
 def run_in_process(
     study: Study, sites: Sequence[Site], checkpoint: Checkpoint | None = None
 ) -> Model:
-    models: list[Model] = []
     roster = {site.name: site.name for site in sites}
-    names = tuple(roster)
-    server = BFSRServer(BFSRStrategy(study, roster, checkpoint=checkpoint), models.append)
+    server = BFSRServer(BFSRStrategy(study, roster, checkpoint=checkpoint))
     server.set_max_workers(1)  # a site's work is many short NumPy calls, which threads slow down
     for site in sites:
-        server.client_manager().register(InProcessProxy(site, names))
-    server.fit(num_rounds=0, timeout=None)
-    return models[0]
+        server.client_manager().register(InProcessProxy(site, tuple(roster)))
+    return server.run()

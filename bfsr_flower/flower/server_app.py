@@ -1,8 +1,6 @@
 """The ServerApp of `flwr run`: a study from the run config, and its results in a folder."""
 
 import re
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from flwr.app import Context
@@ -12,7 +10,7 @@ from ..config import PARTITION, make_partition
 from ..errors import BFSRError
 from ..results.files import REPORT
 from ..results.folder import claim, fresh_folder
-from ..results.model import Model, load_model, result_files
+from ..results.model import load_model, result_files
 from ..setting_texts import column_names
 from ..study.checkpoints import Checkpoint
 from ..study.coordinator import Study
@@ -66,45 +64,34 @@ def _roster(text: str) -> dict[str, str | None]:
     return {entry[1]: entry[2] for entry in entries if entry}
 
 
-@contextmanager
-def _marking_mistakes() -> Iterator[None]:
-    """Only an error's text reaches the launcher, which exits differently for a mistake."""
-    try:
-        yield
-    except BFSRError as error:
-        raise BFSRError(f"{MISTAKE}{error}") from None
-
-
 app = ServerApp()
 
 
 @app.main()
 def _main(grid: Grid, context: Context) -> None:
-    with _marking_mistakes(), ExitStack() as stack:
-        _server(grid, context, stack).fit(num_rounds=0, timeout=None)
+    try:
+        _run(grid, context)
+    except BFSRError as error:
+        # Only an error's text reaches the launcher, which exits differently for a mistake.
+        raise BFSRError(f"{MISTAKE}{error}") from None
 
 
-def _server(grid: Grid, context: Context, stack: ExitStack) -> GridServer:
+def _run(grid: Grid, context: Context) -> None:
     run, study = context.run_config, _study(context, monitor := _LogMonitor())
     out = (Path(str(run["out"])) if run["out"] else fresh_folder("flwr")).absolute()
     force, resume = bool(run["force"]), bool(run["resume"])
     if resume and not run["out"]:
         raise BFSRError("To resume a study, name its folder with the key out.")
-    folder = stack.enter_context(
-        claim(out, force, Path(str(run["model"])) if run["model"] else None)
-    )
-    checkpoint = Checkpoint(out, study.identity, resume, force)
-
-    def deliver(model: Model) -> None:
+    with claim(out, force, Path(str(run["model"])) if run["model"] else None) as folder:
+        checkpoint = Checkpoint(out, study.identity, resume, force)
+        roster, patience = _roster(str(run["roster"])), float(run["patience"])
+        model = GridServer(grid, BFSRStrategy(study, roster, patience, checkpoint)).run()
         folder.replace(result_files(model))
         checkpoint.discard()
-        summary = model.summary()
-        sent = f"{monitor.to_sites / 1e6:.1f} MB to the sites, and {monitor.from_sites / 1e6:.1f}"
-        monitor.notice(f"Finished: {sent} MB from them.")
-        for warning in summary["warnings"]:
-            print(f"Warning: {warning}")
-        print(f"{summary['outcome']} = {model.formula}\nResults are in {out}")
-        print(f"Report: {out / REPORT}", flush=True)
-
-    strategy = BFSRStrategy(study, _roster(str(run["roster"])), float(run["patience"]), checkpoint)
-    return GridServer(grid, strategy, deliver)
+    summary = model.summary()
+    sent = f"{monitor.to_sites / 1e6:.1f} MB to the sites, and {monitor.from_sites / 1e6:.1f}"
+    monitor.notice(f"Finished: {sent} MB from them.")
+    for warning in summary["warnings"]:
+        print(f"Warning: {warning}")
+    print(f"{summary['outcome']} = {model.formula}\nResults are in {out}")
+    print(f"Report: {out / REPORT}", flush=True)

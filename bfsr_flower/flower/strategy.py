@@ -5,16 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from flwr.common import (
-    EvaluateIns,
-    EvaluateRes,
-    FitIns,
-    FitRes,
-    Parameters,
-    Scalar,
-    ndarrays_to_parameters,
-    parameters_to_ndarrays,
-)
+from flwr.common import EvaluateIns, EvaluateRes, FitIns, FitRes, Parameters, Scalar
 from flwr.server.client_manager import ClientManager
 from flwr.server.client_proxy import ClientProxy
 from flwr.server.strategy import Strategy
@@ -30,7 +21,7 @@ from ..study.checkpoints import Checkpoint
 from ..study.coordinator import Study
 from .roster import Roster
 from .sealing import Sealing
-from .wire import REPLY_KEY, computing, from_arrays, to_arrays
+from .wire import REPLY_KEY, computing, from_parameters, to_parameters
 
 _FIRST_TIMEOUT = 120.0  # seconds for an answer; it doubles whenever that was too little
 _MOST_MALFORMED = 3
@@ -69,7 +60,7 @@ class BFSRStrategy(Strategy):
         study.expect(len(roster))
         self._sealing = Sealing() if study.is_secure else None
         self._study, self._dialogue, self._monitor = study, study.run(), study.monitor
-        self._roster, self._checkpoint = Roster(roster, patience, study.monitor), checkpoint
+        self.roster, self._checkpoint = Roster(roster, patience, study.monitor), checkpoint
         self._fingerprints: dict[str, str] = {}
         self._malformed = Counter[str]()
         self._sent = 0.0
@@ -77,12 +68,9 @@ class BFSRStrategy(Strategy):
         self._pose(next(self._dialogue))
         self._replay()
 
-    def name_of(self, node: str) -> str:
-        return self._roster.name_of(node)
-
     def initialize_parameters(self, client_manager: ClientManager) -> Parameters:
         """There are no global weights: each message carries its own formulas."""
-        return ndarrays_to_parameters([])
+        return Parameters([], "numpy.ndarray")
 
     def evaluate(self, server_round: int, parameters: Parameters) -> None:
         """The coordinator has no rows to evaluate on."""
@@ -131,7 +119,7 @@ class BFSRStrategy(Strategy):
         self._replies: dict[str, Reply] = {}
 
     def _awaited(self) -> list[str]:
-        asked = self._asked.sites or self._roster.names
+        asked = self._asked.sites or self.roster.names
         return [name for name in asked if name not in self._replies]
 
     def _address(
@@ -139,18 +127,14 @@ class BFSRStrategy(Strategy):
     ) -> list[tuple[ClientProxy, Parameters]]:
         if self.model is not None or self._pending.phase != phase:
             return []
-        clients = self._roster.reach(manager, self._awaited() if self._roster.names else None)
+        clients = self.roster.reach(manager, self._awaited() if self.roster.names else None)
         self._monitor.count_bytes(len(self._packed) * len(clients), 0)
-        message, self._sent = ndarrays_to_parameters(to_arrays(self._packed)), time.monotonic()
+        message, self._sent = to_parameters(self._packed), time.monotonic()
         return [(client, message) for client in clients]
 
     def _read(self, carrier: Any) -> tuple[Reply, int]:
         try:
-            data = (
-                carrier
-                if isinstance(carrier, bytes)
-                else from_arrays(parameters_to_ndarrays(carrier))
-            )
+            data = carrier if isinstance(carrier, bytes) else from_parameters(carrier)
             message = unpack(data)
         except BFSRError:
             raise
@@ -167,26 +151,24 @@ class BFSRStrategy(Strategy):
             try:
                 reply, size = self._read(carrier)
             except BFSRError as error:
-                raise BFSRError(f"From {self._roster.name_of(node)}: {error}") from None
+                raise BFSRError(f"From {self.roster.name_of(node)}: {error}") from None
             except MalformedError as error:
-                failed, text = (
-                    True,
-                    f"The reply of {self._roster.name_of(node)} is unusable: {error}.",
-                )
+                failed = True
+                text = f"The reply of {self.roster.name_of(node)} is unusable: {error}."
                 self._malformed[node] += 1
                 if self._malformed[node] >= _MOST_MALFORMED:
                     raise SiteError(text) from None
                 self._monitor.notice(text)
                 continue
             self._monitor.count_bytes(0, size)
-            if self._roster.admit(node, reply.site) and (not named or reply.site in named):
+            if self.roster.admit(node, reply.site) and (not named or reply.site in named):
                 self._replies.setdefault(reply.site, reply)
         if not self._is_complete():
             if failed:
                 self.timeout *= 1 + (time.monotonic() - self._sent > 0.9 * self.timeout)
-                self._roster.failed(self._awaited())
+                self.roster.failed(self._awaited())
             return
-        self._roster.answered()
+        self.roster.answered()
         self._check_refusals()
         if self._sealing and self._agrees_on_keys(self._sealing):
             self._prepare()
@@ -211,7 +193,10 @@ class BFSRStrategy(Strategy):
         self._check_rows(fingerprints)
         if self._held:
             held, self._held = self._held, None
-            self._proceed(held)
+            if isinstance(held, Model):
+                self.model = held
+            else:
+                self._pose(held)
             return
         try:
             with computing():
@@ -225,10 +210,10 @@ class BFSRStrategy(Strategy):
 
     def _is_complete(self) -> bool:
         counts = {reply.expected_sites for reply in self._replies.values()} - {0}
-        if self._roster.names:
-            if counts and max(counts) != len(self._roster.names):
+        if self.roster.names:
+            if counts and max(counts) != len(self.roster.names):
                 raise BFSRError(
-                    f"The study has {len(self._roster.names)} sites, and not {max(counts)}."
+                    f"The study has {len(self.roster.names)} sites, and not {max(counts)}."
                 )
             return not self._awaited()
         if self._replies and not counts:
@@ -238,7 +223,7 @@ class BFSRStrategy(Strategy):
             )
         if not counts or len(self._replies) < max(counts):
             return False
-        self._roster.names = sorted(self._replies)
+        self.roster.names = sorted(self._replies)
         return True
 
     def _check_refusals(self) -> None:
@@ -265,12 +250,6 @@ class BFSRStrategy(Strategy):
                     f"The rows of site {name!r} have changed since the study began. Restore its "
                     "file and resume, or start afresh."
                 )
-
-    def _proceed(self, step: Ask | Model) -> None:
-        if isinstance(step, Model):
-            self.model = step
-        else:
-            self._pose(step)
 
     def _advance(self, result: Any) -> None:
         try:
@@ -300,12 +279,12 @@ class BFSRStrategy(Strategy):
                 about_rows = about_rows or self._pending
             if not self._study.round_trips:
                 names = sorted(stored.fingerprints)
-                if self._roster.names not in ([], names):
+                if self.roster.names not in ([], names):
                     raise BFSRError(
                         f"The unfinished study has the sites {', '.join(map(repr, names))}. Resume "
                         "it with those."
                     )
-                self._roster.names = names
+                self.roster.names = names
             self._check_rows(stored.fingerprints)
             self._advance(stored.result)
         if about_rows:

@@ -6,10 +6,11 @@ from contextlib import contextmanager
 from functools import cache
 
 import numpy as np
-from flwr.common import NDArrays
+from flwr.common import NDArrays, Parameters, ndarrays_to_parameters, parameters_to_ndarrays
 from threadpoolctl import ThreadpoolController
 
 REPLY_KEY = "reply"  # Flower's evaluate phase returns no arrays, so there the reply is a metric
+_thread_pools = cache(ThreadpoolController)
 
 
 def to_arrays(message: bytes) -> NDArrays:
@@ -20,9 +21,12 @@ def from_arrays(arrays: NDArrays) -> bytes:
     return arrays[0].tobytes()
 
 
-@cache
-def _thread_pools() -> ThreadpoolController:
-    return ThreadpoolController()
+def to_parameters(message: bytes) -> Parameters:
+    return ndarrays_to_parameters(to_arrays(message))
+
+
+def from_parameters(parameters: Parameters) -> bytes:
+    return from_arrays(parameters_to_ndarrays(parameters))
 
 
 @contextmanager

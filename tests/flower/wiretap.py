@@ -28,11 +28,9 @@ class TappedProxy(InProcessProxy):
 
 
 def run_tapped(study, sites, tap=lambda name, data: data, roster=None, **options):
-    models = []
     roster = {site.name: None for site in sites} if roster is None else roster
-    server = BFSRServer(BFSRStrategy(study, roster, **options), models.append)
+    server = BFSRServer(BFSRStrategy(study, roster, **options))
     server.set_max_workers(1)
     for site in sites:
         server.client_manager().register(TappedProxy(site, tap, tuple(s.name for s in sites)))
-    server.fit(0, None)
-    return models[0]
+    return server.run()
