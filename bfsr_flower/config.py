@@ -193,15 +193,7 @@ class PartitionConfig(_Section):
         return self.gamma ** (self.clients - 1) if self.gamma else self.size_ratio or 0.1
 
 
-_SECTIONS: dict[str, type[_Section]] = {
-    "search": SearchConfig,
-    "posterior": PosteriorConfig,
-    "data": DataConfig,
-    "model": ModelConfig,
-    "update": UpdateConfig,
-    "validation": ValidationConfig,
-    "privacy": PrivacyConfig,
-}
+_SECTIONS = {key: own for key, own in Config.__annotations__.items() if issubclass(own, _Section)}
 PARTITION = "partition."
 KEYS = (
     "method",

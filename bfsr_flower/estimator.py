@@ -173,6 +173,10 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         """
         return self._learn(X, y, sites, True, sample_weight)
 
+    def partial_fit(self, X: Any, y: Any, *, sites: Any = None, sample_weight: Any = None) -> Self:
+        """The first call finds the formula, and later ones update its constants with new rows."""
+        return self._learn(X, y, sites, not hasattr(self, "model_"), sample_weight)
+
     def _predictions(self, X: Any, sites: Any, at: float | None = None) -> pd.DataFrame:
         check_is_fitted(self)
         frame, column, record = self._frame(X, reset=False), None, record_of(self.model_)
@@ -250,10 +254,6 @@ class BFSRRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
 
     def _outcome(self, y: Any, first: bool) -> NDArray[Any]:
         return check_array(column_or_1d(y, warn=True), ensure_2d=False, dtype=float, input_name="y")
-
-    def partial_fit(self, X: Any, y: Any, *, sites: Any = None, sample_weight: Any = None) -> Self:
-        """The first call finds the formula, and later ones update its constants with new rows."""
-        return self._learn(X, y, sites, not hasattr(self, "model_"), sample_weight)
 
     def predict(self, X: Any, sites: Any = None) -> Array:
         """The formula's values, or NaN with a warning. `sites` matters with site intercepts."""
@@ -352,10 +352,6 @@ class BFSRSurvival(_Estimator):
             )
         check_array(y[fields[1]], ensure_2d=False, dtype=float, input_name="y")
         return np.asarray(y)
-
-    def partial_fit(self, X: Any, y: Any, *, sites: Any = None, sample_weight: Any = None) -> Self:
-        """The first call finds the formula, and later ones update its constants with new rows."""
-        return self._learn(X, y, sites, not hasattr(self, "model_"), sample_weight)
 
     def predict(self, X: Any, sites: Any = None, *, at: float | None = None) -> Array:
         """The risk of the event by the time `at`, or else by the model's horizon."""

@@ -179,14 +179,14 @@ def _add_site(
 
 def _remove_site(folder: StudyFolder, name: SiteName) -> None:
     """Take a site off the roster, and refuse its key from now on."""
-    from ..deployment.control import is_served, unregister
+    from ..deployment.control import flwr, is_served
     from ..deployment.study import StudySettings, remove_site
 
     member = StudySettings.read(folder).sites.get(name)
     if member and member.node:
         if not is_served(folder):
             raise BFSRError("The SuperLink must forget the site's key, so serve the study first.")
-        unregister(folder, member.node)
+        flwr(folder, "supernode", "unregister", member.node)
     remove_site(folder, name)
     typer.echo(f"{name!r} is off the roster.")
 

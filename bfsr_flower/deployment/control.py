@@ -44,7 +44,3 @@ def register_sites(folder: Path) -> None:
             settings = StudySettings.read(folder)
             settings.sites[name].node = node
             settings.write(folder)
-
-
-def unregister(folder: Path, node: str) -> None:
-    flwr(folder, "supernode", "unregister", node)

@@ -34,7 +34,8 @@ class Bernoulli(Family):
     def slopes(self, predictor: Array, ancillary: Array, rows: Observations) -> Slopes:
         odds = np.exp(-np.abs(predictor))
         score, weights = rows.y - LOGIT.inverse(predictor), odds / (1 + odds) ** 2
-        return Slopes.of_predictor(rows.weighted(score), rows.weighted(weights))
+        no_ancillary = np.empty((0, len(score))), np.empty(0), np.empty((0, 0))
+        return Slopes(rows.weighted(score), rows.weighted(weights), *no_ancillary)
 
     def smoothed(self, rows: Observations) -> Observations:
         """With half a row of each class."""
@@ -43,15 +44,8 @@ class Bernoulli(Family):
     def response(self, value: Node, exposure: Node | None) -> Node:
         return LOGIT.inverse_formula(value)
 
-    def concordance(self, predictor: Array, rows: Observations) -> performance.Concordance:
-        return performance.concordance(predictor, -rows.y)
-
     def events_among(self, rows: Observations) -> int:
         return int(rows.y.sum())
 
     def pooled_figures(self, parts: Sequence[performance.Performance]) -> performance.Figures:
-        return performance.across_parts(parts) | {
-            "auc": performance.within_site_concordance(parts),
-            "log_loss": performance.log_loss(parts),
-            "brier": performance.brier(parts),
-        }
+        return performance.across_parts(parts) | super().pooled_figures(parts)

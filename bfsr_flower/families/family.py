@@ -15,7 +15,7 @@ A family for a numeric outcome derives from `numeric.NumericFamily`, which needs
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -25,7 +25,7 @@ from ..errors import BFSRError
 from ..formulas.evaluation import Array
 from ..formulas.tree import Node
 from ..statistics.follow_up import OverTime
-from ..statistics.judging.performance import Concordance, Figures, Performance
+from ..statistics.judging.performance import POOLED, Concordance, Figures, Performance, concordance
 from ..statistics.mixtures import credible
 from .links import LINKS, Link
 from .observations import Observations
@@ -55,11 +55,6 @@ class Slopes(NamedTuple):
     ancillary_score: Array  # (ancillary,)
     ancillary_information: Array  # (ancillary, ancillary)
 
-    @classmethod
-    def of_predictor(cls, score: Array, weights: Array) -> Self:
-        """For a family without ancillary parameters."""
-        return cls(score, weights, np.empty((0, len(score))), np.empty(0), np.empty((0, 0)))
-
 
 @dataclass(frozen=True)
 class Family(ABC):
@@ -81,6 +76,7 @@ class Family(ABC):
 
     has_level: ClassVar[bool] = False  # among its parameters, so that a formula needs no intercept
     has_scale: ClassVar[bool] = False
+    is_least_squares: ClassVar[bool] = False  # the deviance sums (outcome - predictor)^2, weighted
     is_timed: ClassVar[bool] = False  # it needs a `tally`, and is checked `over_time`
     predicts_outcomes: ClassVar[bool] = False  # its intervals are for them, not for the prediction
     predicts_risk: ClassVar[bool] = False  # so that it has a decision curve
@@ -93,9 +89,6 @@ class Family(ABC):
     def for_formula(cls, given: Node | None) -> Self:
         """With the link that a given formula shows, or else that of a search."""
         return cls(next(link for link in cls.links if not given or link.shows_in(given)).name)
-
-    def describing(self, mean: float, sd: float, exposure: float) -> Self:
-        return replace(self, mean=mean, sd=sd, exposure=exposure)
 
     @classmethod
     def takes(cls, classes: int) -> bool:
@@ -153,11 +146,6 @@ class Family(ABC):
         return None
 
     # The likelihood.
-
-    @property
-    def is_least_squares(self) -> bool:
-        """Whether the deviance is the weighted sum of the squares of outcome less predictor."""
-        return False
 
     @property
     def can_separate(self) -> bool:
@@ -241,6 +229,10 @@ class Family(ABC):
         values = np.reshape([reported[name] for name in self.parameter_names], (-1, count))
         return np.log(np.where(values > 0, values, np.nan)).T
 
+    def _table(self, reported: Mapping[str, Sequence[float]]) -> Array:
+        """In the shape (draws, `reported_names`)."""
+        return np.array([reported[name] for name in self.reported_names]).T
+
     def level(self, reported: Mapping[str, Sequence[float]], count: int) -> Array:
         """The other part of that reverse: what each draw adds to the printed predictor."""
         return np.zeros(count)
@@ -318,7 +310,7 @@ class Family(ABC):
 
     def concordance(self, predictor: Array, rows: Observations) -> Concordance:
         """How well the predictor ranks the outcomes, and over how many pairs of rows, if any."""
-        return Concordance(0.0, 0.0, np.zeros(len(rows)))
+        return concordance(predictor, -rows.y)
 
     def events_among(self, rows: Observations) -> int | None:
         """How many have the event, if there is one."""
@@ -332,6 +324,6 @@ class Family(ABC):
         """Whether a few outcomes lie much further from their predictions than all others do."""
         return False
 
-    @abstractmethod
     def pooled_figures(self, parts: Sequence[Performance]) -> Figures:
         """The `figures` of these parts' rows together, and their calibration if that is known."""
+        return {name: POOLED[name](parts) for name in self.figures}

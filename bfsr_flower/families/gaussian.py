@@ -25,11 +25,8 @@ class Gaussian(NumericFamily):
     links: ClassVar[tuple[Link, ...]] = (IDENTITY,)
     error_figure: ClassVar[str] = "rmse"
     has_scale: ClassVar[bool] = True
+    is_least_squares: ClassVar[bool] = True
     least_deviance: ClassVar[float] = 0.0
-
-    @property
-    def is_least_squares(self) -> bool:
-        return True
 
     @property
     def parameter_names(self) -> tuple[str, ...]:

@@ -244,6 +244,9 @@ class NumericFamily(Family):
         lows, highs = np.reshape(self.levels, (2, 2, 1)).swapaxes(0, 1)
         return ((up_to >= lows) & (below <= highs)).astype(float)
 
+    def concordance(self, predictor: Array, rows: Observations) -> performance.Concordance:
+        return performance.Concordance(0.0, 0.0, np.zeros(len(rows)))
+
     def has_stray(self, predictions: Array, rows: Observations) -> bool:
         sizes = np.sort(np.abs(self.residuals(rows.y, predictions)))[::-1]
         if len(sizes) < 2 * _FAR or np.median(sizes) < 1e-6 * np.ptp(sizes):

@@ -14,7 +14,6 @@ import numpy as np
 
 from ..formulas.evaluation import Array
 from ..formulas.tree import MINUS_ONE, Node, constant, join, number
-from ..statistics.judging import performance
 from .family import ANY_CLASSES, Family, Normal, Slopes
 from .links import LOGIT, Link
 from .observations import Observations
@@ -110,15 +109,12 @@ class Ordinal(Family):
     def reported(self, parameters: Array, residual_sd: Array, level: Array) -> dict[str, Array]:
         return dict(zip(self.reported_names, self._cuts(parameters).T - level, strict=True))
 
-    def _read(self, reported: Mapping[str, Sequence[float]]) -> Array:
-        return np.array([reported[name] for name in self.reported_names]).T
-
     def unconstrained(self, reported: Mapping[str, Sequence[float]], count: int) -> Array:
-        gaps = np.diff(self._read(reported))
+        gaps = np.diff(self._table(reported))
         return np.log(np.where(gaps >= 0, np.maximum(gaps, 1e-300), np.nan))
 
     def level(self, reported: Mapping[str, Sequence[float]], count: int) -> Array:
-        return -self._read(reported) @ self._marginal[1]
+        return -self._table(reported) @ self._marginal[1]
 
     @np.errstate(over="ignore")
     def expected(self, predictor: Array, ancillary: Array, offset: Array | None) -> Array:
@@ -157,12 +153,3 @@ class Ordinal(Family):
 
     def observed(self, rows: Observations) -> Array:
         return np.array(self.scores)[rows.y.astype(int)]
-
-    def concordance(self, predictor: Array, rows: Observations) -> performance.Concordance:
-        return performance.concordance(predictor, -rows.y)
-
-    def pooled_figures(self, parts: Sequence[performance.Performance]) -> performance.Figures:
-        return {
-            "concordance": performance.within_site_concordance(parts),
-            "log_loss": performance.log_loss(parts),
-        }

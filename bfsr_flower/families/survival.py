@@ -150,15 +150,12 @@ class Survival(Family):
     def reported(self, parameters: Array, residual_sd: Array, level: Array) -> dict[str, Array]:
         return dict(zip(self.reported_names, self._log_hazards(parameters).T + level, strict=True))
 
-    def _read(self, reported: Mapping[str, Sequence[float]]) -> Array:
-        return np.array([reported[name] for name in self.reported_names]).T
-
     def unconstrained(self, reported: Mapping[str, Sequence[float]], count: int) -> Array:
-        logs = self._read(reported)
+        logs = self._table(reported)
         return logs[:, 1:] - logs[:, :1]
 
     def level(self, reported: Mapping[str, Sequence[float]], count: int) -> Array:
-        return self._read(reported) @ self._shares
+        return self._table(reported) @ self._shares
 
     def expected(self, predictor: Array, ancillary: Array, offset: Array | None) -> Array:
         risk = self._cumulative(predictor, ancillary, np.array([self.horizon]))
@@ -214,9 +211,3 @@ class Survival(Family):
         trend = (np.cumsum(self._shares) - self._shares / 2)[self._interval(rows.y)]
         sums = follow_up.schoenfeld_sums(terms, predictor, trend, rows.outcomes)
         return follow_up.OverTime(sums, tables, np.array(self.ends))
-
-    def pooled_figures(self, parts: Sequence[performance.Performance]) -> performance.Figures:
-        return {
-            "concordance": performance.within_site_concordance(parts),
-            "brier": performance.brier(parts),
-        }

@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from flwr.common import EvaluateIns, EvaluateRes, FitIns, FitRes, Parameters, Scalar
 from flwr.server.client_manager import ClientManager
@@ -27,13 +27,6 @@ _FIRST_TIMEOUT = 120.0  # seconds for an answer; it doubles whenever that was to
 _MOST_MALFORMED = 3
 _MOST_NAMED = 5
 _HANDSHAKE = 2  # round trips
-
-
-class _Heard(NamedTuple):
-    """What a round trip has brought. The study goes on from its packed form, stored or not."""
-
-    fingerprints: dict[str, str]  # of the rows of each site that answered
-    result: Any
 
 
 class BFSRStrategy(Strategy):
@@ -206,7 +199,7 @@ class BFSRStrategy(Strategy):
         heard = pack((tuple(fingerprints.items()), gist))
         if self._checkpoint:
             self._checkpoint.record(self._stored_as, heard)
-        self._advance(self._open(heard).result)
+        self._advance(self._open(heard)[1])
 
     def _is_complete(self) -> bool:
         counts = {reply.expected_sites for reply in self._replies.values()} - {0}
@@ -262,9 +255,10 @@ class BFSRStrategy(Strategy):
                 self._checkpoint.abandon()
             raise
 
-    def _open(self, heard: bytes) -> _Heard:
+    def _open(self, heard: bytes) -> tuple[dict[str, str], Any]:
+        """The fingerprints of the sites' rows, and the result. Stored or not, both are unpacked."""
         fingerprints, gist = unpack(bytearray(heard))  # so that its arrays can be written to
-        return _Heard(dict(fingerprints), self._pending.result(gist))
+        return dict(fingerprints), self._pending.result(gist)
 
     def _replay(self) -> None:
         """The first question about the rows is then asked again, whatever is left to ask."""
@@ -272,21 +266,21 @@ class BFSRStrategy(Strategy):
             return
         about_rows = None
         while self.model is None:
-            stored = self._checkpoint.replay(self._stored_as, self._open)
-            if stored is None:
+            if not (stored := self._checkpoint.replay(self._stored_as, self._open)):
                 break
+            fingerprints, result = stored
             if self._pending.request.encoding:
                 about_rows = about_rows or self._pending
             if not self._study.round_trips:
-                names = sorted(stored.fingerprints)
+                names = sorted(fingerprints)
                 if self.roster.names not in ([], names):
                     raise BFSRError(
                         f"The unfinished study has the sites {', '.join(map(repr, names))}. Resume "
                         "it with those."
                     )
                 self.roster.names = names
-            self._check_rows(stored.fingerprints)
-            self._advance(stored.result)
+            self._check_rows(fingerprints)
+            self._advance(result)
         if about_rows:
             self._held, self.model = self.model or self._pending, None
             self._pose(about_rows)

@@ -144,14 +144,11 @@ class _Parser:
         self._depth -= 1
         return tree
 
-    def _bracketed(self) -> Node:
-        tree = self.sum()
-        self.expect(")", "')'")
-        return tree
-
     def _atom(self) -> Node:
         if self._take("("):
-            return self._bracketed()
+            tree = self.sum()
+            self.expect(")", "')'")
+            return tree
         if word := self._take("number"):
             if math.isinf(float(word)):
                 raise BFSRError(f"The number {word} in the formula is too large.")

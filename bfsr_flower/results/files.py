@@ -2,12 +2,10 @@
 
 import csv
 import io
-import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -46,10 +44,6 @@ def replacing(path: Path) -> Iterator[Path]:
             partial.unlink(missing_ok=True)
 
 
-def summary_text(summary: dict[str, Any]) -> str:
-    return json.dumps(summary, indent=2, ensure_ascii=False, allow_nan=False) + "\n"
-
-
 def spreadsheet_text(table: pd.DataFrame) -> str:
     """As CSV. An apostrophe keeps a spreadsheet from taking text for a formula of its own."""
     changes = {r"^(?!-[0-9.]+$)(\s*[=+\-@])": r"'\1", r"\r\n?": "\n"}
@@ -75,23 +69,14 @@ def posterior_bytes(record: PosteriorRecord) -> bytes:
     """Made in memory, since HDF5 does not survive a full disk."""
     import xarray  # slow to import, and prediction does not need it
 
-    draws = {name: np.reshape(d, (record.chains, -1)) for name, d in record.draws.items()}
-    variables = {name: (("chain", "draw"), values) for name, values in draws.items()}
-    coordinates = {
-        "chain": np.arange(record.chains),
-        "draw": np.arange(record.count // record.chains),
-    }
-    dataset = xarray.Dataset(
-        variables,
-        coords=coordinates,
-        attrs={"template": record.template, "inference_library": "bfsr-flower"},
-    )
+    shape = record.chains, record.count // record.chains
+    axes = {"chain": np.arange(shape[0]), "draw": np.arange(shape[1])}
+    variables = {name: ([*axes], np.reshape(own, shape)) for name, own in record.draws.items()}
+    attributes = {"template": record.template, "inference_library": "bfsr-flower"}
+    dataset = xarray.Dataset(variables, axes, attributes)
     if sites := record.site_offsets:
         offsets = np.transpose([site.draws for site in sites.values()])
-        dataset["site_offset"] = (
-            ("chain", "draw", "site"),
-            offsets.reshape(record.chains, -1, len(sites)),
-        )
+        dataset["site_offset"] = [*axes, "site"], offsets.reshape(*shape, len(sites))
         dataset = dataset.assign_coords(site=list(sites))
     dataset.to_netcdf(file := io.BytesIO(), group="posterior", engine="h5netcdf")
     return file.getvalue()

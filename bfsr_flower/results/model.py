@@ -17,7 +17,7 @@ from pydantic import ValidationError
 from ..cautions import Caution
 from ..errors import BFSRError
 from ..formulas import typesetting
-from ..formulas.evaluation import Array, evaluate
+from ..formulas.evaluation import evaluate
 from ..formulas.tree import constant_names, with_constants
 from ..tables.reading import Table, read_table
 from . import exports, files
@@ -29,6 +29,7 @@ from .prediction import predict
 from .records import FORMAT_VERSION, ModelRecord, RunRecord, WarningRecord
 
 _LARGEST_FILE = 2**29  # bytes
+_EVIDENCE = "validation", "agreement", "stability", "confirmation", "patients", "baseline"
 
 
 class Model:
@@ -104,7 +105,7 @@ class Model:
         for batch in record.batches:
             imputed.update(batch.imputed)
         positive = encoding.classes[-1] if record.family.classes == 2 else None
-        survival = record.survival and record.survival.model_dump()
+        stored = record.model_dump(exclude={"formulas": True, "baseline": {"memory"}})
         return {
             "method": record.settings.get("method"),
             "seed": record.settings.get("seed"),
@@ -121,20 +122,13 @@ class Model:
             "bic": chosen.bic,
             "log_evidence": chosen.log_evidence,
             **(run or {}),
-            "parameters": {
-                name: _summarise(value, np.array(chosen.draws[name]))
-                for name, value in chosen.values.items()
-            },
-            "units": record.units and record.units.model_dump(),
+            "parameters": {n: _summarise(x, chosen.draws[n]) for n, x in chosen.values.items()},
+            "units": stored["units"],
             "site_offsets": {
-                name: _summarise(site.value, np.array(site.draws))
-                for name, site in chosen.site_offsets.items()
+                s: _summarise(x.value, x.draws) for s, x in chosen.site_offsets.items()
             },
-            "site_sd": (sd := chosen.site_sd) and _summarise(sd.value, np.array(sd.draws)),
-            "site_noise": {
-                name: _summarise(site.value, np.array(site.draws))
-                for name, site in chosen.site_noise.items()
-            },
+            "site_sd": (sd := chosen.site_sd) and _summarise(sd.value, sd.draws),
+            "site_noise": {s: _summarise(x.value, x.draws) for s, x in chosen.site_noise.items()},
             "effects": contrasts(record),
             "imputed": {
                 x.name: {"value": x.fill, "rows": imputed[x.column]}
@@ -146,16 +140,11 @@ class Model:
                 rival.model_dump(include={"formula", "complexity", "bic", "log_evidence"})
                 for rival in record.formulas[1:]
             ],
-            "sites": [site.model_dump() for site in record.sites],
-            "batches": [batch.model_dump() for batch in record.batches],
-            **({"drift": record.drift.model_dump()} if record.drift else {}),
-            "validation": record.validation and record.validation.model_dump(),
-            "agreement": {name: own.model_dump() for name, own in record.agreement.items()},
-            **record.model_dump(include={"stability", "confirmation"}),
-            "patients": record.patients and record.patients.model_dump(),
-            "baseline": record.baseline and record.baseline.model_dump(exclude={"memory"}),
+            **{key: stored[key] for key in ("sites", "batches")},
+            **({"drift": stored["drift"]} if record.drift else {}),
+            **{key: stored[key] for key in _EVIDENCE},
             "no_baseline": record.no_baseline or None,
-            "survival": survival,
+            "survival": stored["survival"],
             "warnings": self._warnings(),
             "warning_codes": [warning.code for warning in record.warnings],
         }
@@ -219,7 +208,7 @@ def result_files(model: Model) -> dict[str, bytes]:
     tables = paper_tables(schemes, record.patients, summary["effects"])
     texts = {
         files.MODEL: _model_text(record),
-        files.SUMMARY: files.summary_text(summary),
+        files.SUMMARY: json.dumps(summary, indent=2, ensure_ascii=False, allow_nan=False) + "\n",
         files.FRONT: files.spreadsheet_text(model.front()),
         files.REPORT: render(record, model._run, summary),
         **{f"{files.TABLES}/{name}": files.spreadsheet_text(own) for name, own in tables.items()},
@@ -257,7 +246,8 @@ def record_of(model: Model) -> ModelRecord:
     return model._record
 
 
-def _summarise(value: float, draws: Array) -> dict[str, float]:
+def _summarise(value: float, sample: list[float]) -> dict[str, float]:
+    draws = np.array(sample)
     lower, upper = np.quantile(draws, [0.025, 0.975]).tolist()
     unit = float(np.abs(draws).max()) or 1.0  # so that no square overflows
     return {

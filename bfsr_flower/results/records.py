@@ -20,7 +20,7 @@ from ..tables.encoding import EVENT, EXPOSURE, MISSING_LEVEL, Encoding, Input, K
 from ..tables.schema import find_column
 from .evidence.records import (
     AgreementRecord,
-    ConfirmedRecord,
+    IntervalRecord,
     PatientsRecord,
     Record,
     StabilityRecord,
@@ -282,37 +282,22 @@ class EncodingRecord(Record):
 
     @classmethod
     def of(cls, encoding: Encoding) -> Self:
-        def stored(variable: Variable) -> VariableRecord:
-            return VariableRecord(**asdict(variable))
-
-        return cls(
-            target=stored(encoding.target),
-            classes=encoding.classes,
-            variables=tuple(map(stored, encoding.variables)),
-            inputs=tuple(
-                InputRecord(column=x.column, level=x.level, fill=x.fill) for x in encoding.inputs
-            ),
-            roles={role.key: stored(role.variable) for role in encoding.roles},
-            sites=encoding.sites,
-            event_classes=tuple(level for role in encoding.roles for level in role.classes),
-            weight_unit=encoding.weight_unit,
-        )
+        own = asdict(encoding)
+        del own["holdout"]  # which is for one run
+        own["roles"] = {role.key: asdict(role.variable) for role in encoding.roles}
+        own["event_classes"] = [level for role in encoding.roles for level in role.classes]
+        return cls(**own)
 
     def restored(self) -> Encoding:
-        def variable(stored: VariableRecord) -> Variable:
-            return Variable(stored.name, stored.kind, stored.levels, stored.missing_codes)
-
+        target = Variable(**dict(self.target))
+        variables = tuple(Variable(**dict(own)) for own in self.variables)
+        inputs = tuple(Input(**dict(own)) for own in self.inputs)
+        roles = tuple(
+            Role(key, Variable(**dict(own)), self.event_classes * (key == EVENT))
+            for key, own in sorted(self.roles.items())
+        )
         return Encoding(
-            variable(self.target),
-            self.classes,
-            tuple(map(variable, self.variables)),
-            tuple(Input(x.column, x.level, x.fill) for x in self.inputs),
-            tuple(
-                Role(key, variable(own), self.event_classes * (key == EVENT))
-                for key, own in sorted(self.roles.items())
-            ),
-            self.sites,
-            weight_unit=self.weight_unit,
+            target, self.classes, variables, inputs, roles, self.sites, weight_unit=self.weight_unit
         )
 
 
@@ -340,7 +325,7 @@ class ModelRecord(Record):
     validation: ValidationRecord | None = None  # on the last run's rows, as is the next
     agreement: dict[str, AgreementRecord] = Field(default_factory=dict)
     stability: StabilityRecord | None = None
-    confirmation: dict[str, ConfirmedRecord] | None = None
+    confirmation: dict[str, IntervalRecord] | None = None  # from the held-out rows alone
     survival: SurvivalRecord | None = None
     profile: ProfileRecord | None = None  # of all rows so far; None if they came in format 1
     patients: PatientsRecord | None = None  # the last run's training rows

@@ -33,22 +33,17 @@ class Site:
     def __init__(self, name: str, load: Callable[[], Table], policy: Policy | None = None) -> None:
         self.name, self._load, self.policy = name, load, policy
         self.asked = 0  # how many questions count towards the policy's limit
-        self._rows: Rows | None = None
+        self.rows: Rows | None = None  # as the last question had them encoded
         self._parts: dict[Encoding, Rows] = {}  # the same rows, as each fold holds some out
 
     @property
     def fingerprint(self) -> str:
-        return self._rows.fingerprint if self._rows else ""
+        return self.rows.fingerprint if self.rows else ""
 
     @property
     def withholds(self) -> bool:
         """Its own validation figures and estimates."""
         return bool(self.policy and self.policy.withhold_own_figures)
-
-    @property
-    def rows(self) -> Rows | None:
-        """As the last question had them encoded."""
-        return self._rows
 
     @cached_property
     def table(self) -> Table:
@@ -75,14 +70,14 @@ class Site:
 
     def _select(self, encoding: Encoding) -> Rows:
         plain = replace(encoding, sites=(), holdout=None, weight_unit=1.0)
-        if self._rows is None or self._rows.encoding != plain:
-            self._rows, self._parts = None, {}  # frees the old rows first
-            self._rows = self._read(plain)
+        if self.rows is None or self.rows.encoding != plain:
+            self.rows, self._parts = None, {}  # frees the old rows first
+            self.rows = self._read(plain)
         if encoding not in self._parts:
             # An earlier stage's encoding of the same part is not asked about again.
             self._parts = {e: r for e, r in self._parts.items() if e.holdout != encoding.holdout}
             place = encoding.sites.index(self.name) if self.name in encoding.sites else None
-            rows = replace(self._rows, encoding=encoding, site=place)
+            rows = replace(self.rows, encoding=encoding, site=place)
             self._parts[encoding] = hold_out(rows, self.policy, self.name)
         return self._parts[encoding]
 
@@ -119,10 +114,12 @@ class Site:
             self._check_offered(question.needed.columns)
             self._check_codes(question.needed.in_use + question.whole.in_use)
             return inspect(question, self.table, policy)
+        is_own = isinstance(question, q.Describe)  # the answer leaves without a mask
         if isinstance(question, q.Validate):
             withholds = withholds or not question.own
-            question = replace(question, own=not withholds)
-        if policy and secure and not (isinstance(question, q.Describe) or _is_own(question)):
+            is_own = not withholds
+            question = replace(question, own=is_own)
+        if policy and secure and not is_own:
             policy = policy.in_secure_sums()
         encoding, family, by_patient = request.encoding, request.family, policy
         assert encoding is not None
@@ -169,12 +166,8 @@ class Site:
         raise BFSRError("It does not know the question.")
 
     def _survey(self, question: q.Survey) -> Columns:
-        self._rows = None
+        self.rows = None
         self._check_offered((question.target, *question.reserved, *(question.features or ())))
         if self.policy:
             check_codes(split_code(item)[1] for item in question.missing_codes)
         return survey(self.table, question, self.policy)
-
-
-def _is_own(question: q.Question) -> bool:
-    return isinstance(question, q.Validate) and question.own

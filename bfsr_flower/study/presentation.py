@@ -49,10 +49,6 @@ _STREAM = 3
 _OFFSET_DIGITS = 1  # after the first of its standard error, since many sites' draws fill a file
 
 
-def _fold_scaling(tree: Node) -> Node:
-    return canonical(anonymous(tree))
-
-
 def _in_user_units(candidate: Candidate, draws: Array) -> tuple[Node, Array]:
     """The tree with its scaling folded into the constants, and the draws of those constants.
 
@@ -61,8 +57,8 @@ def _in_user_units(candidate: Candidate, draws: Array) -> tuple[Node, Array]:
     if not candidate.standardised:
         return candidate.tree, draws
     try:
-        tree = _fold_scaling(candidate.tree)
-        folded = [_fold_scaling(with_constants(candidate.tree, draw)) for draw in draws]
+        tree = canonical(anonymous(candidate.tree))
+        folded = [canonical(anonymous(with_constants(candidate.tree, draw))) for draw in draws]
     except UndefinedError:
         return candidate.tree, draws
     if any(other.shape != tree.shape for other in folded):

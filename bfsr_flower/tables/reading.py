@@ -145,7 +145,7 @@ class Table:
         point, comma = cells.first_with("."), cells.first_with(",")
         if point is None and comma is None:
             return "."
-        evident = (self._whole or self)._evident_marks
+        evident = {mark for mark, _ in (self._whole or self)._marked_columns}
         usual = self.sheet.decimal_point
         usual = not cells.has_integers if usual is None else usual
         if comma is None and "," not in evident and (evident or usual):
@@ -160,21 +160,14 @@ class Table:
         )
 
     def _suggests_points(self) -> bool:
-        evident = (self._whole or self)._marks_beside_options
+        marked = (self._whole or self)._marked_columns
+        evident = {mark for mark, may_be_options in marked if not may_be_options}
         return "," not in evident and bool(evident or self.sheet.decimal_point)
 
     @cached_property
     def _marked_columns(self) -> set[tuple[str, bool]]:
         columns = (Cells(column) for _, column in self.frame.items())
         return {(min(own.marks), own.may_be_options) for own in columns if len(own.marks) == 1}
-
-    @property
-    def _evident_marks(self) -> set[str]:
-        return {mark for mark, _ in self._marked_columns}
-
-    @property
-    def _marks_beside_options(self) -> set[str]:
-        return {mark for mark, may_be_options in self._marked_columns if not may_be_options}
 
     def split(self, column: str) -> dict[str, "Table"]:
         """One table for each value of a column, without that column."""

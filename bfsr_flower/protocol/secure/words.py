@@ -62,9 +62,8 @@ def added(plus: Iterable[bytes], minus: Iterable[bytes], size: int) -> bytes:
 
 
 def _integers(data: bytes, size: int) -> Integers:
-    found = np.empty(len(data) // size, object)
-    found[:] = [int.from_bytes(data[i : i + size], "little") for i in range(0, len(data), size)]
-    return found
+    starts = range(0, len(data), size)
+    return np.array([int.from_bytes(data[i : i + size], "little") for i in starts], object)
 
 
 def shifted(values: Integers, by: Any) -> Integers:

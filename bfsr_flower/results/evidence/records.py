@@ -62,9 +62,7 @@ FIGURE_TITLES = {  # by the fields above
 }
 
 
-class DifferenceRecord(Record):
-    """The formula's figure less the baseline's, on the same rows."""
-
+class IntervalRecord(Record):
     value: float
     lower_95: float
     upper_95: float
@@ -75,7 +73,7 @@ class ComparisonRecord(Record):
 
     overall: FiguresRecord
     sites: dict[str, FiguresRecord]
-    difference: dict[str, DifferenceRecord]  # by figure
+    difference: dict[str, IntervalRecord]  # by figure: the formula's less the baseline's
     better: Literal["formula", "baseline"] | None  # None: neither is clearly better
 
 
@@ -150,14 +148,6 @@ class StabilityRecord(Record):
     inputs: dict[str, float]
     terms: dict[str, float]
     formulas: list[str]  # one for each fold
-
-
-class ConfirmedRecord(Record):
-    """A constant as the held-out rows alone give it."""
-
-    value: float
-    lower_95: float
-    upper_95: float
 
 
 class TrendRecord(Record):

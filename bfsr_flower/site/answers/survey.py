@@ -24,6 +24,7 @@ from .description import without_rare
 
 FEWEST_IN_LEVEL = 3  # a rarer text could be a patient's name, and does not leave the site
 _LARGEST = 1e50
+_TOO_MANY = f"has more than the limit of {MAX_LEVELS} levels, as free text or identifiers do"
 
 
 def survey(table: Table, question: Survey, policy: Policy | None = None) -> Columns:
@@ -100,26 +101,23 @@ def _survey(table: Table, question: Survey) -> Columns:
             "Choose some with --features."
         )
     categorical = set(map(column_key, question.categorical))
-    reports = []
-    for name, indicated in names.items():
+
+    def report(name: str, indicated: bool) -> ColumnReport:
         if not name:
-            reports.append(ColumnReport(name, "unusable", remark="has no name"))
-            continue
+            return ColumnReport(name, "unusable", remark="has no name")
         declared = column_key(name) in categorical
         if question.features is None and not declared and is_bookkeeping(table, name):
-            reports.append(ColumnReport(name, "unusable", remark="is REDCap's own"))
-            continue
+            return ColumnReport(name, "unusable", remark="is REDCap's own")
         cells = cells_of(name)
         if question.features is None and not declared and is_identifier(name, cells):
-            reports.append(
-                ColumnReport(name, "unusable", remark="looks like an identifier or a date")
-            )
-        else:
-            reports.append(_report(table, name, cells, declared, indicated))
+            return ColumnReport(name, "unusable", remark="looks like an identifier or a date")
+        return _report(table, name, cells, declared, indicated)
+
+    reports = tuple(report(name, indicated) for name, indicated in names.items())
     return Columns(
         len(table.frame),
         _outcome(table, target, cells_of(target), MAX_GRADES if question.graded else 2),
-        tuple(reports),
+        reports,
         excluded,
         (*table.sheet.cautions,),
         _event(table, question.event, cells_of(question.event)) if question.event else None,
@@ -150,13 +148,13 @@ def _report(table: Table, name: str, cells: Cells, declared: bool, indicated: bo
     else:
         report = ColumnReport(name, "text", int(cells.missing.sum()))
     if cells.distinct > 20 * MAX_LEVELS:
-        return _too_many_levels(name)
+        return ColumnReport(name, "unusable", remark=_TOO_MANY)
     labels, codes = cells.levels
     counts = np.bincount(codes[codes >= 0], minlength=len(labels))
     common = np.flatnonzero(counts >= FEWEST_IN_LEVEL)
     if report.content == "text":
         if len(labels) > MAX_LEVELS:
-            return _too_many_levels(name)
+            return ColumnReport(name, "unusable", remark=_TOO_MANY)
         if not declared and len(labels) > 10 and counts[common].sum() < counts.sum() / 2:
             return ColumnReport(name, "unusable", remark="holds free text or identifiers")
     if not cells.marks:
@@ -164,11 +162,6 @@ def _report(table: Table, name: str, cells: Cells, declared: bool, indicated: bo
     return replace(
         report, levels=tuple(labels[i] for i in common), counts=tuple(counts[common].tolist())
     )
-
-
-def _too_many_levels(name: str) -> ColumnReport:
-    remark = f"has more than the limit of {MAX_LEVELS} levels, as free text or identifiers do"
-    return ColumnReport(name, "unusable", remark=remark)
 
 
 def _within_limits(table: Table, name: str, cells: Cells) -> Array:

@@ -6,7 +6,7 @@ error. The first measure is 1, so that the scatters of several parts can be cent
 """
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -218,6 +218,13 @@ def within_site_concordance(parts: Sequence[Performance]) -> Figure | None:
     variance = shares**2 @ [part.scatter[RANK, RANK] for part in parts]
     trials = sum(part.trials for part in parts) / visits_in(parts)
     return Figure(value, math.sqrt(variance), patients, SHARE, trials)
+
+
+POOLED: dict[str, Callable[[Sequence[Performance]], Figure | None]] = {
+    **dict.fromkeys(("auc", "concordance"), within_site_concordance),
+    "log_loss": log_loss,
+    "brier": brier,
+}
 
 
 def _spread_of_outcomes(parts: Sequence[Performance]) -> tuple[Array, Array, float, float]:

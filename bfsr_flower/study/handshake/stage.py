@@ -43,14 +43,13 @@ class Introductions(NamedTuple):
     def federation(self, powers: dict[str, float], schema: Schema) -> Federation:
         """`schema` is of all rows that the model will hold."""
         scales = self.schema if TOGETHER in self.exact else None
-        return Federation(powers, self.encoding, self.family_for(schema), scales)
+        mean, sd = schema.target_mean, schema.target_spread
+        family = replace(self.family, mean=mean, sd=sd, exposure=schema.exposure)
+        return Federation(powers, self.encoding, family, scales)
 
     @property
     def schema(self) -> Schema:
         return pooled(list(self.schemas.values()))
-
-    def family_for(self, schema: Schema) -> Family:
-        return self.family.describing(schema.target_mean, schema.target_spread, schema.exposure)
 
     def site_records(self) -> list[SiteRecord]:
         return [

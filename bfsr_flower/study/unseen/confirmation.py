@@ -16,7 +16,7 @@ from ...fitting.pooled import fit_pooled, objective_of
 from ...fitting.problem import Candidate, Problem
 from ...fitting.site_effects import with_site_effects
 from ...protocol.dialogue import Dialogue, among
-from ...results.evidence.records import ConfirmedRecord
+from ...results.evidence.records import IntervalRecord
 from ...results.records import BatchRecord
 from ...search import DEFAULT_METHOD, METHODS
 from ...tables.encoding import Holdout
@@ -29,7 +29,7 @@ _DRAWS = 4000
 
 def confirm(
     problem: Problem, candidate: Candidate, batches: Sequence[BatchRecord], names: Sequence[str]
-) -> Dialogue[dict[str, ConfirmedRecord] | None]:
+) -> Dialogue[dict[str, IntervalRecord] | None]:
     """Of the constants with these `names`. None without held-out rows, or if they are too few."""
     held = [own for own in batches if own.update == problem.updates and own.rows_held_out]
     if not (held and names):
@@ -71,7 +71,7 @@ def _on_held_out_rows(problem: Problem, held: Sequence[BatchRecord]) -> Problem:
 
 def _estimates(
     problem: Problem, candidate: Candidate, names: Sequence[str]
-) -> Dialogue[dict[str, ConfirmedRecord] | None]:
+) -> Dialogue[dict[str, IntervalRecord] | None]:
     """Without the priors, which a search takes from the training rows."""
     start = replace(candidate, memory=None, priors={})
     (fit,) = yield from fit_pooled(problem, [start], [objective_of(problem, start)])
@@ -86,6 +86,6 @@ def _estimates(
         return None
     ends = {name: np.quantile(record.draws[name], [0.025, 0.975]) for name in names}
     return {
-        name: ConfirmedRecord(value=record.values[name], lower_95=low, upper_95=high)
+        name: IntervalRecord(value=record.values[name], lower_95=low, upper_95=high)
         for name, (low, high) in ends.items()
     }

@@ -18,7 +18,6 @@ from ...results.evidence.records import ValidationRecord
 from ...results.model import Model, record_of
 from ...results.records import ModelRecord, WarningRecord
 from ...setting_texts import as_options
-from ...statistics.judging.performance import Performance
 from ...tables.encoding import EVENT, EXPOSURE, MISSING_LEVEL, WEIGHTS, Encoding
 from ...tables.fingerprints import joined
 from ..coordinator import Study
@@ -91,11 +90,8 @@ class Validating(Study):
         warnings[:] = [own for own in warnings if own.code not in _ABOUT_FITTING]
         warnings += self._unlike_inputs(met)
         answers = yield from judge(old, encoding, able, self.is_secure)
-        verdicts: dict[str, list[Performance] | str] = {
-            site: f"its policy asks for {own.shortfall}" for site, own in seen.items()
-        }
-        for site, answer in answers.items():
-            verdicts[site] = part if isinstance(part := answer.in_sample, str) else [part]
+        reasons = {site: f"its policy asks for {own.shortfall}" for site, own in seen.items()}
+        verdicts = reasons | {site: own.in_sample for site, own in answers.items()}
         note = "The model was judged as it is, on rows that had no part in making it."
         if overlap := _overlap(old, seen):
             note = f"{overlap} So these figures are not those of an external validation."

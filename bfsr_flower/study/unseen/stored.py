@@ -8,7 +8,7 @@ from ...protocol.dialogue import Dialogue, Federation, among
 from ...protocol.questions import Validate
 from ...results.records import ModelRecord
 from ...tables.encoding import Encoding, Fold
-from ..validation.predictors import own_widths, stored_predictor
+from ..validation.predictors import as_printed, baseline_point, own_widths
 from ..validation.verdicts import verdicts_on
 
 
@@ -21,15 +21,11 @@ def judge(
     """
     of_fold = isinstance(encoding.holdout, Fold)
     known = tuple(site for site in record.encoding.sites if site in sites)
-    predictor = stored_predictor(record, [x.name for x in encoding.inputs], known)
-    question = Validate(
-        predictor,
-        (),
-        (),
-        False,
-        widths=own_widths(record.formulas[0]),
-        own=not (secure and of_fold),
-    )
+    chosen, inputs = record.formulas[0], [x.name for x in encoding.inputs]
+    model = as_printed(chosen, record.family, inputs, known, for_new_sites=True)
+    model = replace(model, baseline=baseline_point(record.baseline, inputs, known))
+    singly = not (secure and of_fold)
+    question = Validate(model, (), (), False, widths=own_widths(chosen), own=singly)
     federation = Federation({}, replace(encoding, sites=known), record.family)
     kinds = ["held_out" if of_fold else "in_sample"]
     return (yield from among(sites, verdicts_on(question, federation, secure, kinds)))

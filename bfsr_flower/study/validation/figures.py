@@ -14,9 +14,9 @@ from ...results.evidence.records import (
     BetweenSitesRecord,
     ComparisonRecord,
     DecisionRecord,
-    DifferenceRecord,
     FiguresRecord,
     GroupRecord,
+    IntervalRecord,
     SchemeRecord,
 )
 from ...statistics.judging import performance
@@ -27,7 +27,7 @@ from ...statistics.judging.performance import Performance
 _WORTH_TELLING = 0.005  # the least difference in R², the AUC or the concordance
 _DIGITS = 6  # after the point, of a net benefit
 Parts = Sequence[Performance]
-Verdicts = Mapping[str, Parts | str]
+Verdicts = Mapping[str, Performance | Parts | str]
 Figures = Mapping[str, Figure]
 
 
@@ -38,12 +38,13 @@ def scheme(
     optimistic: bool,
     note: str,
 ) -> SchemeRecord:
-    """A site's verdict is why it gives no figures, or its parts, which share no patient.
+    """A site's verdict is why it gives no figures, or one or more parts, which share no patient.
 
     The parts may be of different formulas, and of different families of a numeric outcome. Under
     `TOGETHER` they are the totals of the sites that keep their own figures back.
     """
-    sites = {site: own for site, own in verdicts.items() if not isinstance(own, str)}
+    given = {site: own for site, own in verdicts.items() if not isinstance(own, str)}
+    sites = {site: [own] if isinstance(own, Performance) else own for site, own in given.items()}
     parts = _joined(sites)
     each = {site: _figures(family, {site: own}) for site, own in sites.items() if site != TOGETHER}
     reasons = {s: own for s, own in verdicts.items() if isinstance(own, str) and s != TOGETHER}
@@ -109,11 +110,8 @@ def _calibration_curve(family: Family, parts: Parts) -> list[BandRecord]:
     bins, visits, points = performance.pooled_bins(parts), performance.visits_in(parts), []
     for rows, predicted, seen in calibration_curve(bins, visits, family.predicts_risk):
         low, high = seen.interval() or (seen.value, seen.value)
-        points.append(
-            BandRecord(
-                rows=rows, predicted=predicted, observed=seen.value, lower_95=low, upper_95=high
-            )
-        )
+        observed = {"observed": seen.value, "lower_95": low, "upper_95": high}
+        points.append(BandRecord(rows=rows, predicted=predicted, **observed))
     return points
 
 
@@ -157,7 +155,7 @@ def _comparison(
     for name in (n for n in family.figures if n in errors and n in ours and n in theirs):
         value = ours[name].value - theirs[name].value
         if ends := Figure(value, errors[name], ours[name].patients).interval():
-            difference[name] = DifferenceRecord(value=value, lower_95=ends[0], upper_95=ends[1])
+            difference[name] = IntervalRecord(value=value, lower_95=ends[0], upper_95=ends[1])
     better: Literal["formula", "baseline"] | None = None
     gap = difference.get(family.figures[0])
     if is_held_out and gap and gap.lower_95 * gap.upper_95 > 0 and abs(gap.value) > _WORTH_TELLING:

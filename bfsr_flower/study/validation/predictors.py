@@ -13,7 +13,7 @@ from ...formulas.parsing import parse
 from ...formulas.tree import Node, constant, constant_name, constant_names, input_, join
 from ...protocol.questions import Predictor
 from ...results.predictive import spread_levels, thinned
-from ...results.records import BaselineRecord, ModelRecord, PosteriorRecord
+from ...results.records import BaselineRecord, PosteriorRecord
 from ...sampling.blocks import Point
 from ...tables.schema import find_column
 
@@ -87,9 +87,3 @@ def baseline_point(
     tree = regression(record.intercept, zip(terms, weights, strict=True))
     effects = [record.site_offsets.get(site, 0.0) for site in sites]
     return Point(tree, np.array(effects), np.array(record.ancillary))
-
-
-def stored_predictor(record: ModelRecord, inputs: Sequence[str], sites: Sequence[str]) -> Predictor:
-    """With its baseline, if the `inputs` allow. Any site but the known `sites` is a new one."""
-    own = as_printed(record.formulas[0], record.family, inputs, sites, for_new_sites=True)
-    return Predictor(own.point, own.draws, baseline_point(record.baseline, inputs, sites))

@@ -137,31 +137,22 @@ def refit_without(
     if not (rest := Without(problem, candidate, own, sites)):
         return {}
     safe = within_safe_ranges(problem.schema)
-    objective = replace(
-        objective_of(problem, candidate),
-        allowed=safe if not given and safe(candidate.tree) else None,
-        tolerance=_AMONG_MANY
-        if problem.effects > MOST_SITES
-        else _TOLERANCE
-        if given
-        else _SEARCHED,
-    )
+    allowed = safe if not given and safe(candidate.tree) else None
+    tolerance = _AMONG_MANY if problem.effects > MOST_SITES else _TOLERANCE if given else _SEARCHED
+    objective = replace(objective_of(problem, candidate), allowed=allowed, tolerance=tolerance)
     modes = yield from find_modes([objective] * len(sites), rest.expand)
     rng, refits = np.random.default_rng([problem.seed, _STREAM, problem.updates]), {}
     needed = inference.curvature.least()[1]
     for i, (site, mode) in enumerate(zip(sites, modes, strict=True)):
         if mode and needed <= mode.curvature.least()[1] < mode.curvature.rows:
-            table = np.vstack([_estimate(problem, mode), _draws(problem, mode, rng)])
+            estimate = np.append(mode.point.vector, [0.0] * problem.family.has_scale)
+            table = np.vstack([estimate, _draws(problem, mode, rng)])
             table = objective.limits.clipped(table)  # beyond, the formula may be undefined
             if problem.effects:
                 place = federation.encoding.sites.index(site)
                 table = rest.others[i].with_effect(table, candidate.point, place)
             refits[site] = Refit(Predictor(mode.point.at(table[0]), table[1:]), mode.converged)
     return refits
-
-
-def _estimate(problem: Problem, mode: Mode) -> Array:
-    return np.append(mode.point.vector, [0.0] * problem.family.has_scale)
 
 
 def _draws(problem: Problem, mode: Mode, rng: np.random.Generator) -> Array:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from ...fitting.problem import Problem
 from ...fitting.ratios import without_ratios
@@ -98,7 +98,7 @@ def validate(
         choosers = {batch.site for batch in batches if not (given or batch.update)}
         left_out = _left_out(problem, verdicts, refits, bool(choosers & refits.keys()))
     validation = ValidationRecord(
-        in_sample=_scheme(problem, in_sample, "in-sample", flatters, note),
+        in_sample=scheme(problem.family, in_sample, "in-sample", flatters, note),
         held_out=held_out,
         leave_site_out=left_out,
     )
@@ -123,7 +123,7 @@ def _held_out(problem: Problem, verdicts: Verdicts) -> SchemeRecord:
                 f"{called(site)}, which the held-out figures leave out.",
             )
     note = "These rows had no part in choosing the formula or in fitting its constants."
-    return _scheme(problem, verdicts, "held-out", False, note)
+    return scheme(problem.family, verdicts, "held-out", False, note)
 
 
 def _left_out(
@@ -137,15 +137,4 @@ def _left_out(
     if rough := [repr(site) for site, refit in refits.items() if not refit.converged]:
         note += f" The refit without {' and that without '.join(rough[:3])}"
         note += f", like {len(rough) - 3} more," * (len(rough) > 3) + " did not converge."
-    return _scheme(problem, verdicts, "held-out", optimistic, note)
-
-
-def _scheme(
-    problem: Problem,
-    verdicts: Verdicts,
-    label: Literal["in-sample", "held-out"],
-    optimistic: bool,
-    note: str,
-) -> SchemeRecord:
-    parts = {site: own if isinstance(own, str) else [own] for site, own in verdicts.items()}
-    return scheme(problem.family, parts, label, optimistic, note)
+    return scheme(problem.family, verdicts, "held-out", optimistic, note)
