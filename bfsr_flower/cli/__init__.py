@@ -26,16 +26,7 @@ _study, _site = _group("Coordinate a study across real sites."), _group("Join a 
 app.add_typer(_study, name="study")
 app.add_typer(_site, name="site")
 
-_LOCAL = (
-    local.demo,
-    local.fit,
-    local.validate,
-    local.predict,
-    local.update,
-    local.export,
-    local.check,
-)
-for _command in (*_LOCAL, deployed.rehearse):
+for _command in (*local.COMMANDS, deployed.rehearse):
     app.command()(plain_errors()(_command))
 for _owner, _name, _function in deployed.COMMANDS:
     {"study": _study, "site": _site}[_owner].command(_name)(plain_errors()(_function))

@@ -1,5 +1,7 @@
 """The commands that work on files on this machine."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -24,11 +26,13 @@ from .options import (
     Target,
     make_plan,
     resumable,
+    set_option,
     with_event,
 )
 
 if TYPE_CHECKING:
     from ..study.coordinator import Study
+    from ..study.monitor import Monitor
 
 
 def demo(
@@ -64,7 +68,7 @@ def demo(
 
 
 def _run(
-    study: "Study",
+    make_study: Callable[["Monitor"], "Study"],
     files: list[Path],
     site_column: str | None,
     policy: Path | None,
@@ -72,6 +76,7 @@ def _run(
     resume: bool,
     force: bool,
     given: Path | None = None,
+    remarks: tuple[str, ...] = (),
 ) -> None:
     from ..api import run_study
     from ..results.folder import claim
@@ -79,16 +84,19 @@ def _run(
     from ..site.policy import read_policy
     from ..study.checkpoints import Checkpoint
     from ..tables.reading import read_sites
+    from ..terminal import ProgressBar, show
 
+    study = make_study(bar := ProgressBar())
     limits = read_policy(policy) if policy else None
-    options = {"site-column": site_column, "policy": policy and policy.name}
-    study.file_options = [f"--{name}={value}" for name, value in options.items() if value]
-    with claim(out, force, given) as folder:
+    named = {"site-column": site_column, "policy": policy and policy.name}
+    study.file_options = [f"--{name}={value}" for name, value in named.items() if value]
+    with bar, claim(out, force, given) as folder:
         checkpoint = Checkpoint(out, study.identity, resume, force)
         with resumable(out):
             model = run_study(study, read_sites(files, site_column), limits, checkpoint)
             folder.replace(result_files(model))
         checkpoint.discard()
+    show(out, remarks)
 
 
 def fit(
@@ -109,13 +117,10 @@ def fit(
 ) -> None:
     """Find one formula for the sites' files. Ctrl-C ends the search and keeps the best so far."""
     from ..study.fit import Fitting
-    from ..terminal import ProgressBar, show
 
     settings = with_event(settings, event)
     plan = make_plan(target, features, exclude, settings, site_column, method, formula, seed)
-    with ProgressBar() as bar:
-        _run(Fitting(plan, bar), files, site_column, policy, out, resume, force)
-    show(out)
+    _run(partial(Fitting, plan), files, site_column, policy, out, resume, force)
 
 
 def update(
@@ -125,10 +130,7 @@ def update(
     site_column: SiteColumn = None,
     seed: Seed = None,
     settings: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--set", metavar="KEY=VALUE", help="A setting, such as update.forgetting=0.8."
-        ),
+        list[str] | None, set_option(help="A setting, such as update.forgetting=0.8.")
     ] = None,
     policy: PolicyFile = None,
     resume: Resume = False,
@@ -138,13 +140,11 @@ def update(
     from ..results.model import load_model
     from ..setting_texts import parse_assignments
     from ..study.update.stage import Updating
-    from ..terminal import ProgressBar, show
 
     old = load_model(model)
-    with ProgressBar() as bar:
-        study = Updating(old, parse_assignments(settings or ()), seed, bar)
-        _run(study, files, site_column, policy, out, resume, force, model)
-    show(out, (f"Before this update: {old.formula}",))
+    study = partial(Updating, old, parse_assignments(settings or ()), seed)
+    remark = f"Before this update: {old.formula}"
+    _run(study, files, site_column, policy, out, resume, force, model, (remark,))
 
 
 def validate(
@@ -164,18 +164,14 @@ def validate(
     from ..results.model import load_model
     from ..setting_texts import parse_assignments
     from ..study.unseen.external import Validating
-    from ..terminal import ProgressBar, show
     from .deployed import run_rehearsal, validation_config
 
     if rehearse:
         config = validation_config(model, settings, out, resume, force)
         run_rehearsal(files, site_column, policy, config, out)
-        return
-    old = load_model(model)
-    with ProgressBar() as bar:
-        study = Validating(old, bar, parse_assignments(settings or ()))
+    else:
+        study = partial(Validating, load_model(model), settings=parse_assignments(settings or ()))
         _run(study, files, site_column, policy, out, resume, force, model)
-    show(out)
 
 
 def predict(
@@ -238,8 +234,7 @@ def check(
     features: Features = None,
     exclude: Exclude = "",
     settings: Annotated[
-        list[str] | None,
-        typer.Option("--set", metavar="KEY=VALUE", help="A setting, such as data.missing=impute."),
+        list[str] | None, set_option(help="A setting, such as data.missing=impute.")
     ] = None,
     policy: Annotated[Path | None, typer.Option(metavar="FILE", help="The site's policy.")] = None,
 ) -> None:
@@ -264,3 +259,6 @@ def check(
     assert site.rows
     for finding in findings(site.rows):
         typer.echo(located(finding, table))
+
+
+COMMANDS = demo, fit, validate, predict, update, export, check

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -22,10 +23,8 @@ SiteFiles = Annotated[
         metavar="SITE_FILE...", help="A table for each site: CSV, Excel, SPSS, Stata, SAS, ..."
     ),
 ]
-Secrecy = Annotated[
-    list[str] | None,
-    typer.Option("--set", metavar="KEY=VALUE", help="Only privacy.secure_sums, true or false."),
-]
+set_option = partial(typer.Option, "--set", metavar="KEY=VALUE")
+Secrecy = Annotated[list[str] | None, set_option(help="Only privacy.secure_sums, true or false.")]
 Target = Annotated[str, typer.Option(metavar="COL", help="The outcome's column.")]
 Event = Annotated[
     str | None, typer.Option(metavar="COL", help="Says if the time in --target ended in the event.")
@@ -43,10 +42,7 @@ Method = Annotated[
 Formula = Annotated[
     str | None, typer.Option(help="Fit this, without a search: 'c0 + c1*log(age)'.")
 ]
-Settings = Annotated[
-    list[str] | None,
-    typer.Option("--set", metavar="KEY=VALUE", help="A setting, such as search.generations=30."),
-]
+Settings = Annotated[list[str] | None, set_option(help="A setting, such as search.generations=30.")]
 PolicyFile = Annotated[Path | None, typer.Option(metavar="FILE", help="A policy for every site.")]
 Resume = Annotated[bool, typer.Option("--resume", help="Go on with the unfinished study in --out.")]
 
