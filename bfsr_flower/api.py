@@ -56,13 +56,9 @@ def fit(
         BFSRError: For a mistake in the input. The message names the cause.
     """
     tables = _tables(sites)
-    plan = Plan(
-        str(target),
-        make_config(settings, method=method, seed=seed),
-        None if features is None else _names(features),
-        _names(exclude),
-        formula,
-    )
+    config = make_config(settings, method=method, seed=seed)
+    inputs = None if features is None else _names(features)
+    plan = Plan(str(target), config, inputs, _names(exclude), formula)
     return run_study(Fitting(plan), tables)
 
 

@@ -178,9 +178,7 @@ class PartitionConfig(_Section):
     """How a simulation deals one table to sites. The default is the paper's hardest setting."""
 
     clients: int = Field(default=3, ge=1, le=10_000)
-    size_ratio: float | None = Field(
-        default=None, gt=0, le=1
-    )  # the last site's size over the first's
+    size_ratio: float | None = Field(default=None, gt=0, le=1)  # the last site's over the first's
     gamma: float | None = Field(default=None, gt=0, le=1)  # a site's size over the one before
     alpha: float = Field(default=1.0, gt=0)
     skew: Literal["target", "inputs"] = "target"

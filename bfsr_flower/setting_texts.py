@@ -51,11 +51,9 @@ def _from_text(read: Callable[[str], Any]) -> BeforeValidator:
     """Accept a list as text too, with or without square brackets."""
 
     def convert(value: Any) -> Any:
-        return (
-            read(re.sub(r"^\[(?![^\[\]=]*=[^\[\]]*\].)(.*)\]$", r"\1", value))
-            if isinstance(value, str)
-            else value
-        )
+        if not isinstance(value, str):
+            return value
+        return read(re.sub(r"^\[(?![^\[\]=]*=[^\[\]]*\].)(.*)\]$", r"\1", value))
 
     return BeforeValidator(convert)
 
@@ -129,16 +127,9 @@ Names = Annotated[tuple[str, ...], _from_text(column_names)]
 Column = Annotated[str | None, BeforeValidator(lambda v: None if v in (None, "") else str(v))]
 Levels = Annotated[tuple[Annotated[str, BeforeValidator(str)], ...], _from_text(column_names)]
 Formulas = Annotated[tuple[str, ...], _from_text(lambda text: _split(text, ";"))]
-Beliefs = Annotated[
-    dict[
-        str,
-        tuple[
-            Annotated[float, Field(ge=-1e100, le=1e100)],
-            Annotated[float, Field(ge=1e-100, le=1e100)],
-        ],
-    ],
-    BeforeValidator(_read_priors),
-]
+_Mean = Annotated[float, Field(ge=-1e100, le=1e100)]
+_Deviation = Annotated[float, Field(ge=1e-100, le=1e100)]
+Beliefs = Annotated[dict[str, tuple[_Mean, _Deviation]], BeforeValidator(_read_priors)]
 _ASSIGNMENTS = _from_text(lambda text: parse_assignments(_split(text)))
 Values = Annotated[dict[str, float], _ASSIGNMENTS]
 # A range is stored as text, since JSON has no infinity.
@@ -164,10 +155,8 @@ def setting_text(key: str, value: Any) -> str:
 
 
 def as_options(settings: Mapping[str, Any]) -> list[str]:
-    return [
-        word
-        for key, value in settings.items()
-        for word in (
-            ["--set", f"{key}={setting_text(key, value)}"] if "." in key else [f"--{key}={value}"]
-        )
-    ]
+    words = []
+    for key, value in settings.items():
+        assignment = f"{key}={setting_text(key, value)}"
+        words += ["--set", assignment] if "." in key else [f"--{key}={value}"]
+    return words

@@ -41,6 +41,7 @@ _FRONT_ROWS = 12
 _MOST_SITES = 20  # that are listed; the report has them all
 _WORDS = {"constant", "formula", "column", "read as", "holds", "input", "contrast", "site"}
 _WORDS |= {"state", "since", "version", "unit"}
+_CONTENTS = {"text": "categories", "unusable": "set aside"}
 _FIGURES = {
     "r2": "R² {:.3f}",
     "auc": "AUC {:.3f}",
@@ -112,12 +113,8 @@ def _show_front(console: Console, front: pd.DataFrame, sites: list[str]) -> None
     table = _table("size", f"{heads}BIC", f"{heads}{label}", "formula")
     gains = (loss.cummin().shift() - loss).fillna(math.inf).mask(front["recommended"], math.inf)
     for row in front.loc[gains.nlargest(_FRONT_ROWS).index.sort_values()].itertuples():
-        cells = (
-            str(row.complexity),
-            f"{loss[row.Index]:.1f}",
-            f"{error[row.Index]:.4g}",
-            row.formula.removeprefix("'"),
-        )
+        figures = f"{loss[row.Index]:.1f}", f"{error[row.Index]:.4g}"
+        cells = str(row.complexity), *figures, row.formula.removeprefix("'")
         table.add_row(*map(Text, cells), style="bold" if row.recommended else None)
     console.print(title, table, "", sep="\n")
 
@@ -155,11 +152,8 @@ def _validation_lines(validation: ValidationRecord) -> Iterator[str]:
             yield f"{SCHEME_TITLES[key]}: no site gave figures."
     if lead and (own := (scheme := schemes[lead]).overall):
         # Where the regression wins, a warning says so.
-        if (
-            (name := _first_figure(own))
-            and scheme.baseline
-            and scheme.baseline.better != "baseline"
-        ):
+        name = _first_figure(own)
+        if name and scheme.baseline and scheme.baseline.better != "baseline":
             yield from filter(None, [against_baseline(scheme, name)])
         if scheme.optimistic and lead != "external":
             yield f"Every figure above is optimistic. {HOW_TO_VALIDATE}"
@@ -186,10 +180,8 @@ def _show_sites(console: Console, scheme: SchemeRecord) -> None:
 
 
 def _show_fit(console: Console, folder: Path, summary: dict[str, Any]) -> None:
-    front, formula = (
-        pd.read_csv(folder / FRONT, dtype={"formula": str}, na_filter=False),
-        summary["formula"],
-    )
+    front = pd.read_csv(folder / FRONT, dtype={"formula": str}, na_filter=False)
+    formula = summary["formula"]
     if len(front) > 1:
         _show_front(console, front, [site["name"] for site in summary["sites"]])
 
@@ -278,9 +270,7 @@ def show_columns(source: str, remarks: list[str], columns: Columns) -> None:
             holds = f"mean {beside_sd(report.mean, report.spread)}, SD {report.spread:.4g}"
         elif report.content in ("faulty", "unusable"):
             holds = report.remark
-        content = {"text": "categories", "unusable": "set aside"}.get(
-            report.content, report.content
-        )
+        content = _CONTENTS.get(report.content, report.content)
         role = " (outcome)" * (report is columns.target) + " (event)" * (report is columns.event)
         table.add_row(*map(Text, (report.name + role, content, str(report.missing or ""), holds)))
     console.print(table, "")

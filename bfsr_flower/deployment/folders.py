@@ -31,9 +31,8 @@ class Settings(BaseModel):
             ) from None
         except ValidationError as error:
             first = error.errors()[0]
-            raise BFSRError(
-                f"In {path}, {'.'.join(map(str, first['loc']))}: {first['msg']}."
-            ) from None
+            key = ".".join(map(str, first["loc"]))
+            raise BFSRError(f"In {path}, {key}: {first['msg']}.") from None
 
     def write(self, folder: Path) -> None:
         with replacing(folder / self.file) as partial:

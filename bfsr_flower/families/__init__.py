@@ -13,21 +13,9 @@ from .poisson import Poisson
 from .student_t import StudentT
 from .survival import Survival
 
+_ALL = Bernoulli, Gaussian, StudentT, LogNormal, Gamma, Poisson, NegativeBinomial, Ordinal, Survival
 # By their names in `model.likelihood`. For `auto`, the first that suits the columns is taken.
-FAMILIES: dict[str, type[Family]] = {
-    family.name: family
-    for family in (
-        Bernoulli,
-        Gaussian,
-        StudentT,
-        LogNormal,
-        Gamma,
-        Poisson,
-        NegativeBinomial,
-        Ordinal,
-        Survival,
-    )
-}
+FAMILIES: dict[str, type[Family]] = {family.name: family for family in _ALL}
 
 
 def suited(roles: Collection[str]) -> list[type[Family]]:

@@ -16,9 +16,7 @@ class Observations:
     weights: Array | None = None  # (rows,): each row's likelihood is raised to this power
     offset: Array | None = None  # (rows,): the logarithm of each row's exposure
     site: int | None = None  # where these rows' site stands among those that have effects
-    strata: Array | None = (
-        None  # (rows,): the outcome's class, or whether a time ended in the event
-    )
+    strata: Array | None = None  # (rows,): the outcome's class, or whether a time had the event
     patients: Array | None = None  # (rows,): whose each row is, where one may have several
 
     def __len__(self) -> int:

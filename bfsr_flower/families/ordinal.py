@@ -76,11 +76,8 @@ class Ordinal(Family):
         pad = [(0, 0)] * (ancillary.ndim - 1) + [(1, 1)]
         cuts, level = np.pad(self._cuts(ancillary), pad), y.astype(int)
         cuts[..., 0], cuts[..., -1] = -np.inf, np.inf
-        return (
-            predictor - cuts[..., level],
-            predictor - cuts[..., level + 1],
-            np.diff(cuts)[..., level],
-        )
+        over, under = predictor - cuts[..., level], predictor - cuts[..., level + 1]
+        return over, under, np.diff(cuts)[..., level]
 
     def deviances(self, predictor: Array, ancillary: Array, rows: Observations) -> Array:
         over, under, gap = self._margins(predictor, ancillary, rows.y)

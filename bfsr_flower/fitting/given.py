@@ -27,10 +27,8 @@ _SETTLED = 0.01  # a round of restarts that gains less height is the last
 
 def fit_given(problem: Problem, tree: Node, priors: Priors) -> Dialogue[Candidate]:
     """The mode from the user's start, unless another start leads to a clearly better one."""
-    candidate, initial = (
-        Candidate(problem.start(tree), priors=priors),
-        problem.config.initial_values,
-    )
+    candidate = Candidate(problem.start(tree), priors=priors)
+    initial = problem.config.initial_values
     starts = Starts(tree, problem.schema, problem.family, bounds=problem.bounds)
     # The rows alone may leave a constant anywhere, so the priors' means are a start too.
     believed = {name: mean for name, (mean, _) in priors.items()}

@@ -317,20 +317,9 @@ class _Descent:
         if (point := self._point(at)) is None:
             return None
         held_back = step.length < position.step(self._radius).length
-        converged = position.gain < (_AT_A_KINK if arrived else _CONVERGED) or (
-            arrived and held_back
-        )
-        return Mode(
-            point,
-            self._coordinates,
-            at,
-            curvature,
-            position.slopes,
-            height,
-            position.gain,
-            converged,
-            self.runs_off,
-        )
+        chart, slopes, gain = self._coordinates, position.slopes, position.gain
+        converged = gain < (_AT_A_KINK if arrived else _CONVERGED) or (arrived and held_back)
+        return Mode(point, chart, at, curvature, slopes, height, gain, converged, self.runs_off)
 
 
 def _improves(new: _Position, old: _Position) -> bool:

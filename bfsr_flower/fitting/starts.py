@@ -101,10 +101,8 @@ class Starts:
         for i in range(1, count if order else 0):
             start, waiting = tree, set(order)
             for label in order:
-                chain, level = (
-                    self._ancestors(start, label),
-                    (levels[label][i] + rng.random()) / count,
-                )
+                chain = self._ancestors(start, label)
+                level = (levels[label][i] + rng.random()) / count
                 value = self._at_knot(chain, waiting, level, rng)
                 if not math.isfinite(value):
                     value = self._draw(chain, waiting, level, rng)

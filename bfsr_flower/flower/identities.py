@@ -14,6 +14,7 @@ from ..errors import BFSRError
 from ..protocol.secure.keys import Identity, Members, key_text
 
 ROSTER_FORMAT = 1
+_MISSHAPEN = ValueError, LookupError, TypeError, AttributeError  # as other JSON would raise
 
 
 def roster_text(members: Members) -> str:
@@ -32,14 +33,7 @@ def read_roster(path: Path) -> Members:
             return Members(own)
     except OSError as error:
         raise BFSRError(f"Cannot read the roster {path.name}: {error.strerror}.") from None
-    except (
-        ValueError,
-        LookupError,
-        TypeError,
-        AttributeError,
-        RecursionError,
-        UnsupportedAlgorithm,
-    ):
+    except (*_MISSHAPEN, RecursionError, UnsupportedAlgorithm):
         pass
     raise BFSRError(f"{path.name} is not a roster, as `bfsr study roster` writes it.")
 

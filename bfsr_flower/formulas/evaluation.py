@@ -196,9 +196,8 @@ class Evaluator:
 
     def values(self, at: Array) -> Array:
         """One value for each row; or, for a matrix of draws, one such vector for each draw."""
-        result = (self._run_one(at) if at.ndim == 1 else self._run(at.T[:, :, None]))[
-            self._code.value
-        ]
+        registers = self._run_one(at) if at.ndim == 1 else self._run(at.T[:, :, None])
+        result = registers[self._code.value]
         shape = (*at.shape[:-1], self._rows)
         return result if np.shape(result) == shape else np.broadcast_to(result, shape)
 

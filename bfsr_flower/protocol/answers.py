@@ -277,22 +277,9 @@ class Refusal:
     wants_keys: bool = False  # it could answer after a new key agreement, as after a restart
 
 
+_Maskable = Summary | Scores | Counts | Measurements | Curvatures | LogLikelihoods | Validation
 Answer = (
-    Columns
-    | Description
-    | Summary
-    | Inspection
-    | LocalFits
-    | Scores
-    | Counts
-    | Measurements
-    | Curvatures
-    | Samples
-    | LogLikelihoods
-    | Validation
-    | Offer
-    | Masked
-    | Bundled
+    _Maskable | Columns | Description | Inspection | LocalFits | Samples | Offer | Masked | Bundled
 )
 
 

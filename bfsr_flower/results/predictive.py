@@ -99,11 +99,9 @@ class Ensemble(NamedTuple):
             for name, values in found.items():
                 result[name][rows] = values
 
-        typical = (
-            next(template.blocks(self.typical))[0],
-            evaluate(self.printed, self.typical) + self.effect,
-        )
-        draws = Draws(lambda rows: template.blocks(x[:, rows]), centres, *typical, self.parameters)
+        typical = next(template.blocks(self.typical))[0]
+        centre = evaluate(self.printed, self.typical) + self.effect
+        draws = Draws(lambda i: template.blocks(x[:, i]), centres, typical, centre, self.parameters)
         for rows, found in self.family.expanded(draws, offset):
             keep(rows, found)
         rest = np.flatnonzero(left)

@@ -102,12 +102,8 @@ class Truncation:
         basis, upper = np.linalg.qr(deviations[:, :, None] * region.rows.T)
         signs = np.where(upper.diagonal(axis1=1, axis2=2) < 0, -1.0, 1.0)[:, None]
         centres = means @ region.rows.T
-        return (
-            basis * signs,
-            upper.swapaxes(1, 2) * signs,
-            region.lows - centres,
-            region.highs - centres,
-        )
+        lows, highs = region.lows - centres, region.highs - centres
+        return basis * signs, upper.swapaxes(1, 2) * signs, lows, highs
 
     def _drawn(self, root: Array, lows: Array, highs: Array, levels: Array) -> tuple[Array, Array]:
         """Q' u at levels (candidates, count, bounds), and the log weights."""
@@ -155,10 +151,8 @@ class Truncation:
 def _truncated(low: Array, high: Array, level: Array | float) -> tuple[Array, Array]:
     """A standard normal's quantile between two ends, and its log mass there, even in a far tail."""
     flip = low > -high
-    start, end = (
-        scipy.special.log_ndtr(np.where(flip, -high, low)),
-        scipy.special.log_ndtr(np.where(flip, -low, high)),
-    )
+    start = scipy.special.log_ndtr(np.where(flip, -high, low))
+    end = scipy.special.log_ndtr(np.where(flip, -low, high))
     share = -np.expm1(start - end)
     value = scipy.special.ndtri_exp(end + np.log1p(-share * np.where(flip, level, 1 - level)))
     return np.where(flip, -value, value), end + np.log(share)

@@ -31,10 +31,6 @@ class StudentT:
     def log_density(self, points: Array) -> Array:
         size, z = len(self.normal.mean), self.normal.standardise(points)
         half = (_DEGREES + size) / 2
-        constant = (
-            math.lgamma(half)
-            - math.lgamma(_DEGREES / 2)
-            - size / 2 * math.log(_DEGREES * math.pi)
-            - self.normal.log_volume
-        )
+        constant = math.lgamma(half) - math.lgamma(_DEGREES / 2)
+        constant = constant - size / 2 * math.log(_DEGREES * math.pi) - self.normal.log_volume
         return constant - half * np.log1p((z * z).sum(axis=1) / _DEGREES)

@@ -44,10 +44,8 @@ def mean_change(
         return NONE
     # The variance of all rows together, as in a permutation test: it holds for 0/1 inputs too.
     variance = (m * old_sd**2 + n * new_sd**2 + gap**2 * m * n / (m + n)) / max(m + n - 1, 1)
-    z, kurtosis = (
-        gap / math.sqrt(variance * (1 / m + 1 / n)),
-        (reach / old_sd) ** 2 if old_sd else m,
-    )
+    z = gap / math.sqrt(variance * (1 / m + 1 / n))
+    kurtosis = (reach / old_sd) ** 2 if old_sd else m
     return Change(gap / (old_sd or math.sqrt(variance)), _p_of_mean(z, min(m, n), kurtosis))
 
 

@@ -126,10 +126,8 @@ def schoenfeld_sums(terms: Array, predictor: Array, trend: Array, outcomes: Arra
     """
     order = np.argsort(-outcomes[0], kind="stable")
     times, events = outcomes[:, order]
-    x, risk = (
-        terms[:, order] - terms.mean(axis=1)[:, None],
-        np.exp(predictor - predictor.max())[order],
-    )
+    x = terms[:, order] - terms.mean(axis=1)[:, None]
+    risk = np.exp(predictor - predictor.max())[order]
     last = (np.searchsorted(-times, -times, "right") - 1)[events > 0]
     total, first, second = (np.cumsum(x**k * risk, axis=1)[:, last] for k in range(3))
     mean, powers = first / total, trend[order][events > 0] ** np.arange(3)[:, None]

@@ -30,12 +30,8 @@ def screen(
         by_width[len(derivatives) + 2].append([term, *derivatives, layout.outcome])
     blocks = [np.array(by_width[width]).T for width in sorted(by_width)]
     cells = [list(combinations_with_replacement(range(len(block)), 2)) for block in blocks]
-    left, right = (
-        np.concatenate(
-            [b[cell[side]] for b, pairs in zip(blocks, cells, strict=True) for cell in pairs]
-        )
-        for side in (0, 1)
-    )
+    crossed = [block[list(cell)] for block, own in zip(blocks, cells, strict=True) for cell in own]
+    left, right = np.hstack(crossed)
     totals = moments.products(layout, left, right)
     residual = totals - np.vstack([_explained(p, left, right, moments, layout) for p in parents])
 

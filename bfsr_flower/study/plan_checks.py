@@ -16,9 +16,7 @@ def check_settings(plan: Plan) -> None:
         raise BFSRError("validation.folds must be at least 2, or 0 for none. Five is usual.")
     if plan.config.validation.by != "rows" and not plan.config.validation.folds:
         raise BFSRError("validation.by says how folds are cut, so set validation.folds too.")
-    steering = {"search.required", "search.guesses", *STEERING} & changed_settings(
-        plan.config
-    ).keys()
+    steering = {"search.required", "search.guesses", *STEERING} & {*changed_settings(plan.config)}
     if given is not None and steering:
         raise BFSRError(
             f"A given formula skips the search, so leave out {' and '.join(sorted(steering))}."

@@ -215,10 +215,8 @@ def _posterior_record(
     record = _Draft.of(point.at(table[0]).formula, candidate, problem, given).record(problem)
     columns = dict(zip(constant_names(point.formula), table[:, blocks.constants].T, strict=True))
     columns |= {name: as_ratios(columns[name]) for name in candidate.ratios}
-    level, residual_sd = (
-        columns.pop(LEVEL, np.zeros(len(table))),
-        _residual_sd(inference, len(draws)),
-    )
+    level = columns.pop(LEVEL, np.zeros(len(table)))
+    residual_sd = _residual_sd(inference, len(draws))
     columns |= (reported := family.reported(table[:, blocks.parameters], residual_sd, level))
     values = record.values | {name: float(own[0]) for name, own in reported.items()}
     return PosteriorRecord(
@@ -241,22 +239,18 @@ def _site_offsets(
     inference: Inference, sites: SiteCurvatures, table: Array, problem: Problem
 ) -> tuple[dict[str, OffsetRecord], OffsetRecord]:
     """Each site's offset and their SD, for a `table` of the estimate and then the draws."""
-    point, chart, spread = (
-        inference.candidate.point,
-        inference.coordinates,
-        inference.candidate.spread,
-    )
+    point = inference.candidate.point
+    chart = inference.coordinates
+    spread = inference.candidate.spread
     scales = np.exp(table[:, point.blocks.scale].sum(axis=1))
     steps = inference.points[:, point.blocks.located] - chart.estimate
     rng = np.random.default_rng([problem.seed, _STREAM, problem.updates])
     means, errors = sites.effects(sites.means[:, -1], spread)
-    drawn = drawn_effects(
-        sites.through(chart.jacobian()), steps, inference.spreads, scales[1:], rng
-    )
+    moved = sites.through(chart.jacobian())
+    drawn = drawn_effects(moved, steps, inference.spreads, scales[1:], rng)
     effects = np.vstack([means, drawn])
-    site_sd = OffsetRecord(
-        value=spread * scales[0], draws=(inference.spreads * scales[1:]).tolist()
-    )
+    sds = inference.spreads * scales[1:]
+    site_sd = OffsetRecord(value=spread * scales[0], draws=sds.tolist())
     places = _OFFSET_DIGITS - np.floor(np.log10(errors * scales[0])).astype(int)
     by_site = zip(problem.federation.encoding.sites, effects.T, places.tolist(), strict=True)
     return {

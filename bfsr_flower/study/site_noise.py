@@ -117,10 +117,5 @@ def with_site_noise(record: PosteriorRecord, problem: Problem, widths: Widths) -
         site: OffsetRecord(value=own[0], draws=[float(f"{draw:.5g}") for draw in own[1:]])
         for site, own in zip(widths, table**root, strict=True)
     }
-    return record.model_copy(
-        update={
-            "values": record.values | {name: value},
-            "draws": record.draws | {name: draws},
-            "site_noise": by_site,
-        }
-    )
+    changes = {"values": record.values | {name: value}, "draws": record.draws | {name: draws}}
+    return record.model_copy(update={**changes, "site_noise": by_site})

@@ -257,10 +257,8 @@ class Cells:
         labels = [*self._texts, *(f"{value:.15g}" for value in values)]
         codes = np.where(self.missing, -1, self._codes)
         codes[self._is_native] = len(self._texts) + positions
-        counts, merged = (
-            np.bincount(codes[codes >= 0], minlength=len(labels)),
-            np.full(len(labels) + 1, -1),
-        )
+        counts = np.bincount(codes[codes >= 0], minlength=len(labels))
+        merged = np.full(len(labels) + 1, -1)
         found: dict[str, int] = {}
         spellings = []
         for i in sorted(np.flatnonzero(counts), key=lambda i: (-counts[i], labels[i])):

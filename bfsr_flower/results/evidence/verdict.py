@@ -85,11 +85,9 @@ def poor_sites(record: ModelRecord) -> Iterator[Caution]:
 
     Skill runs from 0 at chance to 1 at perfection. A site with an offset is judged with it.
     """
-    schemes, family, has_offsets = (
-        schemes_of(record.validation),
-        record.family,
-        record.encoding.sites,
-    )
+    schemes = schemes_of(record.validation)
+    family = record.family
+    has_offsets = record.encoding.sites
     if has_offsets:
         schemes.pop("leave_site_out", None)
     key, name = headline(schemes), family.figures[0]

@@ -117,15 +117,12 @@ def _agreement(record: ModelRecord, summary: dict[str, Any]) -> dict[str, Any]:
     sites = [batch.site for batch in record.batches if batch.update == last]
     able = {site for own in compared.values() for site in own.sites}
     constants = filter(is_constant_name, record.formulas[0].values)
+    forests = {}
+    for name, own in compared.items():
+        title = f"Estimate of {name if own.fixed is None else 'the weight'}"
+        forests[name] = intervals.forest(own, summary["parameters"].get(name), title)
     return {
-        "forests": {
-            name: intervals.forest(
-                own,
-                summary["parameters"].get(name),
-                f"Estimate of {name if own.fixed is None else 'the weight'}",
-            )
-            for name, own in compared.items()
-        },
+        "forests": forests,
         "one_step": any(e.one_step for own in compared.values() for e in own.sites.values()),
         "able": sorted(able),
         "unable": [site for site in sites if site not in able],

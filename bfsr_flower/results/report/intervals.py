@@ -90,17 +90,11 @@ def of_usual_width(sites: Sequence[Interval]) -> list[Interval]:
 def forest(record: AgreementRecord, pooled: Mapping[str, float] | None, title: str) -> Plot:
     """A fixed weight has no `pooled` estimate."""
     shown = set(sorted(record.sites, key=lambda site: record.sites[site].se)[:MOST_SITES])
-    sites = [
-        Interval(
-            site + " †" * own.one_step,
-            "point",
-            own.value,
-            own.value - _Z * own.se,
-            own.value + _Z * own.se,
-        )
-        for site, own in record.sites.items()
-        if site in shown
-    ]
+    sites = []
+    for site, own in record.sites.items():
+        if site in shown:
+            ends = own.value - _Z * own.se, own.value + _Z * own.se
+            sites.append(Interval(site + " †" * own.one_step, "point", own.value, *ends))
     together = []
     if pooled:
         figures = (pooled[key] for key in ("value", "lower_95", "upper_95"))

@@ -113,13 +113,11 @@ def _before(record: ModelRecord, name: str) -> str:
 
 def judged_on(key: str, scheme: SchemeRecord) -> str:
     rows = f"{scheme.overall.rows:,}" if scheme.overall else "no"
-    text, total = (
-        f"Judged on {_JUDGED_ON[key].format(rows=rows)}.",
-        scheme.judges + len(scheme.withheld),
-    )
-    return text + f" Only {scheme.judges} of the {total} sites gave figures." * bool(
-        scheme.withheld
-    )
+    text = f"Judged on {_JUDGED_ON[key].format(rows=rows)}."
+    total = scheme.judges + len(scheme.withheld)
+    if scheme.withheld:
+        text += f" Only {scheme.judges} of the {total} sites gave figures."
+    return text
 
 
 def performance(record: ModelRecord, scheme: SchemeRecord) -> Iterator[Line]:

@@ -68,11 +68,8 @@ class _Partition:
         for group in self.groups:
             self.observed[group] = family.observed(rows.take(group))
         if predictions is not None and self._is_risk:
-            self._bins = [
-                own
-                for group in self.groups
-                for own in bins.at_thresholds(group, predictions, allowed)
-            ]
+            cut = (bins.at_thresholds(group, predictions, allowed) for group in self.groups)
+            self._bins = [own for group in cut for own in group]
         self._bins = self._bins or [np.arange(len(rows))]
         self._tells_classes = bool(self.groups) or allowed(self._bins[0])
 

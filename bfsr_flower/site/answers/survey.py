@@ -38,12 +38,8 @@ def survey(table: Table, question: Survey, policy: Policy | None = None) -> Colu
         check_counts(policy, len(np.unique(patients := patients[~np.isnan(patients)])), ())
         policy = policy.for_patients(patients)
     guarded = partial(_guarded, table, question, policy)
-    return replace(
-        columns,
-        target=guarded(columns.target),
-        inputs=tuple(map(guarded, columns.inputs)),
-        event=columns.event and guarded(columns.event),
-    )
+    event, inputs = columns.event and guarded(columns.event), tuple(map(guarded, columns.inputs))
+    return replace(columns, target=guarded(columns.target), inputs=inputs, event=event)
 
 
 def _guarded(table: Table, question: Survey, policy: Policy, report: ColumnReport) -> ColumnReport:
@@ -54,11 +50,8 @@ def _guarded(table: Table, question: Survey, policy: Policy, report: ColumnRepor
     """
     fewest = policy.min_category
     common = [i for i, count in enumerate(report.counts) if count >= policy.min_category]
-    report = replace(
-        report,
-        levels=tuple(report.levels[i] for i in common),
-        counts=tuple(fewest * round(report.counts[i] / fewest) for i in common),
-    )
+    counts = tuple(fewest * round(report.counts[i] / fewest) for i in common)
+    report = replace(report, levels=tuple(report.levels[i] for i in common), counts=counts)
     if report.content not in ("0/1", "yes/no", "numbers"):
         return report
     kind: Kind = "number" if report.content == "numbers" else "flag"

@@ -28,10 +28,8 @@ def validate(
     policy: Policy | None,
     site: str,
 ) -> Validation:
-    on_rows, width = (
-        policy and policy.for_patients(fitted.patients),
-        dict(question.widths).get(site),
-    )
+    on_rows = policy and policy.for_patients(fitted.patients)
+    width = dict(question.widths).get(site)
 
     def judged(
         predictor: Predictor, own: Observations, earlier: Point | None = None

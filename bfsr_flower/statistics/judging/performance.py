@@ -287,10 +287,8 @@ def difference_errors(parts: Sequence[Performance]) -> dict[str, float]:
     found = {"r2": _r2(gaps), "log_loss": log_loss(gaps), "auc": ranked, "concordance": ranked}
     errors = {name: own.error for name, own in found.items() if own}
     roots = math.sqrt(_squared_error(parts).value) + math.sqrt(_squared_error(others).value)
-    return errors | {
-        "brier": _squared_error(gaps).error,
-        "rmse": _squared_error(gaps).error / (roots or 1),
-    }
+    squared = _squared_error(gaps).error
+    return errors | {"brier": squared, "rmse": squared / (roots or 1)}
 
 
 def _average(estimates: Sequence[Calibration], patients: int) -> Figure | None:

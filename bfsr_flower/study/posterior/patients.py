@@ -25,11 +25,8 @@ def count_patients(problem: Problem, inferences: Sequence[Inference]) -> Dialogu
     question = Expand(tuple(own.point for own in candidates), effects=priors, by_patient=True)
     parts = (yield from problem.federation.total(question, "fit")).parts
     for inference, candidate, new in zip(inferences, candidates, parts, strict=True):
-        old = (
-            candidate.memory.scatter
-            if candidate.memory
-            else np.empty((0, len(candidate.point.vector)))
-        )
+        memory, width = candidate.memory, len(candidate.point.vector)
+        old = memory.scatter if memory else np.empty((0, width))
         if new and new.slopes.size and old is not None and not candidate.standardised:
             inference.scatter = compressed(np.vstack([new.slopes, old]))
             inference.stretch = _stretch(problem, inference, inference.scatter)

@@ -60,15 +60,9 @@ def infer(
         chart = Coordinates(candidate.point, anchors, problem.plain(candidate))
         if measured and np.isfinite((curvature := measured.through(chart.jacobian())).root).all():
             priors = method.prior(problem, candidate, chart, curvature)
+            family, limits = problem.family, problem.limits(candidate)
             inference = Inference(
-                candidate,
-                problem.family,
-                chart,
-                measured,
-                curvature,
-                priors.for_draws,
-                sites,
-                problem.limits(candidate),
+                candidate, family, chart, measured, curvature, priors.for_draws, sites, limits
             )
             # Both priors are far wider than the posterior, so Laplace's method gives their ratio.
             sampled, wanted = (inference.laplace(prior).log_evidence for prior in priors)

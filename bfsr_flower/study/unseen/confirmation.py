@@ -59,13 +59,9 @@ def _on_held_out_rows(problem: Problem, held: Sequence[BatchRecord]) -> Problem:
     encoding = replace(federation.encoding, sites=(), holdout=replace(holdout, swapped=True))
     powers = {own.site: federation.powers[own.site] for own in held}
     rows = sum(own.rows_held_out * own.count / own.rows * powers[own.site] for own in held)
-    own = replace(
-        problem,
-        federation=replace(federation, powers=powers, encoding=encoding),
-        schema=replace(problem.schema, rows=rows),
-        warnings=[],
-        updates=0,
-    )
+    federation = replace(federation, powers=powers, encoding=encoding)
+    schema = replace(problem.schema, rows=rows)
+    own = replace(problem, federation=federation, schema=schema, warnings=[], updates=0)
     return with_site_effects(own, [*powers]) if problem.effects else own
 
 

@@ -127,12 +127,8 @@ class Validating(Study):
             if x.name in self._used or x in others
         ]
         columns = {x.column for x in inputs}
-        roles = [
-            role
-            for role in whole.roles
-            if role.key in (EVENT, EXPOSURE)
-            or (role.key != WEIGHTS and role.variable.name in readable)
-        ]
+        optional = (own for own in whole.roles if own.key != WEIGHTS)
+        roles = [r for r in optional if r.key in (EVENT, EXPOSURE) or r.variable.name in readable]
         variables = tuple(own for own in whole.variables if own.name in columns)
         return Encoding(whole.target, whole.classes, variables, tuple(inputs), tuple(roles))
 
@@ -176,6 +172,5 @@ def _overlap(old: ModelRecord, seen: Mapping[str, Inspection]) -> str:
     if sites:
         return f"The model was fitted on rows that are among those of {first_few(sites, 3)}."
     marks = [own.fingerprint for own in seen.values()]
-    return "These are the rows that the model was fitted on." * (
-        all(marks) and joined(marks) in known
-    )
+    is_same = all(marks) and joined(marks) in known
+    return "These are the rows that the model was fitted on." if is_same else ""

@@ -117,16 +117,9 @@ def _within_sites(old: SiteCurvatures, new: Mapping[int, Curvature]) -> tuple[Cu
     doubt = max(float(shares[known > 0] ** 2 @ (1 / known[known > 0])), 1 / old.within.weight)
     before = replace(old.within, weight=1 / doubt, means=np.zeros(gaps.shape[1]))
     spare = max(before.rows - old.count, before.rows / 2)
-    return (
-        replace(before, rows=spare, errors=before.errors * spare / before.rows),
-        replace(
-            after,
-            rows=rows,
-            root=root,
-            means=shares @ gaps,
-            errors=after.errors * rows / after.rows,
-        ),
-    )
+    before = replace(before, rows=spare, errors=before.errors * spare / before.rows)
+    errors = after.errors * rows / after.rows
+    return before, replace(after, rows=rows, root=root, means=shares @ gaps, errors=errors)
 
 
 def _alarms(
@@ -169,9 +162,8 @@ def drift_warnings(drift: DriftRecord, unit: str) -> Iterator[Caution]:
     def listed(of_inputs: bool) -> str:
         chosen = [alarm for alarm in drift.alarms if (alarm.kind in _OF_INPUTS) == of_inputs]
         chosen.sort(key=lambda alarm: alarm.p)
-        return "; ".join(_clause(alarm, unit) for alarm in chosen[:4]) + "; and more" * (
-            len(chosen) > 4
-        )
+        clauses = [_clause(alarm, unit) for alarm in chosen[:4]]
+        return "; ".join([*clauses, "and more"] if len(chosen) > 4 else clauses)
 
     if drift.inputs:
         verdict = "" if drift.relation else " No change in the relation was found."

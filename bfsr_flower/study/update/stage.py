@@ -92,10 +92,8 @@ class Updating(Modelling):
             new = yield from own_widths(problem, fits[0].candidate, met.sites)
             noise = merged(stored_widths(old, kept), new)
         batches = [
-            batch.model_copy(
-                update={"retained": kept * batch.retained, "power": rescaled * batch.power}
-            )
-            for batch in old.batches
+            own.model_copy(update={"retained": kept * own.retained, "power": rescaled * own.power})
+            for own in old.batches
         ]
         return Groundwork(
             problem,
@@ -175,10 +173,9 @@ class Updating(Modelling):
         drift, leader = (yield from compare(fits[0])), faded[0]
         if linear_parts(leader.tree).bends and (drift.relation or not fits[0].mode.converged):
             # The old rows may have led to the wrong valley, which no small step leaves.
-            trees = Starts(leader.tree, problem.schema, problem.family, bounds=problem.bounds).many(
-                _FRESH_STARTS
-            )
-            afresh = objective_of(problem, leader, [*map(leader.point.of, trees)])
+            starts = Starts(leader.tree, problem.schema, problem.family, bounds=problem.bounds)
+            points = [leader.point.of(tree) for tree in starts.many(_FRESH_STARTS)]
+            afresh = objective_of(problem, leader, points)
             (other,) = yield from fit_pooled(problem, [leader], [afresh])
             if other and other.mode.height < fits[0].mode.height - 1:
                 fits[0], drift = other, (yield from compare(other))
@@ -202,8 +199,7 @@ class Updating(Modelling):
         """The handshake, which refuses rows that the model holds already."""
         batches = self._old.batches
         question = Describe(tuple((b.rows + b.rows_held_out, b.fingerprint) for b in batches))
-        encoding = replace(self._old.encoding, sites=())
-        encoding = replace(encoding, holdout=held_out_share(self._config))
+        encoding = replace(self._old.encoding, sites=(), holdout=held_out_share(self._config))
         met = yield from introduce(
             encoding, self._old.family, question, self._warnings, self.is_secure
         )

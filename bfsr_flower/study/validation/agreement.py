@@ -44,14 +44,13 @@ def compare_sites(
         found, robust_p = heterogeneity(values, errors), heterogeneity(steps, step_errors).p
         expected = i == intercept and problem.effects
         term = term_of(freed if name in fixed else tree, i, problem.schema.inputs)
+        estimates = {
+            site: EstimateRecord(value=e.values[i], se=e.errors[i], one_step=bool(e.one_step[i]))
+            for site, e in sites.items()
+        }
         records[name] = AgreementRecord(
             term="intercept" if i == intercept else term,
-            sites={
-                site: EstimateRecord(
-                    value=e.values[i], se=e.errors[i], one_step=bool(e.one_step[i])
-                )
-                for site, e in sites.items()
-            },
+            sites=estimates,
             **found._asdict(),
             robust_p=robust_p,
             disagree=not expected and found.p < _CHANCE and robust_p * len(names) < _CHANCE,

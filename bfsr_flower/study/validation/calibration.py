@@ -41,11 +41,8 @@ def check_calibration(problem: Problem, sites: Mapping[str, Performance], has_no
         )
     sites = {name: own for name, own in sites.items() if own.covered and len(own.groups)}
     # The intervals are for an average row, so rows of other weights need not fill them.
-    if (
-        sites
-        and isinstance(family, NumericFamily)
-        and not problem.federation.encoding.role(WEIGHTS)
-    ):
+    is_weighted = problem.federation.encoding.role(WEIGHTS)
+    if sites and isinstance(family, NumericFamily) and not is_weighted:
         counting = min(problem.schema.rows / sum(own.rows for own in sites.values()), 1)
         if len(sites) > 1:
             _by_site(problem, sites, counting, family.variance_power != 0 and not has_noise)

@@ -44,10 +44,8 @@ def visible_pages(content: bytes, name: str) -> list[Page]:
     merges = not content.startswith(b"PK")  # calamine refuses to list those of OpenDocument
     pages = []
     for own in book.sheets_metadata:
-        if (own.visible, own.typ) == (
-            calamine.SheetVisibleEnum.Visible,
-            calamine.SheetTypeEnum.WorkSheet,
-        ):
+        is_visible = own.visible == calamine.SheetVisibleEnum.Visible
+        if is_visible and own.typ == calamine.SheetTypeEnum.WorkSheet:
             page = book.get_sheet_by_name(own.name, load_merged_cells=merges)
             check_shape(name, *(last + 1 for last in page.end or (0, 0)))
             rows: list[Any] = page.to_python(skip_empty_area=False)
