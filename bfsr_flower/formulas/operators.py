@@ -137,7 +137,7 @@ def _function(name: str, short: str = "", **fields: Any) -> Function:
     NumPy and the typeset forms use the `name`, and the other languages its `short` form, if any.
     """
     short = short or name
-    usual = {
+    usual: dict[str, Any] = {
         "spellings": tuple(dict.fromkeys((name, short))),
         "sympy": short,
         "latex": "\\" + name,
