@@ -3,30 +3,13 @@
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import (
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    ValidationError,
-    field_validator,
-)
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
 
+from . import setting_texts as texts
 from .errors import BFSRError, suggest
 from .families import FAMILIES
 from .formulas.operators import BY_SPELLING, DEFAULT_SPELLINGS
 from .formulas.units import read_unit
-from .setting_texts import (
-    Beliefs,
-    Codes,
-    Column,
-    ColumnUnits,
-    Formulas,
-    Levels,
-    Names,
-    Ranges,
-    Values,
-)
 
 AUTO = "auto"  # the likelihood that the columns suggest
 OBJECTIVES = ("bic", "size", "weighted_error", "kendall", "wasserstein")
@@ -49,17 +32,17 @@ class SearchConfig(_Section):
     max_size: int = Field(default=40, ge=3, le=200)
     size_penalty: float = Field(ge=0)
     fusion: Literal["exact", "laplace", "fedavg"]
-    operators: Names = Field(default=DEFAULT_SPELLINGS, min_length=1)
-    required: Names = ()
-    guesses: Formulas = ()
-    terms: Formulas = ()
-    increasing: Names = ()
-    decreasing: Names = ()
+    operators: texts.Names = Field(default=DEFAULT_SPELLINGS, min_length=1)
+    required: texts.Names = ()
+    guesses: texts.Formulas = ()
+    terms: texts.Formulas = ()
+    increasing: texts.Names = ()
+    decreasing: texts.Names = ()
     form: Literal["free", "additive"] = "free"
-    units: ColumnUnits = Field(default_factory=dict)
-    initial_values: Values = Field(default_factory=dict)
+    units: texts.ColumnUnits = Field(default_factory=dict)
+    initial_values: texts.Values = Field(default_factory=dict)
     time_limit: float | None = Field(default=None, gt=0)
-    objectives: Names = Field(default=("bic",), min_length=1)
+    objectives: texts.Names = Field(default=("bic",), min_length=1)
     temperature: float = Field(default=1.0, ge=0, le=1)
     recommend: Literal["worst_site", "mean_site"] = "worst_site"
 
@@ -103,8 +86,8 @@ class PosteriorConfig(_Section):
     sampler: Literal["smc", "nuts", "hmc", "metropolis", "laplace"] = "smc"
     draws: int = Field(default=1000, ge=100, le=100_000)
     max_models: int = Field(default=5, ge=1, le=100)
-    priors: Beliefs = Field(default_factory=dict)
-    bounds: Ranges = Field(default_factory=dict)
+    priors: texts.Beliefs = Field(default_factory=dict)
+    bounds: texts.Ranges = Field(default_factory=dict)
 
 
 class UpdateConfig(_Section):
@@ -119,13 +102,13 @@ class ValidationConfig(_Section):
 
 class DataConfig(_Section):
     missing: Literal["drop", "impute"] = "drop"
-    missing_codes: Codes = ()
-    categorical: Names = ()
-    exposure: Column = None
-    event: Column = None
-    weights: Column = None
-    group: Column = None
-    order: Levels = ()
+    missing_codes: texts.Codes = ()
+    categorical: texts.Names = ()
+    exposure: texts.Column = None
+    event: texts.Column = None
+    weights: texts.Column = None
+    group: texts.Column = None
+    order: texts.Levels = ()
 
     @property
     def roles(self) -> dict[str, str]:

@@ -5,12 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Annotated, Any
 
-from pydantic import (
-    BeforeValidator,
-    Field,
-    PlainSerializer,
-    PlainValidator,
-)
+from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator
 
 from .errors import BFSRError
 from .formulas.parsing import from_backticks, in_backticks

@@ -18,21 +18,7 @@ from rich.text import Text
 from .cautions import OF_SAMPLERS
 from .formulas.parsing import columns_of
 from .protocol.answers import Columns
-from .results.evidence.records import (
-    FIGURE_TITLES,
-    SCHEME_TITLES,
-    FiguresRecord,
-    SchemeRecord,
-    ValidationRecord,
-)
-from .results.evidence.verdict import (
-    CHANCE,
-    HOW_TO_VALIDATE,
-    against_baseline,
-    figure_text,
-    headline,
-    schemes_of,
-)
+from .results.evidence import records, verdict
 from .results.files import FRONT, REPORT, SUMMARY
 from .results.rounding import beside_sd, contrast_text, effect_texts, short
 from .study.monitor import Monitor
@@ -129,9 +115,9 @@ def _show_ratios(console: Console, effects: list[dict[str, Any]]) -> None:
     console.print(table, "")
 
 
-def _validation_lines(validation: ValidationRecord) -> Iterator[str]:
+def _validation_lines(validation: records.ValidationRecord) -> Iterator[str]:
     """The most honest figures come last, with their interval and the regression's."""
-    lead = headline(schemes := schemes_of(validation))
+    lead = verdict.headline(schemes := verdict.schemes_of(validation))
     if lead == "external":  # the others are of the model's development, and not of this run
         schemes = {lead: schemes[lead]}
     for key, scheme in reversed(schemes.items()):
@@ -144,33 +130,37 @@ def _validation_lines(validation: ValidationRecord) -> Iterator[str]:
             if ends := own.intervals.get(_first_figure(own)):
                 figures[0] += " ({:.3f} to {:.3f})".format(*ends)
             optimistic = ", optimistic" * (scheme.optimistic and key != "in_sample")
-            line = f"{SCHEME_TITLES[key]} ({scheme.label}{optimistic}, n = {own.rows}): "
+            line = f"{records.SCHEME_TITLES[key]} ({scheme.label}{optimistic}, n = {own.rows}): "
             line += ", ".join(figures)
             several = scheme.judges > 1
             yield re.sub("AUC|concordance", r"within-site \g<0>", line) if several else line
         elif key == lead:
-            yield f"{SCHEME_TITLES[key]}: no site gave figures."
+            yield f"{records.SCHEME_TITLES[key]}: no site gave figures."
     if lead and (own := (scheme := schemes[lead]).overall):
         # Where the regression wins, a warning says so.
         name = _first_figure(own)
         if name and scheme.baseline and scheme.baseline.better != "baseline":
-            yield from filter(None, [against_baseline(scheme, name)])
+            yield from filter(None, [verdict.against_baseline(scheme, name)])
         if scheme.optimistic and lead != "external":
-            yield f"Every figure above is optimistic. {HOW_TO_VALIDATE}"
+            yield f"Every figure above is optimistic. {verdict.HOW_TO_VALIDATE}"
 
 
-def _first_figure(figures: FiguresRecord) -> str:
-    return next((name for name in CHANCE if getattr(figures, name) is not None), "")
+def _first_figure(figures: records.FiguresRecord) -> str:
+    return next((name for name in verdict.CHANCE if getattr(figures, name) is not None), "")
 
 
-def _show_sites(console: Console, scheme: SchemeRecord) -> None:
+def _show_sites(console: Console, scheme: records.SchemeRecord) -> None:
     """Of an external validation."""
     if scheme.sites and scheme.overall and (name := _first_figure(scheme.overall)):
-        table = _table("site", "rows", FIGURE_TITLES[name], "95% interval", "shift", "slope")
+        table = _table(
+            "site", "rows", records.FIGURE_TITLES[name], "95% interval", "shift", "slope"
+        )
         for site, own in sorted(scheme.sites.items(), key=lambda x: -x[1].rows)[:_MOST_SITES]:
-            ends = " to ".join(figure_text(name, end) for end in own.intervals.get(name, ()))
+            ends = " to ".join(
+                verdict.figure_text(name, end) for end in own.intervals.get(name, ())
+            )
             calibration = short(own.calibration_intercept, 2), short(own.calibration_slope, 2)
-            value = figure_text(name, getattr(own, name))
+            value = verdict.figure_text(name, getattr(own, name))
             table.add_row(Text(site), str(own.rows), value, ends, *calibration)
         console.print(table, "")
     if len(scheme.sites) > _MOST_SITES:
@@ -233,7 +223,7 @@ def show(folder: Path, remarks: tuple[str, ...] = ()) -> None:
     """The result that a run has left in this folder."""
     console = Console(markup=False, highlight=False, emoji=False)
     summary = json.loads((folder / SUMMARY).read_bytes())
-    validation = ValidationRecord.model_validate(summary["validation"])
+    validation = records.ValidationRecord.model_validate(summary["validation"])
     if external := validation.external:
         console.print(
             f"{summary['outcome']} = {summary['formula']}\n", style="bold", soft_wrap=True

@@ -12,27 +12,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ..errors import BFSRError
-from .options import (
-    Event,
-    Exclude,
-    Features,
-    Folder,
-    Force,
-    Formula,
-    Method,
-    ModelPath,
-    PolicyFile,
-    Resume,
-    Secrecy,
-    Seed,
-    Settings,
-    SiteColumn,
-    SiteFiles,
-    Target,
-    make_plan,
-    resumable,
-    with_event,
-)
+from . import options
+from .options import make_plan, resumable, with_event
 
 if TYPE_CHECKING:
     from ..study.plan import Plan
@@ -101,20 +82,20 @@ def validation_config(
 
 
 def rehearse(
-    files: SiteFiles,
-    target: Target,
-    out: Folder,
-    site_column: SiteColumn = None,
-    event: Event = None,
-    features: Features = None,
-    exclude: Exclude = "",
-    method: Method = None,
-    formula: Formula = None,
-    seed: Seed = None,
-    settings: Settings = None,
-    policy: PolicyFile = None,
-    resume: Resume = False,
-    force: Force = False,
+    files: options.SiteFiles,
+    target: options.Target,
+    out: options.Folder,
+    site_column: options.SiteColumn = None,
+    event: options.Event = None,
+    features: options.Features = None,
+    exclude: options.Exclude = "",
+    method: options.Method = None,
+    formula: options.Formula = None,
+    seed: options.Seed = None,
+    settings: options.Settings = None,
+    policy: options.PolicyFile = None,
+    resume: options.Resume = False,
+    force: options.Force = False,
 ) -> None:
     """As fit, but over a real SuperLink and nodes on this machine, and under a policy."""
     settings = with_event(settings, event)
@@ -258,18 +239,18 @@ def _launch(folder: Path, config: dict[str, object], out: Path) -> None:
 
 def _fit(
     folder: StudyFolder,
-    target: Target,
-    out: Folder,
-    event: Event = None,
-    features: Features = None,
-    exclude: Exclude = "",
-    method: Method = None,
-    formula: Formula = None,
-    seed: Seed = None,
-    settings: Settings = None,
+    target: options.Target,
+    out: options.Folder,
+    event: options.Event = None,
+    features: options.Features = None,
+    exclude: options.Exclude = "",
+    method: options.Method = None,
+    formula: options.Formula = None,
+    seed: options.Seed = None,
+    settings: options.Settings = None,
     patience: Patience = 3600,
-    resume: Resume = False,
-    force: Force = False,
+    resume: options.Resume = False,
+    force: options.Force = False,
 ) -> None:
     """As `bfsr fit`, with the roster's sites."""
     settings = with_event(settings, event)
@@ -279,13 +260,13 @@ def _fit(
 
 def _update(
     folder: StudyFolder,
-    model: ModelPath,
-    out: Folder,
-    seed: Seed = None,
-    settings: Settings = None,
+    model: options.ModelPath,
+    out: options.Folder,
+    seed: options.Seed = None,
+    settings: options.Settings = None,
     patience: Patience = 3600,
-    resume: Resume = False,
-    force: Force = False,
+    resume: options.Resume = False,
+    force: options.Force = False,
 ) -> None:
     """As `bfsr update`, with the rows that the roster's sites hold now."""
     from ..setting_texts import parse_assignments
@@ -299,12 +280,12 @@ def _update(
 
 def _validate(
     folder: StudyFolder,
-    model: ModelPath,
-    out: Folder,
-    settings: Secrecy = None,
+    model: options.ModelPath,
+    out: options.Folder,
+    settings: options.Secrecy = None,
     patience: Patience = 3600,
-    resume: Resume = False,
-    force: Force = False,
+    resume: options.Resume = False,
+    force: options.Force = False,
 ) -> None:
     """As `bfsr validate`, with the roster's sites."""
     config = validation_config(model, settings, out, resume, force)

@@ -7,28 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from .options import (
-    Event,
-    Exclude,
-    Features,
-    Folder,
-    Force,
-    Formula,
-    Method,
-    ModelPath,
-    PolicyFile,
-    Resume,
-    Secrecy,
-    Seed,
-    Settings,
-    SiteColumn,
-    SiteFiles,
-    Target,
-    make_plan,
-    resumable,
-    set_option,
-    with_event,
-)
+from . import options
+from .options import make_plan, resumable, set_option, with_event
 
 if TYPE_CHECKING:
     from ..study.coordinator import Study
@@ -39,8 +19,8 @@ def demo(
     out: Annotated[
         Path | None, typer.Option(help="Folder for the results.  [default: results/demo]")
     ] = None,
-    seed: Seed = None,
-    force: Force = False,
+    seed: options.Seed = None,
+    force: options.Force = False,
 ) -> None:
     """Fit the diabetes data over three simulated sites, and test on held-out patients."""
     from ..api import run_study
@@ -100,20 +80,20 @@ def _run(
 
 
 def fit(
-    files: SiteFiles,
-    target: Target,
-    out: Folder,
-    site_column: SiteColumn = None,
-    event: Event = None,
-    features: Features = None,
-    exclude: Exclude = "",
-    method: Method = None,
-    formula: Formula = None,
-    seed: Seed = None,
-    settings: Settings = None,
-    policy: PolicyFile = None,
-    resume: Resume = False,
-    force: Force = False,
+    files: options.SiteFiles,
+    target: options.Target,
+    out: options.Folder,
+    site_column: options.SiteColumn = None,
+    event: options.Event = None,
+    features: options.Features = None,
+    exclude: options.Exclude = "",
+    method: options.Method = None,
+    formula: options.Formula = None,
+    seed: options.Seed = None,
+    settings: options.Settings = None,
+    policy: options.PolicyFile = None,
+    resume: options.Resume = False,
+    force: options.Force = False,
 ) -> None:
     """Find one formula for the sites' files. Ctrl-C ends the search and keeps the best so far."""
     from ..study.fit import Fitting
@@ -124,17 +104,17 @@ def fit(
 
 
 def update(
-    model: ModelPath,
-    files: SiteFiles,
-    out: Folder,
-    site_column: SiteColumn = None,
-    seed: Seed = None,
+    model: options.ModelPath,
+    files: options.SiteFiles,
+    out: options.Folder,
+    site_column: options.SiteColumn = None,
+    seed: options.Seed = None,
     settings: Annotated[
         list[str] | None, set_option(help="A setting, such as update.forgetting=0.8.")
     ] = None,
-    policy: PolicyFile = None,
-    resume: Resume = False,
-    force: Force = False,
+    policy: options.PolicyFile = None,
+    resume: options.Resume = False,
+    force: options.Force = False,
 ) -> None:
     """Check new rows for drift, and write a model that holds them too. MODEL stays as it is."""
     from ..results.model import load_model
@@ -148,17 +128,17 @@ def update(
 
 
 def validate(
-    model: ModelPath,
-    files: SiteFiles,
-    out: Folder,
-    site_column: SiteColumn = None,
-    settings: Secrecy = None,
-    policy: PolicyFile = None,
+    model: options.ModelPath,
+    files: options.SiteFiles,
+    out: options.Folder,
+    site_column: options.SiteColumn = None,
+    settings: options.Secrecy = None,
+    policy: options.PolicyFile = None,
     rehearse: Annotated[
         bool, typer.Option("--rehearse", help="Use a real SuperLink and site nodes.")
     ] = False,
-    resume: Resume = False,
-    force: Force = False,
+    resume: options.Resume = False,
+    force: options.Force = False,
 ) -> None:
     """Judge a model, unchanged, on other sites' rows."""
     from ..results.model import load_model
@@ -175,13 +155,13 @@ def validate(
 
 
 def predict(
-    model: ModelPath,
+    model: options.ModelPath,
     file: Annotated[Path, typer.Argument(help="A table with the formula's columns.")],
     out: Annotated[Path, typer.Option(metavar="FILE", help="The CSV file to write.")],
     site: Annotated[
         str | None, typer.Option(metavar="NAME", help="For site intercepts or site noise.")
     ] = None,
-    site_column: SiteColumn = None,
+    site_column: options.SiteColumn = None,
     at: Annotated[
         float | None, typer.Option(metavar="TIME", help="For survival: give the risk by this time.")
     ] = None,
@@ -212,7 +192,7 @@ def predict(
 
 
 def export(
-    model: ModelPath,
+    model: options.ModelPath,
     format_: Annotated[
         str, typer.Option("--format", metavar="NAME", help="text, latex, python, r, sql or excel.")
     ] = "text",
@@ -229,10 +209,10 @@ def export(
 
 def check(
     file: Annotated[Path, typer.Argument(metavar="SITE_FILE", help="This site's table.")],
-    target: Target,
-    event: Event = None,
-    features: Features = None,
-    exclude: Exclude = "",
+    target: options.Target,
+    event: options.Event = None,
+    features: options.Features = None,
+    exclude: options.Exclude = "",
     settings: Annotated[
         list[str] | None, set_option(help="A setting, such as data.missing=impute.")
     ] = None,

@@ -18,15 +18,8 @@ from ..statistics.site_curvatures import SiteCurvatures
 from ..tables.columns import level_value
 from ..tables.encoding import EVENT, EXPOSURE, MISSING_LEVEL, Encoding, Input, Kind, Role, Variable
 from ..tables.schema import find_column
-from .evidence.records import (
-    AgreementRecord,
-    IntervalRecord,
-    PatientsRecord,
-    Record,
-    StabilityRecord,
-    SurvivalRecord,
-    ValidationRecord,
-)
+from .evidence import records as evidence
+from .evidence.records import Record
 from .wording import Words, words_of
 
 FORMAT_VERSION = 3
@@ -322,13 +315,13 @@ class ModelRecord(Record):
     given: bool  # the formula is the user's own
     units: UnitsRecord | None = None
     drift: DriftRecord | None = None  # of the last update
-    validation: ValidationRecord | None = None  # on the last run's rows, as is the next
-    agreement: dict[str, AgreementRecord] = Field(default_factory=dict)
-    stability: StabilityRecord | None = None
-    confirmation: dict[str, IntervalRecord] | None = None  # from the held-out rows alone
-    survival: SurvivalRecord | None = None
+    validation: evidence.ValidationRecord | None = None  # on the last run's rows, as is the next
+    agreement: dict[str, evidence.AgreementRecord] = Field(default_factory=dict)
+    stability: evidence.StabilityRecord | None = None
+    confirmation: dict[str, evidence.IntervalRecord] | None = None  # from the held-out rows alone
+    survival: evidence.SurvivalRecord | None = None
     profile: ProfileRecord | None = None  # of all rows so far; None if they came in format 1
-    patients: PatientsRecord | None = None  # the last run's training rows
+    patients: evidence.PatientsRecord | None = None  # the last run's training rows
     baseline: BaselineRecord | None = None
     no_baseline: str = ""  # why there is none, as a sentence
     warnings: list[WarningRecord]

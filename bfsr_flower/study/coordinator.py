@@ -18,22 +18,10 @@ from ..formulas.parsing import is_constant_name
 from ..protocol.answers import Description, Suspicion
 from ..protocol.dialogue import Dialogue, together
 from ..protocol.secure.keys import check_count
+from ..results import records
 from ..results.evidence.verdict import poor_sites
 from ..results.model import Model
-from ..results.records import (
-    BatchRecord,
-    ColumnRecord,
-    DriftRecord,
-    EncodingRecord,
-    FamilyRecord,
-    FormulaRecord,
-    ModelRecord,
-    PosteriorRecord,
-    ProfileRecord,
-    RunRecord,
-    SiteRecord,
-    WarningRecord,
-)
+from ..results.records import ModelRecord
 from ..search.method import Method
 from ..search.reference.regression import Reference
 from .choice import as_found, revised
@@ -64,12 +52,12 @@ class Groundwork:
     problem: Problem
     method: Method  # whose prior the posterior takes
     findings: Findings
-    sites: list[SiteRecord]
-    batches: list[BatchRecord]
+    sites: list[records.SiteRecord]
+    batches: list[records.BatchRecord]
     given: bool
-    drift: DriftRecord | None = None
+    drift: records.DriftRecord | None = None
     noise: Widths = field(default_factory=dict)
-    profile: ProfileRecord | None = None  # of the old rows, in an update
+    profile: records.ProfileRecord | None = None  # of the old rows, in an update
     adjusts_intervals: bool = False
     descriptions: Mapping[str, Description] = field(default_factory=dict)  # of this run's sites
     exact: Mapping[str, Description] = field(default_factory=dict)  # as in `Introductions`
@@ -98,7 +86,7 @@ class Study(ABC):
         self.key_agreements = 0  # round trips that the runtime has added
         self._introduced = 0.0  # when the handshake ended
         self._seconds = {"search": 0.0, "posterior": 0.0}
-        self._front: list[FormulaRecord] = []
+        self._front: list[records.FormulaRecord] = []
 
     def expect(self, sites: int) -> None:
         """The runtime says how many there are, or 0 if it has yet to learn that."""
@@ -122,7 +110,7 @@ class Study(ABC):
         seconds = self._seconds | {"total": time.perf_counter() - started}
         command = self._command() + self.file_options
         trips = self.round_trips + self.key_agreements
-        run = RunRecord(trips, seconds, self._front, self._progress, command, _versions())
+        run = records.RunRecord(trips, seconds, self._front, self._progress, command, _versions())
         return Model(record, run)
 
     @property
@@ -185,11 +173,13 @@ class Modelling(Study):
             target_mean=schema.target_mean,
             target_spread=schema.target_spread,
             inputs=[
-                ColumnRecord(name=n, mean=m, spread=s, low=a, high=b, whole=i in schema.whole)
+                records.ColumnRecord(
+                    name=n, mean=m, spread=s, low=a, high=b, whole=i in schema.whole
+                )
                 for i, (n, m, s, a, b) in enumerate(columns)
             ],
-            family=FamilyRecord.of(problem.family),
-            encoding=EncodingRecord.of(problem.federation.encoding),
+            family=records.FamilyRecord.of(problem.family),
+            encoding=records.EncodingRecord.of(problem.federation.encoding),
             sites=work.sites,
             batches=work.batches,
             settings=config.model_dump(mode="json"),
@@ -198,7 +188,7 @@ class Modelling(Study):
             drift=work.drift,
             baseline=baseline.record,
             no_baseline=baseline.reason,
-            warnings=[WarningRecord(**own._asdict()) for own in warnings],
+            warnings=[records.WarningRecord(**own._asdict()) for own in warnings],
             formulas=formulas,
             **evidence,
         )
@@ -211,7 +201,7 @@ def _evidence(
     work: Groundwork,
     problem: Problem,
     chosen: Inference,
-    formulas: list[PosteriorRecord],
+    formulas: list[records.PosteriorRecord],
     baseline: Baseline,
 ) -> Dialogue[dict[str, Any]]:
     """The fields of a `ModelRecord` that say how good the model is."""
@@ -232,7 +222,7 @@ def _with_verdicts(record: ModelRecord) -> ModelRecord:
         kinds = {"external": kinds["external"]}
     found = check_baseline(record.target, record.family.figures[0], kinds)
     found += poor_sites(record)
-    warnings = [*record.warnings, *(WarningRecord(**own._asdict()) for own in found)]
+    warnings = [*record.warnings, *(records.WarningRecord(**own._asdict()) for own in found)]
     return record.model_copy(update={"warnings": warnings})
 
 

@@ -13,21 +13,8 @@ import scipy
 from ...families.family import Family
 from ...formulas.evaluation import Array
 from ...statistics.follow_up import RISK_GROUPS, OverTime
-from ...statistics.judging import bins
-from ...statistics.judging.performance import (
-    DEVIANCE,
-    ERROR,
-    IN_50,
-    IN_95,
-    MEASURES,
-    ONE,
-    OUTCOME,
-    RANK,
-    SPREAD,
-    Joint,
-    Performance,
-    needed,
-)
+from ...statistics.judging import bins, performance
+from ...statistics.judging.performance import MEASURES, ONE, RANK, Joint, Performance, needed
 from ..answers import Validation
 from ..questions import Appraise
 from .words import WIDE, Reader, Writer
@@ -58,12 +45,15 @@ def _in_cells(question: Appraise, predictions: Array, table: Array) -> Array:
 def _uncentring(own: Performance, other: Performance | None = None) -> Array:
     """Takes a patient's centred measures to plain ones. Those are less the `other`'s, if any."""
     matrix, gap = np.eye(MEASURES), own.outcome_mean
-    matrix[ERROR, ONE] = own.squared_error - (other.squared_error if other else 0)
-    matrix[DEVIANCE, ONE] = own.deviance - (other.deviance if other else 0)
+    matrix[performance.ERROR, ONE] = own.squared_error - (other.squared_error if other else 0)
+    matrix[performance.DEVIANCE, ONE] = own.deviance - (other.deviance if other else 0)
     if own.covered and not other:
-        matrix[[IN_50, IN_95], ONE] = np.divide(own.covered, own.rows)
-    matrix[OUTCOME, ONE], matrix[SPREAD, OUTCOME] = gap, 2 * gap
-    matrix[SPREAD, ONE], matrix[RANK, RANK] = own.outcome_variance + gap * gap, own.pairs
+        matrix[[performance.IN_50, performance.IN_95], ONE] = np.divide(own.covered, own.rows)
+    matrix[performance.OUTCOME, ONE], matrix[performance.SPREAD, performance.OUTCOME] = gap, 2 * gap
+    matrix[performance.SPREAD, ONE], matrix[RANK, RANK] = (
+        own.outcome_variance + gap * gap,
+        own.pairs,
+    )
     return matrix
 
 

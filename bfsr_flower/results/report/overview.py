@@ -5,18 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..evidence import verdict
 from ..evidence.records import FIGURE_TITLES, SCHEME_TITLES, SchemeRecord
-from ..evidence.verdict import (
-    CHANCE,
-    FEWEST_ROWS,
-    against_baseline,
-    figure_text,
-    headline,
-    poor_sites,
-    schemes_of,
-    title_of,
-    with_interval,
-)
+from ..evidence.verdict import CHANCE, FEWEST_ROWS, figure_text
 from ..records import ModelRecord
 from ..rounding import short
 
@@ -44,8 +35,8 @@ class Line(NamedTuple):
 def _skill(scheme: SchemeRecord, name: str, target: str) -> Line:
     assert scheme.overall
     if (value := getattr(scheme.overall, name)) is None:
-        return Line("How well", f"These rows do not determine {title_of(name)}.")
-    figure, poor = with_interval(scheme.overall, name), value <= CHANCE[name]
+        return Line("How well", f"These rows do not determine {verdict.title_of(name)}.")
+    figure, poor = verdict.with_interval(scheme.overall, name), value <= CHANCE[name]
     share = f"{value:.0%}" if value < 0.995 else "over 99%"
     if name in _RANKINGS:
         within = " at one site" * (scheme.judges > 1)
@@ -102,13 +93,13 @@ def _range(scheme: SchemeRecord, name: str) -> str:
 
 def _before(record: ModelRecord, name: str) -> str:
     """The figure to compare an external validation with."""
-    schemes = schemes_of(record.validation)
-    if not (schemes.pop("external", None) and (key := headline(schemes))):
+    schemes = verdict.schemes_of(record.validation)
+    if not (schemes.pop("external", None) and (key := verdict.headline(schemes))):
         return ""
     if not (own := schemes[key].overall) or getattr(own, name) is None:
         return ""
     kind = SCHEME_TITLES[key].lower() + ", optimistic" * schemes[key].optimistic
-    return f"It had {with_interval(own, name)} ({kind})."
+    return f"It had {verdict.with_interval(own, name)} ({kind})."
 
 
 def judged_on(key: str, scheme: SchemeRecord) -> str:
@@ -130,6 +121,6 @@ def performance(record: ModelRecord, scheme: SchemeRecord) -> Iterator[Line]:
     yield Line("In development", _before(record, name))
     yield Line("Typical error", _error(scheme, record))
     yield Line("Across sites", _range(scheme, name))
-    yield Line("Weak spots", " ".join(own.text for own in poor_sites(record)), True)
+    yield Line("Weak spots", " ".join(own.text for own in verdict.poor_sites(record)), True)
     beaten = bool(scheme.baseline and scheme.baseline.better == "baseline")
-    yield Line("Comparison", against_baseline(scheme, name), beaten)
+    yield Line("Comparison", verdict.against_baseline(scheme, name), beaten)

@@ -9,16 +9,7 @@ import numpy as np
 from ...families.family import Family
 from ...protocol.answers import IN_SUMS_ONLY
 from ...protocol.dialogue import TOGETHER
-from ...results.evidence.records import (
-    BandRecord,
-    BetweenSitesRecord,
-    ComparisonRecord,
-    DecisionRecord,
-    FiguresRecord,
-    GroupRecord,
-    IntervalRecord,
-    SchemeRecord,
-)
+from ...results.evidence import records
 from ...statistics.judging import performance
 from ...statistics.judging.bins import Risks, calibration_curve
 from ...statistics.judging.intervals import Figure, between_sites
@@ -37,7 +28,7 @@ def scheme(
     label: Literal["in-sample", "held-out"],
     optimistic: bool,
     note: str,
-) -> SchemeRecord:
+) -> records.SchemeRecord:
     """A site's verdict is why it gives no figures, or one or more parts, which share no patient.
 
     The parts may be of different formulas, and of different families of a numeric outcome. Under
@@ -53,7 +44,7 @@ def scheme(
     # A site's pooled AUC differs from its own only by pairs of rows in different parts.
     names = [*family.figures, "calibration_intercept", "calibration_slope"]
     summaries = {n: between_sites([own[n] for own in each.values() if n in own]) for n in names}
-    return SchemeRecord(
+    return records.SchemeRecord(
         label=label,
         optimistic=optimistic,
         note=note,
@@ -63,7 +54,7 @@ def scheme(
         together=together,
         baseline=_comparison(family, sites, overall, label == "held-out", optimistic),
         between_sites={
-            n: BetweenSitesRecord(**own._asdict()) for n, own in summaries.items() if own
+            n: records.BetweenSitesRecord(**own._asdict()) for n, own in summaries.items() if own
         },
         calibration_curve=_calibration_curve(family, parts) if sites else [],
         decision_curve=_decision_curve(parts) if sites and family.predicts_risk else None,
@@ -85,10 +76,10 @@ def _figures(family: Family, sites: Mapping[str, Parts]) -> Figures:
     return {name: own for name, own in found.items() if own and math.isfinite(own.value)}
 
 
-def _record(parts: Parts, figures: Figures, with_groups: bool) -> FiguresRecord:
+def _record(parts: Parts, figures: Figures, with_groups: bool) -> records.FiguresRecord:
     events = [part.events for part in parts if part.events is not None]
     intervals = {name: own.interval() for name, own in figures.items()}
-    return FiguresRecord(
+    return records.FiguresRecord(
         rows=sum(part.rows for part in parts),
         rows_undefined=sum(part.rows_undefined for part in parts),
         events=sum(events) if events else None,
@@ -98,24 +89,24 @@ def _record(parts: Parts, figures: Figures, with_groups: bool) -> FiguresRecord:
     )
 
 
-def _groups(parts: Parts) -> list[GroupRecord]:
+def _groups(parts: Parts) -> list[records.GroupRecord]:
     groups = parts[0].groups[:, :3].tolist()
     if len(parts) > 1:
         curve = calibration_curve(performance.pooled_bins(parts), 1.0, False)
         groups = [(n, p, seen.value) for n, p, seen in curve if any(len(p.groups) for p in parts)]
-    return [GroupRecord(rows=round(n), predicted=p, observed=o) for n, p, o in groups]
+    return [records.GroupRecord(rows=round(n), predicted=p, observed=o) for n, p, o in groups]
 
 
-def _calibration_curve(family: Family, parts: Parts) -> list[BandRecord]:
+def _calibration_curve(family: Family, parts: Parts) -> list[records.BandRecord]:
     bins, visits, points = performance.pooled_bins(parts), performance.visits_in(parts), []
     for rows, predicted, seen in calibration_curve(bins, visits, family.predicts_risk):
         low, high = seen.interval() or (seen.value, seen.value)
         observed = {"observed": seen.value, "lower_95": low, "upper_95": high}
-        points.append(BandRecord(rows=rows, predicted=predicted, **observed))
+        points.append(records.BandRecord(rows=rows, predicted=predicted, **observed))
     return points
 
 
-def _decision_curve(parts: Parts) -> DecisionRecord | None:
+def _decision_curve(parts: Parts) -> records.DecisionRecord | None:
     risks = Risks.of(performance.pooled_bins(parts))
     if not 1e-12 < (share := risks.prevalence) < 1 - 1e-12:
         return None
@@ -126,7 +117,7 @@ def _decision_curve(parts: Parts) -> DecisionRecord | None:
 
     everyone = share - (1 - share) * thresholds / (1 - thresholds)
     is_complete = len(others) == len(parts)
-    return DecisionRecord(
+    return records.DecisionRecord(
         thresholds=thresholds.tolist(),
         formula=listed(risks),
         treat_all=np.round(everyone, _DIGITS).tolist(),
@@ -140,7 +131,7 @@ def _comparison(
     overall: Figures,
     is_held_out: bool,
     optimistic: bool,
-) -> ComparisonRecord | None:
+) -> records.ComparisonRecord | None:
     """Only held-out rows can tell which is better, since more constants always fit more closely.
 
     Rows that helped to choose the formula can still tell against it.
@@ -155,12 +146,14 @@ def _comparison(
     for name in (n for n in family.figures if n in errors and n in ours and n in theirs):
         value = ours[name].value - theirs[name].value
         if ends := Figure(value, errors[name], ours[name].patients).interval():
-            difference[name] = IntervalRecord(value=value, lower_95=ends[0], upper_95=ends[1])
+            difference[name] = records.IntervalRecord(
+                value=value, lower_95=ends[0], upper_95=ends[1]
+            )
     better: Literal["formula", "baseline"] | None = None
     gap = difference.get(family.figures[0])
     if is_held_out and gap and gap.lower_95 * gap.upper_95 > 0 and abs(gap.value) > _WORTH_TELLING:
         better = "baseline" if gap.value < 0 else None if optimistic else "formula"
-    return ComparisonRecord(
+    return records.ComparisonRecord(
         overall=_record(_joined(others), theirs, False),
         sites={
             n: _record(own, _figures(family, {n: own}), False)

@@ -8,12 +8,7 @@ from ...families.family import Family
 from ...formulas.evaluation import Array
 from ...protocol.answers import Description
 from ...protocol.dialogue import TOGETHER
-from ...results.evidence.records import (
-    CharacteristicRecord,
-    CohortRecord,
-    PatientsRecord,
-    SchemeRecord,
-)
+from ...results.evidence import records
 from ...statistics.judging.bins import FEWEST_IN_BIN
 from ...tables.encoding import Encoding
 
@@ -24,8 +19,8 @@ def patients_table(
     encoding: Encoding,
     family: Family,
     sites: Mapping[str, Description],
-    scheme: SchemeRecord,
-) -> PatientsRecord:
+    scheme: records.SchemeRecord,
+) -> records.PatientsRecord:
     """A `scheme` on the same rows gives their events. Means are over rows.
 
     Under secure sums there is one description, of all sites together, and no column for any one.
@@ -35,15 +30,15 @@ def patients_table(
         figures[TOGETHER] = scheme.overall
     flags = {v.name: "yes" if v.levels else "1" for v in encoding.variables if v.kind == "flag"}
     lines = [
-        CharacteristicRecord(column=x.column, level=x.level or flags.get(x.column))
+        records.CharacteristicRecord(column=x.column, level=x.level or flags.get(x.column))
         for x in encoding.inputs
     ]
     if units := family.outcome_units:
         level = encoding.classes[-1] if family.classes == 2 else None
-        lines.append(CharacteristicRecord(column=encoding.target.name, level=level))
+        lines.append(records.CharacteristicRecord(column=encoding.target.name, level=level))
     origin, step = units or (0.0, 1.0)
 
-    def cohort(names: Sequence[str]) -> CohortRecord:
+    def cohort(names: Sequence[str]) -> records.CohortRecord:
         own = [sites[name] for name in names]
         rows, means = np.array([s.rows for s in own]), np.array([s.means for s in own])
         mean, total = rows / rows.sum() @ means, int(rows.sum())
@@ -61,7 +56,7 @@ def patients_table(
 
         judged = [figures[name] for name in names if name in figures]
         events = [f.events for f in judged if f.events is not None and not f.rows_undefined]
-        return CohortRecord(
+        return records.CohortRecord(
             rows=total,
             patients=sum(s.patients for s in own),
             events=sum(events) if len(events) == len(names) else None,
@@ -70,7 +65,7 @@ def patients_table(
             imputed=np.sum([s.imputed for s in own], axis=0, dtype=int)[: len(lines)].tolist(),
         )
 
-    return PatientsRecord(
+    return records.PatientsRecord(
         characteristics=lines,
         overall=cohort([*sites]),
         sites={

@@ -11,12 +11,7 @@ from ...formulas.linear import with_free_weights
 from ...formulas.parsing import is_constant_name
 from ...protocol.dialogue import Dialogue, called, together
 from ...protocol.questions import Validate
-from ...results.evidence.records import (
-    AgreementRecord,
-    SchemeRecord,
-    SurvivalRecord,
-    ValidationRecord,
-)
+from ...results.evidence import records
 from ...results.records import BatchRecord, PosteriorRecord, ProfileRecord
 from ...statistics.judging.performance import Performance
 from ..posterior.inference import Inference
@@ -35,9 +30,9 @@ Verdicts = Mapping[str, Performance | str]
 
 
 class Judgement(NamedTuple):
-    validation: ValidationRecord
-    agreement: dict[str, AgreementRecord]
-    survival: SurvivalRecord | None
+    validation: records.ValidationRecord
+    agreement: dict[str, records.AgreementRecord]
+    survival: records.SurvivalRecord | None
     profile: ProfileRecord | None
 
 
@@ -97,7 +92,7 @@ def validate(
         verdicts |= {site: answers[site].left_out for site in refits}
         choosers = {batch.site for batch in batches if not (given or batch.update)}
         left_out = _left_out(problem, verdicts, refits, bool(choosers & refits.keys()))
-    validation = ValidationRecord(
+    validation = records.ValidationRecord(
         in_sample=scheme(problem.family, in_sample, "in-sample", flatters, note),
         held_out=held_out,
         leave_site_out=left_out,
@@ -114,7 +109,7 @@ def validate(
     return Judgement(validation, agreement, survival, profile)
 
 
-def _held_out(problem: Problem, verdicts: Verdicts) -> SchemeRecord:
+def _held_out(problem: Problem, verdicts: Verdicts) -> records.SchemeRecord:
     for site, own in verdicts.items():
         if not isinstance(own, str) and own.rows_undefined:
             problem.warn(
@@ -128,7 +123,7 @@ def _held_out(problem: Problem, verdicts: Verdicts) -> SchemeRecord:
 
 def _left_out(
     problem: Problem, verdicts: Verdicts, refits: Mapping[str, Refit], optimistic: bool
-) -> SchemeRecord:
+) -> records.SchemeRecord:
     note = "Each site is predicted with the constants refitted without its rows."
     if problem.updates:
         note = "Each site's new rows are predicted with the constants refitted without them."
