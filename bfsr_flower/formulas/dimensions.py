@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from .canonical import UndefinedError, canonical
 from .operators import EXTREMES
-from .tree import ANONYMOUS, MINUS_ONE, ONE, ZERO, Node, inputs
+from .tree import ANONYMOUS, MINUS_ONE, ONE, ZERO, Node, inputs, reference_value
 from .units import Symbol, Unit, dimension, is_one, product, unit_of_its_own
 
 _LARGEST_ROOT = 12  # a fixed exponent with a larger denominator counts as a fitted one
@@ -71,14 +71,6 @@ def _rational(exponent: Node) -> float | None:
     if value.is_integer():
         return value
     return value if abs(Fraction(value).limit_denominator(_LARGEST_ROOT) - value) < 1e-12 else None
-
-
-def _is_relative(tree: Node) -> bool:
-    """An input over a reference value, as age/70."""
-    match tree.op, tree.args:
-        case "mul", (Node(op="input"), Node(op="pow", args=(Node(op="number"), exponent))):
-            return exponent == MINUS_ONE
-    return False
 
 
 class _Solver:
@@ -143,7 +135,7 @@ class _Solver:
     def _power(self, base: Node, exponent: Node) -> _Powers:
         if (power := _rational(exponent)) is not None:
             unit = self.unit(base)
-            if self._written and _is_relative(base):
+            if self._written and reference_value(base) is not None:
                 self.equate(unit, {})
             return product([(unit, power)])
         was_divided = self._divide(base)

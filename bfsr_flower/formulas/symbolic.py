@@ -15,7 +15,6 @@ from sympy.printing.str import StrPrinter
 from .operators import EXTREMES, FUNCTIONS
 from .parsing import parse, quote
 from .tree import (
-    MINUS_ONE,
     Node,
     constant,
     constant_name,
@@ -24,6 +23,7 @@ from .tree import (
     map_leaves,
     nested_operands,
     parameters,
+    reference_value,
 )
 
 _CLASSES = {op: getattr(sympy, own.sympy) for op, own in FUNCTIONS.items()}
@@ -47,15 +47,6 @@ class _Exponential(sympy.Function):  # type: ignore[misc]
     """Of a sum with a fixed number, which SymPy would turn into a factor of 16 digits."""
 
 
-def _reference(tree: Node) -> float | None:
-    """The 70 of age/70."""
-    match tree.op, tree.args:
-        case "mul", (Node(op="input"), Node(op="pow", args=(divisor, exponent))):
-            if divisor.op == "number" and divisor.value > 0 and exponent == MINUS_ONE:
-                return divisor.value
-    return None
-
-
 def _convert(tree: Node, inputs: Sequence[Any], constants: dict[int, Any] | None) -> Any:
     """With symbols for the `constants` it is for printing, so numbers stay as they are written."""
     if tree.op == "input":
@@ -67,7 +58,7 @@ def _convert(tree: Node, inputs: Sequence[Any], constants: dict[int, Any] | None
     operands = nested_operands(tree, tree.op) if tree.op in EXTREMES else tree.args
     args = [_convert(arg, inputs, constants) for arg in operands]
     if constants is not None:
-        if tree.op in ("pow", "log") and (reference := _reference(tree.args[0])):
+        if tree.op in ("pow", "log") and (reference := reference_value(tree.args[0]) or 0) > 0:
             args[0] = _Relative(inputs[tree.args[0].args[0].label], sympy.Float(reference))
         if tree.op == "exp" and sympy.Add.make_args(args[0])[0].is_Float:
             return _Exponential(*args)

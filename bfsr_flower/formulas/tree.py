@@ -95,6 +95,15 @@ def paired(op: str, args: Sequence[Node]) -> Node:
     return branch(op, paired(op, args[:half]), paired(op, args[half:])) if args[1:] else args[0]
 
 
+def reference_value(tree: Node) -> float | None:
+    """The 70 of age/70."""
+    match tree.op, tree.args:
+        case "mul", (Node(op="input"), Node(op="pow", args=(divisor, exponent))):
+            if divisor.op == "number" and exponent == MINUS_ONE:
+                return divisor.value
+    return None
+
+
 def walk(tree: Node, path: Path = ()) -> Iterator[tuple[Path, Node]]:
     """Every subtree with its path, parents first."""
     yield path, tree

@@ -1,7 +1,7 @@
 """Every answer that a site can give.
 
-An answer that can be summed over sites has a `total`, which takes each site's answer and the power
-of its likelihood. The coordinator is given only that, unless it says that it needs each site's.
+Where answers can be summed, their question has a `total`, which takes each site's answer and the
+power of its likelihood. The coordinator is given only that, unless it says that it needs each one.
 """
 
 from collections.abc import Sequence
@@ -122,21 +122,10 @@ class Scores:
     figures: Array  # (figures, formulas); a total has none, since they do not add up
     objection: str = ""  # of the site's policy, to the first formula that it refuses
 
-    @classmethod
-    def total(cls, parts: Sequence[Self], powers: Powers) -> Self:
-        defined = np.all([part.defined for part in parts], axis=0)
-        rows = float(np.dot(powers, [part.rows for part in parts]))
-        deviances = np.dot(powers, [part.deviances for part in parts])
-        return cls(rows, defined, deviances, np.empty((0, len(defined))))
-
 
 @dataclass(frozen=True)
 class Counts:
     values: Array
-
-    @classmethod
-    def total(cls, parts: Sequence[Self]) -> Self:
-        return cls(np.sum([part.values for part in parts], axis=0))
 
 
 @dataclass(frozen=True)
@@ -183,14 +172,6 @@ class Measurements:
 class Curvatures:
     parts: tuple[Curvature | None, ...]  # None where the formula is undefined, or refused
 
-    @classmethod
-    def total(cls, parts: Sequence[Self], powers: Powers) -> Self:
-        def summed(by_site: Sequence[Curvature | None]) -> Curvature | None:
-            weighted = [c.weighted(power) for c, power in zip(by_site, powers, strict=True) if c]
-            return Curvature.total(weighted) if len(weighted) == len(by_site) else None
-
-        return cls(tuple(map(summed, zip(*(part.parts for part in parts), strict=True))))
-
 
 @dataclass(frozen=True)
 class Chains:
@@ -207,11 +188,6 @@ class Samples:
 @dataclass(frozen=True)
 class LogLikelihoods:
     values: tuple[Array, ...]
-
-    @classmethod
-    def total(cls, parts: Sequence[Self], powers: Powers) -> Self:
-        by_formula = zip(*(part.values for part in parts), strict=True)
-        return cls(tuple(np.dot(powers, by_site) for by_site in by_formula))
 
 
 @dataclass(frozen=True)

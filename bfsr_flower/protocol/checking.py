@@ -35,9 +35,7 @@ def check_reply(request: q.Request, reply: object, secure: bool = False) -> a.Re
     return reply
 
 
-@cache
-def _fields(kind: Any) -> dict[str, Any]:
-    return get_type_hints(kind)
+_fields = cache(get_type_hints)
 
 
 def _conforms(value: Any, kind: Any, least: float = -np.finfo(float).max) -> bool:

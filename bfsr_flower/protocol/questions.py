@@ -7,12 +7,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
+import numpy as np
+
 from ..families.family import Family
 from ..formulas.evaluation import Array, Compiled, Program
 from ..formulas.tree import Node, parameters
 from ..sampling.blocks import Point
 from ..sampling.effects import EffectPrior
 from ..sampling.priors import Prior
+from ..statistics.curvature import Curvature
 from ..statistics.moments import Layout
 from ..tables.encoding import Encoding
 from .answers import Counts, Curvatures, LogLikelihoods, Measurements, Offer, Powers, Scores
@@ -69,7 +72,7 @@ class Tally:
     """Give the family's counts of your times, from which a baseline's intervals follow."""
 
     def total(self, answers: Sequence[Counts], powers: Powers) -> Counts:
-        return Counts.total(answers)
+        return Counts(np.sum([own.values for own in answers], axis=0))
 
 
 @dataclass(frozen=True)
@@ -99,7 +102,10 @@ class Score:
         return program, [program.value(point.formula) for point in self.points]
 
     def total(self, answers: Sequence[Scores], powers: Powers) -> Scores:
-        return Scores.total(answers, powers)
+        defined = np.all([own.defined for own in answers], axis=0)
+        rows = float(np.dot(powers, [own.rows for own in answers]))
+        deviances = np.dot(powers, [own.deviances for own in answers])
+        return Scores(rows, defined, deviances, np.empty((0, len(defined))))
 
 
 @dataclass(frozen=True)
@@ -187,7 +193,13 @@ class Expand:
         return {shape: Compiled(formula) for shape, formula in formulas.items()}
 
     def total(self, answers: Sequence[Curvatures], powers: Powers) -> Curvatures:
-        return Curvatures.total(answers, [power ** (1 + self.by_patient) for power in powers])
+        powers = [power ** (1 + self.by_patient) for power in powers]
+
+        def summed(by_site: Sequence[Curvature | None]) -> Curvature | None:
+            weighted = [c.weighted(power) for c, power in zip(by_site, powers, strict=True) if c]
+            return Curvature.total(weighted) if len(weighted) == len(by_site) else None
+
+        return Curvatures(tuple(map(summed, zip(*(own.parts for own in answers), strict=True))))
 
 
 @dataclass(frozen=True)
@@ -212,6 +224,11 @@ class Predictor:
     baseline: Point | None = None  # to be judged beside it
 
 
+def _summed(answers: Sequence[LogLikelihoods], powers: Powers) -> LogLikelihoods:
+    by_formula = zip(*(own.values for own in answers), strict=True)
+    return LogLikelihoods(tuple(np.dot(powers, by_site) for by_site in by_formula))
+
+
 @dataclass(frozen=True)
 class Weigh:
     """Give the log likelihood of your rows at each draw of each formula.
@@ -224,7 +241,7 @@ class Weigh:
     powers: tuple[float, ...] = ()  # with those, of each site that has an effect
 
     def total(self, answers: Sequence[LogLikelihoods], powers: Powers) -> LogLikelihoods:
-        return LogLikelihoods.total(answers, [1.0] * len(answers) if self.spreads else powers)
+        return _summed(answers, [1.0] * len(answers) if self.spreads else powers)
 
 
 @dataclass(frozen=True)
@@ -236,7 +253,7 @@ class Compare:
     trials: tuple[Array, ...]  # for each family: (count, its parameters)
 
     def total(self, answers: Sequence[LogLikelihoods], powers: Powers) -> LogLikelihoods:
-        return LogLikelihoods.total(answers, powers)
+        return _summed(answers, powers)
 
 
 @dataclass(frozen=True)
@@ -248,7 +265,7 @@ class Rank:
     levels: Array
 
     def total(self, answers: Sequence[Counts], powers: Powers) -> Counts:
-        return Counts.total(answers)
+        return Counts(np.sum([own.values for own in answers], axis=0))
 
 
 @dataclass(frozen=True)

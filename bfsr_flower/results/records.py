@@ -228,10 +228,8 @@ class FamilyRecord(Record):
 
     @classmethod
     def of(cls, family: Family) -> Self:
-        details = {name: asdict(family)[name] for name in _own_fields(type(family))}
-        return cls(
-            name=family.name, link=family.link_name, exposure=family.exposure, details=details
-        )
+        own = {name: getattr(family, name) for name in _own_fields(type(family))}
+        return cls(name=family.name, link=family.link_name, exposure=family.exposure, details=own)
 
     def restored(self, mean: float, sd: float) -> Family:
         return FAMILIES[self.name](self.link, mean, sd, self.exposure, **self.details)

@@ -109,13 +109,9 @@ def check_codes(codes: Iterable[str]) -> None:
             )
 
 
-def check_rows(policy: Policy, rows: Observations) -> None:
-    check_counts(policy, rows.count, _class_sizes(rows))
-
-
 def shortfall(policy: Policy | None, rows: Observations) -> str:
     """What the policy asks for and these rows lack, if anything."""
-    return _shortfall(policy, rows.count, _class_sizes(rows)) if policy else ""
+    return _shortfall(policy, rows.count, class_sizes(rows)) if policy else ""
 
 
 def allows(policy: Policy | None, rows: Observations) -> bool:
@@ -123,7 +119,7 @@ def allows(policy: Policy | None, rows: Observations) -> bool:
     return not shortfall(policy, rows)
 
 
-def _class_sizes(rows: Observations) -> list[int]:
+def class_sizes(rows: Observations) -> list[int]:
     if rows.strata is None:
         return class_counts(rows.y)
     return [rows.take(rows.strata == own).count for own in np.unique(rows.strata)]

@@ -22,7 +22,7 @@ from .answers.sampling import sample, weigh
 from .answers.survey import survey
 from .answers.validation import kept_back, validate
 from .holdout import hold_out
-from .policy import Policy, check_codes, check_rows
+from .policy import Policy, check_codes, check_counts, class_sizes
 from .rows import Rows
 from .selection import invalid_outcome, select_rows
 
@@ -86,7 +86,7 @@ class Site:
         self._check_codes(encoding.in_use)
         rows = select_rows(self.table, encoding)
         if self.policy:
-            check_rows(self.policy, rows.everything)
+            check_counts(self.policy, rows.everything.count, class_sizes(rows.everything))
         return rows
 
     def answer(self, request: q.Request, secure: bool = False, withholds: bool = False) -> Answer:

@@ -106,9 +106,8 @@ class Curvature:
 
     def weighted(self, power: float) -> "Curvature":
         """As if each row counted `power` times."""
-        sums = {
-            name: power * getattr(self, name) for name in ("rows", "weight", "excess", "errors")
-        }
+        names = "rows", "weight", "excess", "errors"
+        sums = {name: power * getattr(self, name) for name in names}
         return replace(self, root=power**0.5 * self.root, **sums)
 
     def through(self, chain: Array) -> "Curvature":

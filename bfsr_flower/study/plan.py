@@ -1,8 +1,7 @@
 """What the user asked for: the columns, a formula if one is given, and the settings."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 from ..config import AUTO, Config, config_of, flatten
@@ -67,34 +66,26 @@ def changed_settings(config: Config) -> dict[str, Any]:
 
 def possible_families(config: Config) -> list[type[Family]]:
     """Those that the settings leave, in order of preference."""
-    roles, name = config.data.roles, config.model.likelihood
-    wishes: dict[str, Callable[[type[Family]], bool]] = {
-        f"data.{key}": partial(_takes_role, key) for key in roles
-    }
+    roles, name, every = config.data.roles, config.model.likelihood, list(FAMILIES.values())
+    suiting = {f"data.{key}": [kind for kind in every if key in kind.roles] for key in roles}
     if config.data.order:
-        wishes["data.order"] = lambda kind: kind.classes == ANY_CLASSES
+        suiting["data.order"] = [kind for kind in every if kind.classes == ANY_CLASSES]
     if config.model.horizon:
-        wishes["model.horizon"] = lambda kind: kind.is_timed
+        suiting["model.horizon"] = [kind for kind in every if kind.is_timed]
     if config.model.site_noise:
-        wishes["model.site_noise"] = lambda kind: (
-            issubclass(kind, NumericFamily) and not kind.is_count
-        )
-    left = list(FAMILIES.values()) if name == AUTO else [FAMILIES[name]]
-    cause = f"the likelihood {name!r}"
-    for key, is_met in wishes.items():
-        if not (left := list(filter(is_met, left))):
-            others = " or ".join(repr(kind.name) for kind in filter(is_met, FAMILIES.values()))
+        numeric = (kind for kind in every if issubclass(kind, NumericFamily))
+        suiting["model.site_noise"] = [kind for kind in numeric if not kind.is_count]
+    left, cause = every if name == AUTO else [FAMILIES[name]], f"the likelihood {name!r}"
+    for key, kinds in suiting.items():
+        if not (left := [kind for kind in left if kind in kinds]):
+            others = " or ".join(repr(kind.name) for kind in kinds)
             raise BFSRError(f"{key} does not go with {cause}. It needs {others}.")
-        if name == AUTO and not all(map(is_met, FAMILIES.values())):
+        if name == AUTO and kinds != every:
             cause = key
     if not (complete := [kind for kind in left if {*kind.needs} <= roles.keys()]):
         key = left[0].needs[0]
         raise BFSRError(f"The likelihood {left[0].name!r} needs data.{key}. Name that column.")
     return complete
-
-
-def _takes_role(key: str, kind: type[Family]) -> bool:
-    return key in kind.roles
 
 
 @dataclass(frozen=True)
