@@ -1,42 +1,26 @@
 """The commands that work on files on this machine."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from .options import (
-    Event,
-    Exclude,
-    Features,
-    Folder,
-    Force,
-    Formula,
-    Method,
-    ModelPath,
-    PolicyFile,
-    Resume,
-    Secrecy,
-    Seed,
-    Settings,
-    SiteColumn,
-    SiteFiles,
-    Target,
-    make_plan,
-    resumable,
-    with_event,
-)
+from . import options
+from .options import make_plan, resumable, set_option, with_event
 
 if TYPE_CHECKING:
     from ..study.coordinator import Study
+    from ..study.monitor import Monitor
 
 
 def demo(
     out: Annotated[
         Path | None, typer.Option(help="Folder for the results.  [default: results/demo]")
     ] = None,
-    seed: Seed = None,
-    force: Force = False,
+    seed: options.Seed = None,
+    force: options.Force = False,
 ) -> None:
     """Fit the diabetes data over three simulated sites, and test on held-out patients."""
     from ..api import run_study
@@ -64,7 +48,7 @@ def demo(
 
 
 def _run(
-    study: "Study",
+    make_study: Callable[["Monitor"], "Study"],
     files: list[Path],
     site_column: str | None,
     policy: Path | None,
@@ -72,6 +56,7 @@ def _run(
     resume: bool,
     force: bool,
     given: Path | None = None,
+    remarks: tuple[str, ...] = (),
 ) -> None:
     from ..api import run_study
     from ..results.folder import claim
@@ -79,113 +64,104 @@ def _run(
     from ..site.policy import read_policy
     from ..study.checkpoints import Checkpoint
     from ..tables.reading import read_sites
+    from ..terminal import ProgressBar, show
 
+    study = make_study(bar := ProgressBar())
     limits = read_policy(policy) if policy else None
-    options = {"site-column": site_column, "policy": policy and policy.name}
-    study.file_options = [f"--{name}={value}" for name, value in options.items() if value]
-    with claim(out, force, given) as folder:
+    named = {"site-column": site_column, "policy": policy and policy.name}
+    study.file_options = [f"--{name}={value}" for name, value in named.items() if value]
+    with bar, claim(out, force, given) as folder:
         checkpoint = Checkpoint(out, study.identity, resume, force)
         with resumable(out):
             model = run_study(study, read_sites(files, site_column), limits, checkpoint)
             folder.replace(result_files(model))
         checkpoint.discard()
+    show(out, remarks)
 
 
 def fit(
-    files: SiteFiles,
-    target: Target,
-    out: Folder,
-    site_column: SiteColumn = None,
-    event: Event = None,
-    features: Features = None,
-    exclude: Exclude = "",
-    method: Method = None,
-    formula: Formula = None,
-    seed: Seed = None,
-    settings: Settings = None,
-    policy: PolicyFile = None,
-    resume: Resume = False,
-    force: Force = False,
+    files: options.SiteFiles,
+    target: options.Target,
+    out: options.Folder,
+    site_column: options.SiteColumn = None,
+    event: options.Event = None,
+    features: options.Features = None,
+    exclude: options.Exclude = "",
+    method: options.Method = None,
+    formula: options.Formula = None,
+    seed: options.Seed = None,
+    settings: options.Settings = None,
+    policy: options.PolicyFile = None,
+    resume: options.Resume = False,
+    force: options.Force = False,
 ) -> None:
     """Find one formula for the sites' files. Ctrl-C ends the search and keeps the best so far."""
     from ..study.fit import Fitting
-    from ..terminal import ProgressBar, show
 
     settings = with_event(settings, event)
     plan = make_plan(target, features, exclude, settings, site_column, method, formula, seed)
-    with ProgressBar() as bar:
-        _run(Fitting(plan, bar), files, site_column, policy, out, resume, force)
-    show(out)
+    _run(partial(Fitting, plan), files, site_column, policy, out, resume, force)
 
 
 def update(
-    model: ModelPath,
-    files: SiteFiles,
-    out: Folder,
-    site_column: SiteColumn = None,
-    seed: Seed = None,
+    model: options.ModelPath,
+    files: options.SiteFiles,
+    out: options.Folder,
+    site_column: options.SiteColumn = None,
+    seed: options.Seed = None,
     settings: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--set", metavar="KEY=VALUE", help="A setting, such as update.forgetting=0.8."
-        ),
+        list[str] | None, set_option(help="A setting, such as update.forgetting=0.8.")
     ] = None,
-    policy: PolicyFile = None,
-    resume: Resume = False,
-    force: Force = False,
+    policy: options.PolicyFile = None,
+    resume: options.Resume = False,
+    force: options.Force = False,
 ) -> None:
     """Check new rows for drift, and write a model that holds them too. MODEL stays as it is."""
     from ..results.model import load_model
     from ..setting_texts import parse_assignments
     from ..study.update.stage import Updating
-    from ..terminal import ProgressBar, show
 
     old = load_model(model)
-    with ProgressBar() as bar:
-        study = Updating(old, parse_assignments(settings or ()), seed, bar)
-        _run(study, files, site_column, policy, out, resume, force, model)
-    show(out, (f"Before this update: {old.formula}",))
+    study = partial(Updating, old, parse_assignments(settings or ()), seed)
+    remark = f"Before this update: {old.formula}"
+    _run(study, files, site_column, policy, out, resume, force, model, (remark,))
 
 
 def validate(
-    model: ModelPath,
-    files: SiteFiles,
-    out: Folder,
-    site_column: SiteColumn = None,
-    settings: Secrecy = None,
-    policy: PolicyFile = None,
+    model: options.ModelPath,
+    files: options.SiteFiles,
+    out: options.Folder,
+    site_column: options.SiteColumn = None,
+    settings: options.Secrecy = None,
+    policy: options.PolicyFile = None,
     rehearse: Annotated[
         bool, typer.Option("--rehearse", help="Use a real SuperLink and site nodes.")
     ] = False,
-    resume: Resume = False,
-    force: Force = False,
+    resume: options.Resume = False,
+    force: options.Force = False,
 ) -> None:
     """Judge a model, unchanged, on other sites' rows."""
     from ..results.model import load_model
     from ..setting_texts import parse_assignments
     from ..study.unseen.external import Validating
-    from ..terminal import ProgressBar, show
     from .deployed import run_rehearsal, validation_config
 
     if rehearse:
         config = validation_config(model, settings, out, resume, force)
         run_rehearsal(files, site_column, policy, config, out)
-        return
-    old = load_model(model)
-    with ProgressBar() as bar:
-        study = Validating(old, bar, parse_assignments(settings or ()))
+    else:
+        study = partial(Validating, load_model(model), settings=parse_assignments(settings or ()))
         _run(study, files, site_column, policy, out, resume, force, model)
-    show(out)
 
 
 def predict(
-    model: ModelPath,
+    model: options.ModelPath,
     file: Annotated[Path, typer.Argument(help="A table with the formula's columns.")],
     out: Annotated[Path, typer.Option(metavar="FILE", help="The CSV file to write.")],
     site: Annotated[
         str | None, typer.Option(metavar="NAME", help="For site intercepts or site noise.")
     ] = None,
-    site_column: SiteColumn = None,
+    site_column: options.SiteColumn = None,
     at: Annotated[
         float | None, typer.Option(metavar="TIME", help="For survival: give the risk by this time.")
     ] = None,
@@ -216,7 +192,7 @@ def predict(
 
 
 def export(
-    model: ModelPath,
+    model: options.ModelPath,
     format_: Annotated[
         str, typer.Option("--format", metavar="NAME", help="text, latex, python, r, sql or excel.")
     ] = "text",
@@ -233,13 +209,12 @@ def export(
 
 def check(
     file: Annotated[Path, typer.Argument(metavar="SITE_FILE", help="This site's table.")],
-    target: Target,
-    event: Event = None,
-    features: Features = None,
-    exclude: Exclude = "",
+    target: options.Target,
+    event: options.Event = None,
+    features: options.Features = None,
+    exclude: options.Exclude = "",
     settings: Annotated[
-        list[str] | None,
-        typer.Option("--set", metavar="KEY=VALUE", help="A setting, such as data.missing=impute."),
+        list[str] | None, set_option(help="A setting, such as data.missing=impute.")
     ] = None,
     policy: Annotated[Path | None, typer.Option(metavar="FILE", help="The site's policy.")] = None,
 ) -> None:
@@ -264,3 +239,6 @@ def check(
     assert site.rows
     for finding in findings(site.rows):
         typer.echo(located(finding, table))
+
+
+COMMANDS = demo, fit, validate, predict, update, export, check

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
+import scipy
 
 from ..formulas.evaluation import Array
 from ..statistics.mixtures import defined_share, normal_mixtures
@@ -24,11 +25,8 @@ class Gaussian(NumericFamily):
     links: ClassVar[tuple[Link, ...]] = (IDENTITY,)
     error_figure: ClassVar[str] = "rmse"
     has_scale: ClassVar[bool] = True
+    is_least_squares: ClassVar[bool] = True
     least_deviance: ClassVar[float] = 0.0
-
-    @property
-    def is_least_squares(self) -> bool:
-        return True
 
     @property
     def parameter_names(self) -> tuple[str, ...]:
@@ -41,14 +39,10 @@ class Gaussian(NumericFamily):
         return y - mean, np.ones_like(mean)
 
     def cdf(self, y: Array, mean: Array, parameters: Array) -> Array:
-        from scipy.special import ndtr  # slow to import, and most messages do not need it
-
-        return ndtr((y - mean) / np.exp(parameters))
+        return scipy.special.ndtr((y - mean) / np.exp(parameters))
 
     def quantile(self, level: float, mean: Array, parameters: Array) -> Array:
-        from scipy.special import ndtri
-
-        return mean + ndtri(level) * np.exp(parameters)
+        return mean + scipy.special.ndtri(level) * np.exp(parameters)
 
     def deviances(self, predictor: Array, ancillary: Array, rows: Observations) -> Array:
         return rows.weighted((predictor - rows.y) ** 2)
@@ -66,9 +60,6 @@ class Gaussian(NumericFamily):
 
     def profile(self, deviance: Any, rows: float) -> Any:
         return rows * (np.log(math.tau * self._floored(deviance, rows) / rows) + 1)
-
-    def profile_change(self, deviance: Any, change: Any, rows: float) -> Any:
-        return rows * np.log1p(np.maximum(change, -deviance) / self._floored(deviance, rows))
 
     def error(self, deviance: Any) -> Any:
         return np.sqrt(deviance)

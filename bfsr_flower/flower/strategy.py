@@ -3,18 +3,9 @@
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-from flwr.common import (
-    EvaluateIns,
-    EvaluateRes,
-    FitIns,
-    FitRes,
-    Parameters,
-    Scalar,
-    ndarrays_to_parameters,
-    parameters_to_ndarrays,
-)
+from flwr.common import EvaluateIns, EvaluateRes, FitIns, FitRes, Parameters, Scalar
 from flwr.server.client_manager import ClientManager
 from flwr.server.client_proxy import ClientProxy
 from flwr.server.strategy import Strategy
@@ -30,19 +21,12 @@ from ..study.checkpoints import Checkpoint
 from ..study.coordinator import Study
 from .roster import Roster
 from .sealing import Sealing
-from .wire import REPLY_KEY, computing, from_arrays, to_arrays
+from .wire import REPLY_KEY, computing, from_parameters, to_parameters
 
 _FIRST_TIMEOUT = 120.0  # seconds for an answer; it doubles whenever that was too little
 _MOST_MALFORMED = 3
 _MOST_NAMED = 5
 _HANDSHAKE = 2  # round trips
-
-
-class _Heard(NamedTuple):
-    """What a round trip has brought. The study goes on from its packed form, stored or not."""
-
-    fingerprints: dict[str, str]  # of the rows of each site that answered
-    result: Any
 
 
 class BFSRStrategy(Strategy):
@@ -69,7 +53,7 @@ class BFSRStrategy(Strategy):
         study.expect(len(roster))
         self._sealing = Sealing() if study.is_secure else None
         self._study, self._dialogue, self._monitor = study, study.run(), study.monitor
-        self._roster, self._checkpoint = Roster(roster, patience, study.monitor), checkpoint
+        self.roster, self._checkpoint = Roster(roster, patience, study.monitor), checkpoint
         self._fingerprints: dict[str, str] = {}
         self._malformed = Counter[str]()
         self._sent = 0.0
@@ -77,12 +61,9 @@ class BFSRStrategy(Strategy):
         self._pose(next(self._dialogue))
         self._replay()
 
-    def name_of(self, node: str) -> str:
-        return self._roster.name_of(node)
-
     def initialize_parameters(self, client_manager: ClientManager) -> Parameters:
         """There are no global weights: each message carries its own formulas."""
-        return ndarrays_to_parameters([])
+        return Parameters([], "numpy.ndarray")
 
     def evaluate(self, server_round: int, parameters: Parameters) -> None:
         """The coordinator has no rows to evaluate on."""
@@ -131,7 +112,7 @@ class BFSRStrategy(Strategy):
         self._replies: dict[str, Reply] = {}
 
     def _awaited(self) -> list[str]:
-        asked = self._asked.sites or self._roster.names
+        asked = self._asked.sites or self.roster.names
         return [name for name in asked if name not in self._replies]
 
     def _address(
@@ -139,18 +120,14 @@ class BFSRStrategy(Strategy):
     ) -> list[tuple[ClientProxy, Parameters]]:
         if self.model is not None or self._pending.phase != phase:
             return []
-        clients = self._roster.reach(manager, self._awaited() if self._roster.names else None)
+        clients = self.roster.reach(manager, self._awaited() if self.roster.names else None)
         self._monitor.count_bytes(len(self._packed) * len(clients), 0)
-        message, self._sent = ndarrays_to_parameters(to_arrays(self._packed)), time.monotonic()
+        message, self._sent = to_parameters(self._packed), time.monotonic()
         return [(client, message) for client in clients]
 
     def _read(self, carrier: Any) -> tuple[Reply, int]:
         try:
-            data = (
-                carrier
-                if isinstance(carrier, bytes)
-                else from_arrays(parameters_to_ndarrays(carrier))
-            )
+            data = carrier if isinstance(carrier, bytes) else from_parameters(carrier)
             message = unpack(data)
         except BFSRError:
             raise
@@ -167,26 +144,24 @@ class BFSRStrategy(Strategy):
             try:
                 reply, size = self._read(carrier)
             except BFSRError as error:
-                raise BFSRError(f"From {self._roster.name_of(node)}: {error}") from None
+                raise BFSRError(f"From {self.roster.name_of(node)}: {error}") from None
             except MalformedError as error:
-                failed, text = (
-                    True,
-                    f"The reply of {self._roster.name_of(node)} is unusable: {error}.",
-                )
+                failed = True
+                text = f"The reply of {self.roster.name_of(node)} is unusable: {error}."
                 self._malformed[node] += 1
                 if self._malformed[node] >= _MOST_MALFORMED:
                     raise SiteError(text) from None
                 self._monitor.notice(text)
                 continue
             self._monitor.count_bytes(0, size)
-            if self._roster.admit(node, reply.site) and (not named or reply.site in named):
+            if self.roster.admit(node, reply.site) and (not named or reply.site in named):
                 self._replies.setdefault(reply.site, reply)
         if not self._is_complete():
             if failed:
                 self.timeout *= 1 + (time.monotonic() - self._sent > 0.9 * self.timeout)
-                self._roster.failed(self._awaited())
+                self.roster.failed(self._awaited())
             return
-        self._roster.answered()
+        self.roster.answered()
         self._check_refusals()
         if self._sealing and self._agrees_on_keys(self._sealing):
             self._prepare()
@@ -211,7 +186,10 @@ class BFSRStrategy(Strategy):
         self._check_rows(fingerprints)
         if self._held:
             held, self._held = self._held, None
-            self._proceed(held)
+            if isinstance(held, Model):
+                self.model = held
+            else:
+                self._pose(held)
             return
         try:
             with computing():
@@ -221,14 +199,14 @@ class BFSRStrategy(Strategy):
         heard = pack((tuple(fingerprints.items()), gist))
         if self._checkpoint:
             self._checkpoint.record(self._stored_as, heard)
-        self._advance(self._open(heard).result)
+        self._advance(self._open(heard)[1])
 
     def _is_complete(self) -> bool:
         counts = {reply.expected_sites for reply in self._replies.values()} - {0}
-        if self._roster.names:
-            if counts and max(counts) != len(self._roster.names):
+        if self.roster.names:
+            if counts and max(counts) != len(self.roster.names):
                 raise BFSRError(
-                    f"The study has {len(self._roster.names)} sites, and not {max(counts)}."
+                    f"The study has {len(self.roster.names)} sites, and not {max(counts)}."
                 )
             return not self._awaited()
         if self._replies and not counts:
@@ -238,7 +216,7 @@ class BFSRStrategy(Strategy):
             )
         if not counts or len(self._replies) < max(counts):
             return False
-        self._roster.names = sorted(self._replies)
+        self.roster.names = sorted(self._replies)
         return True
 
     def _check_refusals(self) -> None:
@@ -266,12 +244,6 @@ class BFSRStrategy(Strategy):
                     "file and resume, or start afresh."
                 )
 
-    def _proceed(self, step: Ask | Model) -> None:
-        if isinstance(step, Model):
-            self.model = step
-        else:
-            self._pose(step)
-
     def _advance(self, result: Any) -> None:
         try:
             with computing():
@@ -283,9 +255,10 @@ class BFSRStrategy(Strategy):
                 self._checkpoint.abandon()
             raise
 
-    def _open(self, heard: bytes) -> _Heard:
+    def _open(self, heard: bytes) -> tuple[dict[str, str], Any]:
+        """The fingerprints of the sites' rows, and the result. Stored or not, both are unpacked."""
         fingerprints, gist = unpack(bytearray(heard))  # so that its arrays can be written to
-        return _Heard(dict(fingerprints), self._pending.result(gist))
+        return dict(fingerprints), self._pending.result(gist)
 
     def _replay(self) -> None:
         """The first question about the rows is then asked again, whatever is left to ask."""
@@ -293,21 +266,21 @@ class BFSRStrategy(Strategy):
             return
         about_rows = None
         while self.model is None:
-            stored = self._checkpoint.replay(self._stored_as, self._open)
-            if stored is None:
+            if not (stored := self._checkpoint.replay(self._stored_as, self._open)):
                 break
+            fingerprints, result = stored
             if self._pending.request.encoding:
                 about_rows = about_rows or self._pending
             if not self._study.round_trips:
-                names = sorted(stored.fingerprints)
-                if self._roster.names not in ([], names):
+                names = sorted(fingerprints)
+                if self.roster.names not in ([], names):
                     raise BFSRError(
                         f"The unfinished study has the sites {', '.join(map(repr, names))}. Resume "
                         "it with those."
                     )
-                self._roster.names = names
-            self._check_rows(stored.fingerprints)
-            self._advance(stored.result)
+                self.roster.names = names
+            self._check_rows(fingerprints)
+            self._advance(result)
         if about_rows:
             self._held, self.model = self.model or self._pending, None
             self._pose(about_rows)

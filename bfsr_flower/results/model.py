@@ -17,18 +17,19 @@ from pydantic import ValidationError
 from ..cautions import Caution
 from ..errors import BFSRError
 from ..formulas import typesetting
-from ..formulas.evaluation import Array, evaluate
-from ..formulas.parsing import parse
+from ..formulas.evaluation import evaluate
 from ..formulas.tree import constant_names, with_constants
 from ..tables.reading import Table, read_table
-from ..tables.schema import find_column
 from . import exports, files
+from .contrasts import contrasts
 from .evidence.paper_tables import paper_tables
 from .folder import claim
 from .migrations import MIGRATIONS, migrated
+from .prediction import predict
 from .records import FORMAT_VERSION, ModelRecord, RunRecord, WarningRecord
 
 _LARGEST_FILE = 2**29  # bytes
+_EVIDENCE = "validation", "agreement", "stability", "confirmation", "patients", "baseline"
 
 
 class Model:
@@ -36,25 +37,21 @@ class Model:
 
     def __init__(self, record: ModelRecord, run: RunRecord | None = None) -> None:
         self._record, self._run, self._chosen = record, run, record.formulas[0]
-        self._names = [column.name for column in record.inputs]
-        self._printed, self._template = (
-            parse(text, lambda name: find_column(name, self._names))
-            for text in (self._chosen.formula, self._chosen.template)
-        )
+        printed, template = record.printed, record.template
         for text in record.profile.columns if record.profile else ():
-            if parse(text, lambda name: find_column(name, self._names)).free:
+            if record.tree(text).free:
                 raise BFSRError("A column of the profile has a constant.")
-        self._constants = constant_names(self._template)
+        constants = constant_names(template)
         own = self._chosen.draws.keys() - set(record.family.reported_names)
-        if self._printed.free or {*self._constants} != own:
+        if printed.free or {*constants} != own:
             raise BFSRError("The formula, its template and its draws do not agree.")
-        values = [self._chosen.values[name] for name in self._constants]
-        self._fitted = with_constants(self._template, values)
+        values = [self._chosen.values[name] for name in constants]
+        self._fitted = with_constants(template, values)
         typical = np.reshape([column.mean for column in record.inputs], (-1, 1))
-        ours, printed = (evaluate(tree, typical) for tree in (self._fitted, self._printed))
+        ours, shown = (evaluate(tree, typical) for tree in (self._fitted, printed))
         with np.errstate(all="ignore"):
             scale = max(record.target_spread / record.family.exposure, 5 * record.family.spread)
-            apart = np.abs(ours - printed) > 1e-3 * scale + 1e-6 * np.abs(ours)
+            apart = np.abs(ours - shown) > 1e-3 * scale + 1e-6 * np.abs(ours)
         if apart:
             raise BFSRError("The formula and its template's values do not agree.")
 
@@ -62,7 +59,7 @@ class Model:
         return f"<bfsr_flower.Model {self._record.outcome} = {self.formula}>"
 
     def _repr_html_(self) -> str:
-        formula = typesetting.mathml(self._printed, self._names, self._record.outcome)
+        formula = typesetting.mathml(self._record.printed, self._record.names, self._record.outcome)
         warnings = (f"<p>Warning: {escape(text)}</p>" for text in self._warnings())
         # The classes keep a notebook from taking dollar signs in names for LaTeX.
         return f'<div class="tex2jax_ignore mathjax_ignore">{formula}{"".join(warnings)}</div>'
@@ -87,30 +84,28 @@ class Model:
         """The formula as a SymPy expression, with a symbol for each column."""
         from ..formulas.symbolic import to_sympy  # slow to import
 
-        return to_sympy(self._fitted, self._names)
+        return to_sympy(self._fitted, self._record.names)
 
     def latex(self) -> str:
         """The formula as LaTeX, for maths mode."""
-        return typesetting.latex(self._printed, self._names)
+        return typesetting.latex(self._record.printed, self._record.names)
 
     def export(self, format: str, *, site: str | None = None) -> str:
         """The prediction as "text", "latex", "python", "r", "sql" or an "excel" formula.
 
         A model with site intercepts gives the average site's, unless a `site` is named.
         """
-        return exports.export(self._record, self._printed, format, site)
+        return exports.export(self._record, format, site)
 
     def summary(self) -> dict[str, Any]:
         """The contents of `summary.json`. A loaded model lacks the figures of its run."""
-        from .contrasts import contrasts  # SciPy is slow to import
-
         record, chosen = self._record, self._chosen
         run = self._run and {"round_trips": self._run.round_trips, "seconds": {**self._run.seconds}}
         encoding, imputed = record.encoding, Counter[str]()
         for batch in record.batches:
             imputed.update(batch.imputed)
         positive = encoding.classes[-1] if record.family.classes == 2 else None
-        survival = record.survival and record.survival.model_dump()
+        stored = record.model_dump(exclude={"formulas": True, "baseline": {"memory"}})
         return {
             "method": record.settings.get("method"),
             "seed": record.settings.get("seed"),
@@ -127,21 +122,14 @@ class Model:
             "bic": chosen.bic,
             "log_evidence": chosen.log_evidence,
             **(run or {}),
-            "parameters": {
-                name: _summarise(value, np.array(chosen.draws[name]))
-                for name, value in chosen.values.items()
-            },
-            "units": record.units and record.units.model_dump(),
+            "parameters": {n: _summarise(x, chosen.draws[n]) for n, x in chosen.values.items()},
+            "units": stored["units"],
             "site_offsets": {
-                name: _summarise(site.value, np.array(site.draws))
-                for name, site in chosen.site_offsets.items()
+                s: _summarise(x.value, x.draws) for s, x in chosen.site_offsets.items()
             },
-            "site_sd": (sd := chosen.site_sd) and _summarise(sd.value, np.array(sd.draws)),
-            "site_noise": {
-                name: _summarise(site.value, np.array(site.draws))
-                for name, site in chosen.site_noise.items()
-            },
-            "effects": contrasts(record, self._printed, self._template),
+            "site_sd": (sd := chosen.site_sd) and _summarise(sd.value, sd.draws),
+            "site_noise": {s: _summarise(x.value, x.draws) for s, x in chosen.site_noise.items()},
+            "effects": contrasts(record),
             "imputed": {
                 x.name: {"value": x.fill, "rows": imputed[x.column]}
                 for x in encoding.inputs
@@ -152,16 +140,11 @@ class Model:
                 rival.model_dump(include={"formula", "complexity", "bic", "log_evidence"})
                 for rival in record.formulas[1:]
             ],
-            "sites": [site.model_dump() for site in record.sites],
-            "batches": [batch.model_dump() for batch in record.batches],
-            **({"drift": record.drift.model_dump()} if record.drift else {}),
-            "validation": record.validation and record.validation.model_dump(),
-            "agreement": {name: own.model_dump() for name, own in record.agreement.items()},
-            **record.model_dump(include={"stability", "confirmation"}),
-            "patients": record.patients and record.patients.model_dump(),
-            "baseline": record.baseline and record.baseline.model_dump(exclude={"memory"}),
+            **{key: stored[key] for key in ("sites", "batches")},
+            **({"drift": stored["drift"]} if record.drift else {}),
+            **{key: stored[key] for key in _EVIDENCE},
             "no_baseline": record.no_baseline or None,
-            "survival": survival,
+            "survival": stored["survival"],
             "warnings": self._warnings(),
             "warning_codes": [warning.code for warning in record.warnings],
         }
@@ -225,7 +208,7 @@ def result_files(model: Model) -> dict[str, bytes]:
     tables = paper_tables(schemes, record.patients, summary["effects"])
     texts = {
         files.MODEL: _model_text(record),
-        files.SUMMARY: files.summary_text(summary),
+        files.SUMMARY: json.dumps(summary, indent=2, ensure_ascii=False, allow_nan=False) + "\n",
         files.FRONT: files.spreadsheet_text(model.front()),
         files.REPORT: render(record, model._run, summary),
         **{f"{files.TABLES}/{name}": files.spreadsheet_text(own) for name, own in tables.items()},
@@ -242,15 +225,13 @@ def predict_table(
     lenient: bool = False,
     at: float | None = None,
 ) -> pd.DataFrame:
-    from .prediction import predict  # SciPy is slow to import
-
     if site is not None and site_column is not None:
         raise BFSRError("Give the site or the site column, not both.")
     if not ((site is None and site_column is None) or model._record.known_sites):
         raise BFSRError("This model has no site intercepts or site noise, so leave the site out.")
     sites = pd.Series("" if site is None else str(site), index=table.frame.index, dtype=str)
     sites = sites if site_column is None else table.site_names(site_column)
-    return predict(model._record, model._printed, model._template, table, sites, lenient, at)
+    return predict(model._record, table, sites, lenient, at)
 
 
 def with_warnings(model: Model, cautions: Iterable[Caution]) -> Model:
@@ -265,7 +246,8 @@ def record_of(model: Model) -> ModelRecord:
     return model._record
 
 
-def _summarise(value: float, draws: Array) -> dict[str, float]:
+def _summarise(value: float, sample: list[float]) -> dict[str, float]:
+    draws = np.array(sample)
     lower, upper = np.quantile(draws, [0.025, 0.975]).tolist()
     unit = float(np.abs(draws).max()) or 1.0  # so that no square overflows
     return {

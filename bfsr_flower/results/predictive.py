@@ -3,8 +3,8 @@
 from typing import NamedTuple, Self
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.special import ndtri
 
 from ..families.family import PREDICTIVE, Draws, Family
 from ..formulas.evaluation import SMALL_BUFFER, Array, evaluate
@@ -29,9 +29,9 @@ class Ensemble(NamedTuple):
     parameters: Array  # (draws, the family's parameters)
 
     @classmethod
-    def of(cls, record: ModelRecord, printed: Node, template: Node, site: str | None) -> Self:
+    def of(cls, record: ModelRecord, site: str | None) -> Self:
         chosen, family = record.formulas[0], record.family
-        names, count = constant_names(template), chosen.count
+        names, count = constant_names(record.template), chosen.count
         constants = np.reshape([chosen.draws[name] for name in names], (-1, count)).T
         parameters, effects = family.unconstrained(chosen.draws, count), np.zeros(count)
         if noises := chosen.site_noise:  # a new site is as noisy as any of the known ones
@@ -41,15 +41,15 @@ class Ensemble(NamedTuple):
             effects = np.array(own.draws)
         elif chosen.site_sd:
             between = np.array(chosen.site_sd.draws)
-            normal = ndtri(spread_levels(count, stream=1))
+            normal = scipy.special.ndtri(spread_levels(count, stream=1))
             parameters, effects = family.at_new_site(parameters, between, normal)
         estimates = {name: [value] for name, value in chosen.values.items()}
         (values,), (level,) = family.unconstrained(estimates, 1), family.level(estimates, 1)
         effects = effects + family.level(chosen.draws, count)
         return cls(
             family,
-            family.link.predictor(printed),
-            family.link.predictor(template),
+            family.link.predictor(record.printed),
+            family.link.predictor(record.template),
             level + (own.value if own else 0.0),
             values[: len(family.ancillary)],
             np.reshape([column.mean for column in record.inputs], (-1, 1)),
@@ -99,11 +99,9 @@ class Ensemble(NamedTuple):
             for name, values in found.items():
                 result[name][rows] = values
 
-        typical = (
-            next(template.blocks(self.typical))[0],
-            evaluate(self.printed, self.typical) + self.effect,
-        )
-        draws = Draws(lambda rows: template.blocks(x[:, rows]), centres, *typical, self.parameters)
+        typical = next(template.blocks(self.typical))[0]
+        centre = evaluate(self.printed, self.typical) + self.effect
+        draws = Draws(lambda i: template.blocks(x[:, i]), centres, typical, centre, self.parameters)
         for rows, found in self.family.expanded(draws, offset):
             keep(rows, found)
         rest = np.flatnonzero(left)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, fields
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -11,21 +11,15 @@ from pydantic import Field, PositiveFloat, model_validator
 from ..families import FAMILIES
 from ..families.family import Family
 from ..formulas.evaluation import Array
-from ..formulas.parsing import is_constant_name
-from ..formulas.tree import ONE
+from ..formulas.parsing import is_constant_name, parse
+from ..formulas.tree import ONE, Node, inputs
 from ..statistics.curvature import Curvature
 from ..statistics.site_curvatures import SiteCurvatures
 from ..tables.columns import level_value
 from ..tables.encoding import EVENT, EXPOSURE, MISSING_LEVEL, Encoding, Input, Kind, Role, Variable
-from .evidence.records import (
-    AgreementRecord,
-    ConfirmedRecord,
-    PatientsRecord,
-    Record,
-    StabilityRecord,
-    SurvivalRecord,
-    ValidationRecord,
-)
+from ..tables.schema import find_column
+from .evidence import records as evidence
+from .evidence.records import Record
 from .wording import Words, words_of
 
 FORMAT_VERSION = 3
@@ -234,10 +228,8 @@ class FamilyRecord(Record):
 
     @classmethod
     def of(cls, family: Family) -> Self:
-        details = {name: asdict(family)[name] for name in _own_fields(type(family))}
-        return cls(
-            name=family.name, link=family.link_name, exposure=family.exposure, details=details
-        )
+        own = {name: getattr(family, name) for name in _own_fields(type(family))}
+        return cls(name=family.name, link=family.link_name, exposure=family.exposure, details=own)
 
     def restored(self, mean: float, sd: float) -> Family:
         return FAMILIES[self.name](self.link, mean, sd, self.exposure, **self.details)
@@ -281,38 +273,30 @@ class EncodingRecord(Record):
 
     @classmethod
     def of(cls, encoding: Encoding) -> Self:
-        def stored(variable: Variable) -> VariableRecord:
-            return VariableRecord(**asdict(variable))
-
-        return cls(
-            target=stored(encoding.target),
-            classes=encoding.classes,
-            variables=tuple(map(stored, encoding.variables)),
-            inputs=tuple(
-                InputRecord(column=x.column, level=x.level, fill=x.fill) for x in encoding.inputs
-            ),
-            roles={role.key: stored(role.variable) for role in encoding.roles},
-            sites=encoding.sites,
-            event_classes=tuple(level for role in encoding.roles for level in role.classes),
-            weight_unit=encoding.weight_unit,
-        )
+        own = asdict(encoding)
+        del own["holdout"]  # which is for one run
+        own["roles"] = {role.key: asdict(role.variable) for role in encoding.roles}
+        own["event_classes"] = [level for role in encoding.roles for level in role.classes]
+        return cls(**own)
 
     def restored(self) -> Encoding:
-        def variable(stored: VariableRecord) -> Variable:
-            return Variable(stored.name, stored.kind, stored.levels, stored.missing_codes)
-
-        return Encoding(
-            variable(self.target),
-            self.classes,
-            tuple(map(variable, self.variables)),
-            tuple(Input(x.column, x.level, x.fill) for x in self.inputs),
-            tuple(
-                Role(key, variable(own), self.event_classes * (key == EVENT))
-                for key, own in sorted(self.roles.items())
-            ),
-            self.sites,
-            weight_unit=self.weight_unit,
+        target = Variable(**dict(self.target))
+        variables = tuple(Variable(**dict(own)) for own in self.variables)
+        inputs = tuple(Input(**dict(own)) for own in self.inputs)
+        roles = tuple(
+            Role(key, Variable(**dict(own)), self.event_classes * (key == EVENT))
+            for key, own in sorted(self.roles.items())
         )
+        return Encoding(
+            target, self.classes, variables, inputs, roles, self.sites, weight_unit=self.weight_unit
+        )
+
+
+@lru_cache(
+    maxsize=64
+)  # not kept in a record, since trees hold hashes that differ between processes
+def _parsed(text: str, names: tuple[str, ...]) -> Node:
+    return parse(text, lambda name: find_column(name, names))
 
 
 class ModelRecord(Record):
@@ -329,13 +313,13 @@ class ModelRecord(Record):
     given: bool  # the formula is the user's own
     units: UnitsRecord | None = None
     drift: DriftRecord | None = None  # of the last update
-    validation: ValidationRecord | None = None  # on the last run's rows, as is the next
-    agreement: dict[str, AgreementRecord] = Field(default_factory=dict)
-    stability: StabilityRecord | None = None
-    confirmation: dict[str, ConfirmedRecord] | None = None
-    survival: SurvivalRecord | None = None
+    validation: evidence.ValidationRecord | None = None  # on the last run's rows, as is the next
+    agreement: dict[str, evidence.AgreementRecord] = Field(default_factory=dict)
+    stability: evidence.StabilityRecord | None = None
+    confirmation: dict[str, evidence.IntervalRecord] | None = None  # from the held-out rows alone
+    survival: evidence.SurvivalRecord | None = None
     profile: ProfileRecord | None = None  # of all rows so far; None if they came in format 1
-    patients: PatientsRecord | None = None  # the last run's training rows
+    patients: evidence.PatientsRecord | None = None  # the last run's training rows
     baseline: BaselineRecord | None = None
     no_baseline: str = ""  # why there is none, as a sentence
     warnings: list[WarningRecord]
@@ -348,6 +332,28 @@ class ModelRecord(Record):
     @cached_property
     def family(self) -> Family:
         return self.stored_family.restored(self.target_mean, self.target_spread)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Of the inputs."""
+        return tuple(column.name for column in self.inputs)
+
+    def tree(self, text: str) -> Node:
+        return _parsed(text, self.names)
+
+    @property
+    def printed(self) -> Node:
+        """The chosen formula, with its constants as numbers."""
+        return self.tree(self.formulas[0].formula)
+
+    @property
+    def template(self) -> Node:
+        return self.tree(self.formulas[0].template)
+
+    @property
+    def used(self) -> set[int]:
+        """The inputs that a prediction needs."""
+        return inputs(self.printed) | inputs(self.template)
 
     @property
     def known_sites(self) -> list[str]:
@@ -378,7 +384,7 @@ class ModelRecord(Record):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         encoding, variables = self.encoding, {v.name: v for v in self.encoding.variables}
-        if [x.name for x in encoding.inputs] != [column.name for column in self.inputs]:
+        if tuple(x.name for x in encoding.inputs) != self.names:
             raise ValueError("the inputs and their encoding do not agree")
         for x in encoding.inputs:
             if x.column not in variables:
@@ -418,7 +424,7 @@ class ModelRecord(Record):
         if self.formulas[0].site_offsets.keys() != set(encoding.sites):
             raise ValueError("the site offsets and the encoding do not agree")
         if (plain := self.baseline) and not (
-            plain.weights.keys() <= {column.name for column in self.inputs}
+            plain.weights.keys() <= set(self.names)
             and len(plain.ancillary) == len(family.ancillary)
             and len(plain.memory.estimate) == 1 + len(plain.prior_sds) + len(plain.ancillary)
             and len(plain.prior_sds) == len(plain.weights) + len(plain.terms)

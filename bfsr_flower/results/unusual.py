@@ -8,11 +8,9 @@ inequality, at most 1/(81 k) of any such column lies beyond, so skew and rare le
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtri, stdtrit
+import scipy
 
-from ..formulas.parsing import parse
 from ..formulas.tree import Node, branch, inputs, join, number
-from ..tables.schema import find_column
 from .records import ModelRecord
 
 _REACH = 3.0
@@ -27,12 +25,12 @@ class Check(NamedTuple):
 
 
 @np.errstate(all="ignore")
-def checks(record: ModelRecord, used: set[int]) -> list[Check]:
-    """Those that need only the `used` inputs. A model of format 1 has none."""
+def checks(record: ModelRecord) -> list[Check]:
+    """Those that need only the inputs in use. A model of format 1 has none."""
     if not (profile := record.profile):
         return []
-    names, covariances = [x.name for x in record.inputs], np.array(profile.covariances)
-    trees = [parse(text, lambda name: find_column(name, names)) for text in profile.columns]
+    used, covariances = record.used, np.array(profile.covariances)
+    trees = list(map(record.tree, profile.columns))
     sds = np.sqrt(covariances.diagonal())
     kurtoses = np.array(profile.fourths) / sds**4
     usable = [
@@ -48,7 +46,7 @@ def checks(record: ModelRecord, used: set[int]) -> list[Check]:
             continue
         correlations = covariances[np.ix_(group, group)] / np.outer(sds[group], sds[group])
         precision = np.linalg.pinv(correlations + _BLUR * np.eye(len(group)))
-        widening = rows / spare * stdtrit(spare, _TAIL) / ndtri(_TAIL)
+        widening = rows / spare * scipy.special.stdtrit(spare, _TAIL) / scipy.special.ndtri(_TAIL)
         centred = [branch("add", trees[i], number(-profile.means[i])) for i in group]
         for place, i in enumerate(group):
             limit = _REACH * widening * np.sqrt(max(kurtoses[i], _LEAST_KURTOSIS))

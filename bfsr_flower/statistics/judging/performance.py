@@ -6,7 +6,7 @@ error. The first measure is 1, so that the scatters of several parts can be cent
 """
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -220,6 +220,13 @@ def within_site_concordance(parts: Sequence[Performance]) -> Figure | None:
     return Figure(value, math.sqrt(variance), patients, SHARE, trials)
 
 
+POOLED: dict[str, Callable[[Sequence[Performance]], Figure | None]] = {
+    **dict.fromkeys(("auc", "concordance"), within_site_concordance),
+    "log_loss": log_loss,
+    "brier": brier,
+}
+
+
 def _spread_of_outcomes(parts: Sequence[Performance]) -> tuple[Array, Array, float, float]:
     """The parts' shares and centred mean outcomes, the variance, and its rounding error."""
     shares, means = _shares(parts), np.array([part.outcome_mean for part in parts])
@@ -280,10 +287,8 @@ def difference_errors(parts: Sequence[Performance]) -> dict[str, float]:
     found = {"r2": _r2(gaps), "log_loss": log_loss(gaps), "auc": ranked, "concordance": ranked}
     errors = {name: own.error for name, own in found.items() if own}
     roots = math.sqrt(_squared_error(parts).value) + math.sqrt(_squared_error(others).value)
-    return errors | {
-        "brier": _squared_error(gaps).error,
-        "rmse": _squared_error(gaps).error / (roots or 1),
-    }
+    squared = _squared_error(gaps).error
+    return errors | {"brier": squared, "rmse": squared / (roots or 1)}
 
 
 def _average(estimates: Sequence[Calibration], patients: int) -> Figure | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from ...fitting.problem import Problem
 from ...fitting.ratios import without_ratios
@@ -11,12 +11,7 @@ from ...formulas.linear import with_free_weights
 from ...formulas.parsing import is_constant_name
 from ...protocol.dialogue import Dialogue, called, together
 from ...protocol.questions import Validate
-from ...results.evidence.records import (
-    AgreementRecord,
-    SchemeRecord,
-    SurvivalRecord,
-    ValidationRecord,
-)
+from ...results.evidence import records
 from ...results.records import BatchRecord, PosteriorRecord, ProfileRecord
 from ...statistics.judging.performance import Performance
 from ..posterior.inference import Inference
@@ -35,9 +30,9 @@ Verdicts = Mapping[str, Performance | str]
 
 
 class Judgement(NamedTuple):
-    validation: ValidationRecord
-    agreement: dict[str, AgreementRecord]
-    survival: SurvivalRecord | None
+    validation: records.ValidationRecord
+    agreement: dict[str, records.AgreementRecord]
+    survival: records.SurvivalRecord | None
     profile: ProfileRecord | None
 
 
@@ -97,8 +92,8 @@ def validate(
         verdicts |= {site: answers[site].left_out for site in refits}
         choosers = {batch.site for batch in batches if not (given or batch.update)}
         left_out = _left_out(problem, verdicts, refits, bool(choosers & refits.keys()))
-    validation = ValidationRecord(
-        in_sample=_scheme(problem, in_sample, "in-sample", flatters, note),
+    validation = records.ValidationRecord(
+        in_sample=scheme(problem.family, in_sample, "in-sample", flatters, note),
         held_out=held_out,
         leave_site_out=left_out,
     )
@@ -114,7 +109,7 @@ def validate(
     return Judgement(validation, agreement, survival, profile)
 
 
-def _held_out(problem: Problem, verdicts: Verdicts) -> SchemeRecord:
+def _held_out(problem: Problem, verdicts: Verdicts) -> records.SchemeRecord:
     for site, own in verdicts.items():
         if not isinstance(own, str) and own.rows_undefined:
             problem.warn(
@@ -123,12 +118,12 @@ def _held_out(problem: Problem, verdicts: Verdicts) -> SchemeRecord:
                 f"{called(site)}, which the held-out figures leave out.",
             )
     note = "These rows had no part in choosing the formula or in fitting its constants."
-    return _scheme(problem, verdicts, "held-out", False, note)
+    return scheme(problem.family, verdicts, "held-out", False, note)
 
 
 def _left_out(
     problem: Problem, verdicts: Verdicts, refits: Mapping[str, Refit], optimistic: bool
-) -> SchemeRecord:
+) -> records.SchemeRecord:
     note = "Each site is predicted with the constants refitted without its rows."
     if problem.updates:
         note = "Each site's new rows are predicted with the constants refitted without them."
@@ -137,15 +132,4 @@ def _left_out(
     if rough := [repr(site) for site, refit in refits.items() if not refit.converged]:
         note += f" The refit without {' and that without '.join(rough[:3])}"
         note += f", like {len(rough) - 3} more," * (len(rough) > 3) + " did not converge."
-    return _scheme(problem, verdicts, "held-out", optimistic, note)
-
-
-def _scheme(
-    problem: Problem,
-    verdicts: Verdicts,
-    label: Literal["in-sample", "held-out"],
-    optimistic: bool,
-    note: str,
-) -> SchemeRecord:
-    parts = {site: own if isinstance(own, str) else [own] for site, own in verdicts.items()}
-    return scheme(problem.family, parts, label, optimistic, note)
+    return scheme(problem.family, verdicts, "held-out", optimistic, note)
