@@ -15,6 +15,7 @@ MOST_COLUMNS = 160  # likewise; each site's answer grows with their square
 NO_EFFECT = 2.0  # what the inputs that do not stand out must gain together, to count at all
 ALIKE = 4.0  # in favour of no input standing out, since a wrong choice of few predicts worst
 PULL = 2.0  # of a group's prior variance towards that of its kind, in weights
+BALANCING_STEPS = 6  # that make the made-up rows resemble the real ones
 MOST_WAVES = 260  # in a sketch
 WAVES_LEAVE = 0.8  # of what the reference leaves unexplained, or else they show nothing new
 SUREST = 0.05  # a row's least weight, as a share of its weight under a constant formula

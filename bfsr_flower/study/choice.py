@@ -18,7 +18,6 @@ from .presentation import describe_posteriors
 from .readable import readable
 
 Infer = Callable[[list[Candidate]], Dialogue[list[Inference]]]
-_NEARLY, _MOST_NEAR = 15.0, 2  # as good, in the score; and how many such are tried
 _OF_ONE_FIT = ("separation", "not_converged")  # warnings that go with the formula they are about
 
 
@@ -85,8 +84,8 @@ def _substitute(
 ) -> Dialogue[Inference | None]:
     """The first sound one of a few formulas, of which the others join `unsound`.
 
-    They are the front's smaller ones that are nearly as good, then the best one stiffened, and then
-    further smaller ones. A warning serves the user better than a constant does.
+    They are the best one stiffened, which predicts the same, and then the front's smaller ones.
+    A warning serves the user better than a constant does.
     """
     best, tried = findings.supported[0], {own.tree.shape for own in findings.supported}
     smaller = [
@@ -94,9 +93,8 @@ def _substitute(
         for own in sorted(findings.front, key=lambda own: own.score)
         if own.tree.size < best.tree.size and own.tree.shape not in tried and inputs(own.tree)
     ]
-    near = [own for own in smaller[:_MOST_NEAR] if own.score < best.score + _NEARLY]
     stiff = [_stiffened(best)] * linear_parts(best.tree).bends
-    for candidate in [*near, *stiff, *smaller[len(near) :]]:
+    for candidate in [*stiff, *smaller]:
         trial = replace(problem, warnings=[])
         with suppress(BFSRError):  # it may be undefined once it is finished
             found = yield from finish(trial, Findings([candidate], []))

@@ -29,6 +29,7 @@ FOR_REGRESSIONS: dict[str, Any] = {
     "NO_EFFECT": 0.0,
     "ALIKE": 0.0,
     "PULL": 0.0,
+    "BALANCING_STEPS": 0,
     "LOGARITHM": 0.0,
     "RELIEF": 0.0,
     "SHRUNK": 0.0,

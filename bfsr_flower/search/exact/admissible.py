@@ -29,6 +29,7 @@ class Rules:
             Box([*zip(schema.lows, schema.highs, strict=True)]),
         )
         self.forms = {is_law: Form(problem, self.box, is_law) for is_law in (False, True)}
+        self.rows = schema.rows
         self._given, self._ops = (
             {*problem.terms, *map(input_, problem.required)},
             set(problem.config.ops),
@@ -112,8 +113,7 @@ class Rules:
             and not self._is_mostly_flat(term)
         ):
             return False
-        rows = self._problem.schema.rows
-        return bool(measured.carriers[measured.position[term]] * rows >= fewest_carriers(rows))
+        return measured.carriers[measured.position[term]] * self.rows >= fewest_carriers(self.rows)
 
     def _is_mostly_flat(self, threshold: Node) -> bool:
         values = evaluate(threshold, self._problem.schema.anchors)

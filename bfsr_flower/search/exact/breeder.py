@@ -107,6 +107,8 @@ class Breeder:
         terms = self._screener.promising(
             parents, known, rows, self._prices, self._niches, self._asked, self.is_precise
         )
+        if parents and not self.is_precise:
+            terms += parents[0].moved_terms(self._rules)
         return Brood(self._survivors(parents), [parent.formula for parent in parents], terms)
 
     def _survivors(self, parents: Sequence[Fit] = ()) -> list[Trial]:
@@ -204,7 +206,9 @@ class Breeder:
             moving = [fit for fit in leaders if fit.promise > least]
             kept = list(dict.fromkeys([*leaders, *self.front()]))
             trials = self._trials(kept, moving, leaders if trip < trips - 1 else [], thorough=True)
-            if len(trials) == len(kept):
+            best = self.best()
+            terms = [] if self.is_precise else best.moved_terms(self._rules)
+            if len(trials) == len(kept) and not terms:
                 break
-            self._weight_by(self.best())
-            yield from self.score(Brood(trials), "evaluate")
+            self._weight_by(best)
+            yield from self.score(Brood(trials, [best.formula] if terms else [], terms), "evaluate")

@@ -2,13 +2,22 @@
 
 import math
 from collections.abc import Iterable
+from itertools import combinations
 
 from ...fitting.problem import Problem
+from ...formulas.operators import EXTREMES
 from ...formulas.ranges import Box
 from ...formulas.tree import Node, input_, inputs, join, operands, walk
 from ...tables.encoding import MISSING_LEVEL
 from .additive import Additive
 from .units import UnitRules
+
+
+def _repeats_a_factor(term: Node) -> bool:
+    """As age*min(age, 70) does, which no reader could tell from a mistake."""
+    factors = operands(term, "mul")
+    straight = [inputs(own) for own in factors if own.op in ("input", "add", *EXTREMES)]
+    return any(a & b for a, b in combinations(straight, 2))
 
 
 class Form:
@@ -47,6 +56,8 @@ class Form:
         if self.units and math.isinf(self.units.dimensional(term)):
             return False
         own = inputs(term)
+        if not self.is_law and _repeats_a_factor(term):
+            return False
         if len(own) == 1:
             return not (term.args and own <= self._levels)  # that would be the level over again
         if self._problem.config.form == "additive":

@@ -94,7 +94,7 @@ class ExactSearch(Search[Brood, None]):
                 lambda: self._rivals(2 * SUPPORT, 3 * max_models), _POLISHING_TRIPS
             )
         else:
-            yield from breeder.polish(lambda: self._rivals(SUPPORT, max_models), 2)
+            yield from breeder.polish(lambda: self._rivals(SUPPORT, max_models), 3)
         ranked = map(breeder.scorer.candidate, self._rivals(SUPPORT, 3 * max_models))
         front = map(breeder.scorer.candidate, breeder.front())
         return Findings(supported([*ranked], max_models), [*front])

@@ -51,19 +51,29 @@ class Fit:
     def tree(self) -> Node:
         return self.formula.tree(self.solution.intercept, self.solution.weights)
 
+    def _moved(self, radius: float) -> tuple[Additive, float]:
+        """After a step within the radius, and that step's length."""
+        assert self.solution.step
+        shift, length, _ = self.solution.step.within(radius)
+        return self.formula.with_inner((self.formula.inner()[0] + shift).tolist()), length
+
     def stepped(self, rules: Rules) -> list[Trial]:
-        """The step, and the formula as it is, with the smaller radius that a failed step calls for."""
-        radius, values = self.radius, np.array(self.formula.inner()[0])
-        for _ in range(
-            4 if self.solution.step else 0
-        ):  # a step out of the safe ranges is shortened
-            assert self.solution.step
-            shift, length, _ = self.solution.step.within(radius)
-            formula, radius = self.formula.with_inner((values + shift).tolist()), _RETREAT * length
+        """The step, and the formula as it is with the radius that a failed step calls for."""
+        radius = self.radius
+        for _ in range(4):  # a step out of the safe ranges is shortened without asking
+            formula, length = self._moved(radius)
+            radius = _RETREAT * length
             if all(map(rules.in_range, formula.parts)):
                 wider = min(max(2 * length, self.radius / 2), _WIDEST_RADIUS)
                 return [Trial(formula, wider), Trial(self.formula, radius)]
         return [Trial(self.formula, radius)]
+
+    def moved_terms(self, rules: Rules) -> list[Node]:
+        """After a long and a short step. If a guard holds one term back, the others can move."""
+        if not self.solution.step or self.solution.step.gains[0] < self.solution.rss / rules.rows:
+            return []
+        moved = (self._moved(radius)[0] for radius in (_FIRST_RADIUS, _FIRST_RADIUS / 4))
+        return [term for own in moved for term in own.terms if term.free and rules.in_range(term)]
 
 
 class Scorer:

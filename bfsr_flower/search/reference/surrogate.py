@@ -11,11 +11,11 @@ from ...formulas.tree import Node
 from ...protocol.questions import Terms
 from ...statistics import moments
 from ...statistics.ridge import Loss, ridge
+from .. import settings
 from ..measuring import Measured
 from .regression import Reference
 
 _ROWS = 640
-_TILTS = 6  # Newton's steps
 _SLACK = 0.1  # a ridge on the tilt, for means that no weights could match
 _RESOLUTION = 1e-4  # of a column's sum of squares; finer directions are not corrected
 
@@ -105,7 +105,7 @@ def _balancing(columns: Array) -> Array:
     """
     tilt, columns = np.zeros(len(columns)), columns.clip(-5, 5)
     shares = np.full(columns.shape[1], 1 / columns.shape[1])
-    for _ in range(_TILTS if len(columns) else 0):
+    for _ in range(settings.BALANCING_STEPS if len(columns) else 0):
         means = columns @ shares
         curvature = (columns * shares) @ columns.T - np.outer(means, means)
         step = np.linalg.solve(curvature + _SLACK * np.eye(len(tilt)), means + _SLACK * tilt)

@@ -191,7 +191,7 @@ def fit_baseline(
             return failed
         spread = near.sites.spread if near.sites else 0.0
         candidate = replace(candidate, point=near.mode.point, spread=spread)
-    tolerance = _NEAR if len(sites) > MOST_SITES else _ARRIVED
+    tolerance = _NEAR if reference or len(sites) > MOST_SITES else _ARRIVED
     fit, *others = yield from _modes(problem, candidate, without, tolerance)
     if not fit:
         return failed

@@ -31,7 +31,7 @@ from ..posterior.inference import Inference
 
 MOST_SITES = 50  # each refit needs every other site's work
 _TOLERANCE = 1e-4  # in height; the last step, which no trip checks, gains less than this
-_SEARCHED = 0.1  # the same for a searched formula, whose thresholds make the last steps slow
+_SEARCHED = 1.0  # the same for a searched formula, whose thresholds make the last steps slow
 _AMONG_MANY = 0.5  # the same beyond `MOST_SITES`, where one site moves the constants little
 _DRAWS = 400
 _STREAM = 2
