@@ -71,7 +71,7 @@ class Measured:
         return Products(table[:-1, :-1], table[-1, :-1], float(table[-1, -1]))
 
     def unexplained(self, rss: float, price: float = 0.0) -> float:
-        """One less Cox and Snell's R², once a price is paid. For normal noise it is the usual R²."""
+        """One less Cox and Snell's R², the usual one for normal noise, once a price is paid."""
         gain = -float(self.loss.change(self.total, rss - self.total))
         return math.exp(-max(gain - price, 0) / self.loss.rows)
 

@@ -54,6 +54,7 @@ REMARKABLE = 0.015  # the prior density of a round value, against which a consta
 # The rules of range and of influence.
 
 CARRIERS = 8  # the fewest rows that carry a curved term
+TAME = 5.0  # SDs from its mean, within which a term of one input holds no surprise
 MOST_SWING = 4.0  # a term's SD over the predictor's typical spread; others would have to cancel it
 
 # Effort.

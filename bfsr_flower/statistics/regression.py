@@ -57,6 +57,7 @@ class Solution(NamedTuple):
 class Regressions:
     """Designs padded to one size: terms, derivatives (if wanted), the fixed part, the outcome."""
 
+    @np.errstate(all="ignore")
     def __init__(
         self, designs: Sequence[Design], moments: Moments, layout: Layout, derivatives: bool = True
     ) -> None:
@@ -142,6 +143,7 @@ class Regressions:
             self._active[chosen[part > 0], part[part > 0] - 1] = False
         return self._active, self._intercept
 
+    @np.errstate(all="ignore")
     def solve(self) -> list[Solution]:
         everyone = slice(None)
         gram = self._gram(everyone)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.linalg import cholesky, lapack
 
 from ..formulas.evaluation import Array
 from .moments import Indices
@@ -72,8 +73,6 @@ class Ridge(NamedTuple):
 
 
 def ridge(products: Products, penalties: Array, loss: Loss) -> Ridge:
-    from scipy.linalg import cholesky, lapack  # slow to import
-
     gram, pulls, total = products
     if not len(pulls):
         return Ridge(penalties, pulls, gram, pulls, total, float(loss(total)))

@@ -34,7 +34,6 @@ _FAR_FROM_ZERO = 100  # SDs; the noise of such an outcome cannot be seen to grow
 _MORE_ERROR, _MORE_ERROR_ROWS = 1.1, 20  # on few rows, least squares flatters its own errors
 _MORE_ERROR_OF_A_CENTRE = 1.01  # if the noise is symmetric, its centre is the mean
 _LEAST_MEAN = 0.1  # of the outcome's, where a fit starts in a family that needs one above zero
-_OTHER_LINK = 2.0  # in AIC
 _MOST_FAMILIES = 2  # in which the reference is fitted
 _WORTH_A_CHANGE = 1.005  # times the squared error
 _CLEAR_ERRORS = 3.5  # by which the share of rows below an interval's end must be off, to move any
@@ -139,7 +138,7 @@ def preferred_family(problem: Problem, candidate: Candidate) -> Dialogue[list[Pr
 def best_reference(
     first: Reference, preferred: Sequence[Preference], carriers: float
 ) -> Dialogue[Reference]:
-    """The reference is fitted in those families and their links, and the one that should predict best wins.
+    """The reference is fitted in those families and their links, and the lowest AIC wins.
 
     A family may suit the many rows by giving up on the large, so its squared error counts too.
     """
@@ -190,11 +189,11 @@ def is_better(
 
 
 def _height(reference: Reference, is_skewed: bool) -> float:
-    """A link other than the family's usual one has a small handicap, and a mere centre a large one."""
+    """With a handicap for a link that is not the usual one, and for giving only the centre."""
     family = reference.problem.family
     if isinstance(family, NumericFamily) and not family.gives_mean:
         return reference.aic + _CENTRE_FOR_A_ROW * reference.problem.schema.rows * is_skewed
-    return reference.aic + _OTHER_LINK * (family.link is not family.links[0])
+    return reference.aic + _CLEAR * (family.link is not family.links[0])
 
 
 def _most_error(problem: Problem, carriers: float) -> float:

@@ -1,7 +1,7 @@
 """A study's search: the reference, the choice of family and site noise on it, and the generations.
 
-Near a law the reference's own errors would pass for noise. So there, and wherever the formula turns
-out to be clearly the better model, the noise is judged on the formula and the search may be repeated.
+Near a law the reference's own errors would pass for noise. So there, and wherever the formula is
+clearly the better model, the noise is judged on the formula, and the search may be repeated.
 """
 
 import math

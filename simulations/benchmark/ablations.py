@@ -37,6 +37,7 @@ FOR_REGRESSIONS: dict[str, Any] = {
     "HARMLESS_INFLATION": math.inf,
     "LITTLE": 0.0,
     "CARRIERS": 0,
+    "TAME": 0.0,
     "MOST_SWING": math.inf,
     "HOPE": 0.0,
     "TUNING_STEPS": 0,

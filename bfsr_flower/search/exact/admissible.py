@@ -24,26 +24,16 @@ _MOST_INNER_CONSTANTS = 6  # in a new term; so many guesses would never converge
 class Rules:
     def __init__(self, problem: Problem) -> None:
         self._problem, schema, family = problem, problem.schema, problem.family
-        self.box, self._rows_box = (
-            safe_box(schema),
-            Box([*zip(schema.lows, schema.highs, strict=True)]),
-        )
+        self.rows, self.box, self._ops = schema.rows, safe_box(schema), set(problem.config.ops)
+        self._rows_box = Box([*zip(schema.lows, schema.highs, strict=True)])
         self.forms = {is_law: Form(problem, self.box, is_law) for is_law in (False, True)}
-        self.rows = schema.rows
-        self._given, self._ops = (
-            {*problem.terms, *map(input_, problem.required)},
-            set(problem.config.ops),
-        )
-        self._swing = settings.MOST_SWING * family.spread
-        low, high = (end - family.centre for end in family.reach(*schema.target_range))
-        self._room = low, max(high, self._swing * (family.link is LOG))
+        self._given = {*problem.terms, *map(input_, problem.required)}
+        self._room = [end - family.centre for end in family.reach(*schema.target_range)]
         self._reached: dict[Node, Interval | None] = {}
         # With fewer rows for each constant, BIC rewards interpolating them.
         self.most_constants = min(max(2, schema.rows // 3), problem.most_constants or schema.rows)
-        shares, fewest = schema.means % 1, min(_FEWEST_IN_A_LEVEL, schema.rows / 10)
-        rare = [
-            i for i in schema.two_valued if min(shares[i], 1 - shares[i]) * schema.rows < fewest
-        ]
+        fewer = np.minimum(schema.means % 1, -schema.means % 1) * self.rows
+        rare = [i for i in schema.two_valued if fewer[i] < min(_FEWEST_IN_A_LEVEL, self.rows / 10)]
         # The inputs that a search may choose.
         self.columns = [i for i in problem.varying if i not in rare] or problem.varying
         self._choosable = {*self.columns, *problem.required}
@@ -79,25 +69,24 @@ class Rules:
         )
 
     def is_in_reach(self, term: Node, weight: float, measured: Measured, noisiness: float) -> bool:
-        """The rule of range: at no inputs does it take a typical prediction far beyond the outcomes.
+        """The rule of range: no inputs take a typical prediction far beyond the outcomes.
 
-        Nor may it swing so much more than the outcome that other terms must cancel it. A law does
-        both, so the room grows as the noise vanishes. A plain input or its logarithm is judged only where it
-        multiplies the prediction.
+        Nor may the term swing so much more than the outcome that others must cancel it. A law does
+        both, so the room grows as the noise vanishes.
         """
-        is_plain = not term.args or (
-            term.op == "log" and term.size <= 4 and not term.free and len(inputs(term)) == 1
-        )
-        if term in self._given or (is_plain and self._problem.family.link is not LOG):
+        family = self._problem.family
+        if term in self._given or not (term.args or family.link is LOG):
             return True
         if term not in self._reached:
             self._reached[term] = self.box.reached(term)
         if (ends := self._reached[term]) is None:
             return False
         place, weight = measured.position[term], weight * noisiness**2
-        mean, (below, above) = measured.moments.means[place], self._room
-        swing = abs(weight) * math.sqrt(measured.squares[place] / measured.moments.rows)
-        return swing <= self._swing and all(below <= weight * (end - mean) <= above for end in ends)
+        spread = math.sqrt(measured.squares[place] / measured.moments.rows)
+        gaps, (below, above) = [end - measured.moments.means[place] for end in ends], self._room
+        is_tame = len(inputs(term)) == 1 and max(map(abs, gaps)) < settings.TAME * spread
+        is_near = is_tame or all(below <= weight * gap <= above for gap in gaps)
+        return is_near and abs(weight) * spread <= settings.MOST_SWING * family.spread
 
     def is_carried(self, term: Node, formula: Additive, measured: Measured) -> bool:
         """The rule of influence: more than a handful of rows decide a curved term's weight.
@@ -107,18 +96,11 @@ class Rules:
         """
         if not term.args or term in self._given:
             return True
-        if (
-            term.op in EXTREMES
-            and {*map(input_, inputs(term))} <= {*formula.terms}
-            and not self._is_mostly_flat(term)
-        ):
-            return False
+        if term.op in EXTREMES and [*map(input_, inputs(term))] in ([x] for x in formula.terms):
+            flat = np.mean(evaluate(term, self._problem.schema.anchors) == term.args[1].value)
+            if flat < (1 / 3 if term.op == "max" else 2 / 3):  # so each knot has one spelling
+                return False
         return measured.carriers[measured.position[term]] * self.rows >= fewest_carriers(self.rows)
-
-    def _is_mostly_flat(self, threshold: Node) -> bool:
-        values = evaluate(threshold, self._problem.schema.anchors)
-        least = 1 / 3 if threshold.op == "max" else 2 / 3  # so each knot has one spelling
-        return len(inputs(threshold)) > 1 or np.mean(values == threshold.args[1].value) > least
 
     def predicts_every_row(self, formula: Additive, solution: Solution) -> bool:
         """A positive outcome has no prediction where a sum is below zero."""

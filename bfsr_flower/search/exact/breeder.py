@@ -112,7 +112,7 @@ class Breeder:
         return Brood(self._survivors(parents), [parent.formula for parent in parents], terms)
 
     def _survivors(self, parents: Sequence[Fit] = ()) -> list[Trial]:
-        """With the steps and simpler variants of the best. On noisy rows only the leader has any."""
+        """With steps and simpler variants: of the best near a law, and else of the leader."""
         lean = [fit for fit in self.fits if fit.is_lean]
         kept = [*parents, *lean[:1], *self._choose(lean, 2 * self._problem.config.population)]
         moving, best = [fit for fit in lean[:1] if fit.promise > 1], lean[:1]
@@ -168,7 +168,7 @@ class Breeder:
         return scorer.fits([Trial(own) for own in born if scorer.can_solve(own)])
 
     def _follow(self, scorer: Scorer, fits: list[Fit]) -> None:
-        """Prices follow the leader. So do the rows' weights, once it is better than the reference."""
+        """Prices follow the leader. So do the rows' weights, once it beats the reference."""
         before, self.scorer, self.fits = self.leader, scorer, fits
         if not (leader := self.leader):
             return

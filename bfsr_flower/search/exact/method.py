@@ -20,7 +20,6 @@ from .breeder import Breeder, Brood
 from .scoring import Fit
 from .selection import little
 
-_POLISHING_TRIPS = 5
 _BETWEEN_LOOKS = 4  # generations
 _SMALLEST_SIZE, _LARGEST_SIZE = 48, 120  # of the default limit; the first holds 15 plain terms
 STEERING = ("search.terms", "search.increasing", "search.decreasing", "search.form", "search.units")
@@ -89,12 +88,10 @@ class ExactSearch(Search[Brood, None]):
 
     def finish(self, max_models: int) -> Dialogue[Findings]:
         breeder = self._breeder
-        if breeder.is_precise:
-            yield from breeder.polish(
-                lambda: self._rivals(2 * SUPPORT, 3 * max_models), _POLISHING_TRIPS
-            )
-        else:
-            yield from breeder.polish(lambda: self._rivals(SUPPORT, max_models), 3)
+        breadth, trips = (2, 5) if breeder.is_precise else (1, 3)
+        yield from breeder.polish(
+            lambda: self._rivals(breadth * SUPPORT, breadth * max_models), trips
+        )
         ranked = map(breeder.scorer.candidate, self._rivals(SUPPORT, 3 * max_models))
         front = map(breeder.scorer.candidate, breeder.front())
         return Findings(supported([*ranked], max_models), [*front])

@@ -6,6 +6,7 @@ It is minus twice the log likelihood, plus the ridge penalties of shrunk weights
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from ...fitting.level import with_level
 from ...fitting.problem import Candidate, Problem
 from ...formulas.evaluation import Array
 from ...formulas.linear import linear_parts
-from ...formulas.tree import Node, constant_names, join, labelled, operands
+from ...formulas.tree import Node, constant_names, inputs, join, labelled, operands
 from ...sampling.blocks import Point
 from ...statistics.regression import Design, Regressions, Solution
 from ..measuring import Measured, noisiness
@@ -39,9 +40,7 @@ class Fit:
     unexplained: float  # once its price is paid, so that few rows cannot flatter it
     radius: float
     source: tuple[Regressions, int]
-    shift: Array | None = None  # of the inner constants, within the radius
-    length: float = 0.0  # of that step
-    promise: float = 0.0  # what it is predicted to gain
+    promise: float  # what a step within that radius is predicted to gain
     is_lean: bool = True  # no part is worth dropping
 
     @property
@@ -103,21 +102,19 @@ class Scorer:
         return min((fit.score for fit in self.solved([*map(Trial, formulas)])), default=math.inf)
 
     def fits(self, trials: Sequence[Trial]) -> list[Fit]:
-        """The admissible ones of the pruned formulas, and of others whose constants may yet move."""
-        if not (trials := [trial for trial in trials if self.knows(trial.formula)]):
+        """The admissible ones after pruning, and before it where a step promises more."""
+        if not (radii := {formula: radius for formula, radius in trials if self.knows(formula)}):
             return []
-        pruned = self._pruned([trial.formula for trial in trials])
-        lean = {formula: trial.radius for formula, trial in zip(pruned, trials, strict=True)}
-        lean |= {trial.formula: trial.radius for trial in trials if trial.formula in lean}
-        moving = [own for own in trials if own.formula not in lean and own.formula.inner()[0]]
-        found = [
-            *filter(self.is_admissible, self.solved([*map(Trial._make, lean.items()), *moving]))
-        ]
-        by_formula = {fit.formula: fit for fit in found}
-        kept = [fit for fit in found if fit.formula in lean]
-        for trial, formula in zip(trials, pruned, strict=True):
-            fit, rival = by_formula.get(trial.formula), by_formula.get(formula)
-            if fit and trial.formula not in lean and not (rival and rival.outlook <= fit.outlook):
+        pruned = dict(zip(radii, self._pruned([*radii]), strict=True))
+        lean = {after: radii.get(after, radii[before]) for before, after in pruned.items()}
+        moving = {own: radius for own, radius in radii.items() if own.inner()[0]}
+        solved = self.solved([*map(Trial._make, (moving | lean).items())])
+        found = {fit.formula: fit for fit in solved if self.is_admissible(fit)}
+        kept = []
+        for formula, fit in found.items():
+            if formula in lean:
+                kept.append(fit)
+            elif not (rival := found.get(pruned[formula])) or fit.outlook < rival.outlook:
                 kept.append(replace(fit, is_lean=False))
         return kept
 
@@ -125,29 +122,30 @@ class Scorer:
         """As they are, and admissible or not."""
         if not trials:
             return []
-        batch, solutions = self._solutions([trial.formula for trial in trials])
-        fits = []
-        for g, ((formula, radius), solution) in enumerate(zip(trials, solutions, strict=True)):
-            price = self.prices.of(formula)
-            if not math.isfinite(score := float(self.loss(solution.rss)) + price):
-                continue
-            unexplained = self.measured.unexplained(solution.rss, price - self.prices.constant)
-            fit = Fit(formula, solution, score, unexplained, radius, (batch, g))
-            if solution.step and radius > 1e-9:
-                shift, length, fall = solution.step.within(radius)
-                promise = -float(self.loss.change(solution.rss, -fall))
-                fit = replace(fit, shift=shift, length=length, promise=promise)
-            fits.append(fit)
+        batch, fits = self._regressions([trial.formula for trial in trials]), []
+        for g, ((formula, radius), solution) in enumerate(zip(trials, batch.solve(), strict=True)):
+            price, rss = self.prices.of(formula), solution.rss
+            if math.isfinite(score := float(self.loss(rss)) + price):
+                fall = solution.step.within(radius)[2] if solution.step and radius > 1e-9 else 0.0
+                left = self.measured.unexplained(rss, price - self.prices.constant)
+                promise = -float(self.loss.change(rss, -fall))
+                fits.append(Fit(formula, solution, score, left, radius, (batch, g), promise))
         return fits
 
     def is_admissible(self, fit: Fit) -> bool:
         is_law = self.prices.is_law or noisiness(fit.unexplained, self.prices.rows) < 1
         return (
             self.rules.is_within_limits(fit.formula, is_law)
+            and (is_law or not self._has_an_input_twice(fit.formula))
             and self.is_safe(fit)
             and not self.form.against_the_trend(fit.formula, fit.solution.weights)
             and self.rules.predicts_every_row(fit.formula, fit.solution)
         )
+
+    def _has_an_input_twice(self, formula: Additive) -> bool:
+        """As it is and by its logarithm. Those would cancel, and make a curve at no price."""
+        chosen = self.prices.plain.intersection(formula.terms).difference(self.problem.terms)
+        return len(chosen) > len(set().union(*map(inputs, chosen)))
 
     def is_safe(self, fit: Fit, last: int = 0) -> bool:
         """By the rules of range and of influence: all its parts, or so many of the last."""
@@ -159,7 +157,7 @@ class Scorer:
             for term, weight in parts
         )
 
-    def _regressions(self, formulas: Sequence[Additive], derivatives: bool) -> Regressions:
+    def _regressions(self, formulas: Sequence[Additive], derivatives: bool = True) -> Regressions:
         position, designs = self.measured.position, []
         for formula in formulas:
             values, slots = formula.inner() if derivatives else ([], [])
@@ -168,27 +166,15 @@ class Scorer:
             designs.append(Design(terms, formula.intercept, fixed, slots, values))
         return Regressions(designs, self.measured.moments, self.measured.layout, derivatives)
 
-    @np.errstate(all="ignore")
-    def _solutions(self, formulas: Sequence[Additive]) -> tuple[Regressions, list[Solution]]:
-        batch = self._regressions(formulas, derivatives=True)
-        return batch, batch.solve()
-
     def _pruned(self, formulas: list[Additive]) -> list[Additive]:
         """Also without terms that go against a trend, and main effects that are needed no more."""
-        pruned = self._eliminated(formulas)
-        for i, solution in enumerate(self._solutions(pruned)[1] if self.problem.trends else ()):
+        pruned, trends, needed = self._eliminated(formulas), self.problem.trends, self.form.needed
+        for i, solution in enumerate(self._regressions(pruned).solve() if trends else ()):
             wrong = self.form.against_the_trend(pruned[i], solution.weights)
-            pruned[i] = pruned[i].without(wrong - self.form.needed(pruned[i]))
-        again = [
-            i
-            for i, (old, new) in enumerate(zip(formulas, pruned, strict=True))
-            if old != new
-            and (self.problem.trends or self.form.needed(old) != self.form.needed(new))
-        ]
-        for i, formula in zip(
-            again, self._pruned([pruned[i] for i in again]) if again else (), strict=True
-        ):
-            pruned[i] = formula
+            pruned[i] = pruned[i].without(wrong - needed(pruned[i]))
+        for i, (old, new) in enumerate(zip(formulas, pruned, strict=True)):
+            if old != new and (trends or needed(old) != needed(new)):
+                (pruned[i],) = self._pruned([new])
         return pruned
 
     @np.errstate(all="ignore")
@@ -215,10 +201,8 @@ class Scorer:
         room = np.array([self.problem.config.max_size - 1, self.rules.most_constants])
         active, intercepts = self._regressions(formulas, False).prune(prices, loads / room, cost)
         pruned = []
-        for formula, stays, intercept in zip(
-            formulas, active.tolist(), intercepts.tolist(), strict=True
-        ):
-            terms = tuple([term for term, stay in zip(formula.terms, stays, strict=False) if stay])
+        for formula, stays, intercept in zip(formulas, active, intercepts.tolist(), strict=True):
+            terms = tuple(compress(formula.terms, stays))
             # A formula keeps its intercept rather than become nothing at all.
             pruned.append(Additive(terms, intercept or not (terms or formula.fixed), formula.fixed))
         return pruned
@@ -236,9 +220,8 @@ class Scorer:
             tree = with_level(labelled(terms), family, fit.solution.intercept)
         rss, priors = fit.solution.rss, {}
         noise, names = self.loss.noise(rss), constant_names(tree)
-        for i, term, weight in zip(
-            linear_parts(tree).weights, fit.formula.terms, fit.solution.weights, strict=False
-        ):
+        weighted = zip(fit.formula.terms, fit.solution.weights, strict=True)
+        for i, (term, weight) in zip(linear_parts(tree).weights, weighted, strict=False):
             if term in shrinkage:
                 precision = shrinkage[term] * self._unshrunk.squares[self.measured.position[term]]
                 priors[names[i]] = 0.0, math.sqrt(noise / precision)

@@ -1,9 +1,10 @@
-"""What one answer says of a generation: its trials, the best children of its terms, and who stays."""
+"""Selection on one answer of the sites: children, stepwise climbs, and the formula to report."""
 
 import math
 from collections.abc import Iterable, Sequence
 from itertools import islice
 
+from ...fitting.problem import SUPPORT
 from ...formulas.tree import Node
 from .. import settings
 from .additive import Additive
@@ -92,4 +93,5 @@ def little(fit: Fit, scorer: Scorer) -> float:
     prices, left = scorer.prices, max(fit.unexplained, settings.LAW_LEAVES)
     loss = min(settings.LITTLE, settings.LITTLE_OF_THE_GAIN * (1 - fit.unexplained))
     # The prices have already decided what lies within one unit, as a few rows' losses do.
-    return max(prices.rows * loss / left - 1, 0) * min(prices.penalty, 1) * prices.noisiness
+    loss = min(max(prices.rows * loss / left - 1, 0), SUPPORT)
+    return loss * min(prices.penalty, 1) * prices.noisiness

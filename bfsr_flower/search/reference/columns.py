@@ -10,6 +10,7 @@ from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import betaincinv, ndtr, ndtri
 
 from ...fitting.problem import Problem
 from ...formulas.canonical import add, build, multiply
@@ -46,8 +47,6 @@ class Axis:
 
     def quantiles(self, shares: Array) -> Array:
         """Of the input itself."""
-        from scipy.special import betaincinv  # slow to import
-
         if self.is_level:
             return math.floor(self.mean) + 1.0 * (shares > 1 - self.mean % 1)
         ends = np.array(self.ends)
@@ -56,22 +55,15 @@ class Axis:
         size = max(mean * (1 - mean) * ((high - low) / self.spread) ** 2 - 1, 0.1)
         values = low + (high - low) * betaincinv(mean * size, (1 - mean) * size, shares)
         values = values if self.shift is None else np.exp(values) - self.shift
-        return (
-            np.round(values).clip(*np.round(ends + np.array([0.49, -0.49])))
-            if self.is_whole
-            else values
-        )
+        return np.round(values.clip(ends[0] + 0.49, ends[1] - 0.49)) if self.is_whole else values
 
     def bends(self, rows: float) -> list[Node]:
         """Hinges, which are flat or straight beyond the rows, and the input on its other scale."""
         if self.is_level:
             return []
         x, (low, high) = input_(self.column), self.ends
-        shares = _shares(rows)
-        lowest, *knots, highest = self.quantiles(
-            np.r_[shares[0] / 2, shares, 1 - shares[0] / 2]
-        ).tolist()
-        middle, hinges = self.quantiles(np.array([0.5]))[0], []
+        shares, middle, hinges = _shares(rows), self.quantiles(np.array(0.5)), []
+        lowest, *knots, highest = self.quantiles(np.r_[shares[0] / 2, shares, 1 - shares[0] / 2])
         for knot in sorted({_rounded(knot, min(highest - lowest, abs(knot))) for knot in knots}):
             if lowest < knot < highest:
                 hinges.append(self.of(build("min" if knot < middle else "max", x, number(knot))))
@@ -81,16 +73,13 @@ class Axis:
 
     @property
     def centred(self) -> Node:
-        """A level stays as it is, so that a policy sees when a product of two singles out rows."""
-        if self.is_level:
-            return self.term
-        return add((self.term, number(-_rounded(self.mean, self.spread))))
+        """A level is 0 or 1, so that a policy sees when a product of two singles out rows."""
+        centre = math.floor(self.mean) if self.is_level else _rounded(self.mean, self.spread)
+        return add((self.term, number(-centre)))
 
 
 def _shares(rows: float) -> Array:
     """Of the rows, below each knot."""
-    from scipy.special import ndtr, ndtri  # slow to import
-
     count = min(max(round(settings.KNOTS * rows ** (1 / 3)), 2), 7)
     end = ndtri(min(max(settings.BEYOND_A_KNOT / rows, 0.02), 0.25))
     return ndtr(np.linspace(end, -end, count))
@@ -124,20 +113,16 @@ class Contrast(NamedTuple):
         mean = self.first.mean - self.multiple * self.second.mean
         spread, hinges = math.sqrt(max(a * a + b * b - 2 * a * b * self.correlation, 0)), []
         for z in (-1.0, 0.0, 1.0) if spread > 1e-3 * a else ():
-            knot = mean + z * spread
-            knot = (
-                _rounded(math.exp(knot), math.exp(knot) * spread)
-                if self.is_ratio
-                else _rounded(knot, spread)
-            )
+            knot = math.exp(mean + z * spread) if self.is_ratio else mean + z * spread
+            knot = _rounded(knot, knot * spread if self.is_ratio else spread)
             hinge = build("max" if z > 0 else "min", self.term, number(knot))
             hinges.append(build("log", hinge) if self.is_ratio else hinge)
         return hinges
 
 
 def _rounded(value: float, spread: float) -> float:
-    """To about a hundredth of the spread or a tenth."""
-    return round(value, 1 - math.floor(math.log10(spread))) if spread > 0 else value
+    """To two digits of the spread."""
+    return round(float(value), 1 - math.floor(math.log10(spread))) if spread > 0 else value
 
 
 class Inputs(NamedTuple):

@@ -21,7 +21,7 @@ from .columns import Inputs, bends, pairs, room, survey_inputs
 
 _MOST_TRIPS = 12
 _TURNS = 15  # of MacKay's updates
-_SETTLED, _SETTLED_FOR_A_ROW = 4.0, 0.01  # the fit ends with a step that gains less
+_SETTLED, _FOR_A_ROW = 4.0, 0.01  # the fit ends with a step that gains less
 _LEAST_MEAN = 0.02  # of the outcome's, where a sum must stay above zero to weight the rows
 
 
@@ -80,9 +80,8 @@ class Reference:
     @property
     def height(self) -> float:
         """Minus twice its log evidence, on the scale of a formula's BIC."""
-        return self.fit.height + float(np.log(self.problem.schema.rows)) * (
-            1 + len(self.problem.family.ancillary)
-        )
+        constants = 1 + len(self.problem.family.ancillary)
+        return self.fit.height + constants * math.log(self.problem.schema.rows)
 
     @property
     def aic(self) -> float:
@@ -117,13 +116,10 @@ class Reference:
             if len(own := inputs(term)) == 1:
                 places.setdefault(own.pop(), []).append(place)
         found = {}
-        for column, own_places in places.items():
-            own_products = self.products.of(at := np.array(own_places, int))
-            weights = self.fit.weights[at]
+        for column, at in places.items():
+            (gram, pulls, _), weights = self.products.of(np.array(at, int)), self.fit.weights[at]
             # The second part orders the inputs that are shrunk to nothing.
-            found[column] = weights @ own_products.gram @ weights + 1e-3 * (
-                own_products.pulls**2
-            ).max(initial=0)
+            found[column] = weights @ gram @ weights + 1e-3 * np.max(pulls**2, initial=0)
         return dict(sorted(found.items(), key=lambda pair: -pair[1]))
 
 
@@ -150,34 +146,33 @@ def fit_reference(
     reference, last = None, point
     for _ in range(_MOST_TRIPS):
         measured = yield from measure(problem, [*columns.groups], point)
-        is_worse = reference and measured.deviance > reference.measured.deviance + len(
-            columns.groups
-        )
-        if is_worse or not measured.moments.defined[-1]:
+        most = reference.measured.deviance + len(columns.groups) if reference else math.inf
+        if measured.deviance > most or not measured.moments.defined[-1]:
             if not reference:
                 return None
             point = _halfway(last, point)
             continue
         reference = _fitted(problem, columns, measured)
         if columns.pairs is None:
-            axes = {axis.column: axis for axis in columns.inputs.axes}
-            clear = reference.noise * math.log(rows)
-            count = max(
-                sum(own > clear for own in reference.strengths.values()), settings.PAIRED[0]
-            )
-            strongest = [axes[i] for i in reference.strengths if i in axes][
-                : min(count, settings.PAIRED[1])
-            ]
-            spare = room(problem) - sum(map(len, columns.bends))
-            columns = replace(columns, pairs=list(islice(pairs(problem, strongest), spare)))
+            columns = _with_pairs(reference)
         gain = measured.deviance - measured.loss(reference.fit.rss)
-        is_settled = abs(gain) < _SETTLED + _SETTLED_FOR_A_ROW * rows
-        if len(columns.groups) == len(measured.terms) and (
-            is_settled or problem.family.is_least_squares
-        ):
+        is_settled = problem.family.is_least_squares or abs(gain) < _SETTLED + _FOR_A_ROW * rows
+        if is_settled and len(columns.groups) == len(measured.terms):
             break
         last, point = point, reference.point
     return reference
+
+
+def _with_pairs(first: Reference) -> Columns:
+    """Of the inputs that have a clear effect, within the limits."""
+    problem, columns, (fewest, most) = first.problem, first.columns, settings.PAIRED
+    axes, clear = {axis.column: axis for axis in columns.inputs.axes}, math.log(problem.schema.rows)
+    count = min(
+        max(sum(own > clear * first.noise for own in first.strengths.values()), fewest), most
+    )
+    strongest = [axes[i] for i in first.strengths if i in axes][:count]
+    spare = room(problem) - sum(map(len, columns.bends))
+    return replace(columns, pairs=list(islice(pairs(problem, strongest), spare)))
 
 
 def _halfway(first: Point, second: Point) -> Point:
@@ -195,7 +190,7 @@ def _fitted(problem: Problem, columns: Columns, measured: Measured) -> Reference
     shares = np.array([columns.shares.get(terms[i], 1.0) for i in plain])
     weighed = products.of(plain).scaled(np.sqrt(shares))
     strong, variance = sparsity(weighed, loss, given, settings.NO_EFFECT, settings.ALIKE)
-    # Each flexible column starts as if it could explain a tenth of what the plain ones might.
+    # Each flexible column starts as if it might explain a hundredth of the variance.
     variances = np.full(len(kept), max(0.01 * products.total, loss.noise(products.total)))
     variances[plain] = np.where(strong, products.total / FLAT**2, variance * shares)
     kinds = np.repeat([0, 1], [len(columns.bends), len(columns.pairs or ())])

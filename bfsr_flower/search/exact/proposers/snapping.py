@@ -61,7 +61,7 @@ class _Snapper:
         self._exponents = {i for i, (path, _) in enumerate(leaves) if self._is_exponent(path)}
         self._start = np.array([leaf.value for _, leaf in leaves])
         # Far from its optimum a formula's linearisation cannot be trusted to find it.
-        near = fit.shift is None or fit.length < fit.radius / 2
+        near = not fit.solution.step or fit.solution.step.within(fit.radius)[1] < fit.radius / 2
         self.values: Array = self._start + shift[order] * near
         self.covariance: Array = covariance[np.ix_(order, order)]
         self.fixed: dict[int, float] = {}

@@ -56,7 +56,7 @@ class Scout:
         return is_sharp and excess < best.freedom / 2 + 4 * math.sqrt(2 * best.freedom)
 
     def is_worth_a_look(self, formula: Additive, unexplained: float) -> bool:
-        """A formula at the noise that needs many constants may be an imitation, and gets one more."""
+        """A formula at the noise that needs many constants may be an imitation: it gets two."""
         most = settings.LOOKS if most_waves(self._problem) else 0
         if self.is_at_the_noise(unexplained):
             most = min(most, 2 if sum(part.free for part in formula.parts) > 1 else 1)
