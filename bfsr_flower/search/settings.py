@@ -33,6 +33,7 @@ WAVE_FOR_A_ROW = 0.05  # and on noisy rows it beats the others by chance, the mo
 DIMENSION = 4.0  # for a constant that has one, since it claims a scale which no column has
 IMITATION_FOR_A_ROW = 0.1  # such constants let any curve imitate a law that needs none
 RELIEF = 40.0  # the most that a term's price falls while the formula lags behind the reference
+RELIEVED = 0.75  # and the largest share of the price of its choices and inner constants
 SHRUNK = 0.2  # the least price of a shrunk term
 LEAST_PENALTY = 0.01  # a smaller one moves no weight by enough to be worth a prior
 HARMLESS_INFLATION = 1.4  # of a weight's sandwich variance over the assumed one

@@ -81,7 +81,7 @@ class Prices:
         own += self.noisiness * min(excess * (bic + rarity + size + own), most)
         # While the reference is well ahead, a curve is likelier to be needed than to fit noise.
         relief = self.noisiness * min(max(self.lag, 0) / 2, settings.RELIEF)
-        own -= min(relief, 0.75 * (own + bic - self.constant))
+        own -= min(relief, settings.RELIEVED * (own + bic - self.constant))
         return bic + self.penalty * size + share * (own + rarity)
 
     def _for_an_input(self, term: Node, size: int) -> float:
