@@ -83,11 +83,8 @@ class Measured:
 
     def penalised(self, penalties: Mapping[Node, float]) -> "Measured":
         """With ridge penalties on terms that were crossed with all. An RSS then includes those."""
-        own = [
-            t
-            for t in penalties
-            if t in self.position and self.layout.base_row[self.position[t]] >= 0
-        ]
+        rows = self.layout.base_row
+        own = [t for t, place in self.position.items() if t in penalties and rows[place] >= 0]
         at = np.array([self.position[term] for term in own], int)
         crossed, paired = self.moments.crossed.copy(), self.moments.paired.copy()
         added = self.squares[at] * [penalties[term] for term in own]
@@ -155,9 +152,8 @@ def _measured(
     before = part.reference.ancillary if part.reference else np.empty(0)
     means, deviations = np.reshape([*family.ancillary.values()], (-1, 2)).T
     score, information = total.ancillary_score, total.ancillary_information
-    step = np.linalg.solve(
-        information + np.diag(deviations**-2), score + (means - before) / deviations**2
-    )
+    pull = score + (means - before) / deviations**2
+    step = np.linalg.solve(information + np.diag(deviations**-2), pull)
     ancillary = before + family.ancillary_change(step, before)
     step /= max(1.0, np.abs(step).max(initial=0))  # the quadratic holds no further
     gain = float(step @ (2 * score - information @ step))
@@ -171,10 +167,8 @@ def _measured(
         loss = Loss(total.deviance - gain - rows * math.log(rss), rows, floor)
     else:
         loss = Loss(total.excess - gain, rows, None)
-    inflations = _inflations(part, total)
-    return Measured(
-        part.terms, part.layout, total.moments, loss, ancillary, total.deviance, inflations, levels
-    )
+    figures = total.moments, loss, ancillary, total.deviance, _inflations(part, total)
+    return Measured(part.terms, part.layout, *figures, levels)
 
 
 @np.errstate(all="ignore")

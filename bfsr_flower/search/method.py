@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
+from scipy.special import ndtri, stdtrit
 
 from ..config import SearchConfig
 from ..families.family import Family
@@ -77,8 +78,6 @@ class Method(ABC):
         On few rows such a prior would narrow the intervals, so the draws are of a wider one. It
         is flat enough to give the t intervals where the formula is linear.
         """
-        from scipy.special import ndtri, stdtrit  # slow to import
-
         family, rows, beliefs = problem.family, problem.schema.rows, problem.beliefs(candidate)
         spare = max(rows - len(chart.estimate), 1.0)
 

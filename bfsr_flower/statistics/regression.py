@@ -28,7 +28,6 @@ class Design(NamedTuple):
     terms: Sequence[int]
     intercept: bool
     fixed: int | None
-    slots: Sequence[int]  # for each derivative of the parts, in order: whose constant it is
     constants: Sequence[float]  # the inner constants
 
 
@@ -63,7 +62,7 @@ class Regressions:
     ) -> None:
         self._designs, self._rows = designs, moments.rows
         k = self._k = max(len(design.terms) for design in designs)
-        d = max(len(design.slots) for design in designs) if derivatives else 0
+        d = max(len(design.constants) for design in designs) if derivatives else 0
         index = np.full((len(designs), k + d + 2), -1)
         self._owner = np.zeros((len(designs), d), int)
         index[:, -1] = layout.outcome
@@ -73,7 +72,7 @@ class Regressions:
             if design.fixed is not None:
                 index[g, -2] = design.fixed
                 owners.append((k + d, design.fixed))
-            if d and design.slots:
+            if d and design.constants:
                 pairs = [(i, column) for i, term in owners for column in layout.derivatives[term]]
                 self._owner[g, : len(pairs)], index[g, k : k + len(pairs)] = zip(
                     *pairs, strict=True
@@ -162,12 +161,10 @@ class Regressions:
         k, (count, d), weights = self._k, self._owner.shape, self._weights
         inner, each = slice(k, k + d), np.arange(count)[:, None]
         sizes = [len(design.constants) for design in self._designs]
-        slots, values = np.zeros((count, d, max(sizes))), np.zeros((count, max(sizes)))
-        for g, design in enumerate(self._designs):
-            slots[g, range(len(design.slots)), design.slots] = 1
-            values[g, : sizes[g]] = design.constants
+        values, is_real = np.zeros((count, d)), np.arange(d) < np.array(sizes)[:, None]
+        values[is_real] = [value for design in self._designs for value in design.constants]
         factors = np.column_stack([weights, np.ones((count, d + 1))])[each, self._owner]
-        chain = self._chain = slots * factors[:, :, None]
+        chain = self._chain = np.eye(d) * (is_real * factors)[:, :, None]
 
         # The trust region's metric: how much a unit of each constant reshapes its term. Mere
         # rescaling, which the weight undoes, counts only until the constant itself would double.
@@ -175,7 +172,7 @@ class Regressions:
         owned = np.where(squares[each, self._owner] > 0, squares[each, self._owner], np.inf)
         whole = squares[:, inner] / owned
         along = (gram[each, self._owner, np.arange(k, k + d)] / owned) ** 2 * (self._owner < k)
-        whole, reshaping = (np.einsum("gd,gdp->gp", v, slots) for v in (whole, whole - along))
+        whole, reshaping = is_real * whole, is_real * (whole - along)
         metric = np.maximum(reshaping, np.minimum(whole, 0.25 / np.maximum(values**2, 1e-280)))
         scale = (metric > 0) / np.sqrt(np.where(metric > 0, metric, 1))
 

@@ -37,10 +37,7 @@ from .handshake.stage import (
     introduce,
 )
 from .monitor import Monitor, Silent
-from .outcome_model import (
-    advise,
-    preferred_family,
-)
+from .outcome_model import advise, preferred_family
 from .plan import Plan
 from .plan_checks import check_settings
 from .searching import Searching
@@ -120,9 +117,8 @@ class Fitting(Modelling):
         )
         problem = _under_policies(problem, met, searching=text is None)
         warnings += [Caution("same_rows", f"{twins} They count twice.") for twins in met.twins()]
-        problem = self.method.prepared(
-            problem, np.array([s.patients for s in met.sites.values()], float)
-        )
+        patients = np.array([site.patients for site in met.sites.values()], float)
+        problem = self.method.prepared(problem, patients)
         if text is None and len(encoding.inputs) > 1:
             warnings += giveaways(met.exact, met.schema)
         if config.model.site_intercepts:

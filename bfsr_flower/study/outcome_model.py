@@ -7,6 +7,8 @@ from itertools import product
 from typing import NamedTuple
 
 import numpy as np
+import scipy
+from scipy.special import ndtr, ndtri
 
 from ..families import suited
 from ..families.family import Family
@@ -78,14 +80,12 @@ def _trials(family: NumericFamily) -> Array:
 
 def peak(values: Array, heights: Array) -> tuple[float, float]:
     """Where a log likelihood is highest, between the points of its grid, and its height there."""
-    from scipy.interpolate import CubicSpline  # slow to import
-
     best = int(heights.argmax())
     around = slice(max(best - 2, 0), best + 3)
     if not np.isfinite(heights[around]).all():
         return float(values[best]), float(heights[best])
     fine = np.linspace(values[around][0], values[around][-1], 1000)
-    between = CubicSpline(values[around], heights[around])(fine)
+    between = scipy.interpolate.CubicSpline(values[around], heights[around])(fine)
     return float(fine[between.argmax()]), float(between.max())
 
 
@@ -225,16 +225,13 @@ def with_adjusted_intervals(problem: Problem, candidate: Candidate, rows: int) -
 
     That is the recalibration of Kuleshov, Fenner and Ermon (2018). On few rows they also widen.
     """
-    from scipy.special import ndtr, ndtri
-
     if not isinstance(family := problem.family, NumericFamily) or family.is_count:
         return problem
     (point, _), levels = (yield from with_own_effects(problem, candidate)), np.array(family.levels)
     question = Rank(point, parameters_of(problem, candidate), ndtr(_RANKS))
     shares = (yield from problem.federation.total(question, "evaluate")).values / rows
-    off = np.abs(np.interp(levels, question.levels, shares) - levels) / np.sqrt(
-        levels * (1 - levels)
-    )
+    found = np.interp(levels, question.levels, shares)
+    off = np.abs(found - levels) / np.sqrt(levels * (1 - levels))
     errors = off * math.sqrt(problem.schema.rows)
     ends = ndtri(levels)
     if shares[-1] > 0.9 and ((errors > _CLEAR_ERRORS) & (off > _HARMLESS_SHARE)).any():

@@ -23,15 +23,8 @@ from ..search.loop import evolve
 from ..search.method import Method
 from ..search.reference.guide import Guide, guide
 from ..search.reference.regression import Columns, Reference, fit_reference
+from . import outcome_model as families
 from .monitor import Monitor
-from .outcome_model import (
-    Preference,
-    best_reference,
-    clear_gain,
-    is_better,
-    preferences,
-    preferred_family,
-)
 from .presentation import describe
 from .site_noise import own_widths, power_change, with_noise_powers
 from .steering import steered
@@ -79,11 +72,13 @@ class Searching:
             candidate = Candidate(reference.point, reference.deviance)
             first = (yield from self._with_site_noise(reference, candidate)) or first
         elif first.shows_the_noise and chooses:
-            preferred = yield from preferences(problem, reference.point, reference.deviance)
+            preferred = yield from families.preferences(
+                problem, reference.point, reference.deviance
+            )
             first = (yield from _in_another_family(reference, preferred, first.carriers)) or first
         found = yield from self._search(first.reference.problem, first)
         best, reference = found.findings.supported[0], first.reference
-        is_ahead = best.score < reference.height - clear_gain(problem)
+        is_ahead = best.score < reference.height - families.clear_gain(problem)
         if self._was_stopped or (first.shows_the_noise and not is_ahead):
             return found
         if self._config.model.site_noise:
@@ -102,18 +97,15 @@ class Searching:
     def _in_better_family(self, found: Found, first: Guide) -> Dialogue[Found]:
         """The formula's terms join the reference, so that the families are compared near it."""
         best, progress, reference = found.findings.supported[0], self.progress, first.reference
-        if not (preferred := (yield from preferred_family(found.problem, best))):
+        if not (preferred := (yield from families.preferred_family(found.problem, best))):
             return found
         terms = [with_numbers(term) for term in linear_parts(best.tree).terms if term.args]
         columns = replace(reference.columns, given=(*reference.columns.given, *terms))
         reference = yield from _reference(reference.problem, columns)
         if again := (yield from _in_another_family(reference, preferred, first.carriers)):
             other = yield from self._search(again.reference.problem, again)
-            if (
-                yield from is_better(
-                    other.problem, other.findings.supported[0], found.problem, best, first.carriers
-                )
-            ):
+            rivals = other.problem, other.findings.supported[0], found.problem, best
+            if (yield from families.is_better(*rivals, first.carriers)):
                 return other
             stops = [own for own in other.problem.warnings if own.code == "search_stopped"]
             found.problem.warnings.extend(stops)
@@ -159,10 +151,13 @@ def _reference(problem: Problem, columns: Columns | None = None) -> Dialogue[Ref
 
 
 def _in_another_family(
-    first: Reference, preferred: Sequence[Preference], carriers: float
+    first: Reference, preferred: Sequence[families.Preference], carriers: float
 ) -> Dialogue[Guide | None]:
     """None unless the reference is clearly better in one of these."""
-    if not preferred or (best := (yield from best_reference(first, preferred, carriers))) is first:
+    if (
+        not preferred
+        or (best := (yield from families.best_reference(first, preferred, carriers))) is first
+    ):
         return None
     best = replace(best, problem=(yield from steered(best.problem)))
     return (yield from guide(best, with_waves=best.unexplained < settings.LAW_LEAVES))

@@ -46,7 +46,7 @@ def test_term_undefined_on_one_row_of_one_site_is_undefined_everywhere():
 def test_weights_and_covariance_match_statsmodels(intercept):
     data, layout = columns(5), Layout([0] * 4, base=range(4), groups=[])
     chosen = [[0, 2, 3], [1]]
-    designs = [Design(terms, intercept, None, [], []) for terms in chosen]
+    designs = [Design(terms, intercept, None, []) for terms in chosen]
     batch = Regressions(designs, measure(data.copy(), layout), layout)
     for g, (terms, solution) in enumerate(zip(chosen, batch.solve(), strict=True)):
         expected, first = ols(data, terms, intercept), 0 if intercept else 1
@@ -61,9 +61,7 @@ def test_pruning_is_backward_elimination_by_bic():
     data = rng.normal(size=(7, 200))
     data[-1] += 2 * data[1] - data[4]
     layout = Layout([0] * 6, base=range(6), groups=[])
-    batch = Regressions(
-        [Design(range(6), True, None, [], [])], measure(data.copy(), layout), layout
-    )
+    batch = Regressions([Design(range(6), True, None, [])], measure(data.copy(), layout), layout)
     active, intercept = batch.prune(
         np.full((1, 7), np.log(200)),
         np.zeros((1, 7, 1)),

@@ -4,17 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple, Self
 
 from ...formulas.canonical import coefficient
-from ...formulas.tree import (
-    ANONYMOUS,
-    ONE,
-    Node,
-    constant,
-    constant_leaves,
-    join,
-    operands,
-    parameters,
-    with_leaves,
-)
+from ...formulas.tree import ONE, Node, constant, constant_leaves, join, operands, with_leaves
 
 
 def weighted_size(term: Node) -> int:
@@ -62,30 +52,22 @@ class Additive(NamedTuple):
 
     @property
     def constants(self) -> int:
-        return self.intercept + len(self.terms) + len(self.inner()[0])
+        return self.intercept + len(self.terms) + sum(part.free for part in self.parts)
 
     def without(self, terms: Collection[Node]) -> "Additive":
         return self._replace(terms=tuple([term for term in self.terms if term not in terms]))
 
-    def inner(self) -> tuple[list[float], list[int]]:
-        """The inner constants, and for each parameter of each part its place among them."""
-        leaves = [leaf for part in self.parts if part.free for leaf in parameters(part)]
-        if not leaves or leaves[0].label == ANONYMOUS:
-            return [leaf.value for leaf in leaves], list(range(len(leaves)))
-        values = dict(sorted((leaf.label, leaf.value) for leaf in leaves))
-        return list(values.values()), [list(values).index(leaf.label) for leaf in leaves]
+    def inner(self) -> list[float]:
+        """The values of its inner constants, from left to right."""
+        return [leaf.value for part in self.parts for leaf in constant_leaves(part)]
 
     def with_inner(self, values: Sequence[float]) -> "Additive":
-        old = [leaf.label for part in self.parts if part.free for leaf in constant_leaves(part)]
-        if old and old[0] != ANONYMOUS:
-            by_label = dict(zip(sorted(set(old)), values, strict=True))
-            values = [by_label[label] for label in old]
-        leaves = map(constant, values, old)
+        leaves = map(constant, values)
         terms = tuple([with_leaves(term, leaves) for term in self.terms])
         return Additive(terms, self.intercept, self.fixed and with_leaves(self.fixed, leaves))
 
     def tree(self, intercept: float, weights: Sequence[float]) -> Node:
-        """The whole formula, for anonymous constants: the intercept, then each weight and term."""
+        """The whole formula: the intercept, then each weight and term."""
         addends = [constant(intercept)] if self.intercept else []
         addends += [join("mul", (constant(w), t)) for w, t in zip(weights, self.terms, strict=True)]
         return join("add", addends if self.fixed is None else [*addends, self.fixed])

@@ -97,9 +97,8 @@ class Breeder:
     def first_brood(self) -> Brood:
         first = seeds(self._problem, self._plain, self._rules, self.is_precise)
         first += self.scout.laws(self._prices)
-        terms = (
-            self._screener.thresholds(self.scout.rows(), self._prices) if self.is_precise else []
-        )
+        rows = self.scout.rows()
+        terms = self._screener.thresholds(rows, self._prices) if self.is_precise else []
         return Brood(list(map(Trial, dict.fromkeys(first))), first[:1], terms)
 
     def brood(self, parents: Sequence[Fit]) -> Brood:

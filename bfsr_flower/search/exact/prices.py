@@ -23,9 +23,7 @@ class Prices:
     penalty: float  # for a node
     rarity: float  # of an input with a strong effect, among all inputs
     plain: frozenset[Node]  # the inputs, and the logarithms of skewed ones
-    ordinary: Mapping[
-        Node, float
-    ]  # those of them that do not stand out, with their ridge penalties
+    ordinary: Mapping[Node, float]  # the ridge penalties of those that do not stand out
     units: UnitRules | None
     unexplained: float = 1.0  # by the best formula so far
     lag: float = 0.0  # of that formula behind the reference
@@ -71,9 +69,8 @@ class Prices:
         bic = self.constant * (term.free + 1)
         if term in self.plain:
             return bic + self.penalty * size + share * self._for_an_input(term, size)
-        own = max(self.penalty, 1.0) * (1 + self.unexplained) * choices(term) + self._for_its_kind(
-            term
-        )
+        own = max(self.penalty, 1.0) * (1 + self.unexplained) * choices(term)
+        own += self._for_its_kind(term)
         # A gain that rests on the noisiest rows is overstated, by the ratio of two variances.
         excess = max(self.inflations.get(term, 1.0) / settings.HARMLESS_INFLATION - 1, 0)
         most = settings.INFLUENCE + settings.INFLUENCE_FOR_A_ROW * self.rows
@@ -137,10 +134,8 @@ def _choices(tree: Node, depth: int) -> float:
         return settings.INPUT if tree.op == "input" else 0.0
     total, bends = 0.0, tree.op in FUNCTIONS or tree.op == "pow"
     if tree.op == "pow" and tree.args[1].op == "number":
-        exponent, bends = Fraction(tree.args[1].value).limit_denominator(100), False
-        total = settings.EXPONENT_BIT * math.log2(
-            abs(exponent.numerator or 1) * exponent.denominator
-        )
+        p, q = Fraction(tree.args[1].value).limit_denominator(100).as_integer_ratio()
+        total, bends = settings.EXPONENT_BIT * math.log2(abs(p or 1) * q), False
     elif bends:
         total = settings.FUNCTION + settings.NESTING * depth
     elif tree.op == "add":

@@ -54,7 +54,7 @@ class Fit:
         """After a step within the radius, and that step's length."""
         assert self.solution.step
         shift, length, _ = self.solution.step.within(radius)
-        return self.formula.with_inner((self.formula.inner()[0] + shift).tolist()), length
+        return self.formula.with_inner((self.formula.inner() + shift).tolist()), length
 
     def stepped(self, rules: Rules) -> list[Trial]:
         """The step, and the formula as it is with the radius that a failed step calls for."""
@@ -107,7 +107,7 @@ class Scorer:
             return []
         pruned = dict(zip(radii, self._pruned([*radii]), strict=True))
         lean = {after: radii.get(after, radii[before]) for before, after in pruned.items()}
-        moving = {own: radius for own, radius in radii.items() if own.inner()[0]}
+        moving = {own: radius for own, radius in radii.items() if own.inner()}
         solved = self.solved([*map(Trial._make, (moving | lean).items())])
         found = {fit.formula: fit for fit in solved if self.is_admissible(fit)}
         kept = []
@@ -160,10 +160,9 @@ class Scorer:
     def _regressions(self, formulas: Sequence[Additive], derivatives: bool = True) -> Regressions:
         position, designs = self.measured.position, []
         for formula in formulas:
-            values, slots = formula.inner() if derivatives else ([], [])
             fixed = None if formula.fixed is None else position[formula.fixed]
             terms = [position[term] for term in formula.terms]
-            designs.append(Design(terms, formula.intercept, fixed, slots, values))
+            designs.append(Design(terms, formula.intercept, fixed, formula.inner()))
         return Regressions(designs, self.measured.moments, self.measured.layout, derivatives)
 
     def _pruned(self, formulas: list[Additive]) -> list[Additive]:

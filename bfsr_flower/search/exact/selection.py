@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from itertools import islice
+from operator import attrgetter
 
 from ...fitting.problem import SUPPORT
 from ...formulas.tree import Node
@@ -18,10 +19,9 @@ _LEAST_GAIN = 0.02
 
 def by_shape(fits: Iterable[Fit]) -> list[Fit]:
     """The best constants of each, best first."""
-    ranked = sorted(fits, key=lambda fit: fit.score)
-    return sorted(
-        {fit.formula.shape: fit for fit in reversed(ranked)}.values(), key=lambda f: f.score
-    )
+    score = attrgetter("score")
+    best = {fit.formula.shape: fit for fit in sorted(fits, key=score)[::-1]}
+    return sorted(best.values(), key=score)
 
 
 def is_parent(fit: Fit) -> bool:
@@ -34,12 +34,11 @@ def children(
     """About so many, whole. Some need main effects that were not measured with them."""
     pairings, found = Pairings(parents, scorer), dict[str, Additive]()
     for niche in niches:
+        wanted = math.ceil(niche.share * count / 2)
         for moving in (False, True):
             formulas = (scorer.form.completed(own.formula) for own in pairings.best(niche, moving))
-            new = islice(
-                (f for f in formulas if f.shape not in found), math.ceil(niche.share * count / 2)
-            )
-            found |= {formula.shape: formula for formula in new}
+            new = (formula for formula in formulas if formula.shape not in found)
+            found |= {own.shape: own for own in islice(new, wanted)}
     return list(found.values())
 
 
@@ -55,13 +54,10 @@ def climbed(start: Fit, scorer: Scorer) -> list[Fit]:
         fresh = (child for child in ranked if child.score < limit and child.term not in failed)
         while best is before and (tried := list(islice(fresh, _TRIED_AT_ONCE))):
             formulas = (scorer.form.completed(child.formula) for child in tried)
-            met += (
-                found := scorer.fits([Trial(own) for own in formulas if scorer.is_crossed(own)])
-            )
+            found = scorer.fits([Trial(own) for own in formulas if scorer.is_crossed(own)])
             gaining = [fit for fit in found if is_parent(fit) and fit.score < before.score]
-            failed |= {child.term for child in tried}.difference(
-                *(f.formula.terms for f in gaining)
-            )
+            failed |= {own.term for own in tried} - {t for f in gaining for t in f.formula.terms}
+            met += found
             best = min([best, *gaining], key=lambda fit: fit.score)
         if best is before:
             break

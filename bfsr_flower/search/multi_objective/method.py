@@ -65,10 +65,9 @@ class MultiObjectiveSearch(Search[Brood, None]):
     def _assess(self) -> Dialogue[None]:
         """Have the sites score what is new in the archive, and let it join the population."""
         new = [
-            candidate
-            for candidate in self._breeder.fits
-            if candidate.is_lean
-            and candidate.score < self._seen.get(candidate.formula.shape, math.inf) - 1e-6
+            fit
+            for fit in self._breeder.fits
+            if fit.is_lean and fit.score < self._seen.get(fit.formula.shape, math.inf) - 1e-6
         ]
         if not new:
             return
@@ -80,9 +79,8 @@ class MultiObjectiveSearch(Search[Brood, None]):
         }
         # Two spellings of one fit are one formula, and the smaller stays.
         ordered = sorted(by_shape.values(), key=lambda pair: -pair[0].score)
-        self._survive(
-            dict({round(found.candidate.bic, 3): (m, found) for m, found in ordered}.values())
-        )
+        by_bic = {round(found.candidate.bic, 3): (fit, found) for fit, found in ordered}
+        self._survive(dict(by_bic.values()))
 
     def _survive(self, everyone: dict[Fit, Assessed]) -> None:
         if not everyone:
@@ -115,9 +113,8 @@ class MultiObjectiveSearch(Search[Brood, None]):
     def _current(self) -> list[Fit]:
         """The population at the best constants yet, and the formulas that fit all sites best."""
         latest = {fit.formula.shape: fit for fit in self._breeder.fits}
-        fits = [
-            latest[own.formula.shape] for own in self._population if own.formula.shape in latest
-        ]
+        shapes = (fit.formula.shape for fit in self._population)
+        fits = [latest[shape] for shape in shapes if shape in latest]
         return list(dict.fromkeys([*self._breeder.fittest(1)[:3], *fits]))
 
 

@@ -167,10 +167,8 @@ def _with_pairs(first: Reference) -> Columns:
     """Of the inputs that have a clear effect, within the limits."""
     problem, columns, (fewest, most) = first.problem, first.columns, settings.PAIRED
     axes, clear = {axis.column: axis for axis in columns.inputs.axes}, math.log(problem.schema.rows)
-    count = min(
-        max(sum(own > clear * first.noise for own in first.strengths.values()), fewest), most
-    )
-    strongest = [axes[i] for i in first.strengths if i in axes][:count]
+    count = max(sum(own > clear * first.noise for own in first.strengths.values()), fewest)
+    strongest = [axes[i] for i in first.strengths if i in axes][: min(count, most)]
     spare = room(problem) - sum(map(len, columns.bends))
     return replace(columns, pairs=list(islice(pairs(problem, strongest), spare)))
 

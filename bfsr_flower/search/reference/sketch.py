@@ -194,15 +194,10 @@ def _regression(measured: Measured, groups: Indices, count: int) -> _Fit | None:
     variances = np.full(len(kept), 1e4 * loss.noise(measured.total))
     fit = grouped_ridge(measured.products(kept), loss, variances, groups, np.arange(count), 0, 6)
     noise = fit.rss / max(loss.rows - 1 - fit.freedom.sum(), 1)
-    return _Fit(
-        [measured.terms[i] for i in kept],
-        means[kept],
-        means[-1],
-        fit.weights / scales,
-        math.sqrt(noise) * fit.root / scales,
-        noise * loss.rows,
-        np.bincount(groups, fit.freedom, count).clip(1e-6),
-    )
+    terms = [measured.terms[i] for i in kept]
+    freedom = np.bincount(groups, fit.freedom, count).clip(1e-6)
+    weights, errors = fit.weights / scales, math.sqrt(noise) * fit.root / scales
+    return _Fit(terms, means[kept], means[-1], weights, errors, noise * loss.rows, freedom)
 
 
 def _values(terms: Sequence[Node], x: Array, columns: Sequence[int], schema: Schema) -> Array:

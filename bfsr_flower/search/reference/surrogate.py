@@ -28,6 +28,7 @@ class Surrogate(NamedTuple):
     loss: Loss
     correction: tuple[Array, Array] | None = None  # two factors; times a column, they add to it
 
+    @np.errstate(all="ignore")
     def measure(
         self, terms: Sequence[Node], crossed: Sequence[int], groups: Sequence[tuple[int, ...]] = ()
     ) -> Measured:
@@ -36,10 +37,8 @@ class Surrogate(NamedTuple):
         program, registers = part.code
         table = gather([*program.run(self.x), self.y], [*registers, -1], len(self.y))
         if self.correction:
-            with np.errstate(all="ignore"):
-                table[:-1] += (
-                    (table[:-1] - table[:-1, :1]) @ self.correction[0] @ self.correction[1]
-                )
+            split, change = self.correction
+            table[:-1] += (table[:-1] - table[:-1, :1]) @ split @ change
         found = moments.measure(table, part.layout, self.weights)
         found.crossed[-1, -1] += self.rss
         found.paired[-1] += self.rss

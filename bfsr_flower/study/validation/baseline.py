@@ -116,16 +116,14 @@ def _wide_priors(problem: Problem, tree: Node) -> Priors:
 def _of_reference(problem: Problem, reference: Reference, refused: set[int]) -> Candidate:
     """With as many of its most telling columns as the policies allow, the inputs first."""
     fit, most = reference.fit, min(problem.most_constants or _MOST_CONSTANTS, _MOST_CONSTANTS) - 1
+    terms = reference.terms
     telling = [i for i in np.argsort(-fit.freedom, kind="stable") if fit.freedom[i] > _TELLING]
-    allowed = [i for i in telling if not inputs(reference.terms[i]) & refused]
-    kept = sorted(allowed, key=lambda i: reference.columns.groups[reference.terms[i]] >= 0)[:most]
-    kept.sort(key=lambda i: (bool(reference.terms[i].args), i))
-    weights = (
-        np.where(np.isin(np.arange(len(fit.weights)), kept), fit.weights, 0) / reference.scales
-    )
-    tree = regression(
-        reference.intercept(weights), ((reference.terms[i], weights[i]) for i in kept)
-    )
+    allowed = [i for i in telling if not inputs(terms[i]) & refused]
+    kept = sorted(allowed, key=lambda i: reference.columns.groups[terms[i]] >= 0)[:most]
+    kept.sort(key=lambda i: (bool(terms[i].args), i))
+    weights = np.zeros(len(fit.weights))
+    weights[kept] = fit.weights[kept] / reference.scales[kept]
+    tree = regression(reference.intercept(weights), ((terms[i], weights[i]) for i in kept))
     sds = np.sqrt(reference.noise / fit.penalties) / reference.scales
     shrunk = ((label, i) for label, i in enumerate(kept, 1) if fit.penalties[i] > FLAT)
     priors = {constant_name(label): (0.0, float(sds[i])) for label, i in shrunk}

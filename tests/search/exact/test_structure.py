@@ -7,7 +7,7 @@ from bfsr_flower import fit
 from bfsr_flower.formulas.canonical import add, build
 from bfsr_flower.formulas.evaluation import evaluate
 from bfsr_flower.formulas.tree import constant, input_
-from bfsr_flower.search.exact.proposers.phases import without_a_phase
+from bfsr_flower.search.exact.proposers.snapping import without_a_phase
 from bfsr_flower.search.exact.proposers.structure.draft import SUM, Draft, Factor, Fitter, fitted
 from bfsr_flower.search.exact.proposers.structure.ranking import grown
 from bfsr_flower.search.exact.proposers.structure.spelling import spellings

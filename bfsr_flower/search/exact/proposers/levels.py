@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterator
 
 import numpy as np
+import scipy
 
 from ....formulas.canonical import add, bare_terms, canonical, multiply
 from ....formulas.evaluation import Array, evaluate
@@ -61,8 +62,6 @@ def _stratified(tree: Node, level: Node, group: Node) -> Iterator[Node]:
 
 def _with_ever_fewer_changes(term: Node, x: Array, y: Array) -> Iterator[Node]:
     """Each time without the change that matters least, while a multiple of it stays near y."""
-    from scipy.optimize import least_squares  # slow to import
-
     constants = np.array([leaf.value for leaf in constant_leaves(term)])
     is_change, free = constants == 0, np.ones(len(constants), bool)
 
@@ -73,7 +72,8 @@ def _with_ever_fewer_changes(term: Node, x: Array, y: Array) -> Iterator[Node]:
 
     while (is_change & free).any():
         with np.errstate(all="ignore"):
-            fit = least_squares(misfits, constants[free], x_scale="jac", max_nfev=_STEPS)
+            start = constants[free]
+            fit = scipy.optimize.least_squares(misfits, start, x_scale="jac", max_nfev=_STEPS)
             if np.mean(misfits(fit.x) ** 2) > _MOST_MISFIT**2:
                 return
             losses = fit.x**2 / np.linalg.pinv(fit.jac.T @ fit.jac).diagonal()

@@ -67,26 +67,23 @@ class Screener:
         for niche in niches:
             ranked = (own for own in pairings.best(niche, moving=True) if own.term not in old)
             new = (child for child in ranked if child.term.shape not in picked)
-            for child in islice(
-                new, math.ceil(niche.share * count * (1 if is_precise else _TUNED))
-            ):
+            wanted = math.ceil(niche.share * count * (1 if is_precise else _TUNED))
+            for child in islice(new, wanted):
                 picked[child.term.shape] = child
         if is_precise:
             return [child.term for child in picked.values()]
-        best, alike, wanted = scorer.least_score(formulas), Counter[frozenset[int]](), []
+        best, alike, asked = scorer.least_score(formulas), Counter[frozenset[int]](), []
         for score, _, term in sorted(self._tuned([*picked.values()], rows, prices)):
             alike[columns := frozenset(inputs(term))] += 1
             if alike[columns] <= _ALIKE and score < best + settings.HOPE * prices.of_term(term):
-                wanted.append(term)
-        self._asked |= {(lead, term.shape) for term in wanted[:count]}
-        return wanted[:count]
+                asked.append(term)
+        self._asked |= {(lead, term.shape) for term in asked[:count]}
+        return asked[:count]
 
     def _bred(self, parents: Sequence[Fit], is_law: bool) -> list[Node]:
         self._maker.learn(parents, [] if is_law else self._misses, self._rules.forms[is_law].units)
-        terms, count = (
-            dict.fromkeys([*self._misses, *self._outlines]),
-            self._problem.config.offspring,
-        )
+        terms = dict.fromkeys([*self._misses, *self._outlines])
+        count = self._problem.config.offspring
         for _ in range(4 * count):
             with contextlib.suppress(ArithmeticError):
                 for term in self._maker.make(self._rng.choice(parents)):

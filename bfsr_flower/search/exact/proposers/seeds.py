@@ -7,15 +7,7 @@ import numpy as np
 
 from ....fitting.problem import Problem
 from ....fitting.starts import Starts
-from ....formulas.canonical import (
-    UndefinedError,
-    add,
-    bare_terms,
-    build,
-    canonical,
-    multiply,
-    power,
-)
+from ....formulas.canonical import add, bare_terms, build, canonical, multiply, power
 from ....formulas.operators import EXTREMES
 from ....formulas.tree import (
     MINUS_ONE,
@@ -53,7 +45,7 @@ def seeds(
         variants = []
         starts = Starts(guess, problem.schema, problem.family)
         for start in starts.weighted(_GUESS_STARTS, problem.config.initial_values):
-            with contextlib.suppress(UndefinedError):
+            with contextlib.suppress(ArithmeticError):
                 terms = bare_terms(canonical(anonymous(start)))
                 if all(map(rules.in_range, terms)):
                     variants.append(Additive.of_terms(terms))

@@ -9,24 +9,11 @@ from functools import partial
 from random import Random
 from typing import NamedTuple
 
-from ....formulas.canonical import (
-    UndefinedError,
-    add,
-    build,
-    multiply,
-    power,
-)
+from ....formulas.canonical import UndefinedError, add, build, multiply, power
 from ....formulas.evaluation import Array, evaluate
 from ....formulas.operators import FUNCTIONS, Shape
 from ....formulas.ranges import Box
-from ....formulas.tree import (
-    MINUS_ONE,
-    ONE,
-    ZERO,
-    Node,
-    constant,
-    number,
-)
+from ....formulas.tree import MINUS_ONE, ONE, ZERO, Node, constant, number
 
 # The operators of which one must be allowed, a weight in the draw, and what makes the new tree.
 _Choice = tuple[set[str], float, Callable[[Node], Node]]
@@ -98,6 +85,10 @@ class Shapes:
     def sign(self) -> int:
         return 1 if self._rng.random() < 0.5 else -1
 
+    def about(self, size: float) -> float:
+        """Of either sign."""
+        return self.sign() * size * self.jitter()
+
     def reshape(self, tree: Node) -> Node:
         return self._rng.choice(self._choices)(tree)
 
@@ -105,7 +96,7 @@ class Shapes:
         return power(tree, number(self._rng.choice(_EXPONENTS)))
 
     def free_power(self, tree: Node) -> Node:
-        return power(self.positive(tree), constant(self.sign() * 0.7 * self.jitter()))
+        return power(self.positive(tree), constant(self.about(0.7)))
 
     def positive(self, tree: Node) -> Node:
         """The tree, shifted or mirrored only if it has to be."""

@@ -7,33 +7,25 @@ snaps can be chained before one round trip confirms the result.
 
 import contextlib
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from ....formulas.canonical import add, build, canonical
+from ....formulas import tree as trees
+from ....formulas.canonical import add, build, canonical, multiply
 from ....formulas.evaluation import Array
 from ....formulas.operators import EXTREMES
-from ....formulas.tree import (
-    ZERO,
-    Path,
-    constant,
-    constants,
-    input_,
-    inputs,
-    number,
-    walk,
-    with_leaves,
-)
+from ....formulas.tree import ZERO, Node, Path, constant, input_, inputs, number, walk
 from ... import settings
 from ...measuring import noisiness
 from ..additive import Additive
 from ..prices import is_periodic
 from ..scoring import Fit, Scorer
-from .phases import without_a_phase
 
 _DENOMINATORS = (1, 2, 3, 4)
+_NEAR = 0.1  # of a quarter turn
+_TURNED = ((1, "sin"), (1, "cos"), (-1, "sin"), (-1, "cos"))  # a sine, after each quarter turn
 
 
 class _Option(NamedTuple):
@@ -76,7 +68,7 @@ class _Snapper:
 
     def formula(self, fixed: dict[int, float], values: Array) -> Additive:
         leaves = (number(fixed[i]) if i in fixed else constant(v) for i, v in enumerate(values))
-        return Additive.of_tree(with_leaves(self._tree, leaves, build))
+        return Additive.of_tree(trees.with_leaves(self._tree, leaves, build))
 
     def _targets(self, i: int) -> Iterator[tuple[float, float | None]]:
         """Simple values near constant i, each with the most that its misfit may cost.
@@ -103,18 +95,14 @@ class _Snapper:
         """The snaps that are predicted to improve the score, best first."""
         scorer, found = self._scorer, []
         now = self.formula(self.fixed, self.values)
-        price = scorer.prices.of(now)
+        price, most = scorer.prices.of(now), 3 * scorer.prices.constant + 8 * scorer.prices.penalty
         for i, variance in enumerate(self.covariance.diagonal().tolist()):
             if i in self.fixed or not variance > 0:
                 continue
             for target, allowed in self._targets(i):
                 rise = (self.values[i] - target) ** 2 / variance
                 cost = float(scorer.loss.change(self._fit.solution.rss, rise))
-                if cost > (
-                    3 * scorer.prices.constant + 8 * scorer.prices.penalty
-                    if allowed is None
-                    else allowed
-                ):
+                if cost > (most if allowed is None else allowed):
                     continue
                 try:
                     after = self.formula(self.fixed | {i: target}, self.values)
@@ -136,11 +124,23 @@ class _Snapper:
         self.fixed[i] = target
 
 
+def without_a_phase(tree: Node, ops: Collection[str]) -> Iterator[Node]:
+    """A variant for each wave whose phase is about a whole number of quarter turns."""
+    for path, wave in walk(tree):
+        if wave.op not in ("sin", "cos"):
+            continue
+        phase, *rest = trees.operands(wave.args[0], "add")
+        turns = phase.value / (math.pi / 2) + (wave.op == "cos")
+        sign, op = _TURNED[round(turns) % 4]
+        if phase.op == "constant" and rest and abs(turns - round(turns)) < _NEAR and op in ops:
+            yield trees.replace(tree, path, multiply((number(sign), build(op, add(rest)))), build)
+
+
 def _mirrored(formula: Additive) -> Iterator[Additive]:
     """Beside its input, a threshold may face the other way. The input may then be needless."""
     for term in formula.terms:
         if term.op in EXTREMES and term.free == 1 and len(own := inputs(term)) == 1:
-            x, knot = input_(*own), constants(term)[0]
+            x, knot = input_(*own), trees.constants(term)[0]
             if x in formula.terms and term.args[0] in (x, add((x, constant(knot)))):
                 other = build("min", x, constant(knot if term.args[0] == x else -knot))
                 if term.op == "min":

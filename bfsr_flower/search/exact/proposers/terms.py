@@ -4,13 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from random import Random
 
-from ....formulas.canonical import (
-    add,
-    bare_terms,
-    build,
-    multiply,
-    power,
-)
+from ....formulas.canonical import add, bare_terms, build, multiply, power
 from ....formulas.ranges import Box
 from ....formulas.tree import (
     MINUS_ONE,
@@ -168,9 +162,7 @@ class TermMaker:
             base = self._combine(self._operand(), self._operand())
         else:
             base = self._shapes.shifted(self._operand()) if chance < 0.8 else self._factor()
-        factor = power(
-            self._shapes.positive(base), constant(self._shapes.sign() * 0.2 * self._shapes.jitter())
-        )
+        factor = power(self._shapes.positive(base), constant(self._shapes.about(0.2)))
         return multiply((factor, *map(self._loosen, operands(tree, "mul"))))
 
     def _combine(self, a: Node, b: Node) -> Node:
@@ -180,9 +172,8 @@ class TermMaker:
             return build("div" if chance < 0.3 else "mul", a, b)
         if chance < 0.6:
             a, b = power(a, _TWO), power(b, _TWO)
-        ratio = (
-            self._shapes.typical(a).size / self._shapes.typical(b).size * self._shapes.jitter(0.5)
-        )
+        ratio = self._shapes.typical(a).size / self._shapes.typical(b).size
+        ratio *= self._shapes.jitter(0.5)
         if 0.5 < ratio < 2 and self._rng.random() < 0.5:
             return build(self._rng.choice(("add", "add", "sub")), a, b)
         return add((a, multiply((constant(ratio if self._rng.random() < 0.7 else -ratio), b))))
@@ -210,9 +201,7 @@ class TermMaker:
     def _plus_something(self, tree: Node) -> Node:
         chance = self._rng.random()
         if chance < 0.3:
-            shift = (
-                self._shapes.sign() * 0.3 * self._shapes.jitter() * self._shapes.typical(tree).size
-            )
+            shift = self._shapes.about(0.3) * self._shapes.typical(tree).size
             return add((tree, constant(shift)))
         other = self._operand()
         if chance < 0.45:
@@ -222,14 +211,7 @@ class TermMaker:
         if self._rng.random() < 0.25:
             return build(self._rng.choice(("add", "sub")), tree, other)
         ratio = self._shapes.typical(tree).spread / self._shapes.typical(other).spread
-        return add(
-            (
-                tree,
-                multiply(
-                    (constant(self._shapes.sign() * 0.6 * self._shapes.jitter() * ratio), other)
-                ),
-            )
-        )
+        return add((tree, multiply((constant(self._shapes.about(0.6) * ratio), other))))
 
     def _swap_input(self, tree: Node) -> Node:
         path, node = self._rng.choice([point for point in self._sites(tree) if not point[1].args])
@@ -261,11 +243,8 @@ class TermMaker:
 
     def _loosen(self, factor: Node) -> Node:
         base, exponent = factor.args if factor.op == "pow" else (factor, ONE)
-        if (
-            exponent.op != "number"
-            or self._rng.random() < 0.2
-            or self._shapes.typical(base).low <= 0
-        ):
+        stays = exponent.op != "number" or self._rng.random() < 0.2
+        if stays or self._shapes.typical(base).low <= 0:
             return factor
         return power(base, constant(exponent.value))
 
