@@ -27,7 +27,7 @@ min_rows = 10                 # with fewer usable rows, the site refuses the stu
 min_category = 3              # the fewest rows in a reported level, or in an outcome class
 max_constants_per_row = 0.33  # in one formula
 min_term_rows = 3             # a term may not single out fewer rows
-max_questions = 2000          # in the audit log; a default study asks about 70
+max_questions = 2000          # in the audit log; a default study asks about 40
 
 # Secure sums hide this site's part in each total. They need a pinned roster: `bfsr site pin`.
 # require_secure_sums = true   # refuse any run without them

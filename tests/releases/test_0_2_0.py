@@ -76,6 +76,13 @@ def test_model_updates_as_in_the_release_and_knows_its_rows(name):
         update(load(name), {"again": table(name, "north")})
 
 
+@pytest.mark.parametrize("name", MODELS)
+def test_baseline_stays_the_plain_regression_that_was_stored(name):
+    stored = json.loads((RELEASE / "models" / name / "model.json").read_bytes())["baseline"]
+    opened = load(name).summary()["baseline"]
+    assert (opened["weights"], opened["terms"]) == (stored["weights"], {})
+
+
 def test_site_offsets_of_0_1_that_were_saved_again_predict_the_same_and_update():
     model, new = load_model(RELEASE / "from_0_1"), first.TABLES["new"]
     wanted = pd.read_csv(RELEASE / "from_0_1/predictions.csv").fillna({"note": ""})
