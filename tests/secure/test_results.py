@@ -56,7 +56,7 @@ def test_a_nonlinear_posterior_needs_no_hand_off():
 
 @pytest.mark.parametrize(("offset", "scale"), [(0, 1), (1e9, 1), (0, 1e-20)])
 def test_a_search_finds_the_same_formula(offset, scale):
-    table = linear_table().eval("y = y + 0.3*a*a")
+    table = linear_table().eval("y = y + 0.6*(a - 6)**2")  # which no other curve fits as well
     plain, secure = both(three(table.assign(a=table.a * scale, b=table.b + offset)))
     assert secure.summary()["template"] == plain.summary()["template"]
     assert values(secure) == pytest.approx(values(plain), rel=1e-8, abs=0)

@@ -4,8 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import expit
-from sklearn.linear_model import LogisticRegressionCV, Ridge
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import GridSearchCV
 
 import bfsr_flower
 from bfsr_flower import load_model, update, validate
@@ -60,7 +61,9 @@ def test_small_study_of_weak_effects_is_as_good_as_tuned_ridge_from_few_question
     for seed in range(4):
         asked.clear()
         model, x = fit(table := weak_effects(400, seed)), [*table][:-1]
-        peer = LogisticRegressionCV(Cs=np.logspace(-3, 0, 7), scoring="neg_log_loss")
+        peer = GridSearchCV(
+            LogisticRegression(), {"C": np.logspace(-3, 0, 7)}, scoring="neg_log_loss"
+        )
         theirs = peer.fit(table[x], table.y).decision_function(new[x])
         ours = model.predict(new).prediction
         gains.append(roc_auc_score(new.y, ours) - roc_auc_score(new.y, theirs))
