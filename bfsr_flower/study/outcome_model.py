@@ -101,7 +101,8 @@ def with_own_effects(
     problem: Problem, candidate: Candidate
 ) -> Dialogue[tuple[Point, dict[str, float]]]:
     """Its point, as it predicts each site's rows; and the share of a row that each effect uses."""
-    if problem.effects and (sites := (yield from site_curvatures(problem, [candidate]))[0]):
+    lacks_them = problem.effects and not len(candidate.point.effects)
+    if lacks_them and (sites := (yield from site_curvatures(problem, [candidate]))[0]):
         effects, sds = sites.effects(sites.means[:, -1], candidate.spread)
         used = zip(problem.federation.encoding.sites, sites.weights * sds**2, strict=True)
         return replace(candidate.point, effects=effects), dict(used)
@@ -227,6 +228,9 @@ def with_adjusted_intervals(problem: Problem, candidate: Candidate, rows: int) -
     """
     if not isinstance(family := problem.family, NumericFamily) or family.is_count:
         return problem
+    noise, least = (family.dispersion(own, rows) for own in (candidate.deviance, 0))
+    if family.has_scale and noise < 2 * least:
+        return problem  # an exact law leaves only rounding
     (point, _), levels = (yield from with_own_effects(problem, candidate)), np.array(family.levels)
     question = Rank(point, parameters_of(problem, candidate), ndtr(_RANKS))
     shares = (yield from problem.federation.total(question, "evaluate")).values / rows

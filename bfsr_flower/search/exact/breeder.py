@@ -196,7 +196,7 @@ class Breeder:
         if not (leader := self.leader):
             raise BFSRError(
                 "No formula with the required inputs and terms fits within the limits and trends. "
-                "Raise search.max_size, or require less."
+                "Raise search.max_size or require less. Site intercepts rule out a site's traits."
             )
         self.fits = by_shape([*self.fits, *shortened(leader, self.scorer)])
         for trip in range(trips):

@@ -15,7 +15,7 @@ from scipy.special import betaincinv, ndtr, ndtri
 from ...fitting.problem import Problem
 from ...formulas.canonical import add, build, multiply
 from ...formulas.evaluation import Array
-from ...formulas.tree import Node, input_, number
+from ...formulas.tree import Node, branch, input_, map_leaves, number, walk
 from ...protocol.dialogue import Dialogue
 from ...protocol.questions import Measure, Terms
 from .. import settings
@@ -197,3 +197,10 @@ def pairs(problem: Problem, strongest: Sequence[Axis]) -> Iterator[Node]:
         levels = inputs[first.column], inputs[second.column]
         if levels[0].column != levels[1].column:
             yield multiply((first.centred, second.centred))
+
+
+def defined_anywhere(term: Node, lows: Array) -> Node:
+    """A logarithm or a ratio stays level below the training range, where a new row may have a 0."""
+    floors = {input_(i): branch("max", input_(i), number(low)) for i, low in enumerate(lows)}
+    can_fail = any(part.op in ("log", "div", "pow") for _, part in walk(term))
+    return map_leaves(term, lambda leaf: floors.get(leaf, leaf)) if can_fail else term

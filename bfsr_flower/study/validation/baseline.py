@@ -27,6 +27,7 @@ from ...protocol.dialogue import Dialogue
 from ...results.evidence.records import FIGURE_TITLES, SCHEME_TITLES, SchemeRecord
 from ...results.records import BaselineRecord, MemoryRecord
 from ...sampling.blocks import Point
+from ...search.reference.columns import defined_anywhere
 from ...search.reference.regression import Reference
 from ...statistics.curvature import Curvature
 from ...statistics.ridge import FLAT
@@ -123,7 +124,8 @@ def _of_reference(problem: Problem, reference: Reference, refused: set[int]) -> 
     kept.sort(key=lambda i: (bool(terms[i].args), i))
     weights = np.zeros(len(fit.weights))
     weights[kept] = fit.weights[kept] / reference.scales[kept]
-    tree = regression(reference.intercept(weights), ((terms[i], weights[i]) for i in kept))
+    by_term = ((defined_anywhere(terms[i], problem.schema.lows), weights[i]) for i in kept)
+    tree = regression(reference.intercept(weights), by_term)
     sds = np.sqrt(reference.noise / fit.penalties) / reference.scales
     shrunk = ((label, i) for label, i in enumerate(kept, 1) if fit.penalties[i] > FLAT)
     priors = {constant_name(label): (0.0, float(sds[i])) for label, i in shrunk}

@@ -146,3 +146,30 @@ def test_reference_is_the_baseline_and_is_stored_validated_and_updated(model, tm
         before["prior_sds"],
     )
     assert after["terms"] != before["terms"]
+
+
+def test_the_baseline_predicts_rows_at_and_below_zero():
+    model, new = fit(bent(600, 0), {"search.max_size": 3} | NORMAL), bent(200, 1)
+    assert any("log" in term for term in model.summary()["baseline"]["terms"])
+    unused = [name for name in ("b", "a b") if name not in model.formula.replace("abs", "")]
+    new.loc[:1, unused] = [[0.0] * len(unused), [-1.0] * len(unused)]
+    assert unused
+    assert validate(model, {"new": new}).summary()["validation"]["external"]["baseline"]
+    assert update(model, {"new": new}).summary()["baseline"]
+
+
+def test_sites_get_their_own_noise_beside_their_own_intercepts():
+    rng = np.random.default_rng(0)
+    sites = {name: pd.DataFrame({"a": rng.normal(size=70)}) for name in "pqr"}
+    for i, table in enumerate(sites.values()):
+        table["y"] = table.a + i + rng.normal(0, 0.3 * 3**i, 70)
+    model = fit(sites, {"model.site_noise": True, "model.site_intercepts": True})
+    rise = model.predict(pd.DataFrame({"a": [0, 1]})).prediction.diff().iloc[1]
+    assert rise == pytest.approx(1, abs=0.1)
+
+
+def test_the_intervals_of_an_exact_law_hold_its_values():
+    table = pd.DataFrame(np.random.default_rng(0).uniform(1, 50, (60, 2)), columns=["a", "b"])
+    table["y"] = table.a * np.sqrt(table.b)
+    predicted = fit(table).predict(table)
+    assert table.y.between(predicted.lower_50, predicted.upper_50).all()
