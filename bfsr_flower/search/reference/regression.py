@@ -119,7 +119,7 @@ class Reference:
         for column, at in places.items():
             (gram, pulls, _), weights = self.products.of(np.array(at, int)), self.fit.weights[at]
             # The second part orders the inputs that are shrunk to nothing.
-            found[column] = weights @ gram @ weights + 1e-3 * np.max(pulls**2, initial=0)
+            found[column] = float(weights @ gram @ weights + 1e-3 * np.max(pulls**2, initial=0))
         return dict(sorted(found.items(), key=lambda pair: -pair[1]))
 
 
