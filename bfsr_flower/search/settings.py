@@ -1,6 +1,6 @@
 """The default method's tuned numbers. A price is in units of BIC.
 
-`simulations/benchmark` measures what each is worth, by giving it a value that switches it off.
+`simulations/benchmark` measures what thirty are worth, by values that switch them off.
 """
 
 # The reference.
