@@ -18,7 +18,7 @@ from .presentation import describe_posteriors
 from .readable import readable
 
 Infer = Callable[[list[Candidate]], Dialogue[list[Inference]]]
-_OF_ONE_FIT = ("separation", "not_converged")  # warnings that go with the formula they are about
+_OF_ONE_FIT = {"separation", "not_converged"}  # warnings that go with the formula they are about
 
 
 class Choice(NamedTuple):
@@ -102,7 +102,9 @@ def _substitute(
             (inference,) = yield from _tamed(problem, infer, found.supported[:1])
             (record,) = yield from describe_posteriors([inference], problem, given=False)
             if not fault(problem, inference, record):
-                kept = [own for own in problem.warnings if own.code not in _OF_ONE_FIT]
+                # Stiffened, it still separates, but its weak priors hide that from the new fit.
+                gone = _OF_ONE_FIT - {"separation" for own in stiff if own is candidate}
+                kept = [w for w in problem.warnings if not (w.code in gone or w in trial.warnings)]
                 problem.warnings[:] = kept + trial.warnings
                 return inference
         unsound.append(readable(candidate, problem))

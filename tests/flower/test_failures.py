@@ -144,7 +144,7 @@ def test_malformed_reply_is_never_used(damage, error, cause):
             sites(),
             lambda name, data: damage(data) if name == "site01" else data,
             roster={name: name for name in TABLES},
-            patience=1,
+            patience=5,
         )
 
 
