@@ -135,7 +135,7 @@ class ModelConfig(_Section):
 
 
 class PrivacyConfig(_Section):
-    secure_sums: bool = False
+    secure_sums: bool | Literal["auto"] = "auto"
 
 
 class Config(_Section):

@@ -68,6 +68,7 @@ class Problem:
     units: Units | None = None  # if the formula must be dimensionally sound
     most_constants: int | None = None  # that every site's policy allows
     refused: frozenset[int] = frozenset()  # inputs whose every function would single out rows
+    blur: float = 0.0  # that the search can bear in each sum, as in `Terms`
     updates: int = 0  # of the model, this one included
     warnings: list[Caution] = field(default_factory=list)
     bounds: Mapping[str, Interval] = field(default_factory=dict)  # of a given formula's constants

@@ -95,13 +95,15 @@ def _deployed_site(context: Context, name: str, path: Path, audit: AuditLog) -> 
         facts = path.stat()
         stamp = facts.st_ino, facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns
     column, limits = str(node.get("site-column", "")), policy.model_dump_json()
-    site = _kept_site(name, path, column, limits, (context.run_id, stamp))
+    site = _kept_site(name, path, column, limits, audit.home, (context.run_id, stamp))
     site.asked = audit.count()
     return site
 
 
 @lru_cache(maxsize=1)
-def _kept_site(name: str, path: Path, column: str, policy: str, occasion: object) -> Site:
+def _kept_site(
+    name: str, path: Path, column: str, policy: str, home: Path, occasion: object
+) -> Site:
     """A resident node reads its table once in a run, unless the file or the policy changes."""
 
     def load() -> Table:
@@ -112,7 +114,7 @@ def _kept_site(name: str, path: Path, column: str, policy: str, occasion: object
         table.source = path.name
         return table.split(column)[name] if column else table
 
-    return Site(name, load, Policy.model_validate_json(policy))
+    return Site(name, load, Policy.model_validate_json(policy), home)
 
 
 def _refusing(name: str, reason: str) -> Site:

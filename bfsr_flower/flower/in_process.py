@@ -42,7 +42,8 @@ def run_in_process(
     study: Study, sites: Sequence[Site], checkpoint: Checkpoint | None = None
 ) -> Model:
     roster = {site.name: site.name for site in sites}
-    server = BFSRServer(BFSRStrategy(study, roster, checkpoint=checkpoint))
+    guarded = all(site.policy for site in sites)
+    server = BFSRServer(BFSRStrategy(study, roster, checkpoint=checkpoint, guarded=guarded))
     server.set_max_workers(1)  # a site's work is many short NumPy calls, which threads slow down
     for site in sites:
         server.client_manager().register(InProcessProxy(site, tuple(roster)))

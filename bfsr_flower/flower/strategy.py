@@ -47,10 +47,11 @@ class BFSRStrategy(Strategy):
         roster: Mapping[str, str | None],
         patience: float = 0.0,
         checkpoint: Checkpoint | None = None,
+        guarded: bool = False,
     ) -> None:
         self.model: Model | None = None
         self.timeout = _FIRST_TIMEOUT
-        study.expect(len(roster))
+        study.expect(len(roster), guarded)
         self._sealing = Sealing() if study.is_secure else None
         self._study, self._dialogue, self._monitor = study, study.run(), study.monitor
         self.roster, self._checkpoint = Roster(roster, patience, study.monitor), checkpoint

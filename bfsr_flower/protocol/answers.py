@@ -82,6 +82,7 @@ class Description:
     refused: tuple[int, ...]  # inputs that single out rows, so that its policy refuses them
     suspects: tuple[Suspect, ...] = ()
     counts_all_rows: bool = False  # its policy's limit on constants grows with all sites' rows
+    is_limited: bool = False  # its policy limits what all the terms of a study tell together
 
 
 @dataclass(frozen=True)

@@ -110,6 +110,7 @@ class Federation:
     encoding: Encoding
     family: Family
     scales: Schema | None = None  # under secure sums, what moments are taken about
+    pooled: int = 0  # the patients of these sites, without any that a model only remembers
 
     @property
     def is_secure(self) -> bool:
@@ -136,4 +137,4 @@ class Federation:
     def _request(self, question: Question) -> Request:
         if self.scales and isinstance(question, Measure):
             question = framed(question, self.scales, self.family)
-        return Request(question, self.encoding, self.family)
+        return Request(question, self.encoding, self.family, self.pooled)

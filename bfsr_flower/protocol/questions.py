@@ -141,6 +141,7 @@ class Terms:
     least_share: float = 0.0
     leader: Point | None = None  # whose squared scores weight a second set of the terms' moments
     frame: Frame | None = None
+    blur: float = 0.0  # that a policy may add to each sum, in units of one typical row's part
 
     @cached_property
     def alone(self) -> Layout:
@@ -323,6 +324,7 @@ class Request:
     question: Question
     encoding: Encoding | None = None  # None for the survey, from which it follows, as does the next
     family: Family | None = None
+    pooled: int = 0  # the patients of all sites, among whom a secure sum hides a site's own
 
 
 @dataclass(frozen=True)

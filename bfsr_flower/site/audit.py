@@ -26,6 +26,7 @@ class AuditLog:
         self._path, self._run = path, run
         self.in_full = False
         self._folder = path.with_name(f"{path.stem}-messages")
+        self.home = path.with_name(f"{path.stem}-state")  # for what else must outlast a run
 
     def count(self) -> int:
         return self._path.read_bytes().count(b"\n") if self._path.exists() else 0

@@ -50,7 +50,8 @@ class Policy(BaseModel):
     min_term_rows: int = Field(default=3, ge=1)
     max_questions: int = Field(default=2000, ge=0)
     audit_in_full: bool = False
-    require_secure_sums: bool = False
+    max_leverage: float = Field(default=0.8, gt=0, le=1)
+    require_secure_sums: bool | None = None  # None: for a search, once a roster is pinned
     withhold_own_figures: bool = False
     count_all_rows: bool = False
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 
 from ..errors import BFSRError
 from ..formulas.parsing import split_indicator
@@ -30,8 +31,15 @@ from .selection import invalid_outcome, select_rows
 class Site:
     """The table is loaded on the first question, so that a bad file is an answer like any other."""
 
-    def __init__(self, name: str, load: Callable[[], Table], policy: Policy | None = None) -> None:
-        self.name, self._load, self.policy = name, load, policy
+    def __init__(
+        self,
+        name: str,
+        load: Callable[[], Table],
+        policy: Policy | None = None,
+        home: Path | None = None,
+    ) -> None:
+        """A real site keeps in the folder `home` what must outlast a run."""
+        self.name, self._load, self.policy, self.home = name, load, policy, home
         self.asked = 0  # how many questions count towards the policy's limit
         self.rows: Rows | None = None  # as the last question had them encoded
         self._parts: dict[Encoding, Rows] = {}  # the same rows, as each fold holds some out

@@ -11,13 +11,13 @@ from importlib import metadata
 from typing import Any, get_args
 
 from ..cautions import Caution
-from ..config import Config
+from ..config import AUTO, Config
 from ..errors import BFSRError
 from ..fitting.problem import Candidate, Findings, Problem
 from ..formulas.parsing import is_constant_name
 from ..protocol.answers import Description, Suspicion
 from ..protocol.dialogue import Dialogue, together
-from ..protocol.secure.keys import check_count
+from ..protocol.secure.keys import FEWEST_SITES, check_count
 from ..results import records
 from ..results.evidence.verdict import poor_sites
 from ..results.model import Model
@@ -29,7 +29,7 @@ from .grouping import grouped
 from .handshake.data_checks import with_imputation_of
 from .monitor import Monitor
 from .outcome_model import with_adjusted_intervals
-from .plan import changed_settings, check_secure
+from .plan import changed_settings, check_secure, obstacle
 from .posterior.checks import posterior_warnings
 from .posterior.inference import Inference
 from .posterior.stage import infer
@@ -77,7 +77,7 @@ class Groundwork:
 class Study(ABC):
     def __init__(self, config: Config, monitor: Monitor | None = None) -> None:
         self._settings = changed_settings(config)
-        self.is_secure = config.privacy.secure_sums
+        self.is_secure = config.privacy.secure_sums is True
         self._config, self.monitor = config, monitor or Monitor()
         self._warnings: list[Caution] = []
         self._progress: list[tuple[int, float]] = []
@@ -88,8 +88,13 @@ class Study(ABC):
         self._seconds = {"search": 0.0, "posterior": 0.0}
         self._front: list[records.FormulaRecord] = []
 
-    def expect(self, sites: int) -> None:
-        """The runtime says how many there are, or 0 if it has yet to learn that."""
+    def expect(self, sites: int, guarded: bool = False) -> None:
+        """The runtime says how many sites there are, or 0 if it has yet to learn that.
+
+        They are `guarded` if they are real nodes, or stand for those under a policy.
+        """
+        if self._config.privacy.secure_sums == AUTO:
+            self.is_secure = guarded and sites >= FEWEST_SITES and not obstacle(self._config)
         if self.is_secure and sites:
             check_count(sites)
 

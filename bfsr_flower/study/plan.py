@@ -38,8 +38,8 @@ def make_config(settings: Mapping[str, Any] | None = None, **given: Any) -> Conf
     return config
 
 
-def check_secure(config: Config) -> None:
-    """Refuses secure sums for a study that needs each site's answers."""
+def obstacle(config: Config) -> str:
+    """What needs each site's own answers, and so rules out secure sums; empty if nothing does."""
     reasons = {
         f"the method {config.method!r}, which fuses or compares each site's own fits": (
             not METHODS[config.method].needs_only_totals
@@ -52,7 +52,11 @@ def check_secure(config: Config) -> None:
             config.validation.by == "sites"
         ),
     }
-    for reason in filter(reasons.get, reasons) if config.privacy.secure_sums else ():
+    return next(filter(reasons.get, reasons), "")
+
+
+def check_secure(config: Config) -> None:
+    if config.privacy.secure_sums is True and (reason := obstacle(config)):
         raise BFSRError(f"privacy.secure_sums does not go with {reason}. Leave one of them out.")
 
 

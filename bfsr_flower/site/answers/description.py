@@ -56,6 +56,7 @@ def describe(question: Describe, rows: Rows, policy: Policy | None) -> Descripti
         ),
         suspects=tuple(Suspect(own.variable.name, own.kind) for own in findings(rows)),
         counts_all_rows=bool(policy and policy.count_all_rows),
+        is_limited=bool(policy and policy.max_leverage < 1),
     )
 
 

@@ -45,7 +45,8 @@ class Introductions(NamedTuple):
         scales = self.schema if TOGETHER in self.exact else None
         mean, sd = schema.target_mean, schema.target_spread
         family = replace(self.family, mean=mean, sd=sd, exposure=schema.exposure)
-        return Federation(powers, self.encoding, family, scales)
+        patients = sum(site.patients for site in self.sites.values())
+        return Federation(powers, self.encoding, family, scales, patients)
 
     @property
     def schema(self) -> Schema:

@@ -50,10 +50,10 @@ class Validating(Study):
         if self.is_secure and self._old.known_sites:
             check_secure(self._config)
 
-    def expect(self, sites: int) -> None:
+    def expect(self, sites: int, guarded: bool = False) -> None:
         """One or two sites can judge a model that was made under secure sums, without those."""
         self.is_secure &= self._insists or not 0 < sites < FEWEST_SITES
-        super().expect(sites)
+        super().expect(sites, guarded)
 
     @property
     def identity(self) -> str:
