@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,7 @@ SUPPORT = 6.0
 # The most that sites' effects plausibly spread, in the predictor's typical spread. It is the SD of
 # their prior in the search, and keeps one finite at a site that has one class only.
 _EFFECT_WIDTH = 2.5
+BLUR, _FINEST_BLUR = 0.25, 1e-6  # noise in a sum, in units of one typical row's part in it
 Priors = Mapping[str, Normal]  # by the constant's name
 
 
@@ -68,7 +69,6 @@ class Problem:
     units: Units | None = None  # if the formula must be dimensionally sound
     most_constants: int | None = None  # that every site's policy allows
     refused: frozenset[int] = frozenset()  # inputs whose every function would single out rows
-    blur: float = 0.0  # that the search can bear in each sum, as in `Terms`
     updates: int = 0  # of the model, this one included
     warnings: list[Caution] = field(default_factory=list)
     bounds: Mapping[str, Interval] = field(default_factory=dict)  # of a given formula's constants
@@ -102,6 +102,27 @@ class Problem:
             for i, spread in enumerate(self.schema.spreads)
             if spread > 0 and i not in self.refused
         ]
+
+    @property
+    def is_limited(self) -> bool:
+        """Whether it tries many terms, whose sums a site's limit lets it have only with noise."""
+        return bool(self.federation.blur)
+
+    def with_blur(self, blur: float) -> "Problem":
+        return replace(self, federation=replace(self.federation, blur=blur))
+
+    def bearing(self, unexplained: float) -> "Problem":
+        """With noise that hardly moves the score of a formula which leaves this share unexplained.
+
+        There are few levels of it, since a site charges a term again at each finer one.
+        """
+        blur = min(max((unexplained / len(self.federation.powers)) ** 0.5, _FINEST_BLUR), BLUR)
+        return self.with_blur(4.0 ** math.floor(math.log(blur, 4))) if self.is_limited else self
+
+    def around(self, candidate: Candidate) -> "Problem":
+        """With the noise that a fit of this formula can bear."""
+        noise = self.family.noise(candidate.deviance, self.schema.rows, candidate.point.ancillary)
+        return self.bearing((noise / self.family.spread / 2) ** 2)
 
     def start(self, formula: Node) -> Point:
         """With the family's own first values."""

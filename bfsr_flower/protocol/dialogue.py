@@ -111,6 +111,7 @@ class Federation:
     family: Family
     scales: Schema | None = None  # under secure sums, what moments are taken about
     pooled: int = 0  # the patients of these sites, without any that a model only remembers
+    blur: float = 0.0  # as in `Request`
 
     @property
     def is_secure(self) -> bool:
@@ -137,4 +138,4 @@ class Federation:
     def _request(self, question: Question) -> Request:
         if self.scales and isinstance(question, Measure):
             question = framed(question, self.scales, self.family)
-        return Request(question, self.encoding, self.family, self.pooled)
+        return Request(question, self.encoding, self.family, self.pooled, self.blur)

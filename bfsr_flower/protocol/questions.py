@@ -141,7 +141,6 @@ class Terms:
     least_share: float = 0.0
     leader: Point | None = None  # whose squared scores weight a second set of the terms' moments
     frame: Frame | None = None
-    blur: float = 0.0  # that a policy may add to each sum, in units of one typical row's part
 
     @cached_property
     def alone(self) -> Layout:
@@ -319,12 +318,16 @@ Question = (
 )
 
 
+ROUGH = 1.0  # with so much blur a request only explores, and gets only part of a site's limit
+
+
 @dataclass(frozen=True)
 class Request:
     question: Question
     encoding: Encoding | None = None  # None for the survey, from which it follows, as does the next
     family: Family | None = None
     pooled: int = 0  # the patients of all sites, among whom a secure sum hides a site's own
+    blur: float = 0.0  # in a search: the noise that a sum can bear, in units of one row's part
 
 
 @dataclass(frozen=True)

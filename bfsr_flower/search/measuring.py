@@ -129,7 +129,6 @@ def measure(
         None if is_exact else at,
         0.0 if is_exact else settings.SUREST,
         at if with_inflations else None,
-        blur=problem.blur,
     )
     if not problem.effects:
         (total,) = (yield from federation.total(Measure((part,)), phase)).parts

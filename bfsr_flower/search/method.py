@@ -45,6 +45,7 @@ class Method(ABC):
     chooses_family: ClassVar[bool] = False  # under `auto`; a paper's method keeps its paper's
     revises_findings: ClassVar[bool] = False  # into a readable form, and an unsound one gives way
     needs_only_totals: ClassVar[bool] = False  # so that it can run on secure sums
+    keeps_to_a_limit: ClassVar[bool] = False  # that of a policy, on all terms together
     corrects_handoffs: ClassVar[bool] = True  # by importance sampling, after the last site
 
     @abstractmethod

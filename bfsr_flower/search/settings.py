@@ -62,6 +62,7 @@ MOST_SWING = 4.0  # a term's SD over the predictor's typical spread; others woul
 
 ASKED = 0.06  # the share of the bred terms that the sites are asked about
 ASKED_FOR_A_LAW = 0.5
+ASKED_UNDER_A_LIMIT = 0.2  # at most, since each term uses up part of a site's limit
 HOPE = 0.25  # the share of its price by which a term may be foretold to miss, and still be asked
 TUNING_STEPS = 2  # that a new term's constants take at the coordinator
 PATIENCE = 3  # generations without a gain, after which the search ends

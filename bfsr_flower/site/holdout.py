@@ -22,7 +22,11 @@ def hold_out(rows: Rows, policy: Policy | None, site: str) -> Rows:
     _, first, place = np.unique(patients, return_index=True, return_inverse=True)
     strata = np.zeros(len(first)) if own.strata is None else own.strata[first]
     # Folds are shuffled on their own, or one could differ from a held-out share by a single row.
-    rng = np.random.default_rng([wanted.seed, *name, *[256] * isinstance(wanted, Fold)])
+    entropy = [wanted.seed, *name, *[256] * isinstance(wanted, Fold)]
+    if policy and policy.has_limit:  # the sums of many known parts would give each row
+        size = wanted.count if isinstance(wanted, Fold) else wanted.fraction
+        entropy = [*rows.secret, *repr(size).encode()]
+    rng = np.random.default_rng(entropy)
     shuffled = [rng.permutation(np.flatnonzero(strata == own)) for own in np.unique(strata)]
     parts = np.zeros(len(first), np.intp)
     if isinstance(wanted, Fold):

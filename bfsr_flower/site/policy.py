@@ -27,12 +27,14 @@ min_rows = 10                 # with fewer usable rows, the site refuses the stu
 min_category = 3              # the fewest rows in a reported level, or in an outcome class
 max_constants_per_row = 0.33  # in one formula
 min_term_rows = 3             # a term may not single out fewer rows
+max_leverage = 0.9            # of a patient, in all terms of a study; at 1, patients can be read
+max_searches = 10             # on unlike rows or columns; a repeated one counts once
 max_questions = 2000          # in the audit log; a default study asks about 40
 
-# Secure sums hide this site's part in each total. They need a pinned roster: `bfsr site pin`.
-# require_secure_sums = true   # refuse any run without them
+# Secure sums hide this site's part in each total. Once a roster is pinned, a search needs them.
+# require_secure_sums = true   # every run needs them; with false, none does
 # withhold_own_figures = true  # no validation figures or estimates of this site alone
-# count_all_rows = true        # in their totals, max_constants_per_row counts all sites' rows
+# count_all_rows = false       # even in their totals, the limits count only this site's rows
 
 # The audit log gives an answer's large tables by shape and digest. To keep every number:
 # audit_in_full = true
@@ -50,10 +52,16 @@ class Policy(BaseModel):
     min_term_rows: int = Field(default=3, ge=1)
     max_questions: int = Field(default=2000, ge=0)
     audit_in_full: bool = False
-    max_leverage: float = Field(default=0.8, gt=0, le=1)
+    max_leverage: float = Field(default=0.9, gt=0, le=1)
+    max_searches: int = Field(default=10, ge=0)
     require_secure_sums: bool | None = None  # None: for a search, once a roster is pinned
     withhold_own_figures: bool = False
-    count_all_rows: bool = False
+    count_all_rows: bool = True
+
+    @property
+    def has_limit(self) -> bool:
+        """On what all the terms of a study tell together."""
+        return self.max_leverage < 1
 
     def in_secure_sums(self) -> "Policy":
         """Only the coordinator knows all sites' rows, so it applies a limit that counts them."""

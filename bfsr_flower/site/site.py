@@ -23,9 +23,13 @@ from .answers.sampling import sample, weigh
 from .answers.survey import survey
 from .answers.validation import kept_back, validate
 from .holdout import hold_out
+from .limit.guard import Ledgers
 from .policy import Policy, check_codes, check_counts, class_sizes
 from .rows import Rows
 from .selection import invalid_outcome, select_rows
+
+# The questions that sum terms or likelihoods, and so fall under a policy's limit.
+_LIMITED = q.Measure | q.Expand | q.Score | q.Sample | q.Weigh | q.Compare | q.FitLocally
 
 
 class Site:
@@ -40,6 +44,7 @@ class Site:
     ) -> None:
         """A real site keeps in the folder `home` what must outlast a run."""
         self.name, self._load, self.policy, self.home = name, load, policy, home
+        self._ledgers = Ledgers(home)
         self.asked = 0  # how many questions count towards the policy's limit
         self.rows: Rows | None = None  # as the last question had them encoded
         self._parts: dict[Encoding, Rows] = {}  # the same rows, as each fold holds some out
@@ -137,6 +142,11 @@ class Site:
         if policy:
             policy = policy.for_patients(fitted.patients)
             fitted = family.coarsened(fitted, policy.min_category)
+        guard = None
+        if policy and policy.has_limit and isinstance(question, _LIMITED):
+            pools = secure and policy.count_all_rows
+            guard = self._ledgers.guard(request, rows, policy, pools)
+            fitted = guard.weighted(fitted)
         match question:
             case q.Describe():
                 if any(family.invalid(own.outcomes).any() for own in (fitted, rows.held_out)):
@@ -149,14 +159,16 @@ class Site:
                 return Counts(family.tally(rows.fitted, policy.min_category if policy else 1))
             case q.CountOutside():
                 return count_outside(question, rows, policy)
+            case q.FitLocally() if guard:
+                raise BFSRError("Its policy lets it fit formulas alone only with max_leverage = 1.")
             case q.FitLocally():
                 return fit_locally(question, family, fitted, policy)
             case q.Score():
-                return score(question, family, fitted, policy)
+                return score(question, family, fitted, policy, guard)
             case q.Measure():
-                return measure(question, family, fitted, policy)
+                return measure(question, family, fitted, policy, guard)
             case q.Expand():
-                return curvatures(question, family, fitted, policy, self.name)
+                return curvatures(question, family, fitted, policy, guard, self.name)
             case q.Sample():
                 return sample(question, family, fitted, policy)
             case q.Weigh():

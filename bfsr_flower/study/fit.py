@@ -2,6 +2,7 @@
 
 import json
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,14 +12,15 @@ from ..config import AUTO
 from ..errors import BFSRError
 from ..families.family import Family
 from ..families.links import LOG
+from ..fitting.finishing import refitted
 from ..fitting.level import with_level
 from ..fitting.pooled import undefined
-from ..fitting.problem import Findings, Problem
+from ..fitting.problem import BLUR, Findings, Problem
 from ..fitting.site_effects import with_site_effects
 from ..formulas.linear import linear_parts
 from ..formulas.parsing import parse
 from ..formulas.symbolic import template
-from ..formulas.tree import constant_names, parameters
+from ..formulas.tree import Node, constant_names, parameters
 from ..protocol.dialogue import Dialogue, Federation, together
 from ..protocol.questions import Describe
 from ..results.records import FamilyRecord, ModelRecord
@@ -89,7 +91,10 @@ class Fitting(Modelling):
             return (yield from own._model(own._prepare(*(yield from own._meet(agreed, fold)))))
 
         folds = run_folds(repeat, agreed.encoding, agreed.rows, config.validation, config.seed)
-        record, outcomes = yield from together(whole, folds)
+        if any(site.is_limited for site in met.sites.values()):  # the folds get what it leaves
+            record, outcomes = (yield from whole), (yield from folds)
+        else:
+            record, outcomes = yield from together(whole, folds)
         return with_folds(record, outcomes, config.validation.by)
 
     def _meet(
@@ -116,6 +121,13 @@ class Fitting(Modelling):
             bounds=config.posterior.bounds,
         )
         problem = _under_policies(problem, met, searching=text is None)
+        limiting = [name for name, site in met.sites.items() if site.is_limited]
+        if limiting and not self.method.keeps_to_a_limit:
+            raise BFSRError(
+                f"The method {self.method.name!r} asks about more formulas than the policy of site "
+                f"{limiting[0]!r} allows. It needs max_leverage = 1 in every site's policy, and "
+                "then patients can be read from the answers. The default method needs no change."
+            )
         warnings += [Caution("same_rows", f"{twins} They count twice.") for twins in met.twins()]
         patients = np.array([site.patients for site in met.sites.values()], float)
         problem = self.method.prepared(problem, patients)
@@ -131,10 +143,11 @@ class Fitting(Modelling):
         reference, noise = None, dict[str, Width]()
         if text is None:
             searching = Searching(self.method, config, self.monitor, met.sites)
+            problem = problem.with_blur(BLUR) if limiting else problem
             problem, findings, reference = yield from searching.run(problem, chooses)
             self._progress = searching.progress
         else:
-            findings = yield from self._fit(problem, text)
+            problem, findings = yield from self._fit(problem, self._given(problem, text), limiting)
         if config.model.site_noise:
             problem, findings, noise = yield from settled_noise(
                 problem, findings, met.sites, text is not None
@@ -156,8 +169,8 @@ class Fitting(Modelling):
             reference=reference,
         )
 
-    def _fit(self, problem: Problem, text: str) -> Dialogue[Findings]:
-        self.monitor.report("Fitting", 0, 1)
+    def _given(self, problem: Problem, text: str) -> Node:
+        """The predictor of the user's formula."""
         family, rows = problem.family, problem.schema.rows
         tree = family.link.predictor(parse(text, problem.schema.column))
         printed = parse(template(tree, problem.schema.inputs), problem.schema.column)
@@ -174,8 +187,6 @@ class Fitting(Modelling):
         if problem.effects and linear_parts(tree).intercept is None:
             form = "exp(c0 + ...)" if family.links[0] is LOG else "c0 + ..."
             raise BFSRError(f"With model.site_intercepts the formula needs an intercept: {form}")
-        if problem.most_constants is not None and len(parameters(tree)) > problem.most_constants:
-            raise (yield from undefined(problem, problem.start(tree)))
         if (count := len(parameters(tree))) >= rows:
             tempered = set(problem.federation.powers.values()) != {1}
             raise BFSRError(
@@ -189,9 +200,22 @@ class Fitting(Modelling):
                 "so the terms of this sum add to it. For the usual regression, in which they "
                 "multiply it, write exp(...) around the sum.",
             )
-        return Findings(
-            [(yield from self.method.fit(problem, tree, self._config.posterior.priors))], []
-        )
+        return tree
+
+    def _fit(
+        self, problem: Problem, tree: Node, limiting: Sequence[str]
+    ) -> Dialogue[tuple[Problem, Findings]]:
+        """To the `limiting` sites, the way to a formula's inner constants is a search."""
+        self.monitor.report("Fitting", 0, 1)
+        if problem.most_constants is not None and len(parameters(tree)) > problem.most_constants:
+            raise (yield from undefined(problem, problem.start(tree)))
+        if limiting and linear_parts(tree).bends:
+            problem = problem.with_blur(BLUR)
+        fitted = yield from self.method.fit(problem, tree, self._config.posterior.priors)
+        while (finer := problem.around(fitted)).federation.blur < problem.federation.blur:
+            problem, found = finer, (yield from refitted(finer, Findings([fitted], []), bend=True))
+            fitted = found.supported[0]
+        return problem, Findings([fitted], [])
 
 
 class _Repetition(Fitting):

@@ -49,14 +49,15 @@ class Searching:
 
     def run(self, problem: Problem, chooses: bool) -> Dialogue[Found]:
         """`chooses` is whether the family may change."""
-        warnings, family = problem.warnings, problem.family
-        problem = yield from steered(problem)
+        warnings, family, seed = problem.warnings, problem.family, problem.seed
+        # Another seed would ask for other terms, for which the sites' limits leave little room.
+        problem = yield from steered(replace(problem, seed=0) if problem.is_limited else problem)
         if self._method.takes_a_guide:
             found = yield from self._guided(problem, chooses)
         else:
             found = yield from self._search(problem, None)
         warnings += found.problem.warnings
-        found = found._replace(problem=replace(found.problem, warnings=warnings))
+        found = found._replace(problem=replace(found.problem, warnings=warnings, seed=seed))
         if (name := found.problem.family.name) != family.name:
             found.problem.warn(
                 "family_chosen",
@@ -140,6 +141,7 @@ class Searching:
 
         search, most = self._method.search(problem, guided), self._config.posterior.max_models
         findings = yield from evolve(search, generations, most, go_on)
+        problem = problem.around(findings.supported[0])
         findings = yield from self._method.finish(problem, findings)
         return Found(problem, findings, guided and guided.reference)
 

@@ -82,6 +82,8 @@ class Breeder:
     def _asked(self) -> int:
         """The most new terms in a generation's question."""
         share = settings.ASKED_FOR_A_LAW if self.is_precise else settings.ASKED
+        if self._problem.is_limited:
+            share = min(share, settings.ASKED_UNDER_A_LIMIT)
         return max(math.ceil(share * self._problem.config.offspring), 8)
 
     @property
@@ -145,7 +147,8 @@ class Breeder:
             if not self.is_precise:  # the terms are few, so children can have children
                 crossed += [*others, *tried]
         terms, places, groups = arranged(crossed, others, formulas)
-        measured = yield from measure(self._problem, terms, self._at, phase, places, groups, True)
+        problem = self._problem.bearing(min(self._prices.unexplained, self.scout.unexplained))
+        measured = yield from measure(problem, terms, self._at, phase, places, groups, True)
         scorer = Scorer(self._problem, self._rules, self._prices, measured)
         fits = scorer.fits(brood.trials)
         if parents := [own for own in brood.parents if scorer.knows(own)]:

@@ -102,6 +102,7 @@ class Exact(Method):
     takes_a_guide: ClassVar[bool] = True
     chooses_family: ClassVar[bool] = True
     needs_only_totals: ClassVar[bool] = True
+    keeps_to_a_limit: ClassVar[bool] = True
     revises_findings: ClassVar[bool] = True
     defaults: ClassVar[Mapping[str, Any]] = {
         "population": 10,

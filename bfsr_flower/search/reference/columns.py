@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import betaincinv, ndtr, ndtri
 
+from ...cautions import first_few
 from ...fitting.problem import Problem
 from ...formulas.canonical import add, build, multiply
 from ...formulas.evaluation import Array
@@ -157,6 +158,12 @@ def survey_inputs(problem: Problem) -> Dialogue[Inputs]:
     part = Terms(terms, tuple(range(len(terms))))
     moments = (yield from problem.federation.total(Measure((part,)), "fit")).parts[0].moments
     variances = moments.crossed.diagonal() / moments.rows
+    if refused := [schema.inputs[i] for k, i in enumerate(columns) if not moments.defined[k]]:
+        problem.warn(
+            "policy_refuses_input",
+            f"The search leaves out {first_few([*map(repr, refused)], 10)}. Beside the other "
+            "inputs, that would single out a patient at some site (max_leverage, min_term_rows).",
+        )
     axes, places = [], []
     for place, i in enumerate(columns):
         if not (moments.defined[place] and variances[place] > 0):

@@ -16,6 +16,7 @@ from ...fitting.problem import Problem
 from ...formulas.evaluation import Array
 from ...formulas.tree import ONE, Node, branch, input_, join, number, with_numbers
 from ...protocol.dialogue import Dialogue
+from ...protocol.questions import ROUGH
 from ...sampling.blocks import Point
 from ...statistics.moments import Indices
 from ...statistics.ridge import Loss, grouped_ridge
@@ -113,6 +114,7 @@ def sketch(
     shares, envelope = np.tile(_FIRST_SHARES, (2, 1)), ONE
     metrics: list[Array | None] = [None, None]
     best: Sketch | None = None
+    rough = problem.with_blur(ROUGH) if problem.is_limited else problem
     idle, count = 0, min(waves, _FIRST_WAVES)
     for trip in range(_TRIPS):
         trends = [join("mul", (envelope, own)) for own in (ONE, *axes[1])][trip == 0 :]
@@ -122,7 +124,7 @@ def sketch(
                 drawn = [_wave(own, metric, frequency, rng) for _ in range(math.ceil(share))]
                 groups.append([join("mul", (envelope, wave)) for wave in drawn])
         group_of = {term: g for g, group in enumerate(groups) for term in group}
-        measured = yield from measure(problem, [*group_of], at)
+        measured = yield from measure(rough, [*group_of], at)
         fit = _regression(measured, np.array([*group_of.values()]), len(groups))
         if fit is None:
             break

@@ -15,6 +15,8 @@ from ...protocol.questions import Expand, Measure, Score, Terms
 from ...statistics import moments
 from ...statistics.curvature import Curvature
 from ..disclosure import Concentration, objection
+from ..limit.guard import Guard
+from ..limit.noise import Blur, rounded
 from ..policy import Policy
 from .objectives import FIGURES
 
@@ -31,10 +33,16 @@ def _blocks(program: Program, registers: list[int], x: Array) -> Iterator[tuple[
 
 
 def measure(
-    question: Measure, family: Family, rows: Observations, policy: Policy | None
+    question: Measure,
+    family: Family,
+    rows: Observations,
+    policy: Policy | None,
+    guard: Guard | None,
 ) -> Measurements:
     rows = rows if question.weighted else replace(rows, weights=None)
-    return Measurements(tuple(measure_terms(part, family, rows, policy) for part in question.parts))
+    return Measurements(
+        tuple(measure_terms(part, family, rows, policy, guard) for part in question.parts)
+    )
 
 
 def _refused(part: Terms, rows: Observations, policy: Policy) -> NDArray[np.bool_]:
@@ -48,11 +56,27 @@ def _refused(part: Terms, rows: Observations, policy: Policy) -> NDArray[np.bool
     return refused
 
 
+def _blurs(part: Terms, refused: NDArray[np.bool_], guard: Guard) -> dict[int, Blur]:
+    """By column. The terms that the ledger does not admit join the `refused`."""
+    asked, blurs = np.flatnonzero(~refused[: len(part.terms)]).tolist(), {}
+    for term, verdict in zip(asked, guard.terms(tuple(part.terms[i] for i in asked)), strict=True):
+        columns = part.layout.columns([term])
+        refused[columns] = not verdict
+        blurs |= {i: blur for i, blur in zip(columns, verdict or (), strict=False) if blur.sd}
+    return blurs
+
+
+def _coarse(own: moments.Moments) -> moments.Moments:
+    """The higher powers only describe a term's shape. Exact ones would give its values."""
+    return replace(own, cubes=rounded(own.cubes), fourths=rounded(own.fourths))
+
+
 def measure_terms(
-    part: Terms, family: Family, rows: Observations, policy: Policy | None
+    part: Terms, family: Family, rows: Observations, policy: Policy | None, guard: Guard | None
 ) -> Measurement:
     """A column that the policy refuses is reported as undefined."""
     layout, refused = part.layout, _refused(part, rows, policy) if policy else None
+    blurs = _blurs(part, refused, guard) if guard and refused is not None else {}
     outcome, weights, sums = rows.y, rows.weights, (0.0, 0.0, 0.0, np.empty(0), np.empty((0, 0)))
     if reference := part.reference:
         values, ancillary = evaluate(reference.formula, rows.x), reference.ancillary
@@ -77,6 +101,9 @@ def measure_terms(
         block[-1] = outcome[chosen]
         if refused is not None:
             block[refused] = np.nan
+        if guard:
+            for i, blur in blurs.items():
+                block[i] += guard.ledger.noise.of(blur, chosen.start, block.shape[1])
         if squares is not None:
             terms = np.vstack([block[: layout.terms], np.zeros(block.shape[1])])
             new = moments.measure(terms, part.alone, squares[chosen])
@@ -84,6 +111,8 @@ def measure_terms(
         new = moments.measure(block, layout, None if weights is None else weights[chosen])
         total = moments.pool((total, new), layout) if total else new
     assert total is not None
+    if guard:
+        total, scatter = _coarse(total), scatter and _coarse(scatter)
     return Measurement(total, *sums, scatter)
 
 
@@ -102,7 +131,9 @@ def _squared_scores(
 
 
 @np.errstate(all="ignore")
-def score(question: Score, family: Family, rows: Observations, policy: Policy | None) -> Scores:
+def score(
+    question: Score, family: Family, rows: Observations, policy: Policy | None, guard: Guard | None
+) -> Scores:
     points = question.points
     effects, ancillary = (
         np.array([getattr(p, n) for p in points]) for n in ("effects", "ancillary")
@@ -112,6 +143,11 @@ def score(question: Score, family: Family, rows: Observations, policy: Policy | 
         predictors = rows.shifted(block[:-1], effects)
         deviances += family.deviances(predictors, ancillary, rows.take(chosen)).sum(axis=1)
     objections = [objection(policy, point.formula, rows) for point in points]
+    if guard:
+        objections = [
+            a or guard.objection(b.formula) for a, b in zip(objections, points, strict=True)
+        ]
+        deviances = rounded(deviances)
     defined = (np.abs(deviances) < 1e250) & np.array([not text for text in objections], bool)
     figures = np.zeros((len(question.figures), len(points)))
     for i in np.flatnonzero(defined) if question.figures else ():
@@ -123,7 +159,12 @@ def score(question: Score, family: Family, rows: Observations, policy: Policy | 
 
 
 def curvatures(
-    question: Expand, family: Family, rows: Observations, policy: Policy | None, site: str
+    question: Expand,
+    family: Family,
+    rows: Observations,
+    policy: Policy | None,
+    guard: Guard | None,
+    site: str,
 ) -> Curvatures:
     formulas = {shape: Evaluator(code, rows.x) for shape, code in question.code.items()}
     fewest, parts = policy.min_term_rows if policy else 1, list[Curvature | None]()
@@ -135,5 +176,8 @@ def curvatures(
         else:
             prior = question.effects[i].of(rows.site) if question.effects else None
             formula = formulas[point.formula.shape]
-            parts.append(expand(point, formula, family, rows, fewest, prior, question.by_patient))
+            own = guard.blurred(point.formula, formula) if guard else formula
+            parts.append(
+                own and expand(point, own, family, rows, fewest, prior, question.by_patient)
+            )
     return Curvatures(tuple(parts))

@@ -20,6 +20,7 @@ from ...sampling.proposals import SamplingError, StudentT
 from ..disclosure import objection
 from ..policy import Policy
 
+_STEP = 2.0**-6  # of a log likelihood under a limit; thousands of exact ones would give the rows
 _START_DRAWS = 1000
 _START_TOLERANCE = 0.01  # in height; a sampler's start need only be near the mode
 
@@ -97,4 +98,7 @@ def weigh(
         power = question.powers[rows.site or 0]
         return MarginalLikelihood(family, own.point, rows, power)(own.draws, question.spreads[i])
 
-    return LogLikelihoods(tuple(map(at_draws, range(len(question.predictors)))))
+    values = tuple(map(at_draws, range(len(question.predictors))))
+    if policy and policy.has_limit:
+        values = tuple(np.round(own / _STEP) * _STEP for own in values)
+    return LogLikelihoods(values)
