@@ -4,6 +4,7 @@ import hashlib
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,19 +14,27 @@ from ...formulas.evaluation import Array, Evaluator
 from ...formulas.linear import linear_parts
 from ...formulas.tree import Node, labelled, parameters
 from ...protocol.questions import ROUGH, Request
+from ...tables.encoding import Fold
 from ..policy import Policy
 from ..rows import Rows
 from .journal import Charge, Journal
 from .ledger import Ledger, Verdict
+
+
+class _Stages(NamedTuple):
+    sketch: float
+    terms: float
+    formulas: float
+
 
 _SEARCH = "search"
 # A term is refused if it needs more noise than both of these: in units of one row's part in a sum,
 # and in those of the pooled sum's standard error.
 _MOST, _MOST_OF_AN_ERROR = 2.0, 0.1
 _IF_ROUGH, _IN_A_FORMULA = 2.0, 4.0  # times as much
-# Of each patient's allowance, a sketch may use this much, and then a search's terms this much. The
-# rest is kept for the formulas that are chosen.
-_FOR_A_SKETCH, _FOR_TERMS = 0.6, 0.9
+# How much of each patient's allowance may be spent by the end of each stage, so that some is left
+# for the next: a sketch, a search's terms, and the formulas that it chose. Folds come last.
+_STAGES, _OF_A_FOLD = _Stages(0.55, 0.8, 0.86), _Stages(0.55, 0.97, 1.0)
 _LEAST_SHARE = 0.1  # a site counts as holding at least so much of a total's patients
 
 
@@ -49,18 +58,24 @@ class Guard:
     ledger: Ledger
     charge: Charge  # without terms
     rows: int  # that are summed
+    stages: _Stages
 
     def terms(self, terms: tuple[Node, ...]) -> list[Verdict]:
-        blur, most = self.charge.blur, self.charge.most
-        most, part = (_IF_ROUGH * most, _FOR_A_SKETCH) if blur >= ROUGH else (most, _FOR_TERMS)
-        limit = 1 - (1 - self.charge.max_leverage) ** (part if blur else 1)
-        return self.ledger.admit(self.charge._replace(terms=terms, most=most, max_leverage=limit))
+        if self.charge.blur >= ROUGH:
+            return self._admit(terms, _IF_ROUGH, self.stages.sketch)
+        return self._admit(terms, 1.0, self.stages.terms)
+
+    def _admit(self, terms: tuple[Node, ...], noisier: float, stage: float) -> list[Verdict]:
+        own = self.charge
+        limit = 1 - (1 - own.max_leverage) ** stage if own.blur else own.max_leverage
+        most = noisier * own.most
+        return self.ledger.admit(own._replace(terms=terms, most=most, max_leverage=limit))
 
     def _of_formula(self, tree: Node) -> list[tuple[Node, int | None, Verdict]]:
         """Each term, with the position of its weight if it has one."""
-        parts, most = linear_parts(tree), _IN_A_FORMULA * self.charge.most
+        parts = linear_parts(tree)
         terms = (*parts.terms, *filter(None, [parts.fixed]))
-        verdicts = self.ledger.admit(self.charge._replace(terms=terms, most=most))
+        verdicts = self._admit(terms, _IN_A_FORMULA, self.stages.formulas)
         return [*zip_longest(terms, parts.weights, verdicts)]
 
     def objection(self, formula: Node) -> str:
@@ -119,7 +134,8 @@ class Ledgers:
         limit = 1 - (1 - policy.max_leverage) * max(patients / pooled, _LEAST_SHARE)
         most = max(_MOST, _MOST_OF_AN_ERROR * pooled**0.5) if request.blur else 0.0
         charge = Charge((), tuple(rows.held.tolist()), request.blur, most, limit)
-        return Guard(self._open[name], charge, len(rows.fitted))
+        stages = _OF_A_FOLD if isinstance(rows.encoding.holdout, Fold) else _STAGES
+        return Guard(self._open[name], charge, len(rows.fitted), stages)
 
     def _check_searches(self, name: str, policy: Policy) -> None:
         stored = (path.name for path in self._home.glob("*.jsonl")) if self._home else ()
