@@ -1,8 +1,10 @@
 """The commands of a study across real sites, and of its rehearsal."""
 
 import json
+import logging
 import os
 import shlex
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
@@ -28,10 +30,11 @@ Trust = Annotated[
         metavar="FILE", help="Also trust this authority, of a firewall that inspects TLS."
     ),
 ]
+_TIME = "%Y-%m-%d %H:%M:%S"
 
 
 def _log(text: str) -> None:
-    typer.echo(f"{datetime.now():%Y-%m-%d %H:%M:%S} {text}")
+    typer.echo(f"{datetime.now():{_TIME}} {text}")
 
 
 def _run_config(
@@ -111,14 +114,23 @@ def run_rehearsal(
     out: Path,
 ) -> None:
     from ..deployment import rehearsal
+    from ..deployment.offer import choose_columns
     from ..site.policy import read_policy
     from ..tables.reading import read_sites
     from ..terminal import ProgressBar, show
 
     if policy:
         read_policy(policy)
-    sites = {name: Path(table.source) for name, table in read_sites(files, site_column).items()}
+    tables = read_sites(files, site_column)
+    sites = {name: Path(table.source) for name, table in tables.items()}
+    choices = () if policy else (own for t in tables.values() for own in choose_columns(t))
+    left_out = ", ".join(dict.fromkeys(repr(own.column) for own in choices if own.objection))
     with resumable(out), ProgressBar(logs=True) as bar:
+        if left_out:
+            bar.notice(
+                f"These sites offer every column. A real site leaves out {left_out}, unless its "
+                "administrator adds what the study needs to `columns` in its policy."
+            )
         rehearsal.rehearse(sites, site_column, policy, config, bar)
     show(out)
 
@@ -143,6 +155,19 @@ def _init_study(
     typer.echo(f"The certificate's fingerprint is {certificate_fingerprint(folder / AUTHORITY)}.")
 
 
+def _tell_of_pins(folder: Path) -> None:
+    """After a change of the roster, unless no site can have met the old one."""
+    from ..deployment.study import StudySettings
+    from ..protocol.secure.keys import FEWEST_SITES
+
+    sites = (settings := StudySettings.read(folder)).sites.values()
+    if len(sites) >= FEWEST_SITES and any(own.node for own in sites):
+        typer.echo(
+            "A site that has pinned another roster refuses the next run. Its administrator then "
+            f'agrees with: bfsr site pin DIR --fingerprint "{settings.members.fingerprint}"'
+        )
+
+
 def _add_site(
     folder: StudyFolder,
     name: SiteName,
@@ -156,6 +181,7 @@ def _add_site(
     if is_served(folder):
         register_sites(folder)
     typer.echo(f"{name!r} is on the roster.")
+    _tell_of_pins(folder)
 
 
 def _remove_site(folder: StudyFolder, name: SiteName) -> None:
@@ -170,14 +196,15 @@ def _remove_site(folder: StudyFolder, name: SiteName) -> None:
         flwr(folder, "supernode", "unregister", member.node)
     remove_site(folder, name)
     typer.echo(f"{name!r} is off the roster.")
+    _tell_of_pins(folder)
 
 
 def _roster(folder: StudyFolder) -> None:
-    """Write the roster that each site pins for secure sums, and give its fingerprint."""
-    from ..deployment.folders import ROSTER
-    from ..deployment.study import write_roster
+    """Write the roster and give its fingerprint, for sites that want to pin it before a run."""
+    from ..deployment.study import export_roster
+    from ..flower.identities import ROSTER
 
-    members = write_roster(folder)
+    members = export_roster(folder)
     typer.echo(f"Send each of the {len(members.names)} sites {folder / ROSTER}.")
     typer.echo(f"The roster's fingerprint is {members.fingerprint}.")
 
@@ -301,29 +328,60 @@ def _init_site(
     ],
     ca: Annotated[Path, typer.Option(metavar="FILE", help="The ca.crt that the coordinator sent.")],
 ) -> None:
-    """Make a site's folder, with its key and policy."""
+    """Make a site's folder, with its key and a policy that lists the columns on offer."""
     from ..deployment.keys import certificate_fingerprint
+    from ..deployment.offer import choose_columns, policy_text
     from ..deployment.site import POLICY, SiteSettings, init_site
+    from ..tables.reading import read_table
 
+    try:
+        choices = choose_columns(read_table(data))
+        offered = ", ".join(repr(own.column) for own in choices if not own.objection)
+        lines = [f"On offer: {offered or 'no column'}."]
+        lines += [f"Left out: {column!r}, which {why}." for column, why in choices if why]
+    except BFSRError as error:  # the keys can be exchanged while the table is put right
+        choices, lines = [], [f"No column is on offer, since the table cannot be read: {error}"]
     settings = SiteSettings(name=name, data=data.absolute(), coordinator=coordinator)
-    public = init_site(folder, settings, ca)
+    public = init_site(folder, settings, ca, policy_text(choices))
+    typer.echo("\n".join(lines))
+    typer.echo(f"Check that choice, and change it under `columns` in {folder / POLICY}.")
     typer.echo(f"The certificate's fingerprint is {certificate_fingerprint(ca)}.")
-    typer.echo(f"Compare it with the coordinator's, read {folder / POLICY}, and send {public}.")
+    typer.echo(f"Compare it with the coordinator's, read the whole policy, and send {public}.")
 
 
 def _pin(
     folder: SiteFolder,
-    roster: Annotated[Path, typer.Argument(metavar="FILE", help="The coordinator's roster.json.")],
+    roster: Annotated[
+        Path | None,
+        typer.Argument(
+            metavar="[FILE]",
+            help="The coordinator's roster.json.  [default: the one that the node last refused]",
+        ),
+    ] = None,
     fingerprint: Annotated[
         str | None, typer.Option(metavar="TEXT", help="As the other sites have confirmed it.")
     ] = None,
 ) -> None:
     """Pin a roster for secure sums. Without --fingerprint, only show it."""
-    from ..deployment.site import own_roster, pin_roster
+    from ..deployment.site import own_identity, own_roster, pin_roster
+    from ..flower.identities import changes, read_roster
 
-    given = fingerprint is not None
+    identity, given, old = own_identity(folder), fingerprint is not None, None
+    if roster is None and not identity.refused_path.exists():
+        raise BFSRError(
+            "The node has refused no roster. To pin one before a run, give the file that `bfsr "
+            "study roster` writes. `bfsr site test` shows the one that is pinned."
+        )
+    roster = roster or identity.refused_path
+    with suppress(BFSRError):  # a damaged one can be replaced too
+        old = read_roster(identity.roster_path)
     members = pin_roster(folder, roster, fingerprint or "") if given else own_roster(folder, roster)
     typer.echo(f"The roster has {', '.join(map(repr, members.names))}.")
+    if old and old != members:
+        typer.echo(
+            f"It differs from the one pinned so far: {changes(old, members)}. Totals under two "
+            "rosters can give away the sums of the sites in which they differ."
+        )
     typer.echo(f"Its fingerprint is {members.fingerprint}.")
     typer.echo(
         "It is pinned."
@@ -355,6 +413,9 @@ def _start_site(folder: SiteFolder, trust: Trust = None) -> None:
     from ..deployment.node import Node
     from ..deployment.processes import ending_on_signals
 
+    handler = logging.StreamHandler(sys.stdout)
+    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", _TIME))
+    logging.getLogger("bfsr_flower").addHandler(handler)
     with suppress(KeyboardInterrupt, SystemExit), ending_on_signals():
         Node(folder, trust).run(_log)
 

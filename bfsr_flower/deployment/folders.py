@@ -6,12 +6,11 @@ from typing import ClassVar, Literal, Self
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from ..errors import BFSRError
-from ..results.files import replacing
+from ..results.files import keep_private, replacing
 
 HOST = r"[A-Za-z0-9]([A-Za-z0-9.-]*[A-Za-z0-9])?"
 AUTHORITY, AUTHORITY_KEY = "ca.crt", "ca.key"
 CERTIFICATE, CERTIFICATE_KEY = "server.crt", "server.key"
-ROSTER = "roster.json"  # in a study's folder to be sent, and in a site's once it is pinned
 VERSION_HEADER = "bfsr-version"  # of a node's calls, and of nginx's answers to them
 
 
@@ -43,7 +42,6 @@ def make_private(folder: Path) -> None:
     try:
         if folder.exists() and any(folder.iterdir()):
             raise BFSRError(f"{folder} is not empty. Name a new folder, so that no key is lost.")
-        folder.mkdir(parents=True, exist_ok=True)
-        folder.chmod(0o700)
     except OSError as error:
         raise BFSRError(f"Cannot make the folder {folder}: {error.strerror}.") from None
+    keep_private(folder)

@@ -85,7 +85,7 @@ def running(
         while port and not is_listening(port):
             if process.poll() is not None or time.monotonic() > deadline:
                 last = log.read_text(errors="replace").strip().splitlines()[-3:]
-                raise SiteError("\n".join([f"{Path(str(command[0])).name} did not start:", *last]))
+                raise SiteError("\n".join([f"{log.stem} did not start:", *last]))
             time.sleep(0.1)
         yield process
     finally:

@@ -11,10 +11,9 @@ from ..results.files import writing
 from ..site.audit import AuditLog
 from ..site.policy import read_policy
 from ..tables.reading import read_table
-from .folders import ROSTER
 from .node import Node
 from .route import Fault, Step
-from .site import AUDIT, POLICY, SiteSettings, own_roster
+from .site import AUDIT, POLICY, SiteSettings, own_identity, own_roster
 
 
 class Trial(NamedTuple):
@@ -45,6 +44,8 @@ def _files(folder: Path, data: Path) -> Iterator[Trial]:
         policy = read_policy(folder / POLICY)
         if rows < policy.min_rows:
             raise BFSRError(f"It asks for at least {policy.min_rows} rows (min_rows).")
+        if policy.columns == []:
+            raise BFSRError("It offers no column. List those that the study may use in `columns`.")
         offered = {table.position(name) for name in policy.columns or ()}
         count = "all" if policy.columns is None else len(offered)
         yield Trial(step, True, f"It offers {count} of the columns.")
@@ -56,13 +57,14 @@ def _files(folder: Path, data: Path) -> Iterator[Trial]:
             raise BFSRError("The policy's max_questions are used up. Raise that number.")
         yield Trial(step, True, f"It can be written, and the policy allows {left} more questions.")
 
-        step = "secure sums"
-        if (folder / ROSTER).exists():
-            members = own_roster(folder, folder / ROSTER)
+        step, identity = "secure sums", own_identity(folder)
+        text = "No roster is pinned yet. The node pins the first that it meets."
+        if identity.has_pinned:
+            members = own_roster(folder, identity.roster_path)
             text = f"A roster of {len(members.names)} sites is pinned: {members.fingerprint}."
-            yield Trial(step, True, text)
-        elif policy.require_secure_sums:
-            raise BFSRError("The policy requires them. Pin the roster with `bfsr site pin`.")
+        if identity.refused_path.exists():
+            text += " The node has refused another, which `bfsr site pin` shows."
+        yield Trial(step, True, text)
     except BFSRError as error:
         yield Trial(step, False, str(error))
 

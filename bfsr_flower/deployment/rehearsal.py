@@ -7,14 +7,13 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from ..errors import BFSRError, SiteError
-from ..protocol.secure.keys import FEWEST_SITES
 from ..study.monitor import Monitor
-from .folders import AUTHORITY, ROSTER
+from .folders import AUTHORITY
 from .launcher import launch
 from .processes import ending_on_signals, environment, free_ports, program, running
 from .servers import serving
-from .site import POLICY, SiteSettings, init_site, pin_roster
-from .study import add_site, init_study, write_roster
+from .site import SiteSettings, init_site
+from .study import add_site, init_study
 
 _PATIENCE = 180  # seconds; on loopback, a site that is away this long will not come back
 
@@ -37,6 +36,7 @@ def rehearse(
     except BFSRError:
         proxy = False
         monitor.notice("nginx is not installed, so the sites connect to the SuperLink directly.")
+    limits = policy.read_text(encoding="utf-8-sig") if policy else ""
     with ending_on_signals(), ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="bfsr-rehearsal-")))
         (port, link_port), study = free_ports(2), scratch / "study"
@@ -50,13 +50,7 @@ def rehearse(
                 coordinator=f"127.0.0.1:{port if proxy else link_port}",
                 site_column=site_column,
             )
-            add_site(study, name, init_site(folder, settings, study / AUTHORITY))
-            if policy:
-                shutil.copyfile(policy, folder / POLICY)
-        if len(sites) >= FEWEST_SITES:
-            fingerprint = write_roster(study).fingerprint
-            for folder in folders:
-                pin_roster(folder, study / ROSTER, fingerprint)
+            add_site(study, name, init_site(folder, settings, study / AUTHORITY, limits))
         stack.enter_context(serving(study, proxy))
         for folder in folders:
             stack.enter_context(running(node(folder), environment(folder), folder / "node.log"))

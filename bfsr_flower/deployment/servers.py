@@ -1,6 +1,7 @@
 """A study's servers: the SuperLink on loopback, and before it nginx."""
 
 import os
+import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
@@ -51,7 +52,8 @@ def serving(folder: Path, proxy: bool) -> Iterator[list[Server]]:
         raise BFSRError(expiry_warning(folder))
     refresh(folder)
     link = [
-        *(program("flower-superlink"), "--host", "127.0.0.1", "--port", settings.link_port),
+        *(sys.executable, "-P", "-m", "bfsr_flower.flower.superlink"),
+        *("--host", "127.0.0.1", "--port", settings.link_port),
         *("--ssl-ca-certfile", folder / AUTHORITY, "--ssl-certfile", folder / CERTIFICATE),
         *("--ssl-keyfile", folder / CERTIFICATE_KEY, "--enable-supernode-auth"),
         *("--database", folder / "superlink.db", "--disable-runtime-dependency-installation"),

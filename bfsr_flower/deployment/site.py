@@ -6,11 +6,9 @@ from pathlib import Path
 from typing import ClassVar
 
 from ..errors import BFSRError
-from ..flower.identities import identity_among, read_roster, roster_text
+from ..flower.identities import ROSTER, NodeIdentity, read_roster
 from ..protocol.secure.keys import Members, check_count
-from ..results.files import replacing
-from ..site.policy import TEMPLATE
-from .folders import AUTHORITY, HOST, ROSTER, Settings, make_private
+from .folders import AUTHORITY, HOST, Settings, make_private
 from .keys import certificate_fingerprint, make_node_key
 
 POLICY, AUDIT, KEY = "policy.toml", "audit.jsonl", "node.key"
@@ -24,8 +22,8 @@ class SiteSettings(Settings):
     site_column: str | None = None  # in a rehearsal, where one file may hold several sites
 
 
-def init_site(folder: Path, settings: SiteSettings, authority: Path) -> Path:
-    """Returns the public key's file."""
+def init_site(folder: Path, settings: SiteSettings, authority: Path, policy: str) -> Path:
+    """`policy` is the text of one. Returns the public key's file."""
     if not re.fullmatch(rf"{HOST}:\d{{1,5}}", settings.coordinator):
         raise BFSRError(f"Give the coordinator as HOST:PORT, and not as {settings.coordinator!r}.")
     if not settings.data.is_file():
@@ -33,16 +31,20 @@ def init_site(folder: Path, settings: SiteSettings, authority: Path) -> Path:
     certificate_fingerprint(authority)
     make_private(folder)
     shutil.copyfile(authority, folder / AUTHORITY)
-    (folder / POLICY).write_text(TEMPLATE)
+    (folder / POLICY).write_text(policy, encoding="utf-8")
     make_node_key(folder / KEY, public := folder / "node.pub")
     settings.write(folder)
     return public
 
 
+def own_identity(folder: Path) -> NodeIdentity:
+    return NodeIdentity(SiteSettings.read(folder).name, folder / KEY, folder / ROSTER)
+
+
 def own_roster(folder: Path, file: Path) -> Members:
     """Refuses one that the site could not use."""
     members = read_roster(file)
-    identity_among(members, SiteSettings.read(folder).name, folder / KEY)
+    own_identity(folder).check_member(members)
     check_count(len(members.names))
     return members
 
@@ -55,8 +57,7 @@ def pin_roster(folder: Path, file: Path, fingerprint: str) -> Members:
             f"{file.name} has another fingerprint than the one you gave, so it is not pinned. It "
             "may not be the roster that the other sites have."
         )
-    with replacing(folder / ROSTER) as partial:
-        partial.write_text(roster_text(members), encoding="utf-8")
+    own_identity(folder).pin(members)
     return members
 
 
@@ -70,5 +71,4 @@ def node_config(folder: Path) -> dict[str, str]:
         "policy-path": str(folder / POLICY),
         "audit-path": str(folder / AUDIT),
         "key-path": str(folder / KEY),
-        "roster-path": str(folder / ROSTER),
     }

@@ -9,6 +9,7 @@ from cryptography.hazmat.primitives.serialization import load_ssh_public_key
 
 from ..flower.internals import key_as_sent
 from ..protocol.packing import package_version
+from ..protocol.secure.keys import FEWEST_SITES
 from .control import flwr, is_served
 from .folders import AUTHORITY, CERTIFICATE
 from .keys import certificate_fingerprint, expiry
@@ -51,6 +52,8 @@ def study_status(folder: Path) -> tuple[list[str], list[tuple[str, str, str, str
         f"Its authority, {AUTHORITY}, expires on {expiry(folder / AUTHORITY):%F} and has the "
         f"fingerprint {certificate_fingerprint(folder / AUTHORITY)}.",
     ]
+    if len(settings.sites) >= FEWEST_SITES:
+        lines.append(f"The roster's fingerprint is {settings.members.fingerprint}.")
     listed = flwr(folder, "supernode", "list")["nodes"] if served else []
     nodes, versions, sites = {str(n["node-id"]): n for n in listed}, _versions(folder), []
     for name, member in settings.sites.items():

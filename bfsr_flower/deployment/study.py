@@ -9,13 +9,13 @@ import tomli_w
 from pydantic import BaseModel, Field
 
 from ..errors import BFSRError, suggest
-from ..flower.identities import roster_text
+from ..flower.identities import ROSTER, write_roster
 from ..flower.run_config import DEFAULTS
 from ..protocol.packing import package_version
 from ..protocol.secure.keys import Members, check_count
-from ..results.files import replacing
+from ..results.files import keep_private
 from ..tables.schema import column_key
-from .folders import AUTHORITY, HOST, ROSTER, VERSION_HEADER, Settings, make_private
+from .folders import AUTHORITY, HOST, VERSION_HEADER, Settings, make_private
 from .keys import issue_certificate, read_public_key
 
 CONNECTION, NGINX = "study", "nginx.conf"
@@ -46,6 +46,10 @@ class StudySettings(Settings):
     link_port: int = Field(ge=1, le=65535)
     sites: dict[str, Member] = Field(default_factory=dict)
 
+    @property
+    def members(self) -> Members:
+        return Members({name: own.key for name, own in self.sites.items()})
+
 
 def init_study(folder: Path, host: str, port: int, link_port: int) -> None:
     if not re.fullmatch(HOST, host):
@@ -69,6 +73,9 @@ def _write_nginx(folder: Path, settings: StudySettings) -> None:
 def refresh(folder: Path) -> None:
     """Write what follows the installation and the folder: the app, its connection and version."""
     settings = StudySettings.read(folder)
+    keep_private(folder)  # again, since a copy or a restored backup may be open
+    if folder.stat().st_mode & 0o077:
+        raise BFSRError(f"Other accounts cannot be kept out of {folder}. Move it to a local disk.")
     (folder / "version.conf").write_text(f'add_header {VERSION_HEADER} "{package_version()}";\n')
     for path in (package := folder / "app" / "bfsr_study"), folder / "flwr":
         path.mkdir(parents=True, exist_ok=True)
@@ -94,11 +101,10 @@ def add_site(folder: Path, name: str, key_file: Path) -> None:
     settings.write(folder)
 
 
-def write_roster(folder: Path) -> Members:
-    members = Members({name: own.key for name, own in StudySettings.read(folder).sites.items()})
+def export_roster(folder: Path) -> Members:
+    members = StudySettings.read(folder).members
     check_count(len(members.names))
-    with replacing(folder / ROSTER) as partial:
-        partial.write_text(roster_text(members), encoding="utf-8")
+    write_roster(folder / ROSTER, members)
     return members
 
 

@@ -1,7 +1,7 @@
 """A site as a Flower client."""
 
 import logging
-from collections.abc import Callable, MutableMapping
+from collections.abc import MutableMapping
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
@@ -13,10 +13,10 @@ from ..errors import BFSRError
 from ..protocol.answers import Answer, Refusal, Reply
 from ..protocol.packing import digest, pack, unpack
 from ..protocol.questions import Request, Sealed
-from ..protocol.secure.keys import Identity
 from ..site.audit import AuditLog
-from ..site.masking import Masking, NewKeysNeeded
+from ..site.masking import Identity, Masking, NewKeysNeeded
 from ..site.site import Site
+from .identities import SimulatedIdentity
 from .wire import REPLY_KEY, computing, from_arrays, to_arrays
 
 _log = logging.getLogger(__name__)
@@ -29,13 +29,6 @@ def _read_request(data: bytes) -> tuple[Request, Sealed | None]:
     return (unpack(message.request), message) if isinstance(message, Sealed) else (message, None)
 
 
-def unpinned() -> Identity:
-    raise BFSRError(
-        "It has pinned no roster, which secure sums need. Send it the file that `bfsr study "
-        "roster` writes, for `bfsr site pin`."
-    )
-
-
 class BFSRClient(NumPyClient):
     """Both phases carry one packed question and return one packed reply."""
 
@@ -44,11 +37,12 @@ class BFSRClient(NumPyClient):
         site: Site,
         expected_sites: int = 0,
         audit: AuditLog | None = None,
-        identity: Callable[[], Identity] = unpinned,
+        identity: Identity | None = None,
         state: MutableMapping[str, Any] | None = None,
     ) -> None:
         """`identity` and `state` are for secure sums. The state must last as long as the run."""
         self._site, self._expected_sites, self._audit = site, expected_sites, audit
+        identity = identity or SimulatedIdentity(site.name)
         self._masking = Masking(site, identity, {} if state is None else state)
 
     def fit(

@@ -5,8 +5,7 @@ A deployed node takes all of that from its own node config.
 
 import contextlib
 import os
-from collections.abc import Callable
-from functools import cache, lru_cache, partial
+from functools import cache, lru_cache
 from importlib import import_module
 from pathlib import Path
 from typing import NoReturn
@@ -16,15 +15,14 @@ from flwr.clientapp import ClientApp
 
 from ..errors import BFSRError
 from ..protocol.packing import package_version
-from ..protocol.secure.keys import Identity
 from ..site.audit import AuditLog
 from ..site.policy import Policy, read_policy
 from ..site.site import Site
 from ..tables.reading import Table, read_table
 from ..tables.schema import site_name
-from .client import BFSRClient, unpinned
+from .client import BFSRClient
 from .envelope import unwrap, wrap
-from .identities import identity_among, read_roster, simulated_identity
+from .identities import ROSTER, NodeIdentity
 from .simulated import simulated_site
 
 _NO_DATASET = ("", "diabetes")  # the defaults of the two app folders
@@ -49,23 +47,21 @@ def prepare() -> None:
 
 
 def make_client(context: Context) -> BFSRClient:
-    node, audit, nodes = context.node_config, None, 0
-    identity: Callable[[], Identity] = unpinned
+    node, audit, identity, nodes = context.node_config, None, None, 0
     if "data-path" in node:
         path = Path(str(node["data-path"]))
         name = str(node.get("site-name") or site_name(path))
         log = node.get("audit-path") or path.with_name(f"{site_name(path)}-audit.jsonl")
         audit = AuditLog(Path(str(log)), str(context.run_id))
+        identity = _identity(context, name, audit.home)
     else:
         nodes = int(node.get("num-partitions", 0))
         name = f"node-{int(node.get('partition-id', 0)) + 1}"
     try:
         if audit:
             site = _deployed_site(context, name, path, audit)
-            identity = partial(_deployed_identity, context, name)
         elif "partition-id" in node and nodes:
-            site, names = simulated_site(context, int(node["partition-id"]), nodes)
-            identity = partial(simulated_identity, site.name, names)
+            site = simulated_site(context, int(node["partition-id"]), nodes)
         else:
             raise BFSRError("Start the node with --node-config 'data-path=\"FILE\"'.")
     except BFSRError as error:
@@ -76,11 +72,12 @@ def make_client(context: Context) -> BFSRClient:
     return BFSRClient(site, nodes, audit, identity, state)
 
 
-def _deployed_identity(context: Context, name: str) -> Identity:
-    node = context.node_config
-    if not (roster := Path(str(node.get("roster-path", "")))).is_file():
-        return unpinned()
-    return identity_among(read_roster(roster), name, Path(str(node.get("key-path", ""))))
+def _identity(context: Context, name: str, home: Path) -> NodeIdentity:
+    """Unless the node config says where, the roster is pinned beside the key."""
+    key, roster = (context.node_config.get(own) for own in ("key-path", "roster-path"))
+    key_path = Path(str(key)) if key else None
+    beside = (key_path.parent if key_path else home) / ROSTER
+    return NodeIdentity(name, key_path, Path(str(roster)) if roster else beside)
 
 
 def _deployed_site(context: Context, name: str, path: Path, audit: AuditLog) -> Site:

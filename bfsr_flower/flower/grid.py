@@ -13,8 +13,9 @@ from flwr.server import SimpleClientManager
 from flwr.server.client_proxy import ClientProxy
 from flwr.serverapp import Grid
 
-from ..errors import BFSRError
-from ..protocol.packing import package_version
+from ..errors import BFSRError, SiteError
+from ..protocol.packing import pack, package_version, unpack
+from ..protocol.questions import Propose, Request
 from .envelope import unwrap, version_mismatch, wrap
 from .internals import node_proxy, shorten_back_off
 from .server import BFSRServer
@@ -25,6 +26,17 @@ _OK = Status(Code.OK, "")
 # Between looks for replies, a pause is this share of the wait so far, within these seconds.
 _PAUSE_SHARE, _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.05, 0.03, 1.0
 _ROLL_CALL = 3.0  # seconds between looks for nodes that have joined anew
+
+
+def count_simulated_nodes(grid: Grid) -> int:
+    """They join while the ServerApp starts, so one is asked. A proposal touches no row."""
+    while not (nodes := [*grid.get_node_ids()]):
+        time.sleep(_SHORTEST_PAUSE)
+    question = Message(wrap(pack(Request(Propose(b"")))), nodes[0], MessageType.TRAIN)
+    (reply,) = grid.send_and_receive([question])
+    if reply.has_error():
+        raise SiteError(f"A simulated node failed: {reply.error.reason}")
+    return unpack(unwrap(reply.content)[1]).expected_sites
 
 
 class _Nodes(SimpleClientManager):

@@ -1,7 +1,6 @@
 """Runs the strategy and its clients in this process, with no Ray and no socket."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import NoReturn
 
 from flwr.common import EvaluateIns, EvaluateRes, FitIns, FitRes
@@ -12,17 +11,14 @@ from ..site.site import Site
 from ..study.checkpoints import Checkpoint
 from ..study.coordinator import Study
 from .client import BFSRClient
-from .identities import simulated_identity
 from .server import BFSRServer
 from .strategy import BFSRStrategy
 
 
 class InProcessProxy(ClientProxy):
-    def __init__(self, site: Site, names: tuple[str, ...] = ()) -> None:
-        """Secure sums need the `names` of all sites."""
+    def __init__(self, site: Site) -> None:
         super().__init__(site.name)
-        identity = partial(simulated_identity, site.name, names)
-        self._client = BFSRClient(site, identity=identity).to_client()
+        self._client = BFSRClient(site).to_client()
 
     def fit(self, ins: FitIns, timeout: float | None, group_id: int | None) -> FitRes:
         return self._client.fit(ins)
@@ -46,5 +42,5 @@ def run_in_process(
     server = BFSRServer(BFSRStrategy(study, roster, checkpoint=checkpoint, guarded=guarded))
     server.set_max_workers(1)  # a site's work is many short NumPy calls, which threads slow down
     for site in sites:
-        server.client_manager().register(InProcessProxy(site, tuple(roster)))
+        server.client_manager().register(InProcessProxy(site))
     return server.run()

@@ -1,6 +1,7 @@
-"""All use of Flower's internals: a node's calls of the Fleet API, and two details of the Grid.
+"""The use of Flower's internals: a node's calls of the Fleet API, and details of the Grid.
 
-`tests/flower/test_internals.py` fails when Flower changes what this module rests on.
+The SuperLink's are in `superlink.py`, which a node need not import.
+`tests/flower/test_internals.py` fails when Flower changes what the two rest on.
 """
 
 import time
@@ -21,7 +22,11 @@ from flwr.proto import fleet_pb2, heartbeat_pb2, message_pb2, node_pb2, run_pb2
 from flwr.server.client_proxy import ClientProxy
 from flwr.server.compat.grid_client_proxy import GridClientProxy
 from flwr.serverapp import Grid
-from flwr.supercore.constant import FLEET_HTTP_PUBLIC_KEY_HEADER, FLEET_HTTP_SIGNATURE_HEADER
+from flwr.supercore.constant import (
+    FLEET_HTTP_PUBLIC_KEY_HEADER,
+    FLEET_HTTP_SIGNATURE_HEADER,
+    TaskType,
+)
 from flwr.supercore.error import ApiErrorCode, FlowerError
 from flwr.supercore.inflatable import inflatable_object, inflatable_utils
 from flwr.supercore.primitives.asymmetric import public_key_to_bytes, sign_message
@@ -41,6 +46,10 @@ _Response = TypeVar("_Response", bound=Proto)
 
 def node_proxy(grid: Grid, node: int) -> ClientProxy:
     return GridClientProxy(node, grid, grid.run.run_id)
+
+
+def is_simulation(grid: Grid) -> bool:
+    return grid.run.primary_task_type == TaskType.SIMULATION
 
 
 def shorten_back_off() -> None:

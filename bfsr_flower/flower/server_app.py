@@ -19,7 +19,8 @@ from ..study.monitor import Monitor
 from ..study.plan import Plan, make_config
 from ..study.unseen.external import Validating
 from ..study.update.stage import Updating
-from .grid import GridServer
+from .grid import GridServer, count_simulated_nodes
+from .internals import is_simulation
 from .run_config import MISTAKE, NEWS, overrides
 from .strategy import BFSRStrategy
 
@@ -85,7 +86,13 @@ def _run(grid: Grid, context: Context) -> None:
     with claim(out, force, Path(str(run["model"])) if run["model"] else None) as folder:
         checkpoint = Checkpoint(out, study.identity, resume, force)
         roster, patience = _roster(str(run["roster"])), float(run["patience"])
-        model = GridServer(grid, BFSRStrategy(study, roster, patience, checkpoint)).run()
+        simulated = is_simulation(grid)
+        guarded = not simulated or bool(run.get("policy"))
+        sites = count_simulated_nodes(grid) if simulated and guarded else 0
+        strategy = BFSRStrategy(study, roster, patience, checkpoint, guarded, sites)
+        if guarded:
+            monitor.notice(f"Secure sums are {'on' if study.is_secure else 'off'}.")
+        model = GridServer(grid, strategy).run()
         folder.replace(result_files(model))
         checkpoint.discard()
     summary = model.summary()

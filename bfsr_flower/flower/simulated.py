@@ -18,8 +18,7 @@ from ..tables.schema import site_name
 from .run_config import overrides
 
 
-def simulated_site(context: Context, index: int, nodes: int) -> tuple[Site, tuple[str, ...]]:
-    """With the names of all sites."""
+def simulated_site(context: Context, index: int, nodes: int) -> Site:
     sites = _simulated_sites(context, nodes)
     if len(sites) != nodes:
         raise BFSRError(
@@ -27,8 +26,7 @@ def simulated_site(context: Context, index: int, nodes: int) -> tuple[Site, tupl
             f"--federation-config 'num-supernodes={len(sites)}'."
         )
     policy = context.run_config.get("policy")
-    site = Site(*sites[index], read_policy(Path(str(policy))) if policy else None)
-    return site, tuple(name for name, _ in sites)
+    return Site(*sites[index], read_policy(Path(str(policy))) if policy else None)
 
 
 def _simulated_sites(context: Context, nodes: int) -> list[tuple[str, Callable[[], Table]]]:

@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from flwr.common import EvaluateIns, EvaluateRes, FitIns, FitRes, Parameters, Scalar
@@ -48,10 +49,15 @@ class BFSRStrategy(Strategy):
         patience: float = 0.0,
         checkpoint: Checkpoint | None = None,
         guarded: bool = False,
+        sites: int = 0,
     ) -> None:
+        """Secure sums are the default between `guarded` sites: real nodes, or those under a policy.
+
+        That depends on their number, which `sites` gives where there is no roster.
+        """
         self.model: Model | None = None
         self.timeout = _FIRST_TIMEOUT
-        study.expect(len(roster), guarded)
+        study.expect(len(roster) or sites, guarded)
         self._sealing = Sealing() if study.is_secure else None
         self._study, self._dialogue, self._monitor = study, study.run(), study.monitor
         self.roster, self._checkpoint = Roster(roster, patience, study.monitor), checkpoint
@@ -98,8 +104,10 @@ class BFSRStrategy(Strategy):
         return None, {}
 
     def _pose(self, ask: Ask) -> None:
-        self._pending, self._plain = ask, pack(ask.request)
-        self._stored_as = digest(repr((digest(self._plain), ask.recipe)).encode())
+        self._pending, self._plain = ask, pack(replace(ask.request, searching=self._study.searches))
+        # Under secure sums the same question gets another answer, such as a rounded one.
+        asked = digest(self._plain), ask.recipe, bool(self._sealing)
+        self._stored_as = digest(repr(asked).encode())
         self._prepare()
 
     def _prepare(self) -> None:

@@ -4,7 +4,7 @@ import csv
 import io
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -42,6 +42,14 @@ def replacing(path: Path) -> Iterator[Path]:
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
+
+
+def keep_private(folder: Path) -> None:
+    """Makes it if need be. Only its owner can then reach what it holds."""
+    with writing(folder):
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+    with suppress(OSError):  # as on a memory stick, which has no permissions
+        folder.chmod(0o700)
 
 
 def spreadsheet_text(table: pd.DataFrame) -> str:

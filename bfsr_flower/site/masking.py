@@ -1,8 +1,10 @@
 """A site's side of secure sums: its keys for one run, what it will answer, and its masks."""
 
 import hashlib
-from collections.abc import Callable, Iterator, MutableMapping
-from typing import Any
+from collections.abc import Iterator, MutableMapping
+from typing import Any, Protocol
+
+from cryptography.hazmat.primitives.asymmetric import ec
 
 from ..errors import BFSRError
 from ..protocol import questions as q
@@ -14,11 +16,27 @@ from ..protocol.secure.words import Writer, added
 from .site import Site
 
 _NO_KEYS = "It has no keys for this run, as after a restart."
-_PIN = "Its administrator confirms a roster with `bfsr site pin`."
+_NO_PLAIN_SEARCH = (
+    "It has pinned a roster, and so answers a search only under secure sums. Those need three "
+    "sites and the method 'exact', and privacy.secure_sums must not be false. To allow a search "
+    "without them, its administrator sets `require_secure_sums = false` in its policy."
+)
 
 
 class NewKeysNeeded(Exception):
     """The site could answer after another key agreement."""
+
+
+class Identity(Protocol):
+    """A site's node key, and the roster that it has pinned."""
+
+    @property
+    def has_pinned(self) -> bool: ...
+
+    def node_key(self) -> ec.EllipticCurvePrivateKey: ...
+
+    def admit(self, members: keys.Members) -> None:
+        """Raises a `BFSRError` unless the site may share masks with these."""
 
 
 def _hashed(*parts: bytes) -> bytes:
@@ -28,17 +46,21 @@ def _hashed(*parts: bytes) -> bytes:
 class Masking:
     """`state` holds the run's secrets, and stays at the site. Once it is lost, so are the masks."""
 
-    def __init__(
-        self, site: Site, identity: Callable[[], keys.Identity], state: MutableMapping[str, Any]
-    ) -> None:
+    def __init__(self, site: Site, identity: Identity, state: MutableMapping[str, Any]) -> None:
         self._site, self._identity, self._state = site, identity, state
 
     def answer_plainly(self, request: q.Request) -> Answer:
         """To a request that is not sealed."""
         if isinstance(request.question, q.Propose):
             return self._offer(request.question.nonce)
-        if self._site.policy and self._site.policy.require_secure_sums:
-            raise BFSRError("Its policy requires secure sums. Set privacy.secure_sums=true.")
+        required = self._site.policy.require_secure_sums if self._site.policy else False
+        if required:
+            raise BFSRError(
+                "Its policy requires secure sums (require_secure_sums). Those need three sites and "
+                "the method 'exact'. Set privacy.secure_sums=true."
+            )
+        if required is None and request.searching and self._identity.has_pinned:
+            raise BFSRError(_NO_PLAIN_SEARCH)
         return self._site.answer(request)
 
     def answer_sealed(
@@ -88,23 +110,23 @@ class Masking:
 
     def _offer(self, nonce: bytes) -> Offer:
         """The same key again, if the coordinator has only missed the reply."""
-        identity, site = self._identity(), self._site
-        keys.check_count(len(identity.members.names))
+        key, site = self._identity.node_key(), self._site
         if self._state.get("nonce") != nonce:
             self._state.clear()
             self._state.update(nonce=nonce, secret=keys.new_secret())
-        return identity.offer(site.name, self._state["secret"], nonce, site.withholds)
+        return keys.signed_offer(key, site.name, self._state["secret"], nonce, site.withholds)
 
     def _accept(self, offers: tuple[Offer, ...]) -> None:
         """Only its neighbours' keys go into a site's masks, so it checks only their signatures."""
-        members, name, state = self._identity().members, self._site.name, self._state
-        if (names := [own.site for own in offers]) != members.names:
-            odd = ", ".join(map(repr, sorted({*names} ^ {*members.names}) or names))
-            raise BFSRError(f"The run's sites differ from its pinned roster, in {odd}. {_PIN}")
-        by_name, neighbours = {own.site: own for own in offers}, members.neighbours(name)
-        for own in offers:
-            if own.roster != members.fingerprint:
-                raise BFSRError(f"It has pinned another roster than {own.site!r} has. {_PIN}")
+        name, state, by_name = self._site.name, self._state, {own.site: own for own in offers}
+        try:
+            members = keys.Members.of({own.site: own.node_key for own in offers})
+        except ValueError:
+            raise BFSRError("The run's sites do not each have a node key of their own.") from None
+        if name not in by_name or [own.site for own in offers] != members.names:
+            raise BFSRError("It was not sent one key for each of the run's sites.")
+        keys.check_count(len(offers))
+        neighbours = members.neighbours(name)
         for other in name, *neighbours:
             if not members.has_signed(by_name[other], state["nonce"]):
                 raise BFSRError(
@@ -113,6 +135,7 @@ class Masking:
                 )
         if by_name[name].key != keys.public_key(state["secret"]):
             raise NewKeysNeeded(_NO_KEYS)
+        self._identity.admit(members)
         pairs = tuple((n, keys.shared_secret(state["secret"], by_name[n].key)) for n in neighbours)
         agreement = pack((pairs, any(own.withholds for own in offers), keys.transcript(offers)))
         if state.setdefault("agreement", agreement) != agreement:

@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 
 from ..errors import BFSRError
 from ..protocol import packing
-from ..results.files import replacing
+from ..results.files import keep_private, replacing
 
 FORMAT_VERSION = 2
 _FOLDER, _HEADER, _ROUND_TRIPS = "checkpoint", "study.json", "[0-9]" * 6 + ".zip"
@@ -50,6 +50,8 @@ class Checkpoint:
             "protocol_version": packing.VERSION,
         }
         self._header = versions | {"study": hashlib.sha256(identity.encode()).hexdigest()}
+        if holds_checkpoint(out):
+            keep_private(self._folder)  # an earlier release left it open
         if holds_checkpoint(out) and not (resume or force):
             raise BFSRError(
                 f"{out} holds an unfinished study. Pass --resume to go on with it, or --force to "
@@ -112,6 +114,7 @@ class Checkpoint:
             for path in self._folder.glob(_ROUND_TRIPS):
                 if int(path.stem) >= self._next:  # it followed from other replies
                     path.unlink()
+            keep_private(self._folder)
             with replacing(self._folder / _HEADER) as partial:
                 partial.write_text(json.dumps(self._header))
             self._recording = True

@@ -96,7 +96,7 @@ class Machine:
 
     def set_up_site(self, folder, name, authority):
         options = "--name", name, "--data", self.folder / f"{name}.csv", "--ca", authority
-        bfsr(
+        return bfsr(
             "site",
             "init",
             self.folder / folder,
@@ -117,10 +117,17 @@ class Machine:
     def start_site(self, name):
         return self.start(f"{name}.log", "site", "start", name)
 
-    def assert_as_local_fit(self, out, files, *words):
+    def files_that_hold(self, content):
+        """Of the study's folder."""
+        files = (path for path in self.study.rglob("*") if path.is_file())
+        return sorted(path.name for path in files if content in path.read_bytes())
+
+    def assert_as_local_fit(self, out, files, *words, new_keys=0):
+        """Each time that the sites agreed on `new_keys` has added a round trip."""
         local = self.folder / f"{out}-local"
         bfsr("fit", *files, *words, "--policy", self.folder / "policy.toml", "--out", local)
         ours, theirs = (
             json.loads((f / "summary.json").read_text()) for f in (self.folder / out, local)
         )
+        theirs["round_trips"] += new_keys
         assert ours | {"seconds": None} == theirs | {"seconds": None}

@@ -77,7 +77,7 @@ def assert_both_name(site, step, text):
 
 def test_ready_site_passes_every_step_and_answers_nothing(site):
     said = bfsr("site", "test", site)
-    assert said.count("ok ") == 9
+    assert said.count("ok ") == 10
     assert "site00.csv has 100 rows" in said
     assert f"This site has {package_version()}, and the coordinator has the same." in said
     assert not (site / "audit.jsonl").read_text()
@@ -88,6 +88,7 @@ def test_ready_site_passes_every_step_and_answers_nothing(site):
     [
         ("min_rows = 500", "policy It asks for at least 500 rows"),
         ('columns = ["tt"]', "policy"),
+        ("columns = []", "policy It offers no column"),
         ("max_questions = 0", "audit log The policy's max_questions are used up"),
     ],
 )

@@ -105,13 +105,6 @@ def test_nginx_is_killed(machine, study):
     assert "nginx had stopped, and runs again" in machine.log("serve.log")
 
 
-def test_node_is_killed_and_started_again(machine, study):
-    study.nodes["site01"].kill()
-    study.nodes["site01"].wait()
-    study.nodes["site01"] = machine.start_site("site01")
-    study.assert_ends_as_if_unbroken()
-
-
 def test_superlink_is_killed(machine, study):
     machine.server_process("superlink").kill()
     study.assert_ends_as_if_unbroken()

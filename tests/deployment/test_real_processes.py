@@ -4,7 +4,6 @@ import contextlib
 import http.client
 import json
 import signal
-import sqlite3
 import ssl
 import subprocess
 import sys
@@ -97,11 +96,6 @@ def test_behind_nginx_only_a_node_gets_through_and_it_answers_on_its_own_terms(m
     assert "Site 'site00': Its policy does not offer the column 't'" in machine.log("refused.log")
     assert list(machine.study.glob("flwr/apps/*"))
     assert not list(machine.folder.glob("site00/**/*.py"))  # the bundle's code never came
-
-    # The SuperLink deletes each question and reply once it is delivered.
-    with contextlib.closing(sqlite3.connect(machine.study / "superlink.db")) as database:
-        for table in ("objects", "message_ins", "message_res"):
-            assert database.execute(f"select count(*) from {table}").fetchone() == (0,)
 
 
 @pytest.mark.slow

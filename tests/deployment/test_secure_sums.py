@@ -1,14 +1,18 @@
 """Secure sums over real processes, and the pinning of a roster."""
 
 import json
+import shlex
+import shutil
 
 import pytest
 
 from bfsr_flower.deployment.processes import environment, running
+from bfsr_flower.protocol.answers import Refusal, Reply
+from bfsr_flower.protocol.packing import pack
 from simulations.benchmark.deployment import stock_node
 from tests.deployment.machine import SEARCH, SITES, TINY, bfsr, needs_nginx, until
 
-SECURE = (*SEARCH, "--set", "privacy.secure_sums=true")
+REPLY = b'"type":"Reply"'  # in each packed one
 
 
 def roster(machine):
@@ -19,6 +23,7 @@ def roster(machine):
 def test_a_site_pins_only_the_roster_whose_fingerprint_it_confirmed(machine):
     machine.set_up_study(SITES)
     site, (file, fingerprint) = machine.folder / "site00", roster(machine)
+    assert "has refused no roster" in bfsr("site", "pin", site, code=2)
     assert fingerprint in bfsr("site", "pin", site, file)
     assert not (site / "roster.json").exists()
 
@@ -40,42 +45,56 @@ def test_a_site_pins_only_the_roster_whose_fingerprint_it_confirmed(machine):
 @pytest.mark.slow
 @pytest.mark.ci
 @needs_nginx
-def test_a_study_survives_a_nodes_restart(machine):
+def test_a_default_study_is_masked_and_survives_a_restart_and_a_new_site(machine):
     machine.set_up_study(SITES)
-    (file, fingerprint), out = roster(machine), machine.folder / "out"
-    for name in SITES:
-        bfsr("site", "pin", machine.folder / name, file, "--fingerprint", fingerprint)
-        with (machine.folder / name / "policy.toml").open("a") as policy:
-            policy.write("require_secure_sums = true\n")
+    machine.study.chmod(0o755)
     machine.serve()
-    nodes = {name: machine.start_site(name) for name in SITES}
-    run = machine.start("fit.log", "study", "fit", "study", *SECURE, "--out", "out")
+    assert not machine.study.stat().st_mode & 0o077
+    nodes, out = {name: machine.start_site(name) for name in SITES}, machine.folder / "out"
+    run = machine.start("fit.log", "study", "fit", "study", *SEARCH, "--out", "out")
     until(lambda: (out / "checkpoint/000003.zip").exists() or run.poll() is not None)
     nodes["site01"].kill()
     nodes["site01"].wait()
     machine.start_site("site01")
     assert run.wait(300) == 0, machine.log("fit.log")
     assert "The sites agree on new keys" in " ".join(machine.log("fit.log").split())
+    machine.assert_as_local_fit("out", machine.files, *SEARCH, new_keys=1)
+    _, fingerprint = roster(machine)
+    for name in SITES:
+        assert machine.log(f"{name}.log").count(f"Its fingerprint is {fingerprint}.") == 1
+        lines = map(json.loads, machine.log(f"{name}/audit.jsonl").splitlines())
+        assert {own["asked"] for own in lines if not own["secure_sums"]} == {"Propose"}
+    assert REPLY in pack(Reply("site00", Refusal("", True), 0, "", ""))
+    assert machine.files_that_hold(REPLY) == []
 
-    local = machine.folder / "local"
-    bfsr("fit", *machine.files, *SECURE, "--policy", machine.folder / "policy.toml", "--out", local)
-    ours, theirs = (json.loads((own / "summary.json").read_text()) for own in (out, local))
-    assert ours == theirs | {"seconds": ours["seconds"], "round_trips": theirs["round_trips"] + 1}
+    shutil.copy(machine.files[0], machine.folder / "west.csv")
+    machine.set_up_site("west", "west", machine.study / "ca.crt")
+    hint = bfsr("study", "add-site", machine.study, "west", machine.folder / "west/node.pub")
+    machine.start_site("west")
+    again = "study", "fit", machine.study, *TINY, "--out", machine.folder / "four"
+    said, option = bfsr(*again, code=2), f'--fingerprint "{roster(machine)[1]}"'
+    assert option in hint
+    assert (
+        said.count(f"'west' is new. Its administrator agrees with: bfsr site pin DIR {option}") == 3
+    )
+    for name in SITES:
+        assert "'west' is new" in bfsr("site", "pin", machine.folder / name)
+        command = machine.log(f"{name}.log").partition("run: bfsr ")[2].splitlines()[0]
+        assert "It is pinned" in bfsr(*shlex.split(command))
+    assert "Secure sums are on." in bfsr(*again)
 
 
 @pytest.mark.slow
 @needs_nginx
 def test_a_stock_supernode_keeps_its_keys_between_messages(machine):
     machine.set_up_study(SITES)
-    (file, fingerprint), words = roster(machine), (*TINY, "--set", "privacy.secure_sums=true")
-    for name in SITES:
-        bfsr("site", "pin", machine.folder / name, file, "--fingerprint", fingerprint)
     machine.serve()
     stock, *others = SITES
     for name in others:
         machine.start_site(name)
     folder = machine.folder / stock
     with running(stock_node(folder), environment(folder), folder / "node.log"):
-        run = machine.start("fit.log", "study", "fit", "study", *words, "--out", "out")
+        run = machine.start("fit.log", "study", "fit", "study", *TINY, "--out", "out")
         assert run.wait(600) == 0, machine.log("fit.log")
-    machine.assert_as_local_fit("out", machine.files[:3], *words)
+    machine.assert_as_local_fit("out", machine.files[:3], *TINY)
+    assert f"Its fingerprint is {roster(machine)[1]}." in machine.log(f"{stock}/node.log")

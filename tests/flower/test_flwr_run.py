@@ -70,6 +70,7 @@ def test_three_nodes_give_the_demos_model(run):
     log = flwr_run(run, 3, seed=1)
     run("bfsr", "demo", "--seed", "1")
     assert f"Results are in {run.home / 'results/flwr'}" in log
+    assert "Secure sums" not in log
     assert "<h2>Calculator</h2>" in (run.home / "results/flwr/report.html").read_text("utf-8")
     simulated, direct = (
         (run.home / "results" / name / "model.json").read_text() for name in ("flwr", "demo")
@@ -79,13 +80,15 @@ def test_three_nodes_give_the_demos_model(run):
 
 @pytest.mark.slow
 @needs_ray
-def test_simulated_nodes_keep_their_keys_for_secure_sums(run, tmp_path):
+def test_simulated_nodes_under_a_policy_use_secure_sums_and_keep_their_keys(run, tmp_path):
     sites = split(linear_table(), 120, 80)
     for name, table in sites.items():
         table.to_csv(tmp_path / f"{name}.csv", index=False)
     config = {"target": "y", "formula": "c0 + c1*a + c2*b", "out": str(tmp_path / "out")}
-    settings = "posterior.sampler=laplace privacy.secure_sums=true"
-    log = flwr_run(run, 3, dataset=str(tmp_path), overrides=settings, **config)
+    (policy := tmp_path / "policy.toml").write_text("")
+    config |= {"overrides": "posterior.sampler=laplace", "policy": str(policy)}
+    log = flwr_run(run, 3, dataset=str(tmp_path), **config)
+    assert "Secure sums are on." in log
     assert "new keys" not in log
     assert load_model(tmp_path / "out").formula == fit(sites, formula=config["formula"]).formula
 

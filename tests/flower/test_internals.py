@@ -1,4 +1,4 @@
-"""What `flower/internals.py` and nginx's routes take for granted about Flower.
+"""What `internals.py`, `superlink.py` and nginx's routes take for granted about Flower.
 
 A failure here means that Flower has changed. The tests in `tests/deployment` then show whether a
 node still works.
@@ -17,12 +17,13 @@ from flwr.app import Metadata
 from flwr.common.constant import SYSTEM_TIME_TOLERANCE
 from flwr.supercore import telemetry
 from flwr.supercore.inflatable import inflatable_object, inflatable_utils
+from flwr.supercore.object_store.in_memory_object_store import InMemoryObjectStore
 from flwr.superlink.grid import http_grid
 from flwr.superlink.routers.fleet.router import router
 
 import bfsr_flower
 from bfsr_flower.deployment import route
-from bfsr_flower.flower import envelope, internals
+from bfsr_flower.flower import envelope, internals, superlink
 from bfsr_flower.protocol.packing import package_version
 
 PUBLIC = r"flwr\.(app|client|clientapp|common|serverapp|server(\.(client_\w+|strategy))?)"
@@ -42,7 +43,7 @@ def test_no_other_module_imports_flowers_internals():
         if isinstance(node, ast.ImportFrom) and not node.level
         if node.module.startswith("flwr") and not re.fullmatch(PUBLIC, node.module)
     }
-    assert users == {"flower/internals.py", "flower/__init__.py"}
+    assert users == {"flower/internals.py", "flower/superlink.py", "flower/__init__.py"}
 
 
 def test_flower_still_reads_the_switch_that_the_package_turns_off():
@@ -59,6 +60,13 @@ def test_fleet_api_has_the_calls_that_the_node_makes_and_nginx_lets_through():
     pattern = re.search(r'location ~ "\^(.*)\\z"', nginx)[1]
     open_ = {name for name in theirs if re.fullmatch(pattern, f"/v1/fleet/{name}")}
     assert open_ == called | {"get-fab"}  # for a stock SuperNode
+    assert {f"/v1/fleet/{name}" for name in open_} == superlink._FOR_NODES
+
+
+def test_superlink_makes_its_store_of_messages_by_the_name_that_is_replaced():
+    source = inspect.getsource(superlink.config_loader.get_objectstore_linkstate_factories)
+    assert "objectstore_factory = ObjectStoreFactory(database)" in source
+    assert isinstance(superlink.ObjectStoreFactory().store(), InMemoryObjectStore)
 
 
 def test_grid_takes_its_back_off_from_the_defaults_that_are_shortened(monkeypatch):

@@ -11,8 +11,8 @@ from bfsr_flower.flower.wire import REPLY_KEY, from_arrays, to_arrays
 class TappedProxy(InProcessProxy):
     """`tap(site's name, reply's bytes)` returns the bytes to deliver, or raises."""
 
-    def __init__(self, site, tap, names):
-        super().__init__(site, names)
+    def __init__(self, site, tap):
+        super().__init__(site)
         self._tap = tap
 
     def fit(self, ins, timeout, group_id):
@@ -32,5 +32,5 @@ def run_tapped(study, sites, tap=lambda name, data: data, roster=None, **options
     server = BFSRServer(BFSRStrategy(study, roster, **options))
     server.set_max_workers(1)
     for site in sites:
-        server.client_manager().register(TappedProxy(site, tap, tuple(s.name for s in sites)))
+        server.client_manager().register(TappedProxy(site, tap))
     return server.run()

@@ -6,11 +6,16 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from flwr.app import Context, RecordDict
 
+from bfsr_flower.api import run_study
+from bfsr_flower.deployment.keys import make_node_key
 from bfsr_flower.errors import BFSRError, SiteError
 from bfsr_flower.families import FAMILIES
+from bfsr_flower.flower import client
 from bfsr_flower.flower.client import BFSRClient
-from bfsr_flower.flower.identities import simulated_identity
+from bfsr_flower.flower.client_app import make_client
+from bfsr_flower.flower.identities import NodeIdentity, SimulatedIdentity, read_roster
 from bfsr_flower.formulas.parsing import parse
 from bfsr_flower.protocol import answers as a
 from bfsr_flower.protocol import questions as q
@@ -22,10 +27,12 @@ from bfsr_flower.site.audit import AuditLog
 from bfsr_flower.site.masking import Masking
 from bfsr_flower.site.policy import Policy
 from bfsr_flower.study.checkpoints import Checkpoint
+from bfsr_flower.study.unseen.external import Validating
+from bfsr_flower.study.update.stage import Updating
 from bfsr_flower.tables.encoding import Encoding, Input, Variable
 from tests.cases import linear_table
 from tests.flower.wiretap import run_tapped
-from tests.secure.studies import SECURE, run, sites_of, study, three
+from tests.secure.studies import SECURE, run, sites_of, study, tables_of, three
 
 FRAMES, NONCE, LINE = three(linear_table()), b"a run", "c0 + c1*a + c2*b"
 NAMES = tuple(FRAMES)
@@ -41,16 +48,15 @@ SCORE = request(q.Score((POINT,)))
 
 
 class Node:
-    def __init__(self, name, names=NAMES, audit=None):
-        self.name, self.names, self.audit, self.state = name, names, audit, {}
+    def __init__(self, name, audit=None, identity=None):
+        self.name, self.identity, self.audit, self.state = name, identity, audit, {}
         self.rows, self.policy = FRAMES[name], None
         self.offer = self.send(q.Request(q.Propose(NONCE)))
 
     def send(self, message):
         (site,) = sites_of({self.name: self.rows}, {self.name: self.policy})
-        identity = simulated_identity(self.name, self.names)
-        client = BFSRClient(site, 0, self.audit, lambda: identity, self.state)
-        return unpack(client.reply(pack(message))).answer
+        own = BFSRClient(site, 0, self.audit, self.identity, self.state)
+        return unpack(own.reply(pack(message))).answer
 
     def ask(self, asked, offers=(), number=1):
         return self.send(q.Sealed(pack(asked), NONCE, number, tuple(offers)))
@@ -77,28 +83,111 @@ def test_the_masks_cancel_and_a_lost_reply_can_be_sent_again(nodes, offers):
 @pytest.mark.parametrize("victim", [0, 1])
 def test_a_swapped_key_is_refused(nodes, offers, victim):
     secret, name = keys.new_secret(), NAMES[victim]
-    forger = replace(
-        simulated_identity("coordinator", NAMES), members=simulated_identity(name, NAMES).members
-    )
+    own, forger = (SimulatedIdentity(owner).node_key() for owner in (name, "coordinator"))
     for swapped in (
         replace(offers[victim], key=keys.public_key(secret)),
         replace(offers[victim], withholds=True),
-        forger.offer(name, secret, NONCE, False),
-        simulated_identity(name, NAMES).offer(name, secret, b"an earlier run", False),
+        replace(
+            keys.signed_offer(forger, name, secret, NONCE, False), node_key=offers[victim].node_key
+        ),
+        keys.signed_offer(own, name, secret, b"an earlier run", False),
     ):
         refusal = nodes[0].ask(SCORE, [*offers[:victim], swapped, *offers[victim + 1 :]])
         assert f"for {name!r} is not signed with that site's node key" in refusal.reason
         assert not refusal.wants_keys
 
 
-def test_a_changed_roster_is_refused(nodes, offers):
-    added = simulated_identity("site03", (*NAMES, "site03")).offer(
-        "site03", keys.new_secret(), NONCE, False
-    )
-    for changed in offers[:2], [*offers, added], [offers[0], offers[1], offers[1]]:
-        assert "differ from its pinned roster" in nodes[0].ask(SCORE, changed).reason
-    other = Node("site02", (*NAMES, "site03")).offer
-    assert "another roster than 'site02'" in nodes[0].ask(SCORE, [*offers[:2], other]).reason
+def offer_of(name, owner=None):
+    key = SimulatedIdentity(owner or name).node_key()
+    return keys.signed_offer(key, name, keys.new_secret(), NONCE, False)
+
+
+@pytest.fixture
+def identity(tmp_path):
+    make_node_key(tmp_path / "node.key", tmp_path / "node.pub")
+    return NodeIdentity("site00", tmp_path / "node.key", tmp_path / "roster.json")
+
+
+def meet(identity, *others):
+    """The first answer of a real node in a new run with these."""
+    node = Node("site00", identity=identity)
+    return node.ask(SCORE, [node.offer, *others])
+
+
+@pytest.mark.parametrize(
+    ("others", "change"),
+    [
+        (["site01", "site02", "site03", "site04"], "'site04' is new."),
+        (["site01", "site03"], "'site02' has left."),
+        (["site01", "site02:another", "site03"], "'site02' has another key."),
+    ],
+)
+def test_the_first_roster_is_pinned_and_another_needs_consent(identity, caplog, others, change):
+    first = [*map(offer_of, ("site01", "site02", "site03"))]
+    changed = [offer_of(*own.split(":")) for own in others]
+    assert isinstance(meet(identity, *first), a.Masked)
+    assert read_roster(identity.roster_path).fingerprint in caplog.text
+    reason, refused = meet(identity, *changed).reason, read_roster(identity.refused_path)
+    for text in change, "bfsr site pin", refused.fingerprint:
+        assert text in reason
+        assert text in caplog.text
+    assert str(identity.roster_path.parent) not in reason
+    assert isinstance(meet(identity, *first), a.Masked)
+    identity.pin(refused)
+    assert isinstance(meet(identity, *changed), a.Masked)
+    assert "differs from the pinned one" in meet(identity, *first).reason
+
+
+def test_a_roster_that_cannot_serve_is_not_pinned(identity):
+    one, two = map(offer_of, NAMES[1:])
+    for others, reason in [
+        ([one], "at least three sites"),
+        ([one, one, two], "one key for each"),
+        ([one, offer_of("site02", "site01")], "a node key of their own"),
+        ([one, replace(two, node_key="none")], "a node key of their own"),
+        ([one, replace(two, withholds=True)], "not signed"),
+    ]:
+        assert reason in meet(identity, *others).reason
+    node, other = Node("site00", identity=identity), SimulatedIdentity("other").node_key()
+    resigned = keys.signed_offer(other, "site00", node.state["secret"], NONCE, False)
+    assert "that site's own key" in node.ask(SCORE, [resigned, one, two]).reason
+    assert not identity.has_pinned
+
+
+def test_a_node_that_cannot_keep_its_pin_does_not_answer(identity, offers):
+    blocked = replace(identity, roster_path=identity.key_path / "roster.json")
+    assert meet(blocked, *offers[1:]).reason == "It cannot write roster.json. See its log."
+
+
+def test_a_node_without_a_key_names_the_remedy(tmp_path):
+    context = Context(0, 0, {"data-path": str(tmp_path / "north.csv")}, RecordDict(), {})
+    reply = unpack(make_client(context).reply(pack(q.Request(q.Propose(NONCE)))))
+    assert 'adds key-path="FILE" to --node-config' in reply.answer.reason
+
+
+def test_once_pinned_a_node_refuses_a_search_without_masks_and_nothing_else(
+    identity, offers, monkeypatch
+):
+    def at_the_node(own, frames=FRAMES, **limits):
+        return run_study(own, tables_of(frames), Policy(**limits))
+
+    real = {"site00": identity}
+    monkeypatch.setattr(client, "SimulatedIdentity", lambda n: real.get(n) or SimulatedIdentity(n))
+    plain, paper = {"privacy.secure_sums": False}, {"method": "paper", "search.generations": 1}
+    assert at_the_node(study(None, paper)).formula
+    assert not identity.has_pinned
+    model = at_the_node(study(LINE))
+    assert identity.has_pinned
+
+    two = dict([*FRAMES.items()][:2])
+    for settings, frames in (plain, FRAMES), (paper, FRAMES), ({}, two):
+        with pytest.raises(BFSRError, match=r"'site00': .* sets `require_secure_sums = false`"):
+            at_the_node(study(None, settings), frames)
+    assert at_the_node(study(None, paper), require_secure_sums=False).formula
+    later = {"site00": linear_table(60, seed=1)}
+    assert at_the_node(study(LINE, plain)).formula
+    assert at_the_node(Updating(model, {}), later).formula != model.formula
+    assert at_the_node(Validating(model), later).summary()["validation"]["external"]
 
 
 def test_a_second_set_of_keys_in_one_run_is_refused(nodes, offers):
@@ -165,10 +254,9 @@ def test_a_policy_can_insist_on_secure_sums():
     assert run(FRAMES, LINE, policies=policies).formula
 
 
-def test_two_sites_are_refused_by_the_coordinator_and_by_each_site():
+def test_two_sites_are_refused_by_the_coordinator():
     with pytest.raises(BFSRError, match="at least three sites"):
         run(dict([*FRAMES.items()][:2]), LINE)
-    assert "at least three sites" in Node("site00", NAMES[:2]).offer.reason
 
 
 def forgetting(monkeypatch, trips):
@@ -207,6 +295,17 @@ def test_a_study_resumes_with_new_keys_after_a_site_kept_losing_them(monkeypatch
             attempt(resume=False)
     assert len([*tmp_path.glob("checkpoint/*.zip")]) == 5
     assert comparable(attempt(resume=True)) == comparable(run(FRAMES, LINE))
+
+
+def test_masked_replies_are_not_reused_in_a_run_without_masks(tmp_path):
+    def attempt(policy, folder, resume=False):
+        own = study(LINE)
+        checkpoint = Checkpoint(tmp_path / folder, own.identity, resume, False)
+        return run_study(own, tables_of(FRAMES), policy, checkpoint)
+
+    with pytest.raises(BFSRError, match="allows 4 questions"):
+        attempt(Policy(max_questions=4), "out")
+    assert comparable(attempt(None, "out", resume=True)) == comparable(attempt(None, "unbroken"))
 
 
 def test_words_that_do_not_add_up_stop_the_study():

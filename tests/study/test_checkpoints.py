@@ -76,6 +76,13 @@ def test_checkpoint_records_its_versions(original):
     assert header["protocol_version"] == VERSION
 
 
+def test_only_the_owner_can_read_a_checkpoint_though_an_earlier_release_made_it(original, study):
+    assert not original.checkpoint.stat().st_mode & 0o077
+    study.checkpoint.chmod(0o755)
+    assert "holds an unfinished study" in study.fit().stderr
+    assert not study.checkpoint.stat().st_mode & 0o077
+
+
 def test_own_version_is_reused_whole(study):
     assert study.assert_finishes_as_if_unbroken() == f"Resumed after {STORED} round trips.\n"
 

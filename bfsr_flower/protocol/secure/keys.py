@@ -12,8 +12,9 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
-from cryptography.exceptions import InvalidSignature
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec, x25519
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
@@ -48,6 +49,18 @@ class Members:
 
     keys: Mapping[str, str]  # each site's public node key, as `key_text` gives it
 
+    @classmethod
+    def of(cls, texts: Mapping[str, str]) -> Self:
+        """Raises a `ValueError` unless each site has a node key of its own."""
+        try:
+            keys = {n: serialization.load_ssh_public_key(k.encode()) for n, k in texts.items()}
+        except UnsupportedAlgorithm as error:
+            raise ValueError(error) from None
+        own = {n: key_text(k) for n, k in keys.items() if isinstance(k, ec.EllipticCurvePublicKey)}
+        if len({*own.values()}) != len(texts):
+            raise ValueError("a key is of another kind, or that of two sites")
+        return cls(own)
+
     @cached_property
     def names(self) -> list[str]:
         return sorted(self.keys)
@@ -75,18 +88,15 @@ class Members:
         return True
 
 
-@dataclass(frozen=True)
-class Identity:
-    key: ec.EllipticCurvePrivateKey  # the site's node key
-    members: Members
-
-    def offer(self, site: str, secret: bytes, nonce: bytes, withholds: bool) -> Offer:
-        offer = Offer(site, public_key(secret), self.members.fingerprint, withholds, b"")
-        return replace(offer, signature=self.key.sign(_signed(offer, nonce), _SIGNATURE))
+def signed_offer(
+    node_key: ec.EllipticCurvePrivateKey, site: str, secret: bytes, nonce: bytes, withholds: bool
+) -> Offer:
+    offer = Offer(site, public_key(secret), key_text(node_key.public_key()), withholds, b"")
+    return replace(offer, signature=node_key.sign(_signed(offer, nonce), _SIGNATURE))
 
 
 def _signed(offer: Offer, nonce: bytes) -> bytes:
-    facts = nonce.hex(), offer.site, offer.key.hex(), offer.roster, offer.withholds
+    facts = nonce.hex(), offer.site, offer.key.hex(), offer.node_key, offer.withholds
     return _PURPOSE + json.dumps(facts).encode()
 
 
