@@ -8,9 +8,12 @@ import tomli_w
 from ..protocol.questions import Survey
 from ..site.answers.survey import survey
 from ..site.policy import TEMPLATE
+from ..tables.limits import MAX_INPUTS
 from ..tables.reading import Table
 
 _EXAMPLE = re.compile(r"^# columns = .*\n", re.MULTILINE)
+_GROUP = "names patients who have several rows, so a study needs it as data.group"
+_REPEATED = "has the name of another column"
 
 
 class Choice(NamedTuple):
@@ -20,19 +23,17 @@ class Choice(NamedTuple):
 
 def choose_columns(table: Table) -> list[Choice]:
     """All are on offer but those that a study would set aside."""
-    return [Choice(name, _objection(table, i)) for i, name in enumerate(table.columns)]
-
-
-def _objection(table: Table, position: int) -> str:
-    """A survey needs an outcome and limits the inputs, so it gets one column and a stand-in."""
-    if (name := table.columns[position]) and table.repeats(name):
-        return "has the name of another column"
-    outcome = f"{name} outcome".strip()
-    alone = table.part(table.frame.iloc[:, [position]].assign(**{outcome: 0.0}))
-    found = survey(alone, Survey(outcome))
-    if found.likely_group:
-        return "names patients who have several rows, so a study needs it as data.group"
-    return next((own.remark for own in found.inputs if own.content == "unusable"), "")
+    objections = {name: _REPEATED for name in table.columns if name and table.repeats(name)}
+    others = [i for i, name in enumerate(table.columns) if name not in objections]
+    # A survey limits the number of inputs and needs an outcome, for which a new column stands in.
+    outcome = "_" * (1 + max(map(len, table.columns), default=0))
+    for start in range(0, len(others), MAX_INPUTS):
+        frame = table.frame.iloc[:, others[start : start + MAX_INPUTS]].copy()
+        found = survey(table.part(frame.assign(**{outcome: 0.0})), Survey(outcome))
+        objections |= {own.name: own.remark for own in found.inputs if own.content == "unusable"}
+        if found.likely_group:
+            objections[found.likely_group] = _GROUP
+    return [Choice(name, objections.get(name, "")) for name in table.columns]
 
 
 def _quoted(name: str) -> str:

@@ -43,7 +43,7 @@ def test_what_a_study_would_set_aside_is_left_out_with_its_reason(init):
 
 
 def test_names_stay_text_whatever_they_hold(init):
-    names = ["2020", "true", 'a "b" \\1', "größe µ", "x\n]\nmin_rows = 1\n#", "# y", "y outcome"]
+    names = ["2020", "true", 'a "b" \\1', "größe µ", "x\n]\nmin_rows = 1\n#", "# y", "_"]
     table = pd.DataFrame(np.random.default_rng(0).normal(size=(40, len(names))), columns=names)
     table['"\nmin_rows = 1\nid'] = range(40)
     table["dose"], table["DOSE"] = 1.5, 2.5
@@ -54,7 +54,7 @@ def test_names_stay_text_whatever_they_hold(init):
 
 def test_table_may_be_wider_than_a_study(init):
     table = pd.DataFrame(np.random.default_rng(0).normal(size=(12, MAX_INPUTS + 2))).add_prefix("x")
-    assert read_policy(init(table)[1]).columns == [*table]
+    assert read_policy(init(table.assign(mrn=range(12)))[1]).columns == [*table]
 
 
 def test_table_that_cannot_be_read_offers_nothing(init):

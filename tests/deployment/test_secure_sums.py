@@ -23,6 +23,7 @@ def roster(machine):
 def test_a_site_pins_only_the_roster_whose_fingerprint_it_confirmed(machine):
     machine.set_up_study(SITES)
     site, (file, fingerprint) = machine.folder / "site00", roster(machine)
+    assert fingerprint in bfsr("study", "status", machine.study)
     assert "has refused no roster" in bfsr("site", "pin", site, code=2)
     assert fingerprint in bfsr("site", "pin", site, file)
     assert not (site / "roster.json").exists()
