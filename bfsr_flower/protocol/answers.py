@@ -228,7 +228,7 @@ class Offer:
 
     site: str
     key: bytes  # public, and made for this run
-    roster: str  # the fingerprint of the one that it has pinned
+    node_key: str  # public. All sites' make up the run's roster, which each site pins
     withholds: bool  # its own figures, so that all must, or the total would give them away
     signature: bytes  # of those and the coordinator's nonce, by its node key
 

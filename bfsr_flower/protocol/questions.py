@@ -328,6 +328,7 @@ class Request:
     family: Family | None = None
     pooled: int = 0  # the patients of all sites, among whom a secure sum hides a site's own
     blur: float = 0.0  # in a search: the noise that a sum can bear, in units of one row's part
+    searching: bool = False  # whether the study is a search, which a site may answer only masked
 
 
 @dataclass(frozen=True)

@@ -75,7 +75,10 @@ class Site:
     def _check_offered(self, names: Iterable[str]) -> None:
         for name in names:
             if not (self._offers(name) or self._offers((split_indicator(name) or [name])[0])):
-                raise BFSRError(f"Its policy does not offer the column {name!r}.")
+                raise BFSRError(
+                    f"Its policy does not offer the column {name!r}. If the site has it, its "
+                    "administrator can add that name to `columns` in the policy."
+                )
 
     def _check_codes(self, variables: Iterable[Variable]) -> None:
         if self.policy:

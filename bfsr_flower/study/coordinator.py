@@ -75,6 +75,8 @@ class Groundwork:
 
 
 class Study(ABC):
+    searches = False  # for a formula
+
     def __init__(self, config: Config, monitor: Monitor | None = None) -> None:
         self._settings = changed_settings(config)
         self.is_secure = config.privacy.secure_sums is True

@@ -53,6 +53,7 @@ class Fitting(Modelling):
     def __init__(self, plan: Plan, monitor: Monitor | None = None) -> None:
         super().__init__(plan.config, monitor)
         self._plan, self.method = plan, METHODS[plan.config.method]
+        self.searches = plan.formula is None
         if plan.formula is not None and not self.method.fits_constants:
             raise BFSRError(
                 f"The method {self.method.name!r} fits no constants. Use 'exact' or 'paper'."
