@@ -329,6 +329,7 @@ class Request:
     pooled: int = 0  # the patients of all sites, among whom a secure sum hides a site's own
     blur: float = 0.0  # in a search: the noise that a sum can bear, in units of one row's part
     searching: bool = False  # whether the study is a search, which a site may answer only masked
+    formula: str = ""  # the user's, if one is given; a site keeps an account of each
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from ..errors import BFSRError
 from ..formulas.parsing import split_indicator
@@ -120,7 +121,8 @@ class Site:
     def _answer(self, request: q.Request, secure: bool, withholds: bool) -> Answer:
         policy, question = self.policy, request.question
         if isinstance(question, q.Bundle):
-            parts = question.parts_for(self.name)
+            study: dict[str, Any] = {"searching": request.searching, "formula": request.formula}
+            parts = (own and replace(own, **study) for own in question.parts_for(self.name))
             return Bundled(tuple(self._answer(p, secure, withholds) if p else None for p in parts))
         if isinstance(question, q.Survey):
             return rounded_columns(self._survey(question)) if secure else self._survey(question)

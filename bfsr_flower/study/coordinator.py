@@ -75,7 +75,7 @@ class Groundwork:
 
 
 class Study(ABC):
-    searches = False  # for a formula
+    searches, formula = False, ""  # as in a `Request`
 
     def __init__(self, config: Config, monitor: Monitor | None = None) -> None:
         self._settings = changed_settings(config)

@@ -22,7 +22,7 @@ from ..formulas.parsing import parse
 from ..formulas.symbolic import template
 from ..formulas.tree import Node, constant_names, parameters
 from ..protocol.dialogue import Dialogue, Federation, together
-from ..protocol.questions import Describe
+from ..protocol.questions import ROUGH, Describe
 from ..results.records import FamilyRecord, ModelRecord
 from ..search import METHODS
 from ..setting_texts import as_options, names_text
@@ -53,7 +53,7 @@ class Fitting(Modelling):
     def __init__(self, plan: Plan, monitor: Monitor | None = None) -> None:
         super().__init__(plan.config, monitor)
         self._plan, self.method = plan, METHODS[plan.config.method]
-        self.searches = plan.formula is None
+        self.searches, self.formula = plan.formula is None, plan.formula or ""
         if plan.formula is not None and not self.method.fits_constants:
             raise BFSRError(
                 f"The method {self.method.name!r} fits no constants. Use 'exact' or 'paper'."
@@ -211,7 +211,7 @@ class Fitting(Modelling):
         if problem.most_constants is not None and len(parameters(tree)) > problem.most_constants:
             raise (yield from undefined(problem, problem.start(tree)))
         if limiting and linear_parts(tree).bends:
-            problem = problem.with_blur(BLUR)
+            problem = problem.with_blur(ROUGH)
         fitted = yield from self.method.fit(problem, tree, self._config.posterior.priors)
         while (finer := problem.around(fitted)).federation.blur < problem.federation.blur:
             problem, found = finer, (yield from refitted(finer, Findings([fitted], []), bend=True))

@@ -16,12 +16,13 @@ from ...statistics import moments
 from ...statistics.curvature import Curvature
 from ..disclosure import Concentration, objection
 from ..limit.guard import Guard
-from ..limit.noise import Blur, rounded
+from ..limit.ledger import Scaled
 from ..policy import Policy
 from .objectives import FIGURES
 
 _BLOCK_ROWS = 512  # bounds the memory of a batch of terms, however long the table
 _BLOCK_CELLS = 2**21
+_BITS = 6
 
 
 def _blocks(program: Program, registers: list[int], x: Array) -> Iterator[tuple[slice, Array]]:
@@ -56,19 +57,25 @@ def _refused(part: Terms, rows: Observations, policy: Policy) -> NDArray[np.bool
     return refused
 
 
-def _blurs(part: Terms, refused: NDArray[np.bool_], guard: Guard) -> dict[int, Blur]:
+def _blurs(part: Terms, refused: NDArray[np.bool_], guard: Guard) -> dict[int, Scaled]:
     """By column. The terms that the ledger does not admit join the `refused`."""
     asked, blurs = np.flatnonzero(~refused[: len(part.terms)]).tolist(), {}
     for term, verdict in zip(asked, guard.terms(tuple(part.terms[i] for i in asked)), strict=True):
         columns = part.layout.columns([term])
         refused[columns] = not verdict
-        blurs |= {i: blur for i, blur in zip(columns, verdict or (), strict=False) if blur.sd}
+        blurs |= dict(zip(columns, verdict or (), strict=False))
     return blurs
+
+
+def _rounded(values: Array) -> Array:
+    """To about two digits."""
+    fractions, exponents = np.frexp(values)
+    return np.ldexp(np.round(fractions * 2**_BITS), exponents - _BITS)
 
 
 def _coarse(own: moments.Moments) -> moments.Moments:
     """The higher powers only describe a term's shape. Exact ones would give its values."""
-    return replace(own, cubes=rounded(own.cubes), fourths=rounded(own.fourths))
+    return replace(own, cubes=_rounded(own.cubes), fourths=_rounded(own.fourths))
 
 
 def measure_terms(
@@ -103,7 +110,7 @@ def measure_terms(
             block[refused] = np.nan
         if guard:
             for i, blur in blurs.items():
-                block[i] += guard.ledger.noise.of(blur, chosen.start, block.shape[1])
+                block[i] += guard.change(blur, chosen)
         if squares is not None:
             terms = np.vstack([block[: layout.terms], np.zeros(block.shape[1])])
             new = moments.measure(terms, part.alone, squares[chosen])
@@ -147,7 +154,7 @@ def score(
         objections = [
             a or guard.objection(b.formula) for a, b in zip(objections, points, strict=True)
         ]
-        deviances = rounded(deviances)
+        deviances = _rounded(deviances)
     defined = (np.abs(deviances) < 1e250) & np.array([not text for text in objections], bool)
     figures = np.zeros((len(question.figures), len(points)))
     for i in np.flatnonzero(defined) if question.figures else ():

@@ -1,7 +1,9 @@
 """Puts each question through the ledger of its study."""
 
 import hashlib
+import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import zip_longest
 from pathlib import Path
 from typing import NamedTuple
@@ -14,28 +16,31 @@ from ...formulas.evaluation import Array, Evaluator
 from ...formulas.linear import linear_parts
 from ...formulas.tree import Node, labelled, parameters
 from ...protocol.questions import ROUGH, Request
+from ...statistics.moments import Indices
 from ...tables.encoding import Fold
 from ..policy import Policy
 from ..rows import Rows
 from .journal import Charge, Journal
-from .ledger import Ledger, Verdict
+from .ledger import Ledger, Scaled, Verdict
 
 
-class _Stages(NamedTuple):
-    sketch: float
-    terms: float
-    formulas: float
+class _Stage(NamedTuple):
+    """Each keeps to its part of every patient's allowance, so that some is left for the next."""
+
+    end: float  # the share of the allowance that may be spent by then
+    span: float  # the share that it can count on
+    noisier: float  # times the usual noise, beyond which a term is refused
 
 
-_SEARCH = "search"
-# A term is refused if it needs more noise than both of these: in units of one row's part in a sum,
-# and in those of the pooled sum's standard error.
+_SKETCH = _Stage(0.55, 0.55, 2.0)
+_TERMS, _FORMULAS = _Stage(0.75, 0.75, 1.0), _Stage(0.85, 0.1, math.inf)
+_TERMS_OF_A_FOLD, _FORMULAS_OF_A_FOLD = _Stage(0.98, 0.6, math.inf), _Stage(1.0, 0.6, math.inf)
+# The most noise that is usual is the larger of these: in units of one row's part in a sum, and in
+# those of the pooled sum's standard error.
 _MOST, _MOST_OF_AN_ERROR = 2.0, 0.1
-_IF_ROUGH, _IN_A_FORMULA = 2.0, 4.0  # times as much
-# How much of each patient's allowance may be spent by the end of each stage, so that some is left
-# for the next: a sketch, a search's terms, and the formulas that it chose. Folds come last.
-_STAGES, _OF_A_FOLD = _Stages(0.55, 0.8, 0.86), _Stages(0.55, 0.97, 1.0)
+_OF_A_FOLD = 0.5  # of that, is the least that a fold's sums get in a search
 _LEAST_SHARE = 0.1  # a site counts as holding at least so much of a total's patients
+_SEARCH = "search"
 
 
 class _Blurred(Evaluator):
@@ -56,26 +61,33 @@ class Guard:
     """A ledger, for one question."""
 
     ledger: Ledger
-    charge: Charge  # without terms
-    rows: int  # that are summed
-    stages: _Stages
+    rows: Rows
+    blur: float  # that was asked for
+    most: float  # noise that is usual
+    max_leverage: float
 
     def terms(self, terms: tuple[Node, ...]) -> list[Verdict]:
-        if self.charge.blur >= ROUGH:
-            return self._admit(terms, _IF_ROUGH, self.stages.sketch)
-        return self._admit(terms, 1.0, self.stages.terms)
+        return self._admit(terms, _TERMS_OF_A_FOLD if self._is_of_a_fold else _TERMS)
 
-    def _admit(self, terms: tuple[Node, ...], noisier: float, stage: float) -> list[Verdict]:
-        own = self.charge
-        limit = 1 - (1 - own.max_leverage) ** stage if own.blur else own.max_leverage
-        most = noisier * own.most
-        return self.ledger.admit(own._replace(terms=terms, most=most, max_leverage=limit))
+    @property
+    def _is_of_a_fold(self) -> bool:
+        return isinstance(self.rows.encoding.holdout, Fold)
+
+    def _admit(self, terms: tuple[Node, ...], stage: _Stage) -> list[Verdict]:
+        held = tuple(self.rows.held.tolist())
+        if not self.blur:
+            return self.ledger.admit(Charge(terms, held, 0.0, 0.0, self.max_leverage, 0.0))
+        stage = _SKETCH if self.blur >= ROUGH else stage
+        blur = max(self.blur, _OF_A_FOLD * self.most) if self._is_of_a_fold else self.blur
+        most, whole = stage.noisier * self.most, -math.log1p(-self.max_leverage)
+        limit, span = -math.expm1(-stage.end * whole), stage.span * whole
+        return self.ledger.admit(Charge(terms, held, blur, most, limit, span))
 
     def _of_formula(self, tree: Node) -> list[tuple[Node, int | None, Verdict]]:
         """Each term, with the position of its weight if it has one."""
         parts = linear_parts(tree)
         terms = (*parts.terms, *filter(None, [parts.fixed]))
-        verdicts = self._admit(terms, _IN_A_FORMULA, self.stages.formulas)
+        verdicts = self._admit(terms, _FORMULAS_OF_A_FOLD if self._is_of_a_fold else _FORMULAS)
         return [*zip_longest(terms, parts.weights, verdicts)]
 
     def objection(self, formula: Node) -> str:
@@ -86,13 +98,14 @@ class Guard:
 
     def blurred(self, formula: Node, plain: Evaluator) -> Evaluator | None:
         """None if it is refused, or undefined."""
-        leaves, noise = parameters(formula := labelled(formula)), self.ledger.noise
+        leaves = parameters(formula := labelled(formula))
         place = {leaf.label: i for i, leaf in enumerate(leaves)}
-        shift, slopes = np.zeros(self.rows), np.zeros((len(leaves), self.rows))
+        count = len(self.rows.fitted)
+        shift, slopes = np.zeros(count), np.zeros((len(leaves), count))
         for term, weight, verdict in self._of_formula(formula):
             if not verdict:
                 return None
-            first, *others = (noise.of(blur, 0, self.rows) for blur in verdict)
+            first, *others = (self.change(own, slice(0, count)) for own in verdict)
             factor = 1.0
             if weight is not None:
                 factor, slopes[weight] = leaves[weight].value, first
@@ -103,13 +116,27 @@ class Guard:
 
     def weighted(self, rows: Observations) -> Observations:
         """In a search, the rows get secret weights near 1."""
-        if not self.charge.blur:
+        if not self.blur:
             return rows
-        return replace(rows, weights=rows.weighted(self.ledger.noise.weights(len(rows))))
+        weights = np.delete(self.ledger.weights, self.rows.held)
+        return replace(rows, weights=rows.weighted(weights / weights.mean()))
+
+    @cached_property
+    def _places(self) -> Indices:
+        """For each row that is summed, its place among the watched ones, or else -1."""
+        places = np.full(len(self.ledger.weights), -1)
+        places[self.ledger.watched] = np.arange(len(self.ledger.watched))
+        return np.delete(places, self.rows.held)
+
+    def change(self, column: Scaled, rows: slice) -> Array:
+        """What is added to a column, on some of the rows that are summed."""
+        places = self._places[rows]
+        return np.where(places < 0, 0, column.sd * column.blur.change[places])
 
 
 class Ledgers:
-    """For each set of rows and columns, a site has one for searches and one for exact sums.
+    """For each set of rows and columns, a site has one for all searches, one for all exact sums,
+    and one for each given formula that has inner constants.
 
     So a study has the same ledger whatever its seed, folds, family or other settings.
     """
@@ -123,19 +150,18 @@ class Ledgers:
         The ledger sees only the site's own. The others' rows hide a patient further, so what must
         stay unknown of one falls with the site's share of the patients.
         """
-        mark = hashlib.sha256(rows.secret + bytes([pools])).hexdigest()[:16]
-        name = f"{_SEARCH if request.blur else 'exact'}-{mark}.jsonl"
+        kind = "exact" if not request.blur else _SEARCH if request.searching else "formula"
+        subject = ascii((pools, request.formula if request.blur else "")).encode()
+        name = f"{kind}-{hashlib.sha256(rows.secret + subject).hexdigest()[:16]}.jsonl"
         if name not in self._open:
-            if request.blur:
+            if kind == _SEARCH:
                 self._check_searches(name, policy)
             self._open[name] = Ledger(rows, name, self._home and Journal(self._home / name))
         patients = rows.fitted.count
         pooled = max(request.pooled, patients) if pools else patients
         limit = 1 - (1 - policy.max_leverage) * max(patients / pooled, _LEAST_SHARE)
-        most = max(_MOST, _MOST_OF_AN_ERROR * pooled**0.5) if request.blur else 0.0
-        charge = Charge((), tuple(rows.held.tolist()), request.blur, most, limit)
-        stages = _OF_A_FOLD if isinstance(rows.encoding.holdout, Fold) else _STAGES
-        return Guard(self._open[name], charge, len(rows.fitted), stages)
+        most = max(_MOST, _MOST_OF_AN_ERROR * pooled**0.5)
+        return Guard(self._open[name], rows, request.blur, most, limit)
 
     def _check_searches(self, name: str, policy: Policy) -> None:
         stored = (path.name for path in self._home.glob("*.jsonl")) if self._home else ()

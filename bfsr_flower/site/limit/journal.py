@@ -19,8 +19,9 @@ class Charge(NamedTuple):
     terms: tuple[Node, ...]  # each stands for its derivatives too
     held: tuple[int, ...]  # the positions of the rows that the sums leave out
     blur: float  # the noise that is asked for; 0 for exact sums
-    most: float  # a term that needs more noise is refused
+    most: float  # a term that would have a larger error is refused
     max_leverage: float
+    span: float  # of its stage, in the logarithm of what is unknown; 0 if it may use all at once
 
 
 class Journal:

@@ -1,62 +1,99 @@
-"""How much a growing set of columns tells about each row.
+"""How much a growing set of columns tells about each row, and columns that tell no more than may be.
 
 A row's leverage is the share of its outcome's variance that the columns' sums with the outcome
 explain. At 1, some combination of the columns is zero for every other row, and the outcome can be
 read. Noise in the sums acts as a ridge penalty does, so each column gets a further coordinate of
 its own that holds its noise. The leverages are then those of an orthonormal basis.
+
+Only the part of a column that the earlier ones do not explain is new. That part gets noise, and is
+then shrunk as a Kalman filter would shrink it. So where no room is left, a column is replaced by
+its regression on the earlier ones, which tells nothing.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ...formulas.evaluation import Array
 from ...statistics.moments import Indices
 
+EXACT = 1e-7  # the noise that an exact sum is taken to have
 _NEGLIGIBLE = 0.02  # a column that adds less leverage in all is counted, and not kept in the basis
 _FINE = 1e-3  # with less noise, a projection is made twice to keep all digits
 _BATCH = 64  # columns that are projected on the basis at once
 
 
+class Blur(NamedTuple):
+    error: float  # the SD of what it adds to the column's sum with an outcome of SD 1
+    change: Array  # to each row
+
+
 class Leverages:
-    def __init__(self, rows: int, groups: Indices | None = None) -> None:
+    def __init__(self, rows: int, groups: Indices | None, rng: np.random.Generator) -> None:
         """`groups` numbers the rows from 0. Each group's mean then has a leverage too."""
-        self._rows, self._groups, self._rank = rows, groups, 0
+        self._rows, self._groups, self._rng = rows, groups, rng
         self._sizes = np.empty(0) if groups is None else np.bincount(groups)
-        self._basis = np.zeros((0, rows))
+        self._basis, self._rank = np.zeros((0, rows)), 0
+        self._noises = np.zeros((0, rows))  # that were drawn for each further coordinate
+        self._covered = np.zeros(rows, bool)  # by some column so far
         self.values = np.zeros(rows + len(self._sizes))  # of the rows, and then of the groups
 
     def add(
-        self, columns: Array, least: Sequence[float], most: float, room: Callable[[Array], Array]
-    ) -> list[float]:
-        """The SD of the noise that each column's sum needs, so that no leverage rises too far.
+        self,
+        columns: Array,
+        kept: NDArray[np.bool_],
+        errors: tuple[float, float],
+        room: Callable[[Array], Array],
+    ) -> Iterator[Blur | None]:
+        """Each column's blur, under which no leverage rises by more than `room` gives for it.
 
-        `room` gives the rise that each leverage may take. A column gets its `least` noise or more.
-        If it needs more than the `most`, it is left out, and its noise is infinite.
+        The columns are zero but on the `kept` rows, and so are their blurs. Of the two `errors`,
+        the first is the least noise. A column whose error would pass the second is left out.
         """
-        noises = []
+        (least, most), passes = errors, 2 if errors[0] < _FINE else 1
+        self._covered |= kept
+        can_shrink = bool((self._covered == kept).all())
         for start in range(0, len(columns), _BATCH):
             batch, first = columns[start : start + _BATCH], self._rank
-            if first + len(batch) > len(self._basis):
-                self._basis = np.pad(self._basis, (0, _BATCH + first // 2))
-            passes = 2 if min(least[start : start + _BATCH]) < _FINE else 1
-            batch = self._beyond(np.pad(batch, ((0, 0), (0, first + len(batch)))), 0, passes)
-            for column, wanted in zip(batch, least[start:], strict=False):
+            self._reserve(first + len(batch))
+            batch = np.pad(batch, ((0, 0), (0, first + len(batch))))
+            for whole, column in zip(batch, self._beyond(batch, 0, passes), strict=True):
                 rest = self._beyond(column, first, passes)
                 squares, size = self._squares(rest[: self._rows]), float(rest @ rest)
-                needed = float((squares / room(self.values)).max()) - size
-                noise = max(wanted, math.sqrt(max(needed, 0)))
-                noises.append(noise if noise <= max(most, wanted) else math.inf)
-                self._keep(rest, squares / (size + noises[-1] ** 2), noises[-1])
-        return noises
+                variance = max(least**2, float((squares / room(self.values)).max()) - size)
+                # The earlier columns may cover other rows. Then it is shrunk towards zero.
+                new = rest if can_shrink else whole
+                share = 1 / (1 + variance / (new @ new + 1e-300)) if most > EXACT else 1.0
+                if (error := math.sqrt(share * variance)) > most * (1 + 1e-9):
+                    yield None
+                    continue
+                noise = kept * self._rng.standard_normal(self._rows) / math.sqrt(kept.sum())
+                change = share * math.sqrt(variance) * noise * (most > EXACT)
+                if share < 1:
+                    change -= (1 - share) * self._realised(new)
+                self._keep(rest, squares / (size + variance), variance, noise)
+                yield Blur(error, change)
 
-    def _keep(self, rest: Array, rises: Array, noise: float) -> None:
+    def _realised(self, rest: Array) -> Array:
+        """With the noise that was drawn for each further coordinate."""
+        rows, rank = self._rows, self._rank
+        return rest[:rows] + rest[rows : rows + rank] @ self._noises[:rank]
+
+    def _keep(self, rest: Array, rises: Array, variance: float, noise: Array) -> None:
         self.values += rises
         if rises[: self._rows].sum() > _NEGLIGIBLE:
-            rest[self._rows + self._rank] = noise
+            rest[self._rows + self._rank] = math.sqrt(variance)
             self._basis[self._rank, : len(rest)] = rest / np.linalg.norm(rest)
+            self._noises[self._rank] = noise
             self._rank += 1
+
+    def _reserve(self, rank: int) -> None:
+        if rank > len(self._basis):
+            self._basis = np.pad(self._basis, (0, more := _BATCH + rank // 2))
+            self._noises = np.pad(self._noises, ((0, more), (0, 0)))
 
     def _beyond(self, columns: Array, first: int, passes: int) -> Array:
         """Less their projection on the basis from that position on."""

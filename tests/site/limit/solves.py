@@ -50,7 +50,6 @@ class Heard(NamedTuple):
     unknown: np.ndarray
     columns: np.ndarray
     sums: np.ndarray  # NaN where the site gave none
-    blurs: list  # for each column; None for one that is exact
     part: Terms | None = None
     moments: object = None
 
@@ -65,16 +64,7 @@ def _columns(terms, x):
     return np.nan_to_num(gather(program.run(x), registers, x.shape[1]), posinf=0, neginf=0)
 
 
-def _blurs(part, guard, defined):
-    blurs = [None] * (part.layout.width - 1)
-    for i, term in enumerate(part.terms):
-        if guard and defined[i]:
-            for column, blur in zip(part.layout.columns([i]), guard.terms((term,))[0], strict=True):
-                blurs[column] = blur
-    return blurs
-
-
-def _of_moments(part, family, rows, guard, moments):
+def _of_moments(part, family, rows, moments):
     unknown, share = rows.weighted(rows.y), part.least_share
     if point := part.reference:
         values = evaluate(point.formula, rows.x)
@@ -85,11 +75,11 @@ def _of_moments(part, family, rows, guard, moments):
     sums[-1] = moments.rows * moments.means[-1]
     sums[~(moments.defined & moments.defined[-1])] = np.nan
     columns = np.vstack([_columns(part, rows.x), np.ones(len(rows))])
-    blurs, occasion = _blurs(part, guard, moments.defined), _occasion(family, point, rows)
-    return Heard((occasion, share), rows.x, unknown, columns, sums, [*blurs, None], part, moments)
+    occasion = _occasion(family, point, rows)
+    return Heard((occasion, share), rows.x, unknown, columns, sums, part, moments)
 
 
-def _of_curvature(point, family, rows, guard, curvature):
+def _of_curvature(point, family, rows, curvature):
     tree = labelled(point.formula)
     values, slopes = evaluate(tree, rows.x), np.nan_to_num(jacobian(tree, rows.x))
     own = working_problem(family, values, point.ancillary, rows, fewest=3)
@@ -98,7 +88,7 @@ def _of_curvature(point, family, rows, guard, curvature):
         unknown = own.weights * (values + own.residuals)
         sums = (curvature.slopes.T @ curvature.residuals)[: len(slopes)]
         sums = sums + slopes @ (own.weights * values)
-    return Heard((_occasion(family, point, rows), 0.0), rows.x, unknown, slopes, sums, [])
+    return Heard((_occasion(family, point, rows), 0.0), rows.x, unknown, slopes, sums)
 
 
 def listen(sites, policy, formula=None, **settings):
@@ -109,14 +99,14 @@ def listen(sites, policy, formula=None, **settings):
         found = answers["measure"](question, family, rows, policy, guard, *more)
         if question.weighted:
             for part, own in zip(question.parts, found.parts, strict=True):
-                heard[speaker].append(_of_moments(part, family, rows, guard, own.moments))
+                heard[speaker].append(_of_moments(part, family, rows, own.moments))
         return found
 
     def curvatures(question, family, rows, policy, guard, *more):
         found = answers["curvatures"](question, family, rows, policy, guard, *more)
         for point, own in zip(question.points, found.parts, strict=True):
             heard[speaker].append(
-                _of_curvature(point, family, rows, guard, own and own.rows and own)
+                _of_curvature(point, family, rows, own and own.rows and own)
             )
         return found
 
@@ -224,18 +214,3 @@ def read_from_a_histogram(by_site):
     truth = np.vstack([x[:3], y])
     gaps = np.abs(guesses[:, counts[found].round() == 1, None] - truth[:, None])
     return int((gaps < np.array([0.5, 0.005, 0.5, 0.05])[:, None, None]).all(axis=0).sum())
-
-
-def highest_leverage(by_site):
-    """Of any patient in the search's sums, among the real pooled rows and given the sums' noise."""
-    columns, noises = {}, {}
-    for own, sums, answers in _pooled(by_site):
-        for i in np.flatnonzero(np.isfinite(sums)) if answers[0].part else ():
-            blurs = [(heard.blurs[i], heard.x.shape[1]) for heard in answers]
-            key = tuple(blur.number if blur else -1 for blur, _ in blurs)
-            columns[key] = own[i] - own[i].mean() if any(blur for blur, _ in blurs) else own[i]
-            noises[key] = sum(blur.sd**2 * rows for blur, rows in blurs if blur) ** 0.5
-    table = np.hstack([[*columns.values()], np.diag([*noises.values()])])
-    table /= np.linalg.norm(table, axis=1, keepdims=True) + 1e-300
-    _, values, right = np.linalg.svd(table, full_matrices=False)
-    return float((right[values > 1e-9, : -len(table)] ** 2).sum(axis=0).max())
