@@ -104,8 +104,7 @@ class BFSRStrategy(Strategy):
         return None, {}
 
     def _pose(self, ask: Ask) -> None:
-        request = replace(ask.request, searching=self._study.searches, formula=self._study.formula)
-        self._pending, self._plain = ask, pack(request)
+        self._pending, self._plain = ask, pack(replace(ask.request, subject=self._study.subject))
         # Under secure sums the same question gets another answer, such as a rounded one.
         asked = digest(self._plain), ask.recipe, bool(self._sealing)
         self._stored_as = digest(repr(asked).encode())

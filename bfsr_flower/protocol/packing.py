@@ -26,12 +26,12 @@ from ..statistics.judging.performance import Joint, Performance
 from ..statistics.moments import Moments
 from ..tables.encoding import Encoding, Fold, Holdout, Input, Role, Variable
 from .answers import Answer, Chains, ColumnReport, Estimates, Measurement, Refusal, Reply, Suspect
-from .questions import Frame, Predictor, Question, Request, Sealed, Terms
+from .questions import Frame, Predictor, Question, Request, Sealed, Subject, Terms
 
 VERSION = 2
 _PARTS = (
     *(Request, Encoding, Input, Variable, Role, Holdout, Fold, *FAMILIES.values()),
-    *(Sealed, Frame, Terms, Point, Prior, EffectPrior, Predictor),
+    *(Sealed, Subject, Frame, Terms, Point, Prior, EffectPrior, Predictor),
     *(Reply, Refusal, ColumnReport, Suspect, Measurement, Moments, Curvature),
     *(Chains, Performance, Joint, Estimates, OverTime),
 )

@@ -4,7 +4,7 @@ A formula in a question is the predictor, whatever the link makes of it in the r
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -17,7 +17,7 @@ from ..sampling.effects import EffectPrior
 from ..sampling.priors import Prior
 from ..statistics.curvature import Curvature
 from ..statistics.moments import Layout
-from ..tables.encoding import Encoding
+from ..tables.encoding import Encoding, Fold, Holdout
 from .answers import Counts, Curvatures, LogLikelihoods, Measurements, Offer, Powers, Scores
 
 _layout = lru_cache(maxsize=64)(Layout)  # a question may hold fifty formulas of a few layouts
@@ -318,6 +318,15 @@ Question = (
 )
 
 
+@dataclass(frozen=True)
+class Subject:
+    """What a study declares with each request. A site keeps an account for each subject."""
+
+    searching: bool = False  # which a site may answer only under masks
+    formula: str = ""  # the user's, if one is given
+    holdouts: tuple[Holdout | Fold, ...] = ()  # one for each way in which it will split the rows
+
+
 ROUGH = 1.0  # with so much blur a request only explores, and gets only part of a site's limit
 
 
@@ -328,8 +337,7 @@ class Request:
     family: Family | None = None
     pooled: int = 0  # the patients of all sites, among whom a secure sum hides a site's own
     blur: float = 0.0  # in a search: the noise that a sum can bear, in units of one row's part
-    searching: bool = False  # whether the study is a search, which a site may answer only masked
-    formula: str = ""  # the user's, if one is given; a site keeps an account of each
+    subject: Subject = field(default_factory=Subject)
 
 
 @dataclass(frozen=True)

@@ -5,18 +5,26 @@ from dataclasses import replace
 import numpy as np
 
 from ..statistics.moments import Indices
-from ..tables.encoding import Fold
+from ..tables.encoding import Fold, Holdout
 from .policy import Policy, allows
 from .rows import Rows
 
 
 def hold_out(rows: Rows, policy: Policy | None, site: str) -> Rows:
-    """A random share of the patients, taken from each class of the outcome alike.
-
-    Unless the policy would allow figures on every part, no row is held out.
-    """
-    if not (wanted := rows.encoding.holdout):
+    if (
+        not (wanted := rows.encoding.holdout)
+        or (parts := split(rows, wanted, policy, site)) is None
+    ):
         return rows
+    held = wanted.number if isinstance(wanted, Fold) else int(not wanted.swapped)
+    return replace(rows, held=np.flatnonzero(parts == held))
+
+
+def split(rows: Rows, wanted: Holdout | Fold, policy: Policy | None, site: str) -> Indices | None:
+    """Each row's part: a random share of the patients, taken from each class of the outcome alike.
+
+    None unless the policy would allow figures on every part.
+    """
     own, name = rows.everything, site.encode(errors="replace")
     patients = np.arange(len(own)) if own.patients is None else own.patients
     _, first, place = np.unique(patients, return_index=True, return_inverse=True)
@@ -30,15 +38,15 @@ def hold_out(rows: Rows, policy: Policy | None, site: str) -> Rows:
     shuffled = [rng.permutation(np.flatnonzero(strata == own)) for own in np.unique(strata)]
     parts = np.zeros(len(first), np.intp)
     if isinstance(wanted, Fold):
+        if len(first) == 1:
+            return None
         parts[np.concatenate(shuffled)] = np.arange(len(first)) % wanted.count
-        held = wanted.number if len(first) > 1 else -1
     else:
         parts[np.concatenate([_share(members, wanted.fraction) for members in shuffled])] = 1
-        held = int(not wanted.swapped)
     every = range(wanted.count if isinstance(wanted, Fold) else 2)
     if policy and not all(allows(policy, own.take(parts[place] == part)) for part in every):
-        return rows
-    return replace(rows, held=np.flatnonzero(parts[place] == held))
+        return None
+    return parts[place]
 
 
 def _share(members: Indices, fraction: float) -> Indices:

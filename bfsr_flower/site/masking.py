@@ -59,7 +59,7 @@ class Masking:
                 "Its policy requires secure sums (require_secure_sums). Those need three sites and "
                 "the method 'exact'. Set privacy.secure_sums=true."
             )
-        if required is None and request.searching and self._identity.has_pinned:
+        if required is None and request.subject.searching and self._identity.has_pinned:
             raise BFSRError(_NO_PLAIN_SEARCH)
         return self._site.answer(request)
 

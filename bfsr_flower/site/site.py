@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from ..errors import BFSRError
 from ..formulas.parsing import split_indicator
@@ -121,8 +120,8 @@ class Site:
     def _answer(self, request: q.Request, secure: bool, withholds: bool) -> Answer:
         policy, question = self.policy, request.question
         if isinstance(question, q.Bundle):
-            study: dict[str, Any] = {"searching": request.searching, "formula": request.formula}
-            parts = (own and replace(own, **study) for own in question.parts_for(self.name))
+            subject = request.subject
+            parts = (p and replace(p, subject=subject) for p in question.parts_for(self.name))
             return Bundled(tuple(self._answer(p, secure, withholds) if p else None for p in parts))
         if isinstance(question, q.Survey):
             return rounded_columns(self._survey(question)) if secure else self._survey(question)

@@ -17,6 +17,7 @@ from ..fitting.problem import Candidate, Findings, Problem
 from ..formulas.parsing import is_constant_name
 from ..protocol.answers import Description, Suspicion
 from ..protocol.dialogue import Dialogue, together
+from ..protocol.questions import Subject
 from ..protocol.secure.keys import FEWEST_SITES, check_count
 from ..results import records
 from ..results.evidence.verdict import poor_sites
@@ -75,7 +76,7 @@ class Groundwork:
 
 
 class Study(ABC):
-    searches, formula = False, ""  # as in a `Request`
+    subject = Subject()
 
     def __init__(self, config: Config, monitor: Monitor | None = None) -> None:
         self._settings = changed_settings(config)

@@ -22,7 +22,7 @@ from ..formulas.parsing import parse
 from ..formulas.symbolic import template
 from ..formulas.tree import Node, constant_names, parameters
 from ..protocol.dialogue import Dialogue, Federation, together
-from ..protocol.questions import ROUGH, Describe
+from ..protocol.questions import ROUGH, Describe, Subject
 from ..results.records import FamilyRecord, ModelRecord
 from ..search import METHODS
 from ..setting_texts import as_options, names_text
@@ -53,7 +53,9 @@ class Fitting(Modelling):
     def __init__(self, plan: Plan, monitor: Monitor | None = None) -> None:
         super().__init__(plan.config, monitor)
         self._plan, self.method = plan, METHODS[plan.config.method]
-        self.searches, self.formula = plan.formula is None, plan.formula or ""
+        folds = plan.config.validation.by == "rows" and plan.config.validation.folds
+        holdouts = held_out_share(plan.config), Fold(0, folds, plan.config.seed) if folds else None
+        self.subject = Subject(plan.formula is None, plan.formula or "", (*filter(None, holdouts),))
         if plan.formula is not None and not self.method.fits_constants:
             raise BFSRError(
                 f"The method {self.method.name!r} fits no constants. Use 'exact' or 'paper'."
@@ -92,10 +94,7 @@ class Fitting(Modelling):
             return (yield from own._model(own._prepare(*(yield from own._meet(agreed, fold)))))
 
         folds = run_folds(repeat, agreed.encoding, agreed.rows, config.validation, config.seed)
-        if any(site.is_limited for site in met.sites.values()):  # the folds get what it leaves
-            record, outcomes = (yield from whole), (yield from folds)
-        else:
-            record, outcomes = yield from together(whole, folds)
+        record, outcomes = yield from together(whole, folds)
         return with_folds(record, outcomes, config.validation.by)
 
     def _meet(

@@ -38,6 +38,7 @@ class Pairings:
         ]
         terms = measured.terms
         loads = np.array([(weighted_size(t), t.free + 1, prices.of_term(t)) for t in terms])
+        loads = loads.reshape(-1, 3)
         places = [[measured.position[term] for term in stem] for stem in self._stems]
         stem_loads = np.array([loads[own].sum(axis=0) for own in places])
         stem_loads += 2, 1, prices.constant + 2 * prices.penalty  # the intercept and the sum

@@ -12,8 +12,6 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import betaincinv, ndtr, ndtri
 
-from ...cautions import first_few
-from ...errors import BFSRError
 from ...fitting.problem import Problem
 from ...formulas.canonical import add, build, multiply
 from ...formulas.evaluation import Array
@@ -159,15 +157,6 @@ def survey_inputs(problem: Problem) -> Dialogue[Inputs]:
     part = Terms(terms, tuple(range(len(terms))))
     moments = (yield from problem.federation.total(Measure((part,)), "fit")).parts[0].moments
     variances = moments.crossed.diagonal() / moments.rows
-    if refused := [schema.inputs[i] for k, i in enumerate(columns) if not moments.defined[k]]:
-        names = first_few([*map(repr, refused)], 10)
-        cause = (
-            "With what was asked before, that would single out a patient at some site "
-            "(max_leverage, min_term_rows)."
-        )
-        if problem.is_limited and len(refused) == len(columns):
-            raise BFSRError(f"The sites' policies refuse every input: {names}. {cause}")
-        problem.warn("policy_refuses_input", f"The search leaves out {names}. {cause}")
     axes, places = [], []
     for place, i in enumerate(columns):
         if not (moments.defined[place] and variances[place] > 0):

@@ -62,7 +62,7 @@ def _blurs(part: Terms, refused: NDArray[np.bool_], guard: Guard) -> dict[int, S
     asked, blurs = np.flatnonzero(~refused[: len(part.terms)]).tolist(), {}
     for term, verdict in zip(asked, guard.terms(tuple(part.terms[i] for i in asked)), strict=True):
         columns = part.layout.columns([term])
-        refused[columns] = not verdict
+        refused[columns] = verdict is None
         blurs |= dict(zip(columns, verdict or (), strict=False))
     return blurs
 

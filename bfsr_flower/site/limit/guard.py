@@ -17,7 +17,8 @@ from ...formulas.linear import linear_parts
 from ...formulas.tree import Node, labelled, parameters
 from ...protocol.questions import ROUGH, Request
 from ...statistics.moments import Indices
-from ...tables.encoding import Fold
+from ...tables.encoding import Fold, Holdout
+from ..holdout import split
 from ..policy import Policy
 from ..rows import Rows
 from .journal import Charge, Journal
@@ -32,13 +33,11 @@ class _Stage(NamedTuple):
     noisier: float  # times the usual noise, beyond which a term is refused
 
 
-_SKETCH = _Stage(0.55, 0.55, 2.0)
-_TERMS, _FORMULAS = _Stage(0.75, 0.75, 1.0), _Stage(0.85, 0.1, math.inf)
-_TERMS_OF_A_FOLD, _FORMULAS_OF_A_FOLD = _Stage(0.98, 0.6, math.inf), _Stage(1.0, 0.6, math.inf)
-# The most noise that is usual is the larger of these: in units of one row's part in a sum, and in
-# those of the pooled sum's standard error.
+_SKETCH, _TERMS = _Stage(0.6, 0.6, 2.0), _Stage(0.9, 0.9, 1.0)
+_FORMULAS = _Stage(1.0, 0.1, math.inf)
+# The largest error that is usual is the larger of these: in units of one row's part in a sum, and
+# in those of the pooled sum's standard error.
 _MOST, _MOST_OF_AN_ERROR = 2.0, 0.1
-_OF_A_FOLD = 0.5  # of that, is the least that a fold's sums get in a search
 _LEAST_SHARE = 0.1  # a site counts as holding at least so much of a total's patients
 _SEARCH = "search"
 
@@ -67,27 +66,21 @@ class Guard:
     max_leverage: float
 
     def terms(self, terms: tuple[Node, ...]) -> list[Verdict]:
-        return self._admit(terms, _TERMS_OF_A_FOLD if self._is_of_a_fold else _TERMS)
-
-    @property
-    def _is_of_a_fold(self) -> bool:
-        return isinstance(self.rows.encoding.holdout, Fold)
+        return self._admit(terms, _TERMS)
 
     def _admit(self, terms: tuple[Node, ...], stage: _Stage) -> list[Verdict]:
-        held = tuple(self.rows.held.tolist())
         if not self.blur:
-            return self.ledger.admit(Charge(terms, held, 0.0, 0.0, self.max_leverage, 0.0))
+            return self.ledger.admit(Charge(terms, 0.0, 0.0, self.max_leverage, 0.0))
         stage = _SKETCH if self.blur >= ROUGH else stage
-        blur = max(self.blur, _OF_A_FOLD * self.most) if self._is_of_a_fold else self.blur
         most, whole = stage.noisier * self.most, -math.log1p(-self.max_leverage)
         limit, span = -math.expm1(-stage.end * whole), stage.span * whole
-        return self.ledger.admit(Charge(terms, held, blur, most, limit, span))
+        return self.ledger.admit(Charge(terms, self.blur, most, limit, span))
 
     def _of_formula(self, tree: Node) -> list[tuple[Node, int | None, Verdict]]:
         """Each term, with the position of its weight if it has one."""
         parts = linear_parts(tree)
         terms = (*parts.terms, *filter(None, [parts.fixed]))
-        verdicts = self._admit(terms, _FORMULAS_OF_A_FOLD if self._is_of_a_fold else _FORMULAS)
+        verdicts = self._admit(terms, _FORMULAS)
         return [*zip_longest(terms, parts.weights, verdicts)]
 
     def objection(self, formula: Node) -> str:
@@ -97,20 +90,20 @@ class Guard:
         return "its terms, with any that were asked before, single out a patient (max_leverage)"
 
     def blurred(self, formula: Node, plain: Evaluator) -> Evaluator | None:
-        """None if it is refused, or undefined."""
+        """None if it is refused."""
         leaves = parameters(formula := labelled(formula))
         place = {leaf.label: i for i, leaf in enumerate(leaves)}
         count = len(self.rows.fitted)
         shift, slopes = np.zeros(count), np.zeros((len(leaves), count))
         for term, weight, verdict in self._of_formula(formula):
-            if not verdict:
+            if verdict is None:
                 return None
             first, *others = (self.change(own, slice(0, count)) for own in verdict)
             factor = 1.0
             if weight is not None:
                 factor, slopes[weight] = leaves[weight].value, first
             shift += factor * first
-            for leaf, own in zip(parameters(term), others, strict=False):
+            for leaf, own in zip(parameters(term), others, strict=True):
                 slopes[place[leaf.label]] += factor * own
         return _Blurred(plain, shift, slopes)
 
@@ -134,11 +127,16 @@ class Guard:
         return np.where(places < 0, 0, column.sd * column.blur.change[places])
 
 
+def _way(holdout: Holdout | Fold) -> float:
+    """Under a limit, this and the rows decide how they are split."""
+    return holdout.count if isinstance(holdout, Fold) else holdout.fraction
+
+
 class Ledgers:
     """For each set of rows and columns, a site has one for all searches, one for all exact sums,
     and one for each given formula that has inner constants.
 
-    So a study has the same ledger whatever its seed, folds, family or other settings.
+    So a study has the same ledger whatever its seed, family or other settings.
     """
 
     def __init__(self, home: Path | None) -> None:
@@ -150,13 +148,18 @@ class Ledgers:
         The ledger sees only the site's own. The others' rows hide a patient further, so what must
         stay unknown of one falls with the site's share of the patients.
         """
-        kind = "exact" if not request.blur else _SEARCH if request.searching else "formula"
-        subject = ascii((pools, request.formula if request.blur else "")).encode()
-        name = f"{kind}-{hashlib.sha256(rows.secret + subject).hexdigest()[:16]}.jsonl"
+        subject = request.subject
+        kind = "exact" if not request.blur else _SEARCH if subject.searching else "formula"
+        holdouts = {_way(own): own for own in (*subject.holdouts, rows.encoding.holdout) if own}
+        facts = ascii((pools, subject.formula if request.blur else "", sorted(holdouts))).encode()
+        name = f"{kind}-{hashlib.sha256(rows.secret + facts).hexdigest()[:16]}.jsonl"
         if name not in self._open:
             if kind == _SEARCH:
                 self._check_searches(name, policy)
-            self._open[name] = Ledger(rows, name, self._home and Journal(self._home / name))
+            splits = [split(rows, holdouts[way], policy, "") for way in sorted(holdouts)]
+            labels = [np.zeros(len(rows.everything)), *(own for own in splits if own is not None)]
+            parts = np.unique(labels, axis=1, return_inverse=True)[1].ravel()
+            self._open[name] = Ledger(rows, parts, name, self._home and Journal(self._home / name))
         patients = rows.fitted.count
         pooled = max(request.pooled, patients) if pools else patients
         limit = 1 - (1 - policy.max_leverage) * max(patients / pooled, _LEAST_SHARE)

@@ -17,7 +17,6 @@ FORMAT = 1
 
 class Charge(NamedTuple):
     terms: tuple[Node, ...]  # each stands for its derivatives too
-    held: tuple[int, ...]  # the positions of the rows that the sums leave out
     blur: float  # the noise that is asked for; 0 for exact sums
     most: float  # a term that would have a larger error is refused
     max_leverage: float
@@ -36,8 +35,7 @@ class Journal:
                 continue  # a line that was cut off had no answer either
             if own.pop("format_version", None) != FORMAT:
                 raise BFSRError(f"Its ledger {self._path.name} is damaged, or of a later version.")
-            trees = {"terms": tuple(map(_tree, own["terms"])), "held": tuple(own["held"])}
-            yield Charge(**own | trees)
+            yield Charge(**own | {"terms": tuple(map(_tree, own["terms"]))})
 
     def record(self, charge: Charge) -> None:
         """Before the answer leaves."""

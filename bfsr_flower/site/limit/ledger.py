@@ -9,18 +9,16 @@ import hashlib
 import math
 from collections.abc import Sequence
 from functools import partial
-from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ...formulas.evaluation import Array, Program, gather
 from ...formulas.tree import Node
 from ...statistics.moments import Indices
 from ..rows import Rows
 from .journal import Charge, Journal
-from .leverage import EXACT, Blur, Leverages
+from .leverage import Blur, Leverages
 
 _THRIFT = 0.5  # the most of a patient's allowance that one term of a search may use
 _POWER = 2
@@ -37,21 +35,26 @@ class Scaled(NamedTuple):
     blur: Blur  # of the standardised column
 
 
-# For a term and each of its derivatives. It is empty if that is undefined, and None if refused.
-Verdict = tuple[Scaled, ...] | None
+Verdict = tuple[Scaled, ...] | None  # for a term and each of its derivatives; None if it is refused
 
 
 class Ledger:
-    def __init__(self, rows: Rows, name: str, journal: Journal | None = None) -> None:
-        """Its noise is secret, and follows from the rows and the name."""
+    def __init__(self, rows: Rows, parts: Indices, name: str, journal: Journal | None) -> None:
+        """Sums may be over any of the rows' `parts`, so the limit holds within each.
+
+        Its noise is secret, and follows from the rows and the name.
+        """
         rng = np.random.default_rng([*hashlib.sha256(rows.secret + name.encode()).digest()])
         every = rows.everything
         self.watched = _watched(every.x, rng)
         # The digits of an exact sum over a few rows would give their values.
         self.weights = np.exp(_UNEVEN * rng.standard_normal(len(every)))
-        own = every.take(self.watched)
-        groups = None if own.patients is None else np.unique(own.patients, return_inverse=True)[1]
-        self._x, self._leverages = own.x, Leverages(len(own), groups, rng)
+        own, parts = every.take(self.watched), parts[self.watched]
+        self._x, self._parts = own.x, list[tuple[Indices, Leverages]]()
+        for places in (np.flatnonzero(parts == part) for part in np.unique(parts)):
+            patients = own.take(places).patients
+            groups = None if patients is None else np.unique(patients, return_inverse=True)[1]
+            self._parts.append((places, Leverages(len(places), groups, rng)))
         self._summed: dict[bytes, Blur] = {}  # each column's finest so far, by its digest
         self._verdicts: dict[Charge, dict[Node, Verdict]] = {}
         self._journal = None
@@ -62,7 +65,7 @@ class Ledger:
     @property
     def leverage(self) -> float:
         """The highest of any patient."""
-        return float(self._leverages.values.max())
+        return max(float(own.values.max()) for _, own in self._parts)
 
     def admit(self, charge: Charge) -> list[Verdict]:
         """Plain inputs go first, and the other terms in their order."""
@@ -70,55 +73,64 @@ class Ledger:
         if new := [term for term in dict.fromkeys(charge.terms) if term not in verdicts]:
             if self._journal:
                 self._journal.record(charge._replace(terms=tuple(new)))
-            new.sort(key=lambda term: bool(term.args))
+            plain, others = [t for t in new if not t.args], [t for t in new if t.args]
             step = max(_BLOCK_CELLS // len(self.watched), 1)
-            for start in range(0, len(new), step):
-                verdicts |= self._judged(new[start : start + step], charge)
+            for some, own in (plain, _at_any_error(charge)), (others, charge):
+                for start in range(0, len(some), step):
+                    verdicts |= self._judged(some[start : start + step], own)
         return [verdicts[term] for term in charge.terms]
 
     @np.errstate(all="ignore")
     def _judged(self, terms: Sequence[Node], charge: Charge) -> dict[Node, Verdict]:
-        kept, program = ~np.isin(self.watched, charge.held), Program()
-        verdicts: dict[Node, Verdict] = dict.fromkeys(terms)
-        if not self._blurs(1.0 * kept[None], kept, charge._replace(blur=0, most=0, span=0))[0]:
-            return verdicts
+        program = Program()
         registers = {term: [program.value(term), *program.derivatives(term)] for term in terms}
         values = program.run(self._x)
 
-        def blurs(chosen: list[int], most: float) -> list[Scaled | None]:
-            columns, sds = _standardised(gather(values, chosen, len(kept)), kept)
-            found = self._blurs(columns, kept, charge._replace(most=most))
+        def blurs(chosen: list[int], charge: Charge) -> list[Scaled | None]:
+            columns, sds = _standardised(gather(values, chosen, len(self.watched)))
+            found = self._blurs(columns, charge)
             return [blur and Scaled(sd, blur) for sd, blur in zip(sds, found, strict=True)]
 
-        firsts = gather(values, [registers[term][0] for term in terms], len(kept))
-        is_defined = np.isfinite(firsts[:, kept]).all(axis=1)
-        verdicts |= dict.fromkeys(compress(terms, ~is_defined), ())
-        defined = [*compress(terms, is_defined)]
-        found = blurs([registers[term][0] for term in defined], charge.most)
-        admitted = {term: blur for term, blur in zip(defined, found, strict=True) if blur}
+        found = blurs([registers[term][0] for term in terms], charge)
+        admitted = {term: blur for term, blur in zip(terms, found, strict=True) if blur}
         slopes = [register for term in admitted for register in registers[term][1:]]
-        # A blurred derivative only makes a step less sure, and an interval wider.
-        others = iter(blurs(slopes, math.inf if charge.blur else 0.0))
+        others = iter(blurs(slopes, _at_any_error(charge)))
+        verdicts: dict[Node, Verdict] = dict.fromkeys(terms)
         for term, blur in admitted.items():
-            own = [next(others) for _ in registers[term][1:]]
-            verdicts[term] = (blur, *filter(None, own)) if all(own) else None
+            if all(own := [next(others) for _ in registers[term][1:]]):
+                verdicts[term] = blur, *filter(None, own)
         return verdicts
 
-    def _blurs(self, columns: Array, kept: NDArray[np.bool_], charge: Charge) -> list[Blur | None]:
+    def _blurs(self, columns: Array, charge: Charge) -> list[Blur | None]:
         """A column that was summed before with as small an error keeps its blur, at no cost."""
-        summed, digests = self._summed, [hashlib.sha256(x.round(11) + 0.0).digest() for x in columns]
-        errors = max(charge.blur, EXACT), max(charge.most, charge.blur, EXACT)
+        digests = [hashlib.sha256(own.round(11) + 0.0).digest() for own in columns]
 
         def within(digest: bytes, error: float) -> Blur | None:
-            known = summed.get(digest)
-            return known if known and known.error <= error * (1 + 1e-9) else None
+            known = self._summed.get(digest)
+            return known if known and known.error <= error else None
 
-        new = {digest: i for i, digest in enumerate(digests) if not within(digest, errors[0])}
-        added = self._leverages.add(columns[[*new.values()]], kept, errors, partial(_room, charge))
-        for digest, blur in zip(new, added, strict=True):
+        new = {digest: i for i, digest in enumerate(digests) if not within(digest, charge.blur)}
+        for digest, blur in zip(new, self._added(columns[[*new.values()]], charge), strict=True):
             if blur and not within(digest, blur.error):
-                summed[digest] = blur
-        return [within(digest, errors[1]) for digest in digests]
+                self._summed[digest] = blur
+        return [within(digest, max(charge.most, charge.blur)) for digest in digests]
+
+    def _added(self, columns: Array, charge: Charge) -> list[Blur | None]:
+        least, room = charge.blur / math.sqrt(len(self._parts)), partial(_room, charge)
+        variances, changes = np.zeros(len(columns)), np.zeros(columns.shape)
+        for places, leverages in self._parts:
+            open_ = np.flatnonzero(variances < math.inf)
+            added = leverages.add(columns[np.ix_(open_, places)], least, charge.most, room)
+            for i, blur in zip(open_, added, strict=True):
+                variances[i] += blur.error**2 if blur else math.inf
+                changes[i, places] = blur.change if blur else 0
+        pairs = zip(np.sqrt(variances).tolist(), changes, strict=True)
+        return [Blur(error, change) if error < math.inf else None for error, change in pairs]
+
+
+def _at_any_error(charge: Charge) -> Charge:
+    """A blurred input is better than none, and a blurred derivative only makes a step less sure."""
+    return charge._replace(most=math.inf) if charge.blur else charge
 
 
 def _room(charge: Charge, leverages: Array) -> Array:
@@ -140,14 +152,11 @@ def _watched(x: Array, rng: np.random.Generator) -> Indices:
     return np.union1d(ends, rng.choice(x.shape[1], _MOST_WATCHED, replace=False))
 
 
-def _standardised(columns: Array, kept: NDArray[np.bool_]) -> tuple[Array, Array]:
-    """With zeros on the rows that are not kept; and their SDs, which are 0 if they are constant."""
-    own = np.nan_to_num(columns[:, kept], copy=False, posinf=0, neginf=0)
-    sizes = np.abs(own).max(axis=1, keepdims=True) + 1e-300
-    own /= sizes
-    own -= own.mean(axis=1, keepdims=True)
-    sds = own.std(axis=1, keepdims=True)
+def _standardised(columns: Array) -> tuple[Array, Array]:
+    """And their SDs, which are 0 if they are constant."""
+    columns = np.nan_to_num(columns, copy=False, posinf=0, neginf=0)
+    columns /= (sizes := np.abs(columns).max(axis=1, keepdims=True) + 1e-300)
+    columns -= columns.mean(axis=1, keepdims=True)
+    sds = columns.std(axis=1, keepdims=True)
     sds[sds < 1e-14] = 0
-    columns = np.zeros(columns.shape)
-    columns[:, kept] = own / np.where(sds, sds, np.inf)
-    return columns, (sds * sizes)[:, 0]
+    return columns / np.where(sds, sds, np.inf), (sds * sizes)[:, 0]

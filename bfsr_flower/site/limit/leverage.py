@@ -15,12 +15,11 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ...formulas.evaluation import Array
 from ...statistics.moments import Indices
 
-EXACT = 1e-7  # the noise that an exact sum is taken to have
+_EXACT = 1e-7  # the noise that an exact sum is taken to have
 _NEGLIGIBLE = 0.02  # a column that adds less leverage in all is counted, and not kept in the basis
 _FINE = 1e-3  # with less noise, a projection is made twice to keep all digits
 _BATCH = 64  # columns that are projected on the basis at once
@@ -33,49 +32,43 @@ class Blur(NamedTuple):
 
 class Leverages:
     def __init__(self, rows: int, groups: Indices | None, rng: np.random.Generator) -> None:
-        """`groups` numbers the rows from 0. Each group's mean then has a leverage too."""
+        """`groups` numbers the rows from 0. Each group's mean then has a leverage too.
+
+        The constant column is there from the start.
+        """
         self._rows, self._groups, self._rng = rows, groups, rng
         self._sizes = np.empty(0) if groups is None else np.bincount(groups)
         self._basis, self._rank = np.zeros((0, rows)), 0
         self._noises = np.zeros((0, rows))  # that were drawn for each further coordinate
-        self._covered = np.zeros(rows, bool)  # by some column so far
         self.values = np.zeros(rows + len(self._sizes))  # of the rows, and then of the groups
+        self._reserve(1)
+        constant = np.append(np.ones(rows), 0)
+        self._keep(constant, self._squares(constant[:rows]) / rows, 0.0, np.zeros(rows))
 
     def add(
-        self,
-        columns: Array,
-        kept: NDArray[np.bool_],
-        errors: tuple[float, float],
-        room: Callable[[Array], Array],
+        self, columns: Array, least: float, most: float, room: Callable[[Array], Array]
     ) -> Iterator[Blur | None]:
         """Each column's blur, under which no leverage rises by more than `room` gives for it.
 
-        The columns are zero but on the `kept` rows, and so are their blurs. Of the two `errors`,
-        the first is the least noise. A column whose error would pass the second is left out.
+        It gets at least the `least` noise. If its error would pass the `most`, it is left out.
         """
-        (least, most), passes = errors, 2 if errors[0] < _FINE else 1
-        self._covered |= kept
-        can_shrink = bool((self._covered == kept).all())
+        passes = 2 if least < _FINE else 1
         for start in range(0, len(columns), _BATCH):
             batch, first = columns[start : start + _BATCH], self._rank
             self._reserve(first + len(batch))
-            batch = np.pad(batch, ((0, 0), (0, first + len(batch))))
-            for whole, column in zip(batch, self._beyond(batch, 0, passes), strict=True):
+            for column in self._beyond(np.pad(batch, ((0, 0), (0, first + len(batch)))), 0, passes):
                 rest = self._beyond(column, first, passes)
                 squares, size = self._squares(rest[: self._rows]), float(rest @ rest)
-                variance = max(least**2, float((squares / room(self.values)).max()) - size)
-                # The earlier columns may cover other rows. Then it is shrunk towards zero.
-                new = rest if can_shrink else whole
-                share = 1 / (1 + variance / (new @ new + 1e-300)) if most > EXACT else 1.0
-                if (error := math.sqrt(share * variance)) > most * (1 + 1e-9):
+                needed = float((squares / room(self.values)).max()) - size
+                variance = max(least**2, _EXACT**2, needed)
+                share = size / (size + variance)
+                if (error := math.sqrt(share * variance)) > max(most, least, _EXACT):
                     yield None
                     continue
-                noise = kept * self._rng.standard_normal(self._rows) / math.sqrt(kept.sum())
-                change = share * math.sqrt(variance) * noise * (most > EXACT)
-                if share < 1:
-                    change -= (1 - share) * self._realised(new)
+                noise = self._rng.standard_normal(self._rows) / math.sqrt(self._rows)
+                change = share * math.sqrt(variance) * noise - (1 - share) * self._realised(rest)
                 self._keep(rest, squares / (size + variance), variance, noise)
-                yield Blur(error, change)
+                yield Blur(error, change) if least else Blur(0.0, np.zeros(self._rows))
 
     def _realised(self, rest: Array) -> Array:
         """With the noise that was drawn for each further coordinate."""

@@ -105,9 +105,7 @@ def listen(sites, policy, formula=None, **settings):
     def curvatures(question, family, rows, policy, guard, *more):
         found = answers["curvatures"](question, family, rows, policy, guard, *more)
         for point, own in zip(question.points, found.parts, strict=True):
-            heard[speaker].append(
-                _of_curvature(point, family, rows, own and own.rows and own)
-            )
+            heard[speaker].append(_of_curvature(point, family, rows, own and own.rows and own))
         return found
 
     def answer(site, *args, **options):
