@@ -8,6 +8,7 @@ import scipy
 
 from ..errors import BFSRError
 from ..statistics.curvature import compressed
+from .old_fingerprints import safe_batches
 from .predictive import spread_levels
 
 _ROUNDING = 1e-9  # the share of a column that is left of it by rounding error alone
@@ -74,14 +75,27 @@ def _site_sd(offsets: Content) -> Content:
     }
 
 
+@np.errstate(all="ignore")
 def _from_2(old: Content) -> Content:
-    """Its baseline was the plain regression. Offsets that came from format 1 lacked their SD."""
+    """Its baseline was the plain regression. Offsets that came from format 1 lacked their SD.
+
+    It stored that secure sums were off, which was then the default and no choice.
+    """
     if plain := old.get("baseline"):
         plain = plain | {"terms": {}, "prior_sds": [0.0] * len(plain["weights"])}
     chosen, *rivals = old["formulas"]
     if (offsets := chosen.get("site_offsets")) and not chosen.get("site_sd"):
         chosen = chosen | {"site_sd": _site_sd(offsets)}
-    return old | {"format_version": 3, "baseline": plain, "formulas": [chosen, *rivals]}
+    settings = old["settings"]
+    if (privacy := settings.get("privacy", {})).get("secure_sums") is False:
+        settings = settings | {"privacy": privacy | {"secure_sums": "auto"}}
+    return old | {
+        "format_version": 3,
+        "baseline": plain,
+        "formulas": [chosen, *rivals],
+        "batches": safe_batches(old),
+        "settings": settings,
+    }
 
 
 # By the version that each reads. It may raise whatever damaged contents lead to.

@@ -26,7 +26,7 @@ from .evidence.paper_tables import paper_tables
 from .folder import claim
 from .migrations import MIGRATIONS, migrated
 from .prediction import predict
-from .records import FORMAT_VERSION, ModelRecord, RunRecord, WarningRecord
+from .records import DIGESTS, FORMAT_VERSION, ModelRecord, RunRecord, WarningRecord
 
 _LARGEST_FILE = 2**29  # bytes
 _EVIDENCE = "validation", "agreement", "stability", "confirmation", "patients", "baseline"
@@ -140,7 +140,12 @@ class Model:
                 rival.model_dump(include={"formula", "complexity", "bic", "log_evidence"})
                 for rival in record.formulas[1:]
             ],
-            **{key: stored[key] for key in ("sites", "batches")},
+            "sites": stored["sites"],
+            # A summary is passed around, and needs no digest. Its released keys stay.
+            "batches": [
+                batch.model_dump(exclude={*DIGESTS}) | {"fingerprint": None}
+                for batch in record.batches
+            ],
             **({"drift": stored["drift"]} if record.drift else {}),
             **{key: stored[key] for key in _EVIDENCE},
             "no_baseline": record.no_baseline or None,

@@ -1,4 +1,4 @@
-"""The contents of `model.json`, format version 2. docs/files.md describes each field."""
+"""The contents of `model.json`, format version 3. docs/files.md describes each field."""
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, fields
@@ -23,6 +23,8 @@ from .evidence.records import Record
 from .wording import Words, words_of
 
 FORMAT_VERSION = 3
+DIGESTS = frozenset({"fingerprint", "outline", "run_outline"})  # fields of a batch
+_DIGEST = "^[0-9a-f]{16}$"
 AlarmKind = Literal["mean", "range", "level", "constants", "noise"]
 
 
@@ -40,10 +42,16 @@ class BatchRecord(Record):
     rows: int = Field(ge=1, le=2**62)
     patients: int | None = Field(default=None, ge=1, le=2**62)  # in those, with `data.group`
     rows_held_out: int = Field(default=0, ge=0)  # besides those; the fingerprint is of both
-    fingerprint: str = Field(pattern="^[0-9a-f]{16}$")
+    fingerprint: str | None = Field(pattern=_DIGEST)  # see `tables.fingerprints` for all three
+    outline: str | None = Field(default=None, pattern=_DIGEST)  # of both, too
+    run_outline: str | None = Field(default=None, pattern=_DIGEST)  # of its run's fitted rows
     power: float = Field(gt=0)  # of its likelihood
     imputed: dict[str, int] = Field(default_factory=dict)  # how many values, by column
     retained: float = Field(default=1.0, ge=0, le=1)  # the share of that which is not forgotten
+
+    @property
+    def all_rows(self) -> int:
+        return self.rows + self.rows_held_out
 
     @property
     def count(self) -> float:

@@ -33,7 +33,7 @@ def shared_rows(sites: Mapping[str, Rows]) -> Iterator[Caution]:
         expected = (alike[one] + alike[other] + 1) / max(within, 1) * sizes[one] * sizes[other]
         least = max(_BEYOND_CHANCE * expected, _LEAST_SHARE * min(sizes[one], sizes[other]))
         # The handshake itself reports sites whose rows are all the same.
-        if count > least and sites[one].fingerprint != sites[other].fingerprint:
+        if count > least and not tallies[one].sort_index().equals(tallies[other].sort_index()):
             texts.append(
                 f"Sites {one!r} and {other!r} have {count} rows in common, which count twice. If "
                 "they are the same patients, keep each in one site's table."

@@ -19,7 +19,8 @@ class Rows:
     dropped: int
     imputed: Array  # for each input, as is the next
     unknown: Array
-    fingerprint: str
+    fingerprint: str  # empty if they could be guessed, and the site has no key
+    key: bytes | None = field(repr=False)  # the site's own, for fingerprints
     held: Indices = field(default_factory=lambda: np.empty(0, np.intp))  # positions in `usable`
     site: int | None = None  # where the site stands among those that have effects
 

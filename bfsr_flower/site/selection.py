@@ -1,22 +1,27 @@
 """A site's usable rows under the study's encoding."""
 
+from pathlib import Path
+
 import numpy as np
 
 from ..errors import BFSRError
 from ..families.family import Family
+from ..formulas.evaluation import Array
 from ..phrases import VALID
 from ..tables.columns import input_values, outcome_values, read_column, role_values
-from ..tables.encoding import MISSING_LEVEL, WEIGHTS, Encoding
-from ..tables.fingerprints import fingerprint, row_hashes
+from ..tables.encoding import GROUP, MISSING_LEVEL, WEIGHTS, Encoding
+from ..tables.fingerprints import PUBLIC_KEY, fingerprint, is_guessable, row_hashes
 from ..tables.limits import MAX_CELLS, check_limit
 from ..tables.reading import Table
 from .answers.survey import check_size
+from .fingerprint_key import fingerprint_key
 from .rows import Rows
 
 _MOST_DROPPED = 0.2
 
 
-def select_rows(table: Table, encoding: Encoding) -> Rows:
+def select_rows(table: Table, encoding: Encoding, home: Path | None = None) -> Rows:
+    """`home` is the folder in which the site keeps its secrets, if it has one."""
     count, width = len(table.frame), len(encoding.inputs)
     if not count:
         raise BFSRError(f"{table.source} has no rows.")
@@ -50,7 +55,19 @@ def select_rows(table: Table, encoding: Encoding) -> Rows:
             raise BFSRError(f"{table.source}: every weight in {role.variable.name!r} is zero.")
     if incomplete.any():
         values = np.ascontiguousarray(values[:, ~incomplete])
-    return Rows(encoding, values, dropped, imputed, unknown, fingerprint(row_hashes(values)))
+    key = fingerprint_key(home) if home else None
+    return Rows(
+        encoding, values, dropped, imputed, unknown, _fingerprint(values, encoding, key), key
+    )
+
+
+def _fingerprint(values: Array, encoding: Encoding, own_key: bytes | None) -> str:
+    """One that any site would give for these rows, unless that could be solved."""
+    roles = [None] * (len(encoding.inputs) + 1) + [role.key for role in encoding.roles]
+    # Patients' numbers may simply run from 1, so they make no table harder to guess.
+    columns = [column for column, role in zip(values, roles, strict=True) if role != GROUP]
+    key = own_key if is_guessable(columns) else PUBLIC_KEY
+    return fingerprint(int(row_hashes(values).sum()), values.shape[1], key) if key else ""
 
 
 def invalid_outcome(table: Table, encoding: Encoding, family: Family) -> BFSRError:

@@ -1,18 +1,21 @@
 """What a site says about its encoded rows in the handshake, and before an update."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from ...formulas.evaluation import Array
 from ...protocol.answers import Counts, Description, Suspect
+from ...protocol.packing import digest, pack
 from ...protocol.questions import CountOutside, Describe
-from ...tables.fingerprints import contains, row_hashes
+from ...tables.fingerprints import FEWEST_IN_OUTLINE, PUBLIC_KEY, contains, outline, row_hashes
 from ...tables.schema import round_up
 from ..data_checks import findings
 from ..disclosure import singles_out
 from ..policy import Policy
 from ..rows import Rows
+from .rounded import rounded_description
 
 _OPEN = 5  # a bound leaves at least this many values open, at the column's resolution
 
@@ -60,16 +63,40 @@ def describe(question: Describe, rows: Rows, policy: Policy | None) -> Descripti
     )
 
 
+def with_outline(found: Description, rows: Rows, policy: Policy | None) -> Description:
+    """For a run without secure sums, whose results give this site's means and SDs.
+
+    Those are of the fitted rows, so an outline of all rows tells the held-out ones' too.
+    """
+    if found.patients < FEWEST_IN_OUTLINE or found.refused:
+        return found
+    if not len(rows.held):
+        return replace(found, outline=outline(found.rows, found.means, found.spreads))
+    if policy or rows.held_out.count < FEWEST_IN_OUTLINE:
+        return found
+    table = rows.usable[: len(found.means)]
+    return replace(found, outline=outline(table.shape[1], table.mean(axis=1), table.std(axis=1)))
+
+
+def reply_fingerprint(rows: Rows, policy: Policy | None, secure: bool) -> str:
+    """What shows that the rows have changed. Failing a fingerprint, their description does."""
+    if rows.fingerprint:
+        return rows.fingerprint
+    found = describe(Describe(), rows, policy and policy.for_patients(rows.fitted.patients))
+    return digest(pack((rounded_description(found) if secure else found,)))
+
+
 def repeats(
     absorbed: Sequence[tuple[int, str]], rows: Rows, policy: Policy | None
 ) -> tuple[int, ...]:
     """The positions of the batches that are among these rows."""
     hashes = row_hashes(rows.usable if absorbed else ())
     fewest = policy.min_rows if policy else 1  # a short run of rows could be a guess at a patient
+    keys = [PUBLIC_KEY, rows.key] if rows.key else [PUBLIC_KEY]
     return tuple(
         i
         for i, (count, wanted) in enumerate(absorbed)
-        if count >= fewest and contains(hashes, count, wanted)
+        if wanted and count >= fewest and any(contains(hashes, count, wanted, key) for key in keys)
     )
 
 

@@ -1,6 +1,7 @@
 """Whether a site can judge a stored model, and whether the model has seen its rows."""
 
 from contextlib import suppress
+from pathlib import Path
 
 from ...errors import BFSRError
 from ...protocol.answers import Inspection
@@ -13,10 +14,13 @@ from .description import repeats
 from .survey import check_size
 
 
-def inspect(question: Inspect, table: Table, policy: Policy | None) -> Inspection:
+def inspect(
+    question: Inspect, table: Table, policy: Policy | None, home: Path | None
+) -> Inspection:
     """Only a fault in the formula's own columns is a refusal."""
-    if lacking := shortfall(policy, select_rows(table, question.needed).everything):
-        return Inspection((), (), "", lacking)
+    needed = select_rows(table, question.needed).everything
+    if lacking := shortfall(policy, needed):
+        return Inspection((), (), 0, lacking)
     whole, readable = question.whole, []
     for variable in whole.variables:
         with suppress(BFSRError):
@@ -27,7 +31,11 @@ def inspect(question: Inspect, table: Table, policy: Policy | None) -> Inspectio
             role_values(table, role)
             readable.append(role.variable.name)
     with suppress(BFSRError):
-        if allows(policy, (rows := select_rows(table, whole)).everything):
+        if allows(policy, (rows := select_rows(table, whole, home)).everything):
             found = repeats(question.absorbed, rows, policy)
-            return Inspection(tuple(readable), found, rows.fingerprint, "")
-    return Inspection(tuple(readable), (), "", "")
+            count = len(rows.everything)
+            # Descriptions with and without a few incomplete rows would differ by just those.
+            if policy and 0 < len(needed) - count < policy.min_rows:
+                count = 0
+            return Inspection(tuple(readable), found, count, "")
+    return Inspection(tuple(readable), (), 0, "")

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
-from itertools import groupby
 from typing import Any
 
 from ...cautions import Caution, first_few
@@ -19,10 +18,10 @@ from ...results.model import Model, record_of
 from ...results.records import ModelRecord, WarningRecord
 from ...setting_texts import as_options
 from ...tables.encoding import EVENT, EXPOSURE, MISSING_LEVEL, WEIGHTS, Encoding
-from ...tables.fingerprints import joined
 from ..coordinator import Study
 from ..grouping import grouped
 from ..handshake.data_checks import with_imputation_of
+from ..handshake.repeats import absorbed, repeats, runs_of
 from ..handshake.stage import Introductions, introduce
 from ..monitor import Monitor
 from ..plan import check_secure
@@ -33,7 +32,6 @@ from ..validation.predictors import baseline_terms
 from .stored import judge
 
 _SECURE = "privacy.secure_sums"
-_CHANCE_ROWS = 4  # so few rows of a coarse table can recur inside a longer one by chance
 _ABOUT_FITTING = ("constant_column", "policy_refuses_input")  # warnings that are idle here
 _FAR = 3.0  # of the training rows' SDs, between their mean and a site's
 
@@ -68,8 +66,8 @@ class Validating(Study):
     def _stages(self) -> Dialogue[ModelRecord]:
         old, warnings = self._old, self._warnings
         self.monitor.report("Validation", 0, 1)
-        absorbed = tuple((own.rows + own.rows_held_out, own.fingerprint) for own in old.batches)
-        question = Inspect(self._encoding(()), replace(old.encoding, sites=()), absorbed)
+        whole = replace(old.encoding, sites=())
+        question = Inspect(self._encoding(()), whole, absorbed(old.batches))
         seen: dict[str, Inspection] = yield Ask(Request(question), "fit")
         able = [site for site, own in seen.items() if not own.shortfall]
         if not able:
@@ -82,18 +80,19 @@ class Validating(Study):
                 f"Secure sums need every site, and the policy of {site!r} asks for "
                 f"{seen[site].shortfall}. Leave the site out of the study."
             )
+        overlap, doubts = yield from self._overlap(whole, seen)
         encoding = self._encoding(set.intersection(*({*seen[site].readable} for site in able)))
         met = yield from among(
             able, introduce(encoding, old.family, Describe(), warnings, self.is_secure)
         )
         warnings[:] = with_imputation_of(old.formulas[0].template, warnings, met.sites, encoding)
         warnings[:] = [own for own in warnings if own.code not in _ABOUT_FITTING]
-        warnings += self._unlike_inputs(met)
+        warnings += [*self._unlike_inputs(met), *doubts]
         answers = yield from judge(old, encoding, able, self.is_secure)
         reasons = {site: f"its policy asks for {own.shortfall}" for site, own in seen.items()}
         verdicts = reasons | {site: own.in_sample for site, own in answers.items()}
         note = "The model was judged as it is, on rows that had no part in making it."
-        if overlap := _overlap(old, seen):
+        if overlap:
             note = f"{overlap} So these figures are not those of an external validation."
             warnings.append(Caution("training_rows", note))
         found = scheme(old.family, verdicts, "held-out", bool(overlap), note)
@@ -108,6 +107,41 @@ class Validating(Study):
             "warnings": [WarningRecord(**own._asdict()) for own in grouped(warnings, [*seen])],
         }
         return old.model_copy(update=changes)
+
+    def _overlap(
+        self, whole: Encoding, seen: Mapping[str, Inspection]
+    ) -> Dialogue[tuple[str, list[Caution]]]:
+        """A sentence on training rows among the sites', and warnings where it may be chance."""
+        old = self._old
+        if old.given and not any(map(is_constant_name, old.formulas[0].values)):
+            return "", []  # the formula has learnt nothing from them
+        if holders := [site for site, own in seen.items() if own.repeats]:
+            return _among_those_of(holders), []
+        # Outlines need one more description, which is asked for only where the counts agree.
+        counts = {site: own.rows for site, own in seen.items() if own.rows}
+        runs = (run for run in runs_of(old.batches) if run[0].run_outline)
+        known = {sum(batch.rows for batch in run) for run in runs}
+        known |= {batch.all_rows for batch in old.batches if batch.outline}
+        offered = {sum(counts.values()), *(() if self.is_secure else counts.values())}
+        if not known & offered or (self.is_secure and len(counts) < len(seen)):
+            return "", []
+        met = yield from among(
+            [*counts], introduce(whole, old.family, Describe(), [], self.is_secure)
+        )
+        found = list(repeats(old.batches, met.sites, met.exact))
+        if holders := sorted({own.site for own in found if own.is_sure and own.site}):
+            return _among_those_of(holders), []
+        if any(own.is_sure for own in found):
+            return "These are the rows that the model was fitted on.", []
+        return "", [
+            Caution(
+                "training_rows",
+                f"Site {own.site!r} has as many rows, with the same means, as {own.batch.site!r} "
+                "had in training. That can be chance. If they are the same rows, these figures "
+                "are not those of an external validation.",
+            )
+            for own in found
+        ]
 
     def _encoding(self, readable: Collection[str]) -> Encoding:
         """The formula's columns, and the baseline's too if they are all readable.
@@ -157,20 +191,6 @@ class Validating(Study):
                     yield Caution("levels_differ", f"{text} They count as none of its levels.")
 
 
-def _overlap(old: ModelRecord, seen: Mapping[str, Inspection]) -> str:
-    """A sentence on training rows among the sites', if the formula has learnt from them."""
-    if old.given and not any(map(is_constant_name, old.formulas[0].values)):
-        return ""
-    runs = [list(group) for _, group in groupby(old.batches, lambda batch: batch.update)]
-    known = {own.fingerprint for own in old.batches}
-    known |= {joined(own.fingerprint for own in run) for run in runs}
-    sites = [
-        repr(site)
-        for site, own in seen.items()
-        if own.fingerprint in known or any(old.batches[i].rows > _CHANCE_ROWS for i in own.repeats)
-    ]
-    if sites:
-        return f"The model was fitted on rows that are among those of {first_few(sites, 3)}."
-    marks = [own.fingerprint for own in seen.values()]
-    is_same = all(marks) and joined(marks) in known
-    return "These are the rows that the model was fitted on." if is_same else ""
+def _among_those_of(sites: list[str]) -> str:
+    named = first_few([repr(site) for site in sites], 3)
+    return f"The model was fitted on rows that are among those of {named}."

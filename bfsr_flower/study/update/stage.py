@@ -4,11 +4,11 @@ import json
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import groupby
 from typing import Any
 
 import numpy as np
 
+from ...cautions import Caution
 from ...config import flatten
 from ...errors import BFSRError
 from ...fitting.pooled import Fit, fit_pooled, objective_of, refusal, warn_unless_converged
@@ -25,10 +25,10 @@ from ...results.model import Model, record_of
 from ...results.records import BatchRecord, DriftRecord, ModelRecord, SiteRecord
 from ...search import DEFAULT_METHOD, METHODS
 from ...setting_texts import as_options
-from ...tables.fingerprints import joined
 from ...tables.schema import Schema, pooled
 from ..coordinator import Groundwork, Modelling
 from ..handshake.data_checks import one_class_sites
+from ..handshake.repeats import absorbed, repeats, twins
 from ..handshake.stage import Introductions, held_out_share, introduce
 from ..monitor import Monitor
 from ..site_noise import Widths, merged, noise_powers, own_widths
@@ -44,7 +44,6 @@ from .stored import (
 
 _STRANGE_SHARE = 0.02  # of a site's rows, which may have a level too rare to be known
 _FRESH_STARTS = 64
-_CHANCE_ROWS = 4  # so few rows of a coarse table can recur inside a longer one by chance
 
 
 class NothingNewError(BFSRError):
@@ -65,7 +64,7 @@ class Updating(Modelling):
 
     @property
     def identity(self) -> str:
-        batches = [batch.fingerprint for batch in self._old.batches]
+        batches = [batch.model_dump() for batch in self._old.batches]
         return json.dumps([self._old.formulas[0].formula, batches, self._settings])
 
     def _command(self) -> list[str]:
@@ -197,8 +196,7 @@ class Updating(Modelling):
 
     def _meet(self) -> Dialogue[Introductions]:
         """The handshake, which refuses rows that the model holds already."""
-        batches = self._old.batches
-        question = Describe(tuple((b.rows + b.rows_held_out, b.fingerprint) for b in batches))
+        question = Describe(absorbed(self._old.batches))
         encoding = replace(self._old.encoding, sites=(), holdout=held_out_share(self._config))
         met = yield from introduce(
             encoding, self._old.family, question, self._warnings, self.is_secure
@@ -211,29 +209,36 @@ class Updating(Modelling):
                         f"Site {name!r} has {count:.0f} rows with a level of {x.column!r} that the "
                         "model does not know. Spell the levels as before, or run a new search."
                     )
-        everything = joined(site.fingerprint for site in met.sites.values())
-        known = {batch.fingerprint for batch in batches}
-        runs = [list(group) for _, group in groupby(batches, lambda batch: batch.update)]
-        known.update(joined(batch.fingerprint for batch in run) for run in runs)
-        offered = {site.fingerprint for site in met.sites.values()}
-        kind = NothingNewError if everything in known or offered <= known else BFSRError
-        for name, site in met.sites.items():
-            for batch in (batches[i] for i in site.repeats):
-                rows = batch.rows + batch.rows_held_out
-                if batch.fingerprint == site.fingerprint or rows > _CHANCE_ROWS:
-                    raise kind(
-                        f"Site {name!r} holds the {rows} rows that the model has already "
-                        f"absorbed from {batch.site!r} in {_occasion(batch)}. Give new rows only."
-                    )
-        for run in runs:
-            if joined(batch.fingerprint for batch in run) in {everything, *offered}:
+        self._check_repeats(met)
+        for pair in twins(met.sites, self.is_secure):
+            if pair.is_sure:
+                raise BFSRError(f"{pair} Leave one out.")
+            self._warnings.append(Caution("same_rows", f"{pair} If so, they count twice."))
+        return met
+
+    def _check_repeats(self, met: Introductions) -> None:
+        found = list(repeats(self._old.batches, met.sites, met.exact))
+        if sure := [own for own in found if own.is_sure]:
+            known = {own.site for own in sure if own.is_all}
+            kind = NothingNewError if None in known or met.sites.keys() <= known else BFSRError
+            site, batch = sure[0].site, sure[0].batch
+            if sure[0].is_run:
+                rows = "these rows" if site is None else f"the rows of site {site!r}"
                 raise kind(
-                    f"The model has already absorbed these rows, in {_occasion(run[0])}. "
+                    f"The model has already absorbed {rows}, in {_occasion(batch)}. "
                     "Give new rows only."
                 )
-        for twins in met.twins():
-            raise BFSRError(f"{twins} Leave one out.")
-        return met
+            raise kind(
+                f"Site {site!r} holds the {batch.all_rows} rows that the model has already "
+                f"absorbed from {batch.site!r} in {_occasion(batch)}. Give new rows only."
+            )
+        for own in found:
+            text = (
+                f"Site {own.site!r} has as many rows, with the same means, as {own.batch.site!r} "
+                f"had in {_occasion(own.batch)}. That can be chance. If they are the same rows, "
+                "they count twice: update the old model again without them."
+            )
+            self._warnings.append(Caution("same_rows", text))
 
     def _powers(self, met: Introductions, noise: Widths) -> tuple[tuple[float, ...], float]:
         """The new rows' powers, and a factor for the old ones'.
