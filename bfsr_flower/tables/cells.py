@@ -212,19 +212,20 @@ class Cells:
         rarer = min((self._rows(~fits) for fits in self._fits.values()), key=np.count_nonzero)
         return int(rarer.argmax()), "the value has another decimal mark than the rest of its column"
 
-    def _share(self, pattern: str, native: bool = False) -> float:
+    def share(self, pattern: str, native: bool = False) -> float:
+        """Of the cells with a value, in lower case. `native` says whether plain numbers match."""
         present = ~(self.missing | self._rows(self._absent))
         chosen = self._by_row(self._matching(pattern), native)[present]
         return float(chosen.astype(bool).mean()) if chosen.size else 0.0
 
     @property
     def is_dates(self) -> bool:
-        return self._share(_DATE) > 0.8
+        return self.share(_DATE) > 0.8
 
     @property
     def is_durations(self) -> bool:
         """A few such as `7 days` may be the names of visits."""
-        return self._share(_DURATION + "|-?[0-9]+ days?" * (len(self._texts) > 8)) > 0.8
+        return self.share(_DURATION + "|-?[0-9]+ days?" * (len(self._texts) > 8)) > 0.8
 
     @property
     def may_be_options(self) -> bool:
@@ -236,12 +237,12 @@ class Cells:
     @property
     def is_meant_as_numbers(self) -> bool:
         """Whether the cells that are no numbers are more likely faults than levels."""
-        share = self._share(_ANY_NUMBER, native=True)
-        if share >= 0.5 or (share and self._share(f"{_CENSORED}|{_BOOKKEEPING}")):
+        share = self.share(_ANY_NUMBER, native=True)
+        if share >= 0.5 or (share and self.share(f"{_CENSORED}|{_BOOKKEEPING}")):
             return True
         return (
             len(self._texts) > 12
-            and self._share(f"{_WITH_UNIT}|{_CENSORED}|{_BOOKKEEPING}", True) > 0.9
+            and self.share(f"{_WITH_UNIT}|{_CENSORED}|{_BOOKKEEPING}", True) > 0.9
         )
 
     @property

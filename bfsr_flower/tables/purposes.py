@@ -1,40 +1,119 @@
 """What a column seems to be for, by its name and then by its values."""
 
 import re
+import unicodedata
+from collections.abc import Iterator
 
 import numpy as np
+import scipy
 
+from ..formulas.evaluation import Array
 from .cells import Cells
 from .names import words_of
 from .reading import Table
 
-_PATIENTS = "patient|pat|subject|subj|participant|person"
-_OWNERS = (
-    "patient|pat|subject|participant|record|case|row|sample|study|visit|hospital|nhs|encounter"
+# The patterns are of names in lower case, without accents, and with spaces between words.
+_PATIENTS = (
+    "patient(en)?|pat|subject|subj|participant|person|pa[cz]iente|pacjenta?|proband(en)?|sujet"
 )
+_FILES = f"{_PATIENTS}|dossier|historia|cartella"
+_OWNERS = (
+    f"{_FILES}|record|case|row|sample|study|visit|hospital|nhs|encounter|chart|account|passport"
+    "|insurance|policy|serial|accession|versicherten|versicherungs"
+)
+_NUMBER = "id|no|nr|num|number|nummer|numero"
 _IDENTIFIER = re.compile(
-    rf"(.* )?(id|identifier|mrn|uuid|ssn)|id .*|({_OWNERS}) ?(id|no|nr|num|number)"
-    r"|patient|subject|participant|unnamed \d+|(.* )?(date|dob)|date .*"
-    r"|((first|last|full|family|given|patient) ?)?name|surname|initials"
+    rf"(.* )?(id|identifier|identifiant|identificador|identificativo|mrn|uuid|guid|ssn)|id .*"
+    rf"|({_OWNERS}) ?({_NUMBER})|({_NUMBER})( d[eiu]l?)? ({_FILES})|({_PATIENTS}) ?code"
+    r"|fall(nr|nummer)|pid|ptid|u?subjid|patient|subject|participant|unnamed \d+"
+    r"|(.* )?(date|dob)|date .*|((first|last|full|family|given|patient) ?)?name|surname|initials"
+    r"|(.* )?(zip ?code|post(al)? ?code|plz|postleitzahl|code postal|codigo postal)"
+)
+# These count only over long numbers: `cpf` is also a cough's peak flow, and `cell no` a count.
+_TELEPHONE_OR_REGISTER = re.compile(
+    r"(.* )?((tele|cell|home|work|mobile?)?(ph|f)o+n[eou]?|mobiltelefon|tel|tlf|(tele)?fax|mobile?"
+    r"|movil|celular|cellulare|portable|handy|gsm|telemovel|puhelin|ruf|contact|телефон|电话|電話"
+    r"|手机|전화|social security|bsn|pesel|dni|nif|cpf|nir|ipp|ahv|svnr|kvnr|iban|cpr|nhs)"
+    rf"(s|\d|{_NUMBER}|番号|号码?|번호)?( .*)?"
+)
+_PERSONAL = re.compile(
+    r"(.* )?((re|be|an|op)m[ae]rk(ung|ing)?(en)?|remarque|[ck]omm?ent(ar|aire|ario|o|i)?|note"
+    r"|nota|notiz(en)?|observacion(es)?|free ?text|freitext|uwagi|备注|備考|next of kin|contact"
+    r"|e ?mail|courriel|correo|add?resse?|anschrift|direccion|indirizzo)s?( .*)?"
+    r"|(vor|nach|familien)name|(pre)?nom|nombre|apellidos?|(cog|sobre)?nome|(voor|achter)?naam"
+    r"|姓名|氏名|фио|фамилия"
+)
+_MEASURE = re.compile(
+    r"(.* )?(counts?|reads|copies|cells|total|size|length|mass|volume|load|population|cost|price"
+    r"|amount|revenue|income|gdp|\w*time\w*|days?|seconds|freq\w*|[kmg]?hz|bp|bytes|per)( .*)?"
 )
 _PATIENT = re.compile(
-    rf"(.* )?({_PATIENTS})( ?(id|identifier|no|nr|num|number|code))?|(record |study )?id"
-    r"|mrn|pid|ptid|u?subjid"
+    rf"(.* )?({_PATIENTS})( ?({_NUMBER}|identifier|code))?|(record |study )?id"
+    rf"|({_NUMBER}) ({_PATIENTS})|mrn|pid|ptid|u?subjid"
 )
 _TIME = re.compile(
     r"(.* )?(\w*time|days|weeks|months|years|duration|follow ?up|fu|surv\w*|tte|os|[pdre]fs)( .*)?"
 )
 _EVENT = re.compile(r"(.* )?(event|f?stat(us)?|dea(d|th)|died|cens\w*|relapsed?|failure)( .*)?")
 _REPEATED = 0.1  # the share of rows that must be later visits, so that a stray double is none
+_DIALLED = r"(?:\+|0)[0-9](?:[-/ ()]*[0-9]){6,14}"  # no measurement is written with that start
+_WITH_MANY_DIGITS = r".*[0-9](?:[-/. ()]*[0-9]){5}.*"
+_FEWEST_TO_JUDGE = 10  # distinct values, for a column to be judged by their look
+_SERIAL_DIGITS, _LONG_DIGITS, _MOST_DIGITS = 6, 9, 15
+_NEARLY_ALL = 0.9
+_BELL = 0.95  # a correlation with the normal distribution's quantiles
+
+
+def _plain(name: str) -> str:
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", name.replace("#", " no"))
+    letters = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", spaced))
+    return words_of(unicodedata.normalize("NFC", letters))
+
+
+def is_named_as_personal(name: str) -> bool:
+    """Whether the name promises remarks, names or identifiers."""
+    return bool(_IDENTIFIER.fullmatch(words := _plain(name)) or _PERSONAL.fullmatch(words))
 
 
 def is_identifier(name: str, cells: Cells) -> bool:
     """Distinct numbers alone prove nothing: they may be days, or doses."""
-    if not _IDENTIFIER.fullmatch(words_of(name)) or cells.flags is not None:
+    if cells.flags is not None:
         return False
-    return "." not in cells.marks or not np.nansum(
-        np.nan_to_num(cells.numbers("."), posinf=0, neginf=0) % 1
-    )
+    if cells.share(_DIALLED) > _NEARLY_ALL:
+        return True
+    is_named = bool(_IDENTIFIER.fullmatch(words := _plain(name)))
+    is_named_if_long = bool(_TELEPHONE_OR_REGISTER.fullmatch(words))
+    if "." not in cells.marks:
+        is_long = not cells.marks and cells.share(_WITH_MANY_DIGITS, native=True) > 0.5
+        return is_named or (is_named_if_long and is_long)
+    values = cells.numbers(".")
+    if ((values := values[np.isfinite(values)]) % 1).any():
+        return False
+    if is_named or (is_named_if_long and values.max(initial=0) >= 10 ** (_SERIAL_DIGITS - 1)):
+        return True
+    return not _MEASURE.fullmatch(words) and _look_assigned(np.unique(values))
+
+
+def _look_assigned(values: Array) -> bool:
+    """Whether these distinct whole numbers are serial ones, or long ones of one length.
+
+    Large measurements are rounded, or span powers of ten, or gather in a bell around their mean.
+    """
+    if len(values) < _FEWEST_TO_JUDGE or values[0] < 0:
+        return False
+    lengths = np.floor(np.log10(np.maximum(values, 1))) + 1
+    digits = lengths[len(lengths) // 2]
+    if not _SERIAL_DIGITS <= digits <= _MOST_DIGITS or (lengths == digits).mean() < _NEARLY_ALL:
+        return False
+    values = values[lengths == digits]
+    if (np.diff(values) == 1).mean() > _NEARLY_ALL:
+        return True
+    if digits < _LONG_DIGITS or (values % 10 == 0).mean() > 0.5:
+        return False
+    even = (np.arange(len(values)) + 0.5) / len(values)
+    normal = scipy.special.ndtri(even)
+    bell = max(np.corrcoef(normal, own)[0, 1] for own in (values, np.log(values)))
+    return bool(bell < max(_BELL, np.corrcoef(even, values)[0, 1]))
 
 
 def is_bookkeeping(table: Table, name: str) -> bool:
@@ -47,14 +126,33 @@ def is_bookkeeping(table: Table, name: str) -> bool:
     return cells.distinct <= 3 and {"2"} <= {*cells.levels[0]} <= {"0", "1", "2"}
 
 
+def _named_as_patients(table: Table) -> Iterator[tuple[str, Cells]]:
+    for name in table.columns:
+        if not _PATIENT.fullmatch(_plain(name)) or table.repeats(name):
+            continue
+        if (cells := table.cells(name)).flags is None and cells.distinct > 1:
+            yield name, cells
+
+
 def likely_group(table: Table) -> str:
     """A column that names patients, of whom some have several rows; or empty text."""
-    for name in table.columns:
-        if not _PATIENT.fullmatch(words_of(name)) or (cells := table.cells(name)).flags is not None:
-            continue
-        if 1 < cells.distinct < (1 - _REPEATED) * (~cells.missing).sum():
+    for name, cells in _named_as_patients(table):
+        if cells.distinct < (1 - _REPEATED) * (~cells.missing).sum():
             return name
     return ""
+
+
+def patient_column(table: Table) -> str:
+    """The column that tells patients apart, or empty text. Of several, the one that has fewest."""
+    counts = {
+        name: cells.distinct
+        for name, cells in _named_as_patients(table)
+        if is_identifier(name, cells)
+        and cells.missing.mean() < 0.5
+        # A few words, such as `inpatient` and `outpatient`, are kinds of patient.
+        and (cells.distinct >= _FEWEST_TO_JUDGE or cells.share(".*[0-9].*", native=True) == 1)
+    }
+    return min(counts, key=counts.__getitem__, default="")
 
 
 def likely_event(table: Table, target: str) -> str:

@@ -50,6 +50,13 @@ class Table:
         """Some of this table's rows and columns, which keep their row numbers."""
         return Table(replace(self.sheet, frame=frame), self.source, self._whole or self)
 
+    def with_all_columns(self) -> "Table":
+        """The same rows, with any columns that a `part` left out."""
+        whole = self._whole or self
+        if len(whole.columns) == len(self.columns):
+            return self
+        return whole.part(whole.frame.loc[self.frame.index])
+
     def has(self, name: str) -> bool:
         return column_key(name) in self._positions
 

@@ -11,20 +11,29 @@ from ...formulas.evaluation import Array
 from ...formulas.parsing import split_indicator
 from ...protocol.answers import ColumnReport, Columns, Content
 from ...protocol.questions import Survey
-from ...tables.cells import Cells
+from ...tables.cells import Cells, level_key
 from ...tables.columns import patient_codes, read_column
 from ...tables.encoding import Kind, Variable
+from ...tables.levels import MANY_IN_LEVEL, levels_in
 from ...tables.limits import MAX_GRADES, MAX_INPUTS, MAX_LEVELS
 from ...tables.missing_codes import codes_of, split_code
-from ...tables.purposes import is_bookkeeping, is_identifier, likely_event, likely_group
+from ...tables.purposes import (
+    is_bookkeeping,
+    is_identifier,
+    likely_event,
+    likely_group,
+    patient_column,
+)
 from ...tables.reading import Table
 from ...tables.schema import column_key
 from ..policy import Policy, check_counts
 from .description import without_rare
 
-FEWEST_IN_LEVEL = 3  # a rarer text could be a patient's name, and does not leave the site
 _LARGEST = 1e50
 _TOO_MANY = f"has more than the limit of {MAX_LEVELS} levels, as free text or identifiers do"
+_REMARKS = (
+    "seems to hold remarks on a few patients. If those are levels, name it in data.categorical"
+)
 
 
 def survey(table: Table, question: Survey, policy: Policy | None = None) -> Columns:
@@ -67,6 +76,14 @@ def _guarded(table: Table, question: Survey, policy: Policy, report: ColumnRepor
     return replace(report, mean=mean, spread=spread)
 
 
+def _patients(table: Table, group: str | None) -> Array | None:
+    """A number for each row's patient, if any column tells: also one that is not on offer."""
+    if group:
+        return patient_codes(table, group)
+    whole = table.with_all_columns()
+    return patient_codes(whole, name) if (name := patient_column(whole)) else None
+
+
 def _survey(table: Table, question: Survey) -> Columns:
     if not len(table.frame):
         raise BFSRError(f"{table.source} has no rows.")
@@ -94,6 +111,8 @@ def _survey(table: Table, question: Survey) -> Columns:
             "Choose some with --features."
         )
     categorical = set(map(column_key, question.categorical))
+    patients = _patients(table, question.group)
+    classes = set(map(level_key, question.classes))
 
     def report(name: str, indicated: bool) -> ColumnReport:
         if not name:
@@ -104,26 +123,40 @@ def _survey(table: Table, question: Survey) -> Columns:
         cells = cells_of(name)
         if question.features is None and not declared and is_identifier(name, cells):
             return ColumnReport(name, "unusable", remark="looks like an identifier or a date")
-        return _report(table, name, cells, declared, indicated)
+        is_chosen = declared or question.features is not None
+        return _report(table, name, cells, patients, declared, indicated, is_chosen)
+
+    def guarded(found: ColumnReport) -> ColumnReport:
+        return _only_classes(table, found, cells_of(found.name), patients, classes)
 
     reports = tuple(report(name, indicated) for name, indicated in names.items())
     return Columns(
         len(table.frame),
-        _outcome(table, target, cells_of(target), MAX_GRADES if question.graded else 2),
+        guarded(_outcome(table, target, cells_of(target), MAX_GRADES if question.graded else 2)),
         reports,
         excluded,
         (*table.sheet.cautions,),
-        _event(table, question.event, cells_of(question.event)) if question.event else None,
+        guarded(_event(table, question.event, cells_of(question.event)))
+        if question.event
+        else None,
         "" if question.event else likely_event(table, target),
         "" if question.group else likely_group(table),
         tuple(name for name, _ in map(split_code, question.missing_codes) if table.has(name)),
     )
 
 
-def _report(table: Table, name: str, cells: Cells, declared: bool, indicated: bool) -> ColumnReport:
-    if (flags := cells.flags) is not None:
-        content: Content = "empty" if np.isnan(flags).all() else "0/1" if cells.marks else "yes/no"
-        report = _of_numbers(name, content, flags)
+def _report(
+    table: Table,
+    name: str,
+    cells: Cells,
+    patients: Array | None,
+    declared: bool,
+    indicated: bool,
+    is_chosen: bool,
+) -> ColumnReport:
+    """A column that `is_chosen` by name is kept if it can be. No more of its texts leave."""
+    if cells.flags is not None:
+        report = _of_flags(name, cells, cells.flags)
     elif declared or cells.is_categorical:
         report = ColumnReport(name, "text", int(cells.missing.sum()))
     elif not cells.marks and cells.is_dates:
@@ -142,19 +175,24 @@ def _report(table: Table, name: str, cells: Cells, declared: bool, indicated: bo
         report = ColumnReport(name, "text", int(cells.missing.sum()))
     if cells.distinct > 20 * MAX_LEVELS:
         return ColumnReport(name, "unusable", remark=_TOO_MANY)
-    labels, codes = cells.levels
-    counts = np.bincount(codes[codes >= 0], minlength=len(labels))
-    common = np.flatnonzero(counts >= FEWEST_IN_LEVEL)
+    levels = levels_in(name, cells, patients)
+    common = np.flatnonzero(levels.in_use)
+    counts = tuple(levels.counts[i] for i in common)
     if report.content == "text":
-        if len(labels) > MAX_LEVELS:
+        if len(levels.labels) > MAX_LEVELS:
             return ColumnReport(name, "unusable", remark=_TOO_MANY)
-        if not declared and len(labels) > 10 and counts[common].sum() < counts.sum() / 2:
+        if not declared and levels.are_texts:
             return ColumnReport(name, "unusable", remark="holds free text or identifiers")
+        if not is_chosen and levels.are_remarks:
+            return ColumnReport(name, "unusable", remark=_REMARKS)
     if not cells.marks:
         report = replace(report, remark=table.place(cells.fault()[0], name))
-    return replace(
-        report, levels=tuple(labels[i] for i in common), counts=tuple(counts[common].tolist())
-    )
+    return replace(report, levels=tuple(levels.labels[i] for i in common), counts=counts)
+
+
+def _of_flags(name: str, cells: Cells, flags: Array) -> ColumnReport:
+    content: Content = "empty" if np.isnan(flags).all() else "0/1" if cells.marks else "yes/no"
+    return _of_numbers(name, content, flags)
 
 
 def _within_limits(table: Table, name: str, cells: Cells) -> Array:
@@ -191,6 +229,26 @@ def _event(table: Table, name: str, cells: Cells) -> ColumnReport:
     return _outcome(table, name, cells, 2)
 
 
+def _only_classes(
+    table: Table, report: ColumnReport, cells: Cells, patients: Array | None, named: set[str]
+) -> ColumnReport:
+    """Without the texts that could be about a patient, unless the study has `named` them itself."""
+    if report.content != "text":
+        return report
+    levels = levels_in(report.name, cells, patients)
+    kept = [i for i, x in enumerate(levels.labels) if levels.is_class[i] or level_key(x) in named]
+    if len(kept) == len(levels.labels):
+        return report
+    row = int(np.isin(cells.levels[1], [-1, *kept], invert=True).argmax())
+    remark = (
+        f"{table.place(row, report.name)}: fewer than {MANY_IN_LEVEL} patients have this text, "
+        "which could be a name or a remark and stays at the site. If it is a class, name it in "
+        "model.positive_class or data.order, or give it a label of one word."
+    )
+    labels, counts = tuple(levels.labels[i] for i in kept), tuple(levels.counts[i] for i in kept)
+    return replace(report, levels=labels, counts=counts, remark=remark)
+
+
 def _outcome(table: Table, name: str, cells: Cells, most: int) -> ColumnReport:
     """Its levels are named if it has at most so many, however few rows each has."""
     if not cells.marks and cells.is_durations:
@@ -199,7 +257,9 @@ def _outcome(table: Table, name: str, cells: Cells, most: int) -> ColumnReport:
             "such as of days."
         )
     if cells.flags is not None:
-        report = _report(table, name, cells, declared=False, indicated=False)
+        report = _of_flags(name, cells, cells.flags)
+        if not cells.marks:
+            report = replace(report, remark=table.place(cells.fault()[0], name))
     elif cells.marks or (cells.is_meant_as_numbers and not cells.is_labelled):
         values = _within_limits(table, name, cells)
         report = _of_numbers(name, "numbers", values)

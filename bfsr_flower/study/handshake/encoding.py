@@ -66,6 +66,7 @@ class Encoder:
                 raise BFSRError(
                     f"{name} is both a column and a category's level. Rename the column."
                 )
+        self._check_classes()
         outcome = Outcome(self._config, self._sites)
         self.warnings += outcome.warnings
         roles = (replace(own, variable=self._with_codes(own.variable)) for own in outcome.roles)
@@ -92,6 +93,16 @@ class Encoder:
                 raise BFSRError(
                     f"data.categorical names no column: {name!r}. {suggest(name, names)}"
                 )
+
+    def _check_classes(self) -> None:
+        """A class that one site keeps to itself must be known from another."""
+        targets = {site: own.target for site, own in self._sites.items()}
+        events = {site: own.event for site, own in self._sites.items() if own.event}
+        for reports in targets, events:
+            if len(levels_of(reports.values())) < 2:
+                for site, report in reports.items():
+                    if report.content == "text" and report.remark:
+                        raise BFSRError(f"Site {site!r}: {report.remark}")
 
     def _set_aside(self, name: str, reason: str) -> None:
         if self._survey.features is not None or column_key(name) in self._declared:
