@@ -107,5 +107,9 @@ def migrated(content: Content) -> Content:
         while content["format_version"] in MIGRATIONS:
             content = MIGRATIONS[content["format_version"]](content)
         return content
+    except KeyError as error:
+        raise BFSRError(
+            f"It lacks a field of its format. {error.args[0]}: Field required."
+        ) from None
     except (LookupError, TypeError, AttributeError, ArithmeticError, ValueError):
         raise BFSRError("It lacks a field of its format, or has one of the wrong type.") from None

@@ -1,6 +1,5 @@
 """The secret under which a site fingerprints rows that could otherwise be guessed."""
 
-import contextlib
 import os
 import secrets
 import tempfile
@@ -35,7 +34,6 @@ def _create(path: Path) -> None:
             file.write(secrets.token_bytes(KEY_BYTES))
             file.flush()
             os.fsync(file.fileno())
-        with contextlib.suppress(FileExistsError):  # another process was first, and its key holds
-            os.link(partial, path)
+        os.replace(partial, path)
     finally:
-        os.unlink(partial)
+        Path(partial).unlink(missing_ok=True)

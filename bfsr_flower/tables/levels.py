@@ -86,6 +86,5 @@ def levels_in(name: str, cells: Cells, patients: Array | None) -> Levels:
     are_remarks = (
         is_lopsided and not (in_use & ~is_usual).any() and (~in_use & ~is_word & ~is_code).any()
     )
-    return Levels(
-        labels, counts.tolist(), in_use, is_common | is_phrase, bool(are_texts), bool(are_remarks)
-    )
+    is_class = in_use | is_flag | ((is_code | is_likely) & (not are_texts))
+    return Levels(labels, counts.tolist(), in_use, is_class, bool(are_texts), bool(are_remarks))

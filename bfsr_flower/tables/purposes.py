@@ -56,12 +56,13 @@ _TIME = re.compile(
 )
 _EVENT = re.compile(r"(.* )?(event|f?stat(us)?|dea(d|th)|died|cens\w*|relapsed?|failure)( .*)?")
 _REPEATED = 0.1  # the share of rows that must be later visits, so that a stray double is none
-_DIALLED = r"(?:\+|0)[0-9](?:[-/ ()]*[0-9]){6,14}"  # no measurement is written with that start
+_DIALLED = r"[+0](?:[-/ ()]*[0-9]){7,15}"  # no measurement is written with that start
 _WITH_MANY_DIGITS = r".*[0-9](?:[-/. ()]*[0-9]){5}.*"
 _FEWEST_TO_JUDGE = 10  # distinct values, for a column to be judged by their look
 _SERIAL_DIGITS, _LONG_DIGITS, _MOST_DIGITS = 6, 9, 15
 _NEARLY_ALL = 0.9
-_BELL = 0.95  # a correlation with the normal distribution's quantiles
+_MISFIT = 0.1  # one less the correlation with a bell's quantiles, beyond which values are in clumps
+_CLEARLY = 2  # times as far from a bell as from an even spread
 
 
 def _plain(name: str) -> str:
@@ -112,8 +113,8 @@ def _look_assigned(values: Array) -> bool:
         return False
     even = (np.arange(len(values)) + 0.5) / len(values)
     normal = scipy.special.ndtri(even)
-    bell = max(np.corrcoef(normal, own)[0, 1] for own in (values, np.log(values)))
-    return bool(bell < max(_BELL, np.corrcoef(even, values)[0, 1]))
+    bell = min(1 - np.corrcoef(normal, own)[0, 1] for own in (values, np.log(values)))
+    return bool(bell > min(_MISFIT, _CLEARLY * (1 - np.corrcoef(even, values)[0, 1])))
 
 
 def is_bookkeeping(table: Table, name: str) -> bool:

@@ -81,7 +81,9 @@ def _patients(table: Table, group: str | None) -> Array | None:
     if group:
         return patient_codes(table, group)
     whole = table.with_all_columns()
-    return patient_codes(whole, name) if (name := patient_column(whole)) else None
+    if not (name := patient_column(whole)):
+        return None
+    return whole.frame.iloc[:, whole.position(name)].factorize()[0].astype(float)
 
 
 def _survey(table: Table, question: Survey) -> Columns:

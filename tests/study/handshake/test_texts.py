@@ -73,13 +73,18 @@ def test_no_question_draws_out_a_text_of_three_rows(text, rows, usual):
     assert sent in pack((surveyed(table, target="other", classes=(text,)),))
 
 
-@pytest.mark.parametrize("text", [SENTENCE, "Jane Doe", "jane@example.org"])
+@pytest.mark.parametrize("text", [SENTENCE, "wife died recently", "Jane Doe", "jane@example.org"])
 @pytest.mark.parametrize("policy", [None, Policy()])
 def test_text_is_not_drawn_out_as_an_outcome_or_an_event(text, policy):
     table = with_text(60, text)
     for graded in False, True:
         assert surveyed(table, policy, target="other", graded=graded).target.levels == ("none",)
     assert surveyed(table, policy, event="other", reserved=("other",)).event.levels == ("none",)
+
+
+def test_column_of_names_is_not_drawn_out_as_grades():
+    table = linear_table(20).assign(other=[f"{letter}son" for letter in "ABCDEFGHIJKLMNOPQRST"])
+    assert not surveyed(table, target="other", graded=True).target.levels
 
 
 @pytest.mark.parametrize(("rows", "name"), [(400, "other"), (25, "Bemerkungen"), (25, "nom")])
