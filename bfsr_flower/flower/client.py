@@ -65,7 +65,7 @@ class BFSRClient(NumPyClient):
                     answer, masked = self._masking.answer_sealed(sealed, request, data)
                 else:
                     answer = self._masking.answer_plainly(request)
-            fingerprint = self._site.fingerprint
+                fingerprint = self._site.fingerprint(secure=bool(sealed))
         except NewKeysNeeded as error:
             answer = Refusal(str(error), is_input_error=True, wants_keys=True)
         except BFSRError as error:

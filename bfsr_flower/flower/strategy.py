@@ -61,7 +61,7 @@ class BFSRStrategy(Strategy):
         self._sealing = Sealing() if study.is_secure else None
         self._study, self._dialogue, self._monitor = study, study.run(), study.monitor
         self.roster, self._checkpoint = Roster(roster, patience, study.monitor), checkpoint
-        self._fingerprints: dict[str, str] = {}
+        self._fingerprints: dict[object, str] = {}  # by site, and by how it read its rows
         self._malformed = Counter[str]()
         self._sent = 0.0
         self._held: Ask | Model | None = None  # what follows once the sites confirm their rows
@@ -246,8 +246,9 @@ class BFSRStrategy(Strategy):
             raise BFSRError("\n".join(lines[:_MOST_NAMED] + more))
 
     def _check_rows(self, fingerprints: Mapping[str, str]) -> None:
+        read = self._pending.request.encoding
         for name, own in fingerprints.items():
-            if self._pending.request.encoding and self._fingerprints.setdefault(name, own) != own:
+            if read and self._fingerprints.setdefault((name, read.inputs, read.roles), own) != own:
                 raise BFSRError(
                     f"The rows of site {name!r} have changed since the study began. Restore its "
                     "file and resume, or start afresh."

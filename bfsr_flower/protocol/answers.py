@@ -76,13 +76,14 @@ class Description:
     imputed: Array  # how many values
     unknown: Array  # how many rows have a level that the study does not know
     exposure: float  # a row's average, or 1
-    fingerprint: str  # of the held-out rows too
+    fingerprint: str  # of the held-out rows too; empty if it could be solved
     repeats: tuple[int, ...]  # positions in `Describe.absorbed`
     most_constants: int | None  # that the site's policy allows in a formula
     refused: tuple[int, ...]  # inputs that single out rows, so that its policy refuses them
     suspects: tuple[Suspect, ...] = ()
     counts_all_rows: bool = False  # its policy's limit on constants grows with all sites' rows
     is_limited: bool = False  # its policy limits what all the terms of a study tell together
+    outline: str = ""  # a digest of the means and SDs of all its rows, if those may be known
 
 
 @dataclass(frozen=True)
@@ -101,7 +102,7 @@ class Summary:
 class Inspection:
     readable: tuple[str, ...]  # of the study's columns, those that it offers and can read
     repeats: tuple[int, ...]  # positions in `Inspect.absorbed`
-    fingerprint: str  # as the study would have it; empty unless all columns are readable
+    rows: int  # that it can describe as the model's study would have them, or 0
     shortfall: str  # what its policy asks for and the rows lack, if anything
 
 

@@ -162,12 +162,10 @@ def _fits(request: q.Request, answer: a.Answer, site: str, secure: bool) -> bool
                 and bool((own.spreads >= 0).all() and (own.lows <= own.highs).all())
                 and all(i < count for i in own.refused)
                 and all(i < len(asked.absorbed) for i in own.repeats)
-                and bool(re.fullmatch("[0-9a-f]{16}", own.fingerprint))
+                and all(re.fullmatch("([0-9a-f]{16})?", d) for d in (own.fingerprint, own.outline))
             )
         case q.Inspect(), a.Inspection():
-            return all(i < len(asked.absorbed) for i in own.repeats) and bool(
-                re.fullmatch("([0-9a-f]{16})?", own.fingerprint)
-            )
+            return all(i < len(asked.absorbed) for i in own.repeats)
         case q.Tally(), a.Counts():
             return own.values.shape == counts_shape(request) and bool(
                 (own.values >= 0).all() and (np.diff(own.values[:2]) >= 0).all()

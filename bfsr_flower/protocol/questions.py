@@ -36,6 +36,7 @@ class Survey:
     group: str | None = None
     graded: bool = False  # whether the target's levels are wanted, though it has more than two
     missing_codes: tuple[str, ...] = ()  # as in the setting
+    classes: tuple[str, ...] = ()  # of the target or the event, as far as the settings name them
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from ..tables.missing_codes import split_code
 from ..tables.reading import Table
 from ..tables.schema import column_key
 from .answers.comparison import compare, rank
-from .answers.description import count_outside, describe
+from .answers.description import count_outside, describe, reply_fingerprint, with_outline
 from .answers.inspection import inspect
 from .answers.local_fits import fit_locally
 from .answers.measuring import curvatures, measure, score
@@ -49,9 +49,8 @@ class Site:
         self.rows: Rows | None = None  # as the last question had them encoded
         self._parts: dict[Encoding, Rows] = {}  # the same rows, as each fold holds some out
 
-    @property
-    def fingerprint(self) -> str:
-        return self.rows.fingerprint if self.rows else ""
+    def fingerprint(self, secure: bool) -> str:
+        return reply_fingerprint(self.rows, self.policy, secure) if self.rows else ""
 
     @property
     def withholds(self) -> bool:
@@ -100,7 +99,7 @@ class Site:
     def _read(self, encoding: Encoding) -> Rows:
         self._check_offered(encoding.columns)
         self._check_codes(encoding.in_use)
-        rows = select_rows(self.table, encoding)
+        rows = select_rows(self.table, encoding, self.home)
         if self.policy:
             check_counts(self.policy, rows.everything.count, class_sizes(rows.everything))
         return rows
@@ -130,7 +129,7 @@ class Site:
         if isinstance(question, q.Inspect):
             self._check_offered(question.needed.columns)
             self._check_codes(question.needed.in_use + question.whole.in_use)
-            return inspect(question, self.table, policy)
+            return inspect(question, self.table, policy, self.home)
         is_own = isinstance(question, q.Describe)  # the answer leaves without a mask
         if isinstance(question, q.Validate):
             withholds = withholds or not question.own
@@ -156,7 +155,7 @@ class Site:
                 if any(family.invalid(own.outcomes).any() for own in (fitted, rows.held_out)):
                     raise invalid_outcome(self.table, encoding, family)
                 found = describe(question, rows, policy)
-                return rounded_description(found) if secure else found
+                return rounded_description(found) if secure else with_outline(found, rows, policy)
             case q.Summarise():
                 return summary(describe(q.Describe(), rows, policy))
             case q.Tally():

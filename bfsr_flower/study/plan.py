@@ -121,4 +121,5 @@ class Plan:
             raise BFSRError("data.order names a level twice.")
         graded = possible_families(self.config)[0].classes == ANY_CLASSES
         further = (*data.roles.values(),), data.event, data.group, graded, data.missing_codes
-        return Survey(self.target, inputs, self.exclude, data.categorical, *further)
+        classes = (*data.order, *filter(None, [self.config.model.positive_class]))
+        return Survey(self.target, inputs, self.exclude, data.categorical, *further, classes)

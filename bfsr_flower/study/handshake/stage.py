@@ -20,6 +20,7 @@ from ...tables.schema import Schema, pooled
 from ..plan import Plan
 from .data_checks import by_column, differences, missing_values, refused_inputs, suspect_values
 from .encoding import Encoder
+from .repeats import run_outline, twins
 
 _FEWEST_ROWS = 3
 
@@ -59,6 +60,7 @@ class Introductions(NamedTuple):
         ]
 
     def batch_records(self, update: int, powers: Iterable[float]) -> list[BatchRecord]:
+        of_run = run_outline([*self.exact.values()])
         return [
             BatchRecord(
                 update=update,
@@ -66,7 +68,9 @@ class Introductions(NamedTuple):
                 rows=s.rows,
                 patients=s.patients if self.encoding.role(GROUP) else None,
                 rows_held_out=s.rows_held_out,
-                fingerprint=s.fingerprint,
+                fingerprint=s.fingerprint or None,
+                outline=s.outline or None,
+                run_outline=of_run,
                 power=p,
                 imputed=by_column(self.encoding, s.imputed),
             )
@@ -75,12 +79,7 @@ class Introductions(NamedTuple):
 
     def twins(self) -> list[str]:
         """A sentence for each site that holds the same rows as an earlier one."""
-        first: dict[str, str] = {}
-        return [
-            f"Sites {first[site.fingerprint]!r} and {name!r} hold the same rows."
-            for name, site in self.sites.items()
-            if first.setdefault(site.fingerprint, name) != name
-        ]
+        return [str(pair) for pair in twins(self.sites, TOGETHER in self.exact)]
 
 
 def agree(plan: Plan, warnings: list[Caution], secure: bool = False) -> Dialogue[Agreement]:
