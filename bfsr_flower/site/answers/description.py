@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ...formulas.evaluation import Array
 from ...protocol.answers import Counts, Description, Suspect
@@ -34,6 +35,8 @@ def describe(question: Describe, rows: Rows, policy: Policy | None) -> Descripti
         whole = ((values % 1 == 0) | (values == fill)).all()
         figures.append((values.mean(), spread, low, high, covariance, whole))
     means, spreads, lows, highs, covariances, wholes = np.array(figures).T
+    if policy:
+        covariances[:-1][_beside_a_few(rows, policy.min_category)] = 0
     return Description(
         rows=len(own),
         patients=own.count,
@@ -59,8 +62,22 @@ def describe(question: Describe, rows: Rows, policy: Policy | None) -> Descripti
         ),
         suspects=tuple(Suspect(own.variable.name, own.kind) for own in findings(rows)),
         counts_all_rows=bool(policy and policy.count_all_rows),
-        is_limited=bool(policy and policy.max_leverage < 1),
+        is_limited=bool(policy and policy.has_limit),
     )
+
+
+def _beside_a_few(rows: Rows, fewest: int) -> NDArray[np.bool_]:
+    """The levels of each category in which a few rows have none of the common ones.
+
+    Their outcomes would be the total less the common levels' sums.
+    """
+    inputs, x = rows.encoding.inputs, rows.fitted.x
+    found = np.zeros(len(inputs), bool)
+    for column in {own.column for own in inputs}:
+        levels = [i for i, own in enumerate(inputs) if own.column == column and own.level]
+        counts = x[levels].sum(axis=1)
+        found[levels] = 0.5 < x.shape[1] - counts[counts >= fewest].sum() < fewest - 0.5
+    return found
 
 
 def with_outline(found: Description, rows: Rows, policy: Policy | None) -> Description:
