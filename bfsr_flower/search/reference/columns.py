@@ -156,14 +156,17 @@ def survey_inputs(problem: Problem) -> Dialogue[Inputs]:
     terms = (*map(input_, columns), *logs.values())
     part = Terms(terms, tuple(range(len(terms))))
     moments = (yield from problem.federation.total(Measure((part,)), "fit")).parts[0].moments
-    variances = moments.crossed.diagonal() / moments.rows
+    variances = np.where(moments.defined, moments.crossed.diagonal() / moments.rows, 0)
     axes, places = [], []
     for place, i in enumerate(columns):
-        if not (moments.defined[place] and variances[place] > 0):
-            continue
-        skewness, shift = moments.cubes[place] / moments.rows / variances[place] ** 1.5, None
+        # A policy may refuse an input for one far value, and still allow its logarithm.
+        skewness, shift = math.inf, None
+        if variances[place] > 0:
+            skewness = moments.cubes[place] / moments.rows / variances[place] ** 1.5
         if i in logs and skewness > settings.SKEWED and variances[terms.index(logs[i])] > 0:
             place, shift = terms.index(logs[i]), shifts[i]
+        if not variances[place] > 0:
+            continue
         ends = float(schema.lows[i]), float(schema.highs[i])
         figures = float(moments.means[place]), math.sqrt(variances[place])
         axes.append(Axis(i, shift, ends, *figures, i in schema.whole, i in schema.two_valued))

@@ -1,4 +1,4 @@
-"""How much a growing set of columns tells about each row, and columns that tell no more than may be.
+"""How much a growing set of columns tells about each row, and the blur that limits it.
 
 A row's leverage is the share of its outcome's variance that the columns' sums with the outcome
 explain. At 1, some combination of the columns is zero for every other row, and the outcome can be
