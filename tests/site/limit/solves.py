@@ -73,7 +73,7 @@ def _of_moments(part, family, rows, moments):
         unknown = own.weights * (values + own.residuals) if own else unknown
     sums = moments.crossed[-1] + moments.rows * moments.means * moments.means[-1]
     sums[-1] = moments.rows * moments.means[-1]
-    sums[~(moments.defined & moments.defined[-1])] = np.nan
+    sums[~(moments.defined & moments.defined[-1]) | (sums == 0)] = np.nan
     columns = np.vstack([_columns(part, rows.x), np.ones(len(rows))])
     occasion = _occasion(family, point, rows)
     return Heard((occasion, share), rows.x, unknown, columns, sums, part, moments)
@@ -148,7 +148,8 @@ def read_by_an_insider(by_site):
     """How many outcomes someone reads who knows every patient's inputs, and the secret weights."""
     occasions, read = defaultdict(list), set()
     for columns, sums, answers in _pooled(by_site):
-        if (given := np.isfinite(sums)).any():
+        sizes = np.abs(columns).max(axis=1)
+        if (given := np.isfinite(sums) & (sizes > 1e-6) & (sizes < 1e12)).any():
             unknown = np.concatenate([own.unknown for own in answers])
             occasions[answers[0].occasion].append((columns[given], sums[given], unknown))
     for questions in occasions.values():

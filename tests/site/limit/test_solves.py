@@ -1,0 +1,39 @@
+import pytest
+
+from bfsr_flower.site.policy import Policy
+from tests.site.limit.solves import kidneys, listen, read_by_an_insider, read_from_a_histogram
+
+SIZES = {"1": [25], "2": [25, 100], "3": [25, 25, 40], "large1": [300], "large3": [100, 300, 600]}
+
+
+def read(sizes, outcome, policy, **options):
+    """By each solve. From three sites on, the coordinator has only totals."""
+    sites = [kidneys(rows, outcome, seed) for seed, rows in enumerate(sizes)]
+    _, heard = listen(sites, policy, **options)
+    views = [heard] if len(sizes) > 2 else [[own] for own in heard]
+    return [sum(map(solve, views)) for solve in (read_from_a_histogram, read_by_an_insider)]
+
+
+@pytest.mark.parametrize("outcome", ["numeric", "yes/no", "survival"])
+@pytest.mark.parametrize("sites", ["1", "2", "3", "large1"])
+def test_no_patient_is_read_from_a_default_study(sites, outcome):
+    assert read(SIZES[sites], outcome, Policy()) == [0, 0]
+
+
+@pytest.mark.slow
+@pytest.mark.ci
+@pytest.mark.parametrize("outcome", ["numeric", "yes/no", "survival"])
+def test_no_patient_is_read_among_a_thousand(outcome):
+    assert read(SIZES["large3"], outcome, Policy()) == [0, 0]
+
+
+@pytest.mark.parametrize("sites", ["1", "2", "3", "large1"])
+@pytest.mark.quick_cases("^[13]$")
+def test_the_same_solves_read_patients_without_the_limit(sites):
+    assert min(read(SIZES[sites], "numeric", Policy(max_leverage=1))) > 0
+
+
+def test_the_many_starts_of_a_given_curve_are_limited_too():
+    curve = {"formula": "c0*age**c1*creatinine**c2"}
+    assert read([25], "numeric", Policy(max_leverage=1), **curve)[1] > 0
+    assert read([25], "numeric", Policy(), **curve)[1] == 0
