@@ -1,5 +1,7 @@
 """Constraints on where the mode finder may take a formula."""
 
+from collections.abc import Sequence
+
 from ..formulas.linear import linear_parts
 from ..formulas.operators import Interval
 from ..formulas.ranges import Box
@@ -21,14 +23,22 @@ def widen(low: float, high: float) -> Interval:
     return low - margin if low < 0 else 0.0, high + margin
 
 
-def safe_box(schema: Schema) -> Box:
+def safe_ranges(schema: Schema) -> tuple[Interval, ...]:
     """The inputs' widened ranges, over which a searched formula has to be safe."""
-    return Box([widen(*ends) for ends in zip(schema.lows, schema.highs, strict=True)])
+    return tuple(widen(*ends) for ends in zip(schema.lows, schema.highs, strict=True))
+
+
+def safe_box(schema: Schema) -> Box:
+    return Box(safe_ranges(schema))
 
 
 def within_safe_ranges(schema: Schema) -> Constraint:
-    """No constant gives its term a pole, an overflow or a racing sine in the `safe_box`."""
-    box = safe_box(schema)
+    return within(safe_ranges(schema))
+
+
+def within(ranges: Sequence[Interval]) -> Constraint:
+    """No constant gives its term a pole, an overflow or a racing sine in these inputs' ranges."""
+    box = Box(ranges)
 
     def allowed(tree: Node) -> bool:
         parts = linear_parts(tree)

@@ -21,10 +21,7 @@ def finish(problem: Problem, findings: Findings) -> Dialogue[Findings]:
     """A searched formula keeps its inner constants, since only the search knows which are safe."""
     if problem.family.is_least_squares and not problem.effects:
         return findings  # the search's own weights are the mode
-    bare = [
-        replace(own, point=replace(own.point, effects=np.empty(0))) for own in findings.supported
-    ]
-    fits = yield from _fitted(problem, bare, bend=False)
+    fits = yield from _fitted(problem, findings.supported, bend=False)
     if not fits:
         raise (yield from undefined(problem, findings.supported[0].point))
     best, *others = yield from kept_finite(problem, fits, bend=False)

@@ -1,6 +1,5 @@
 """The curvature of rows that are at hand, and the mode finder on those alone."""
 
-from collections.abc import Generator
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +10,7 @@ from ..formulas.evaluation import Array, Evaluator
 from ..sampling.blocks import Point
 from ..sampling.effects import OwnPrior, averaged, best_effect
 from ..statistics.curvature import Curvature, compressed
-from .mode import Mode, Objective, find_modes
+from .mode import Mode, Objective, mode_at_hand
 
 _LARGEST = 1e140  # of a residual, whose square must fit in a float
 _LARGEST_PEARSON = 1e4  # a row that the model all but rules out gets the weight that keeps to this
@@ -163,13 +162,8 @@ def local_mode(objective: Objective, rows: Observations, power: float = 1.0) -> 
     """`power` is that of the rows' likelihood."""
     formula = Evaluator(objective.starts[0].origin.formula, rows.x)
 
-    def at_hand(points: list[tuple[int, Point]]) -> Generator[None, None, list[Curvature | None]]:
-        yield from ()
-        found = (expand(point, formula, objective.family, rows) for _, point in points)
-        return [curvature and curvature.weighted(power) for curvature in found]
+    def weighted(point: Point) -> Curvature | None:
+        curvature = expand(point, formula, objective.family, rows)
+        return curvature and curvature.weighted(power)
 
-    try:
-        next(find_modes([objective], at_hand))
-    except StopIteration as stop:
-        return stop.value[0]
-    raise AssertionError("rows at hand need no round trip")
+    return mode_at_hand(objective, weighted)

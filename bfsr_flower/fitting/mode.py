@@ -367,3 +367,17 @@ def find_modes(
         races = [_contenders(race, steps) for race in races]
     with np.errstate(all="ignore"):
         return [_leader(race).mode() for race in races]
+
+
+def mode_at_hand(objective: Objective, expand: Callable[[Point], Curvature | None]) -> Mode | None:
+    """Where a point's curvature takes no round trip."""
+
+    def at_once(trials: list[tuple[int, Point]]) -> Generator[None, None, list[Curvature | None]]:
+        yield from ()
+        return [expand(point) for _, point in trials]
+
+    try:
+        next(find_modes([objective], at_once))
+    except StopIteration as stop:
+        return stop.value[0]
+    raise AssertionError("rows at hand need no round trip")

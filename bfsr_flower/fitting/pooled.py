@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from ..errors import BFSRError
 from ..formulas.linear import linear_parts
-from ..protocol.dialogue import Dialogue, called
-from ..protocol.questions import Expand, Score
+from ..protocol.dialogue import Dialogue
+from ..protocol.questions import Expand, Vet
 from ..sampling.blocks import Point
 from ..sampling.coordinates import Coordinates
 from ..statistics.curvature import Curvature
@@ -27,12 +27,22 @@ class Fit(NamedTuple):
     mode: Mode
 
 
-def curvatures(
-    problem: Problem, points: Sequence[Point], without: Sequence[str] = ()
-) -> Dialogue[Sequence[Curvature | None]]:
-    """Of all sites' rows, but for one site's at each point, if those are named."""
-    question = Expand(tuple(points), tuple(without))
-    return (yield from problem.federation.total(question, "fit")).parts
+def curvatures(problem: Problem, points: Sequence[Point]) -> Dialogue[Sequence[Curvature | None]]:
+    """Of all sites' rows."""
+    return (yield from problem.federation.total(Expand(tuple(points)), "fit")).parts
+
+
+def of_all_rows(
+    problem: Problem, candidates: Sequence[Candidate]
+) -> Dialogue[Sequence[Curvature | SiteCurvatures | None]]:
+    """At each candidate's point, with the remembered rows; None where a formula is undefined."""
+    if problem.effects:
+        return (yield from site_curvatures(problem, candidates))
+    found = yield from curvatures(problem, [candidate.point for candidate in candidates])
+    return [
+        own.memory.added_to(new, own.point.vector) if new and own.memory else new
+        for own, new in zip(candidates, found, strict=True)
+    ]
 
 
 def objective_of(
@@ -51,7 +61,7 @@ def objective_of(
         beliefs,
         None if problem.effects else candidate.memory,  # `site_curvatures` hold it
         free=None if bend else [*linear_parts(candidate.tree).outer, *others],
-        least_power=min(problem.federation.powers.values()),
+        least_power=min(filter(None, problem.federation.powers.values())),
         limits=limits,
     )
 
@@ -81,7 +91,7 @@ def _fit_with_effects(
     """Finds the mode at a spread of the effects, and the spread at that mode, until they agree."""
     fits: list[Fit | None] = [None] * len(candidates)
     open_ = {
-        i: (replace(candidate, spread=candidate.spread or first_spread(problem)), objective)
+        i: (replace(candidate, spread=candidate.spread or first_spread(problem.family)), objective)
         for i, (candidate, objective) in enumerate(zip(candidates, objectives, strict=True))
     }
     for _ in range(_MOST_SPREADS):
@@ -92,7 +102,7 @@ def _fit_with_effects(
                 continue
             mode, sites = own
             fits[i] = fit = _scored(problem, candidate, mode, sites)
-            spread = peak(*restricted_posterior(problem, sites))
+            spread = peak(*restricted_posterior(problem.family, sites))
             if abs(math.log(spread / candidate.spread)) > _SAME_SPREAD and not mode.runs_off:
                 start = Coordinates(mode.point, problem.schema.anchors, mode.coordinates.plain)
                 open_[i] = replace(fit.candidate, spread=spread), replace(objective, starts=[start])
@@ -110,7 +120,7 @@ def _modes_at_spreads(
         asked = [replace(tasks[n][0], point=point) for n, point in trials]
         found = yield from site_curvatures(problem, asked)
         return [
-            integrated(problem, sites, own.spread) if sites else None
+            integrated(problem.family, sites, own.spread) if sites else None
             for own, sites in zip(asked, found, strict=True)
         ]
 
@@ -140,11 +150,11 @@ def warn_unless_converged(fit: Fit, problem: Problem) -> None:
 
 def undefined(problem: Problem, point: Point) -> Dialogue[BFSRError]:
     """The error that says where a formula has no value, or is refused."""
-    answers = yield from problem.federation.each(Score((point,)), "evaluate")
+    answers = yield from problem.federation.each(Vet((point,)), "evaluate")
     for site, answer in answers.items():
         if answer.objection:
             return refusal(site, answer.objection)
-    where = ", ".join(called(site) for site, answer in answers.items() if not answer.defined[0])
+    where = ", ".join(repr(site) for site, answer in answers.items() if not answer.defined[0])
     return BFSRError(
         f"The formula is undefined on some rows{f' of {where}' if where else ''}: look for a "
         "division by zero, a logarithm or root of a value that is not positive, or a value that "
@@ -155,6 +165,6 @@ def undefined(problem: Problem, point: Point) -> Dialogue[BFSRError]:
 
 def refusal(site: str, objection: str) -> BFSRError:
     return BFSRError(
-        f"The policy of {called(site, 'site')} refuses the formula: {objection}. Change the "
+        f"The policy of site {site!r} refuses the formula: {objection}. Change the "
         "formula or the policy, or leave the site out."
     )

@@ -5,20 +5,21 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ..families.family import Family
 from ..formulas.evaluation import Array
+from ..sampling.effects import effect_sd
 from ..sampling.priors import lower_root
 from ..statistics.curvature import Spectrum
 from ..statistics.site_curvatures import SiteCurvatures
-from .problem import Problem
 
 _CELLS = 48
 _ZOOMS = 3
 _NEGLIGIBLE = 12.0  # a log density so far below the highest
 
 
-def first_spread(problem: Problem) -> float:
+def first_spread(family: Family) -> float:
     """Before any fit. It is on the wide side, so that the sites' baselines mislead no start."""
-    return 10.0 if problem.family.has_scale else problem.family.spread / 2
+    return 10.0 if family.has_scale else family.spread / 2
 
 
 class SpreadPrior:
@@ -28,14 +29,14 @@ class SpreadPrior:
     interval for a new site. A half-normal factor ends the tail, which two sites would not.
     """
 
-    def __init__(self, problem: Problem, sites: SiteCurvatures) -> None:
+    def __init__(self, family: Family, sites: SiteCurvatures) -> None:
         within = sites.within
         # Sites of one row each have no variation within, and then the outcome's has to do.
         spare = within.rows - sites.count
-        variance = problem.family.dispersion(within.deviance, max(spare, 1))
-        if spare < 1 and problem.family.has_scale:
-            variance = problem.family.spread**2
-        self._widest = problem.effect_sd / math.sqrt(variance)
+        variance = family.dispersion(within.deviance, max(spare, 1))
+        if spare < 1 and family.has_scale:
+            variance = family.spread**2
+        self._widest = effect_sd(family) / math.sqrt(variance)
         self._error = min(math.sqrt(sites.count / sites.weights.sum()), self._widest)
         self._ends = math.log(self._error) - 7, math.log(self._widest) + 2
         grid, cell = np.linspace(*self._ends, 400, retstep=True)
@@ -65,10 +66,10 @@ class SpreadPrior:
 
 
 @np.errstate(all="ignore")
-def restricted_posterior(problem: Problem, sites: SiteCurvatures) -> tuple[Array, Array]:
+def restricted_posterior(family: Family, sites: SiteCurvatures) -> tuple[Array, Array]:
     """As `SpreadPrior.grid`, with the point and the scale integrated out under flat priors."""
-    family, prior = problem.family, SpreadPrior(problem, sites)
-    sites = sites.through(Spectrum.of(sites.marginal(first_spread(problem)).slopes).half_inverse)
+    prior = SpreadPrior(family, sites)
+    sites = sites.through(Spectrum.of(sites.marginal(first_spread(family)).slopes).half_inverse)
     spare = max(sites.within.rows - sites.within.slopes.shape[1], 1)
 
     def log_likelihood(spread: float) -> float:

@@ -1,17 +1,18 @@
 """Every answer that a site can give.
 
-Where answers can be summed, their question has a `total`, which takes each site's answer and the
-power of its likelihood. The coordinator is given only that, unless it says that it needs each one.
+Where answers can be summed, each is a site's share of a total, as in `totals.py`. The coordinator
+is given only that, unless it says that it needs each one.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal, Self
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..formulas.evaluation import Array
+from ..statistics.changes import Alarm
 from ..statistics.curvature import Curvature
 from ..statistics.follow_up import OverTime
 from ..statistics.judging.performance import Performance
@@ -19,9 +20,9 @@ from ..statistics.moments import Layout, Moments, pool
 
 Content = Literal["empty", "0/1", "yes/no", "numbers", "text", "faulty", "unusable"]
 Suspicion = Literal["missing_code", "lone_value"]
-Powers = Sequence[float]
 # In place of a site's figures, where they may leave only in a secure sum.
-IN_SUMS_ONLY = "its figures may leave it only in a secure sum of three sites or more"
+IN_SUMS_ONLY = "its figures may leave it only in a secure sum with enough other sites'"
+_PLAIN_SUMS = "deviance", "excess", "score", "ancillary_score", "ancillary_information"
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,7 @@ class Description:
     suspects: tuple[Suspect, ...] = ()
     counts_all_rows: bool = False  # its policy's limit on constants grows with all sites' rows
     is_limited: bool = False  # its policy limits what all the terms of a study tell together
+    is_rounded: bool = False  # as under secure sums, where a `Summary` has the exact figures
 
 
 @dataclass(frozen=True)
@@ -125,6 +127,22 @@ class Scores:
 
 
 @dataclass(frozen=True)
+class Vetted:
+    defined: NDArray[np.bool_]  # on all its rows, without overflow, and allowed by its policy
+    objection: str  # as in `Scores`
+
+
+@dataclass(frozen=True)
+class Move:
+    to: Array | None  # a point's vector, a whole number of standard errors away along each axis
+
+
+@dataclass(frozen=True)
+class Alarms:
+    raised: tuple[Alarm, ...]
+
+
+@dataclass(frozen=True)
 class Counts:
     values: Array
 
@@ -144,34 +162,34 @@ class Measurement:
     ancillary_information: Array
     scatter: Moments | None = None  # of the terms alone, weighted by the leader's squared scores
 
+    def weighted(self, power: float) -> Self:
+        """As if each row counted `power` times, but for the `scatter`."""
+        sums = {name: power * getattr(self, name) for name in _PLAIN_SUMS}
+        return replace(self, moments=self.moments.weighted(power), **sums)
+
     @classmethod
-    def total(cls, parts: Sequence[Self], powers: Powers, layouts: tuple[Layout, Layout]) -> Self:
+    def total(cls, parts: Sequence[Self], layout: Layout, alone: Layout, within: bool) -> Self:
+        """`within` the parts, each one's moments stay about its own means."""
+        moments = [part.moments for part in parts]
+        if within:
+            centre = np.average([m.means for m in moments], 0, [m.rows for m in moments])
+            moments = [replace(own, means=centre) for own in moments]
         scatters = [part.scatter for part in parts if part.scatter]
-        scatter = pool(scatters, layouts[1]) if scatters else None
-        moments = (part.moments.weighted(power) for part, power in zip(parts, powers, strict=True))
-        names = "deviance", "excess", "score", "ancillary_score", "ancillary_information"
-        sums = (
-            sum(power * getattr(part, name) for part, power in zip(parts, powers, strict=True))
-            for name in names
+        sums: dict[str, Any] = {n: sum(getattr(part, n) for part in parts) for n in _PLAIN_SUMS}
+        return cls(
+            pool(moments, layout), **sums, scatter=pool(scatters, alone) if scatters else None
         )
-        return cls(pool(moments, layouts[0]), *sums, scatter=scatter)  # type: ignore[arg-type,misc]
 
 
 @dataclass(frozen=True)
 class Measurements:
     parts: tuple[Measurement, ...]
 
-    @classmethod
-    def total(
-        cls, parts: Sequence[Self], powers: Powers, layouts: Sequence[tuple[Layout, Layout]]
-    ) -> Self:
-        by_part = zip(zip(*(part.parts for part in parts), strict=True), layouts, strict=True)
-        return cls(tuple(Measurement.total(own, powers, layout) for own, layout in by_part))
-
 
 @dataclass(frozen=True)
 class Curvatures:
     parts: tuple[Curvature | None, ...]  # None where the formula is undefined, or refused
+    levels: tuple[Array, ...] = ()  # with site effects: each site's `Curvature.level` of each part
 
 
 @dataclass(frozen=True)
@@ -220,6 +238,7 @@ class Validation:
     left_out: Performance | str  # of the refit without this site
     estimates: Estimates | None
     over_time: OverTime | None = None
+    is_withheld: bool = False  # a policy keeps the sites' own figures back, whatever is asked
 
 
 @dataclass(frozen=True)
@@ -238,6 +257,7 @@ class Masked:
     """In place of an answer of which the coordinator may learn only the total."""
 
     words: bytes
+    levels: tuple[Array, ...] = ()  # those of `Curvatures`, which are the site's own
 
 
 @dataclass(frozen=True)
@@ -254,10 +274,9 @@ class Refusal:
     wants_keys: bool = False  # it could answer after a new key agreement, as after a restart
 
 
-_Maskable = Summary | Scores | Counts | Measurements | Curvatures | LogLikelihoods | Validation
-Answer = (
-    _Maskable | Columns | Description | Inspection | LocalFits | Samples | Offer | Masked | Bundled
-)
+_Summed = Summary | Scores | Counts | Measurements | Curvatures | LogLikelihoods | Validation
+_Own = Columns | Description | Inspection | Vetted | Alarms | Move | LocalFits | Samples | Offer
+Answer = _Summed | _Own | Masked | Bundled
 
 
 @dataclass(frozen=True)

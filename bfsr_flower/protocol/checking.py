@@ -9,6 +9,7 @@ from typing import Any, Literal, Union, cast, get_args, get_origin, get_type_hin
 
 import numpy as np
 
+from ..formulas.evaluation import Array
 from ..formulas.linear import with_free_weights
 from ..formulas.tree import parameters
 from ..sampling.blocks import Point
@@ -19,7 +20,7 @@ from ..statistics.judging.performance import MEASURES, Performance
 from ..statistics.moments import Layout, Moments
 from . import answers as a
 from . import questions as q
-from .secure.sums import counts_shape
+from .totals import counts_shape
 
 
 class MalformedError(ValueError):
@@ -97,6 +98,12 @@ def _fits_curvature(point: Point, own: Curvature | None) -> bool:
     )
 
 
+def _fits_levels(asked: q.Question, levels: tuple[Array, ...]) -> bool:
+    points = asked.points if isinstance(asked, q.Expand) and asked.has_levels else ()
+    shapes = [(1, len(point.vector) + 2) for point in points]
+    return [own.shape for own in levels] == shapes and all(own[0, 0] >= 0 for own in levels)
+
+
 def _fits_estimates(count: int, own: a.Estimates) -> bool:
     arrays = own.values, own.errors, own.one_step, own.steps, own.step_errors
     return own.sigma > 0 and _shaped(*((array, (count,)) for array in arrays))
@@ -135,8 +142,8 @@ def _is_possible(figures: Performance | str) -> bool:
 
 def _fits(request: q.Request, answer: a.Answer, site: str, secure: bool) -> bool:
     asked, own = request.question, answer
-    if secure and isinstance(asked, q.Maskable):
-        return isinstance(own, a.Masked)
+    if secure and isinstance(asked, q.Summable):
+        return isinstance(own, a.Masked) and _fits_levels(asked, own.levels)
     match asked, own:
         case q.Propose(), a.Offer():
             return own.site == site
@@ -193,7 +200,17 @@ def _fits(request: q.Request, answer: a.Answer, site: str, secure: bool) -> bool
         case q.Measure(), a.Measurements() if len(asked.parts) == len(own.parts):
             return all(map(_fits_measurement, asked.parts, own.parts))
         case q.Expand(), a.Curvatures() if len(asked.points) == len(own.parts):
-            return all(map(_fits_curvature, asked.points, own.parts))
+            fitting = all(map(_fits_curvature, asked.points, own.parts))
+            return fitting and _fits_levels(asked, own.levels)
+        case q.Vet(), a.Vetted():
+            return own.defined.dtype == bool and own.defined.shape == (len(asked.points),)
+        case q.Gauge(), a.Counts():
+            return own.values.shape == (1,)
+        case q.Approach(), a.Move():
+            allowed = [p.about.points[0].vector.shape for p in asked.refits if site in p.sites]
+            return own.to is None or own.to.shape in allowed
+        case q.Watch(), a.Alarms():
+            return all(alarm.input in (None, *asked.earlier.used) for alarm in own.raised)
         case q.Sample(), a.Samples() if len(asked.priors) == len(own.chains):
             return all(
                 _shaped(

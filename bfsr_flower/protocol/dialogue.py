@@ -15,10 +15,13 @@ from .answers import Masked
 from .questions import Bundle, Measure, Question, Request, Summable
 from .secure.frames import framed
 from .secure.sums import unmasked
+from .totals import total
 
 Phase = Literal["fit", "evaluate"]
 T = TypeVar("T")
-TOGETHER = "\0"  # in place of a site's name, for all sites under secure sums
+TOGETHER = "\0"  # in place of a site's name, for figures that the sites give only as a total
+# Under secure sums, so many sites must add something to a total, or it would be one site's own.
+FEWEST_IN_A_TOTAL = 2
 
 
 def called(site: str, noun: str = "") -> str:
@@ -31,13 +34,13 @@ class Ask:
     request: Request
     phase: Phase
     sites: tuple[str, ...] = ()  # those that are asked, if not all
-    powers: Mapping[str, float] | None = None  # of the sites' likelihoods, if a total is wanted
+    is_total: bool = False  # or else each site's own answer is wanted
     parts: tuple["Ask", ...] = ()  # of a bundle
 
     @property
     def recipe(self) -> tuple[Any, ...]:
         """What the gist depends on, besides the request."""
-        return self.sites, self.powers, [part.recipe for part in self.parts]
+        return self.sites, self.is_total, [part.recipe for part in self.parts]
 
     def gist(self, answers: Mapping[str, Any]) -> Any:
         """All that is kept of the answers, in a form that can be packed."""
@@ -46,20 +49,17 @@ class Ask:
                 part.gist({site: own.parts[i] for site, own in answers.items() if own.parts[i]})
                 for i, part in enumerate(self.parts)
             )
-        if all(isinstance(own, Masked) for own in answers.values()):
-            total = unmasked(self.request, [*answers.values()])
-            return ((TOGETHER, total),) if self.powers is None else total
-        if self.powers is None:
-            return tuple(sorted(answers.items()))
-        question = self.request.question
-        assert isinstance(question, Summable)
-        return question.total([answers[site] for site in self.powers], [*self.powers.values()])
+        by_name = tuple(sorted(answers.items()))
+        if not self.is_total:
+            return by_name
+        shares = [share for _, share in by_name]
+        return (unmasked if isinstance(shares[0], Masked) else total)(self.request, shares)
 
     def result(self, gist: Any) -> Any:
         """What the dialogue is sent: the total, or else the answers by site name, in order."""
         if self.parts:
             return [part.result(own) for part, own in zip(self.parts, gist, strict=True)]
-        return dict(gist) if self.powers is None else gist
+        return gist if self.is_total else dict(gist)
 
 
 Dialogue = Generator[Ask, Any, T]
@@ -122,14 +122,17 @@ class Federation:
 
     def total(self, question: Summable, phase: Phase) -> Dialogue[Any]:
         """The answer that all rows together would give. This is the way to ask."""
-        return (yield Ask(self._request(question), phase, powers=self.powers))
+        return (yield Ask(self._request(question), phase, is_total=True))
 
     def each(self, question: Question, phase: Phase) -> Dialogue[dict[str, Any]]:
         """Every site's own answer, for a feature that cannot do with the total.
 
-        Under secure sums, answers that can be masked come as one, under the name `TOGETHER`.
+        A `Summable` one comes without the site's power, and not at all under secure sums.
         """
-        return (yield Ask(self._request(question), phase))
+        request = self._request(question)
+        if isinstance(question, Summable):
+            request = replace(request, powers=())
+        return (yield Ask(request, phase))
 
     def one(self, site: str, question: Question) -> Dialogue[Any]:
         return (yield Ask(self._request(question), "fit", (site,)))[site]
@@ -137,4 +140,5 @@ class Federation:
     def _request(self, question: Question) -> Request:
         if self.scales and isinstance(question, Measure):
             question = framed(question, self.scales, self.family)
-        return Request(question, self.encoding, self.family, self.pooled)
+        powers = tuple(self.powers.items()) if {*self.powers.values()} - {1} else ()
+        return Request(question, self.encoding, self.family, self.pooled, powers=powers)

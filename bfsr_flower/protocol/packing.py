@@ -19,19 +19,23 @@ from ..families import FAMILIES
 from ..formulas.tree import Node, branch, constant, input_, number
 from ..sampling.blocks import Point
 from ..sampling.effects import EffectPrior
+from ..sampling.limits import Limits
 from ..sampling.priors import Prior
+from ..statistics.changes import Alarm, Earlier
 from ..statistics.curvature import Curvature
 from ..statistics.follow_up import OverTime
 from ..statistics.judging.performance import Joint, Performance
 from ..statistics.moments import Moments
+from ..statistics.site_curvatures import SiteCurvatures
 from ..tables.encoding import Encoding, Fold, Holdout, Input, Role, Variable
 from .answers import Answer, Chains, ColumnReport, Estimates, Measurement, Refusal, Reply, Suspect
-from .questions import Frame, Predictor, Question, Request, Sealed, Terms
+from .questions import Frame, Pooled, Predictor, Question, Request, Sealed, Terms
 
 VERSION = 2
 _PARTS = (
     *(Request, Encoding, Input, Variable, Role, Holdout, Fold, *FAMILIES.values()),
     *(Sealed, Frame, Terms, Point, Prior, EffectPrior, Predictor),
+    *(Pooled, Limits, SiteCurvatures, Earlier, Alarm),
     *(Reply, Refusal, ColumnReport, Suspect, Measurement, Moments, Curvature),
     *(Chains, Performance, Joint, Estimates, OverTime),
 )

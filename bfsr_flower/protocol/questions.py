@@ -1,24 +1,27 @@
-"""Every question that the coordinator can ask. Those with a `total` can be asked of all as one.
+"""Every question that the coordinator can ask. The `Summable` ones can be asked of all as one.
 
 A formula in a question is the predictor, whatever the link makes of it in the results.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 
 import numpy as np
 
-from ..families.family import Family
+from ..families.family import Family, Normal
 from ..formulas.evaluation import Array, Compiled, Program
+from ..formulas.operators import Interval
 from ..formulas.tree import Node, parameters
 from ..sampling.blocks import Point
 from ..sampling.effects import EffectPrior
+from ..sampling.limits import Limits
 from ..sampling.priors import Prior
+from ..statistics.changes import Earlier
 from ..statistics.curvature import Curvature
 from ..statistics.moments import Layout
+from ..statistics.site_curvatures import SiteCurvatures
 from ..tables.encoding import Encoding
-from .answers import Counts, Curvatures, LogLikelihoods, Measurements, Offer, Powers, Scores
+from .answers import Offer
 
 _layout = lru_cache(maxsize=64)(Layout)  # a question may hold fifty formulas of a few layouts
 
@@ -50,6 +53,8 @@ class AddUp:
 class Summarise:
     """Under secure sums: give the exact figures that you rounded in your description."""
 
+    centres: Array = field(default_factory=lambda: np.empty(0))  # about which they are summed
+
 
 @dataclass(frozen=True)
 class Describe:
@@ -70,9 +75,6 @@ class Inspect:
 @dataclass(frozen=True)
 class Tally:
     """Give the family's counts of your times, from which a baseline's intervals follow."""
-
-    def total(self, answers: Sequence[Counts], powers: Powers) -> Counts:
-        return Counts(np.sum([own.values for own in answers], axis=0))
 
 
 @dataclass(frozen=True)
@@ -101,11 +103,12 @@ class Score:
         program = Program()
         return program, [program.value(point.formula) for point in self.points]
 
-    def total(self, answers: Sequence[Scores], powers: Powers) -> Scores:
-        defined = np.all([own.defined for own in answers], axis=0)
-        rows = float(np.dot(powers, [own.rows for own in answers]))
-        deviances = np.dot(powers, [own.deviances for own in answers])
-        return Scores(rows, defined, deviances, np.empty((0, len(defined))))
+
+@dataclass(frozen=True)
+class Vet:
+    """Is each point defined on your rows, and does your policy allow it?"""
+
+    points: tuple[Point, ...]
 
 
 @dataclass(frozen=True)
@@ -140,6 +143,7 @@ class Terms:
     reference: Point | None = None
     least_share: float = 0.0
     leader: Point | None = None  # whose squared scores weight a second set of the terms' moments
+    within: bool = False  # each site's moments stay about its own means, as for site effects
     frame: Frame | None = None
     blur: float = 0.0  # that a policy may add to each sum, in units of one typical row's part
 
@@ -167,25 +171,20 @@ class Measure:
     parts: tuple[Terms, ...]
     weighted: bool = True  # or else every row counts once, whatever its weight and its site's power
 
-    def total(self, answers: Sequence[Measurements], powers: Powers) -> Measurements:
-        powers = powers if self.weighted else [1.0] * len(answers)
-        return Measurements.total(
-            answers, powers, [(part.layout, part.alone) for part in self.parts]
-        )
-
 
 @dataclass(frozen=True)
 class Expand:
     """The mode finder's question: give the deviance's curvature at each point.
 
-    With `effects` it is the curvature within your site, whose means end in your level. Those
-    answers make up `SiteCurvatures`, and have no total.
+    With `effects` it is the curvature within your site, whose means end in your level. Its total
+    and each site's own weight and means make up `SiteCurvatures`.
     """
 
     points: tuple[Point, ...]
-    without: tuple[str, ...] = ()  # for each point, if any, a site whose rows do not count
     effects: tuple[EffectPrior, ...] = ()  # for each point, if sites have any
     by_patient: bool = False  # give the root of your patients' scores in place of the curvature
+    centred: bool = False  # take the root about your own means
+    rescaled: bool = False  # your power scales your squared errors, and not your number of rows
 
     @cached_property
     def code(self) -> dict[str, Compiled]:
@@ -193,14 +192,18 @@ class Expand:
         formulas = {point.formula.shape: point.formula for point in self.points}
         return {shape: Compiled(formula) for shape, formula in formulas.items()}
 
-    def total(self, answers: Sequence[Curvatures], powers: Powers) -> Curvatures:
-        powers = [power ** (1 + self.by_patient) for power in powers]
+    @property
+    def has_levels(self) -> bool:
+        return bool(self.effects) and not self.by_patient
 
-        def summed(by_site: Sequence[Curvature | None]) -> Curvature | None:
-            weighted = [c.weighted(power) for c, power in zip(by_site, powers, strict=True) if c]
-            return Curvature.total(weighted) if len(weighted) == len(by_site) else None
 
-        return Curvatures(tuple(map(summed, zip(*(own.parts for own in answers), strict=True))))
+@dataclass(frozen=True)
+class Watch:
+    """In an update: which alarms do your rows alone raise against the model's old ones?"""
+
+    about: Expand  # one point, at which the old rows' curvature is too
+    earlier: Earlier
+    chance: float  # of a false alarm of each kind
 
 
 @dataclass(frozen=True)
@@ -225,11 +228,6 @@ class Predictor:
     baseline: Point | None = None  # to be judged beside it
 
 
-def _summed(answers: Sequence[LogLikelihoods], powers: Powers) -> LogLikelihoods:
-    by_formula = zip(*(own.values for own in answers), strict=True)
-    return LogLikelihoods(tuple(np.dot(powers, by_site) for by_site in by_formula))
-
-
 @dataclass(frozen=True)
 class Weigh:
     """Give the log likelihood of your rows at each draw of each formula.
@@ -241,9 +239,6 @@ class Weigh:
     spreads: tuple[Array, ...] = ()  # of the site effects, at each draw of each formula
     powers: tuple[float, ...] = ()  # with those, of each site that has an effect
 
-    def total(self, answers: Sequence[LogLikelihoods], powers: Powers) -> LogLikelihoods:
-        return _summed(answers, [1.0] * len(answers) if self.spreads else powers)
-
 
 @dataclass(frozen=True)
 class Compare:
@@ -253,8 +248,12 @@ class Compare:
     families: tuple[Family, ...]
     trials: tuple[Array, ...]  # for each family: (count, its parameters)
 
-    def total(self, answers: Sequence[LogLikelihoods], powers: Powers) -> LogLikelihoods:
-        return _summed(answers, powers)
+
+@dataclass(frozen=True)
+class Gauge:
+    """For site noise: at which first parameter does your own likelihood peak?"""
+
+    about: Compare  # one family, with trials along which that parameter rises
 
 
 @dataclass(frozen=True)
@@ -265,8 +264,30 @@ class Rank:
     parameters: Array  # the family's
     levels: Array
 
-    def total(self, answers: Sequence[Counts], powers: Powers) -> Counts:
-        return Counts(np.sum([own.values for own in answers], axis=0))
+
+@dataclass(frozen=True)
+class Pooled:
+    """All rows' curvature at a fit. A site takes its own away, and refits on what is left."""
+
+    sites: tuple[str, ...]  # that do so
+    about: Expand  # one point, as the sites were asked for it
+    curvature: Curvature | SiteCurvatures  # of remembered rows too
+    anchors: Array  # with `plain`, they define the coordinates
+    plain: tuple[int, ...]
+    beliefs: tuple[tuple[int, Normal], ...]
+    limits: Limits
+    ranges: tuple[Interval, ...]  # of the inputs, if the formula has to stay safe within them
+    to_any_row: float  # as in `Problem`
+    seed: tuple[int, ...]
+    is_baseline: bool = False  # which has many constants, and needs no draws
+    fewest_rows: int = 0  # of the other sites
+
+
+@dataclass(frozen=True)
+class Approach:
+    """If your refit lies far from the point of its curvature, roughly where is it?"""
+
+    refits: tuple[Pooled, ...]  # at most one names you
 
 
 @dataclass(frozen=True)
@@ -274,12 +295,12 @@ class Validate:
     """The last question: how well do you find the model, and which constants would you give it?"""
 
     model: Predictor  # as printed; without draws there are no intervals
-    refits: tuple[Predictor, ...]
-    without: tuple[str, ...]  # the site that each refit left out, which judges it
+    refits: tuple[Pooled, ...]  # of the formula and the baseline; you judge those that name you
     bend: bool  # whether your own estimates move the inner constants together with the weights
     cuts: tuple[float, ...] = ()  # of the predictor, between groups of risk
     widths: tuple[tuple[str, float], ...] = ()  # each site's own first parameter of the family
     own: bool = True  # or else say only whether you have figures for a secure sum
+    left_out: Predictor | str = "it was not left out"  # that refit, which the site itself puts in
 
 
 @dataclass(frozen=True)
@@ -287,7 +308,7 @@ class Appraise:
     """Under secure sums: give the figures that you kept back from this question."""
 
     about: Validate
-    kinds: tuple[str, ...]  # `in_sample`, `held_out` or both
+    kinds: tuple[str, ...]  # of the figures, as `Validation` names them
     edges: Array  # of the cells of predictions in which bins are added up
     centre: float  # about which outcomes and predictions are summed; 0 for a risk
 
@@ -311,12 +332,12 @@ class Bundle:
         return [part if not named or site in named else None for part, named in pairs]
 
 
-Summable = Tally | Score | Measure | Expand | Weigh | Compare | Rank
 # Under secure sums, the answers to these leave a site only under a mask.
-Maskable = Summable | CountOutside | AddUp | Summarise | Appraise
-Question = (
-    Maskable | Survey | Inspect | Describe | FitLocally | Sample | Validate | Propose | Bundle
-)
+Summable = (
+    AddUp | Summarise | Tally | Score | CountOutside | Measure | Expand | Weigh | Compare | Rank
+) | Appraise
+_Own = Survey | Inspect | Describe | Vet | Gauge | Watch | Approach | Validate | FitLocally | Sample
+Question = Summable | _Own | Propose | Bundle
 
 
 @dataclass(frozen=True)
@@ -325,6 +346,7 @@ class Request:
     encoding: Encoding | None = None  # None for the survey, from which it follows, as does the next
     family: Family | None = None
     pooled: int = 0  # the patients of all sites, among whom a secure sum hides a site's own
+    powers: tuple[tuple[str, float], ...] = ()  # of the sites' likelihoods, unless all are 1
 
 
 @dataclass(frozen=True)

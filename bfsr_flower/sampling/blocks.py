@@ -3,8 +3,8 @@
 The blocks are the formula's constants, the sites' effects, the family's ancillary parameters and
 its log scale. All but the scale are *located*: a `Point` holds them, for the mode finder.
 
-Only the search and the validation send effects. The mode finder and the posterior integrate them
-out, so their points have none.
+Only a fitted model's points have effects. In the search each site puts in its own, and the mode
+finder and the posterior integrate them out.
 """
 
 from dataclasses import dataclass, field, replace

@@ -20,6 +20,15 @@ _NEGLIGIBLE = 1e-10  # a node's share of the integral
 _OFF_CENTRE = 0.75  # in SDs; nodes that are further from the effect's mean are moved there
 _MOST_MOVES = 8
 _CELLS_IN_CACHE = 2**15
+_WIDTH = 2.5  # in the predictor's typical spread
+
+
+def effect_sd(family: Family) -> float:
+    """The most that sites' effects plausibly spread.
+
+    It is the SD of their prior in the search, and keeps one finite at a site with one class only.
+    """
+    return _WIDTH * family.spread
 
 
 class OwnPrior(NamedTuple):

@@ -91,14 +91,11 @@ class Laplace:
     def draw(self, count: int, rng: np.random.Generator) -> Array:
         """Evenly spread over the scale, and balanced, so that summaries carry little noise."""
         levels = (rng.permutation(count) + 0.5) / count
-        return self._placed(levels, balanced_normal(count, len(self._sizes), rng))
+        return self.placed(levels, balanced_normal(count, len(self._sizes), rng))
 
     def placed(self, levels: Array, normal: Array) -> Array:
         """Draws from levels of the scale and normal numbers. Like posteriors give like draws."""
-        return self._placed(levels, normal @ self._rotation.T)
-
-    def _placed(self, levels: Array, rotated: Array) -> Array:
-        log_scale = np.empty((len(levels), 0))
+        rotated, log_scale = normal @ self._rotation.T, np.empty((len(levels), 0))
         if self._family.has_scale:
             below = (np.cumsum(self._mass) - self._mass / 2) / self._mass.sum()
             log_scale = np.interp(levels, below, self._grid[:, 0])[:, None]

@@ -9,7 +9,6 @@ import numpy as np
 
 from ..families.numeric import NumericFamily
 from ..fitting.problem import Problem
-from ..fitting.site_effects import SiteLevels
 from ..formulas.evaluation import Array
 from ..formulas.tree import Node, join, number, with_numbers
 from ..protocol.answers import Measurement
@@ -34,7 +33,6 @@ class Measured:
     ancillary: Array = field(default_factory=lambda: np.empty(0))  # after a Newton step
     deviance: float = 0.0  # exactly, at the point that weighted the rows
     inflations: Mapping[Node, float] = field(default_factory=dict)
-    levels: SiteLevels | None = None
 
     @cached_property
     def position(self) -> dict[Node, int]:
@@ -74,12 +72,6 @@ class Measured:
         """One less Cox and Snell's R², the usual one for normal noise, once a price is paid."""
         gain = -float(self.loss.change(self.total, rss - self.total))
         return math.exp(-max(gain - price, 0) / self.loss.rows)
-
-    def effects(self, intercept: float, terms: Sequence[Node], weights: Sequence[float]) -> Array:
-        """The sites' best ones for this formula, if they have any."""
-        if self.levels is None:
-            return np.empty(0)
-        return self.levels.effects(intercept, [self.position[term] for term in terms], weights)
 
     def penalised(self, penalties: Mapping[Node, float]) -> "Measured":
         """With ridge penalties on terms that were crossed with all. An RSS then includes those."""
@@ -129,25 +121,14 @@ def measure(
         None if is_exact else at,
         0.0 if is_exact else settings.SUREST,
         at if with_inflations else None,
+        within=bool(problem.effects),
         blur=problem.blur,
     )
-    if not problem.effects:
-        (total,) = (yield from federation.total(Measure((part,)), phase)).parts
-        return _measured(problem, part, total, None)
-    answers = yield from federation.each(Measure((part,)), phase)
-    by_site = [answers[site].parts[0] for site in federation.encoding.sites]
-    before = np.zeros(problem.effects)
-    if part.reference and len(part.reference.effects):
-        before = part.reference.effects
-    # Under least squares no site's level can run off, so none needs a prior.
-    prior_sd = problem.effect_sd if part.reference else math.inf
-    levels = SiteLevels(by_site, (part.layout, part.alone), before, prior_sd)
-    return _measured(problem, part, levels.within, levels)
+    (total,) = (yield from federation.total(Measure((part,)), phase)).parts
+    return _measured(problem, part, total)
 
 
-def _measured(
-    problem: Problem, part: Terms, total: Measurement, levels: SiteLevels | None
-) -> Measured:
+def _measured(problem: Problem, part: Terms, total: Measurement) -> Measured:
     """The family's own parameters take a Newton step, which every formula shares."""
     family, rows = problem.family, problem.schema.rows
     before = part.reference.ancillary if part.reference else np.empty(0)
@@ -169,7 +150,7 @@ def _measured(
     else:
         loss = Loss(total.excess - gain, rows, None)
     figures = total.moments, loss, ancillary, total.deviance, _inflations(part, total)
-    return Measured(part.terms, part.layout, *figures, levels)
+    return Measured(part.terms, part.layout, *figures)
 
 
 @np.errstate(all="ignore")

@@ -16,6 +16,7 @@ from ..formulas.evaluation import Array
 
 # A singular value below this is rounding error, once all columns have length 1.
 UNSEEN = 3e-12
+LEAST_SHARE = 1e-8  # of the cross-products in a direction; less is lost when rows are taken away
 _TRUSTED = 1e-2  # a sum that is this share of its summands has kept enough digits for that
 
 
@@ -65,6 +66,19 @@ def compressed(rows: Array) -> Array:
     return (right.T * values) @ right * np.where(rows.any(axis=0), scale, 0)
 
 
+def _without(root: Array, rows: Array) -> Array:
+    """A root whose cross-products lack those of some rows that went into them.
+
+    They are taken away where the root is orthonormal, which does not square its condition number.
+    """
+    spectrum = Spectrum.of(root)
+    taken = rows @ spectrum.half_inverse
+    shares, directions = np.linalg.eigh(np.eye(len(spectrum.values)) - taken.T @ taken)
+    kept = directions * np.sqrt(np.where(shares > LEAST_SHARE, shares, 0))
+    rest = kept.T * spectrum.values @ spectrum.right * np.where(root.any(axis=0), spectrum.scale, 0)
+    return compressed(np.vstack([rest, np.zeros(root.shape[1])]))
+
+
 def _without_rounding_error(slopes: Array, summands: Array) -> Array:
     """Columns that are sums of far larger ones, less the directions in which only noise is left.
 
@@ -110,6 +124,27 @@ class Curvature:
         sums = {name: power * getattr(self, name) for name in names}
         return replace(self, root=power**0.5 * self.root, **sums)
 
+    def rescaled(self, factor: float) -> "Curvature":
+        """As if each row's squared error were so many times as large."""
+        errors = self.errors * [factor, factor**2]
+        return replace(self.weighted(factor), rows=self.rows, errors=errors)
+
+    def less(self, part: "Curvature") -> "Curvature":
+        """Without some of its rows."""
+        weight = self.weight - part.weight
+        return Curvature(
+            self.rows - part.rows,
+            weight,
+            _without(self.root, part.root),
+            (self.weight * self.means - part.weight * part.means) / (weight or 1),
+            self.excess - part.excess,
+            np.maximum(self.errors - part.errors, 0),
+        )
+
+    def centred(self) -> "Curvature":
+        """With the root taken about the means."""
+        return replace(self, root=_without(self.root, self.weight**0.5 * self.means[None]))
+
     def through(self, chain: Array) -> "Curvature":
         """In other coordinates, by which the present ones have the derivatives `chain`."""
         slopes = _without_rounding_error(self.slopes @ chain, np.abs(self.slopes) @ np.abs(chain))
@@ -121,6 +156,11 @@ class Curvature:
         root = np.column_stack([self.slopes, self.residuals - self.slopes @ step])
         level = self.means[-1] - self.means[:-1] @ step
         return replace(self, root=root, means=np.append(self.means[:-1], level))
+
+    @property
+    def level(self) -> Array:
+        """One row of the weight and the means. It is all that bears on a site's own effect."""
+        return np.append(self.weight, self.means)[None]
 
     @property
     def slopes(self) -> Array:

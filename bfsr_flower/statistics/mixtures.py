@@ -19,6 +19,11 @@ _MOST_STEPS = 200
 Curve = Callable[[Array, Array], Array]  # of outcomes (rows,) and means (draws, rows)
 
 
+def spread_levels(count: int, stream: int) -> Array:
+    """Evenly spread probabilities in a fixed, shuffled order."""
+    return (np.random.default_rng(stream).permutation(count) + 0.5) / max(count, 1)
+
+
 def _average(values: Array, means: Array) -> Array:
     defined = ~np.isnan(means)
     return values.sum(axis=0, where=defined) / defined.sum(axis=0)

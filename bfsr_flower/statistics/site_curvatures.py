@@ -6,14 +6,14 @@ out one by one. Their SD is always given as a `spread`: in units of the family's
 one, and otherwise in the predictor's.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
 from ..formulas.evaluation import Array
-from .curvature import Curvature, compressed
+from .curvature import LEAST_SHARE, Curvature, compressed
 
 
 @dataclass(frozen=True)
@@ -23,12 +23,11 @@ class SiteCurvatures:
     means: Array  # (sites, parameters + 1): the slopes, and last the level at an effect of zero
 
     @classmethod
-    def of(cls, parts: Mapping[int, Curvature], sites: int, parameters: int) -> Self:
-        """From sites' own curvatures within them, by the sites' positions."""
-        weights, means = np.zeros(sites), np.zeros((sites, parameters + 1))
-        for i, part in parts.items():
-            weights[i], means[i] = part.weight, part.means
-        return cls(Curvature.total([Curvature.empty(parameters), *parts.values()]), weights, means)
+    def of(cls, within: Curvature, levels: Array, places: Sequence[int], sites: int) -> Self:
+        """From the `Curvature.level` of the sites at some places, among so many."""
+        table = np.zeros((sites, levels.shape[1]))
+        table[list(places)] = levels
+        return cls(within, table[:, 0], table[:, 1:])
 
     @classmethod
     def total(cls, parts: Sequence["SiteCurvatures"]) -> Self:
@@ -41,6 +40,17 @@ class SiteCurvatures:
         return cls(
             replace(within, root=compressed(np.vstack([within.root, *gaps]))), weights, means
         )
+
+    def less(self, part: Curvature, place: int) -> "SiteCurvatures":
+        """Without some rows of one site, or all of them, whose curvature is within that site."""
+        weights, means, whole = self.weights.copy(), self.means.copy(), self.weights[place]
+        weights[place], means[place] = 0, 0
+        if (rest := whole - part.weight) > LEAST_SHARE * whole:
+            weights[place] = rest
+            means[place] = (whole * self.means[place] - part.weight * part.means) / rest
+            gap = (part.weight * rest / whole) ** 0.5 * (part.means - means[place])
+            part = replace(part, root=np.vstack([part.root, gap]))
+        return SiteCurvatures(self.within.less(part), weights, means)
 
     @property
     def count(self) -> int:

@@ -3,7 +3,6 @@
 import platform
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, partial
@@ -15,7 +14,7 @@ from ..config import AUTO, Config
 from ..errors import BFSRError
 from ..fitting.problem import Candidate, Findings, Problem
 from ..formulas.parsing import is_constant_name
-from ..protocol.answers import Description, Suspicion
+from ..protocol.answers import Suspicion
 from ..protocol.dialogue import Dialogue, together
 from ..protocol.secure.keys import FEWEST_SITES, check_count
 from ..results import records
@@ -27,6 +26,7 @@ from ..search.reference.regression import Reference
 from .choice import as_found, revised
 from .grouping import grouped
 from .handshake.data_checks import with_imputation_of
+from .handshake.stage import Introductions
 from .monitor import Monitor
 from .outcome_model import with_adjusted_intervals
 from .plan import changed_settings, check_secure, obstacle
@@ -39,7 +39,6 @@ from .units import units_record
 from .unseen.confirmation import confirm
 from .validation.baseline import Baseline, check_baseline, fit_baseline
 from .validation.patients import patients_table
-from .validation.refits import largest_sites
 from .validation.stage import validate
 
 _MOST_CAUSES = 3
@@ -55,23 +54,17 @@ class Groundwork:
     sites: list[records.SiteRecord]
     batches: list[records.BatchRecord]
     given: bool
+    met: Introductions  # this run's sites
     drift: records.DriftRecord | None = None
     noise: Widths = field(default_factory=dict)
     profile: records.ProfileRecord | None = None  # of the old rows, in an update
     adjusts_intervals: bool = False
-    descriptions: Mapping[str, Description] = field(default_factory=dict)  # of this run's sites
-    exact: Mapping[str, Description] = field(default_factory=dict)  # as in `Introductions`
     baseline: Candidate | None = None  # the stored one, in an update
     reference: Reference | None = None  # of the search
 
-    def fit_baseline(self, refits: bool = True) -> Dialogue[Baseline]:
-        sizes = {name: site.rows for name, site in self.descriptions.items()}
-        refits = refits and not self.problem.federation.is_secure
-        without = largest_sites(sizes) if refits and (len(sizes) > 1 or self.baseline) else []
+    def fit_baseline(self) -> Dialogue[Baseline]:
         given = self.findings.supported[0].tree if self.given else None
-        return fit_baseline(
-            self.problem, self.descriptions, without, self.baseline, given, self.reference
-        )
+        return fit_baseline(self.problem, self.met.sites, self.baseline, given, self.reference)
 
 
 class Study(ABC):
@@ -151,9 +144,7 @@ class Modelling(Study):
             if work.method.revises_findings and not (work.given or problem.updates)
             else as_found(problem, work.findings, sample, work.given)
         )
-        (chosen, formulas, smaller), baseline = yield from together(
-            posterior, work.fit_baseline(refits=self._validates)
-        )
+        (chosen, formulas, smaller), baseline = yield from together(posterior, work.fit_baseline())
         self._warnings += posterior_warnings(
             problem, chosen, formulas[0], config.posterior.priors, work.given
         )
@@ -170,7 +161,7 @@ class Modelling(Study):
             schema.inputs, schema.means, schema.spreads, schema.lows, schema.highs, strict=True
         )
         warnings = with_imputation_of(
-            formulas[0].template, self._warnings, work.descriptions, problem.federation.encoding
+            formulas[0].template, self._warnings, work.met.sites, problem.federation.encoding
         )
         warnings = grouped(warnings, [site.name for site in work.sites])
         record = ModelRecord(
@@ -189,6 +180,7 @@ class Modelling(Study):
             batches=work.batches,
             settings=config.model_dump(mode="json"),
             given=work.given,
+            secure_sums=problem.federation.is_secure,
             units=units_record(problem, formulas[0].template),
             drift=work.drift,
             baseline=baseline.record,
@@ -216,7 +208,7 @@ def _evidence(
         confirm(problem, chosen.candidate, work.batches, names),
     )
     judged = judgement.validation.in_sample
-    patients = patients_table(problem.federation.encoding, problem.family, work.exact, judged)
+    patients = patients_table(problem.family, work.met, judged)
     return {**judgement._asdict(), "confirmation": confirmation, "patients": patients}
 
 

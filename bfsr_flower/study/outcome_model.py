@@ -7,7 +7,6 @@ from itertools import product
 from typing import NamedTuple
 
 import numpy as np
-import scipy
 from scipy.special import ndtr, ndtri
 
 from ..families import suited
@@ -25,6 +24,7 @@ from ..protocol.dialogue import Dialogue, together
 from ..protocol.questions import Compare, Rank
 from ..sampling.blocks import Point
 from ..search.reference.regression import Reference, fit_reference
+from ..statistics.peaks import peak
 
 # Another family must gain this much BIC, and this much for each row. The first keeps chance from
 # deciding, and the second a difference that is certain but too small to show in any interval.
@@ -78,17 +78,6 @@ def _trials(family: NumericFamily) -> Array:
     )
 
 
-def peak(values: Array, heights: Array) -> tuple[float, float]:
-    """Where a log likelihood is highest, between the points of its grid, and its height there."""
-    best = int(heights.argmax())
-    around = slice(max(best - 2, 0), best + 3)
-    if not np.isfinite(heights[around]).all():
-        return float(values[best]), float(heights[best])
-    fine = np.linspace(values[around][0], values[around][-1], 1000)
-    between = scipy.interpolate.CubicSpline(values[around], heights[around])(fine)
-    return float(fine[between.argmax()]), float(between.max())
-
-
 def _best(trials: Array, log_likelihoods: Array) -> float:
     if len(trials) == 1:
         return float(log_likelihoods[0])
@@ -100,9 +89,11 @@ def _best(trials: Array, log_likelihoods: Array) -> float:
 def with_own_effects(
     problem: Problem, candidate: Candidate
 ) -> Dialogue[tuple[Point, dict[str, float]]]:
-    """Its point, as it predicts each site's rows; and the share of a row that each effect uses."""
-    lacks_them = problem.effects and not len(candidate.point.effects)
-    if lacks_them and (sites := (yield from site_curvatures(problem, [candidate]))[0]):
+    """Its point, as it predicts each site's rows; and the share of a row that each effect uses.
+
+    Until their spread has been estimated, each site puts in its own effect.
+    """
+    if candidate.spread and (sites := (yield from site_curvatures(problem, [candidate]))[0]):
         effects, sds = sites.effects(sites.means[:, -1], candidate.spread)
         used = zip(problem.federation.encoding.sites, sites.weights * sds**2, strict=True)
         return replace(candidate.point, effects=effects), dict(used)

@@ -44,10 +44,6 @@ def obstacle(config: Config) -> str:
         f"the method {config.method!r}, which fuses or compares each site's own fits": (
             not METHODS[config.method].needs_only_totals
         ),
-        "model.site_intercepts, which needs each site's own sums for its intercept": (
-            config.model.site_intercepts
-        ),
-        "model.site_noise, which needs each site's own errors": config.model.site_noise,
         "validation.by=sites, as totals with and without a site give its own sums away": (
             config.validation.by == "sites"
         ),

@@ -34,10 +34,10 @@ from ..formulas.tree import (
     with_numbers,
 )
 from ..protocol.dialogue import Dialogue
-from ..results.predictive import spread_levels
 from ..results.records import FormulaRecord, MemoryRecord, OffsetRecord, PosteriorRecord
 from ..sampling.blocks import Point
 from ..statistics.curvature import Curvature
+from ..statistics.mixtures import spread_levels
 from ..statistics.site_curvatures import SiteCurvatures
 from .posterior.inference import Inference
 from .posterior.site_effects import drawn_effects

@@ -14,10 +14,10 @@ from ..fitting.problem import Candidate, Findings, Problem
 from ..formulas.evaluation import Array
 from ..protocol.answers import Description
 from ..protocol.dialogue import Dialogue
-from ..protocol.questions import Compare
-from ..results.predictive import spread_levels
+from ..protocol.questions import Compare, Gauge
 from ..results.records import OffsetRecord, PosteriorRecord
-from .outcome_model import parameters_of, peak, with_own_effects
+from ..statistics.mixtures import spread_levels
+from .outcome_model import parameters_of, with_own_effects
 
 _LOG_VARIANCES = np.arange(-10, 12.1, 0.25)  # that are tried, about that of the whole study
 _TURNS, _SAME_POWER = 6, 0.02
@@ -43,12 +43,12 @@ def own_widths(
     """Each site's, around the candidate's predictions."""
     family, power, point = problem.family, variance_power(problem), candidate.point
     start = parameters_of(problem, candidate)
-    grid, trials = power * start[0] + _LOG_VARIANCES, np.tile(start, (len(_LOG_VARIANCES), 1))
-    trials[:, 0] = grid / power
+    trials = np.tile(start, (len(_LOG_VARIANCES), 1))
+    trials[:, 0] += np.sort(_LOG_VARIANCES / power)
     own, used = yield from with_own_effects(problem, candidate)
-    question = Compare(own, (family,), (trials,))
+    question = Gauge(Compare(own, (family,), (trials,)))
     answers = yield from problem.federation.each(question, "evaluate")
-    logs = np.array([peak(grid, answers[site].values[0])[0] for site in sites])
+    logs = power * np.concatenate([answers[site].values for site in sites])
     rows = np.array([site.patients for site in sites.values()], float)
     # Each site's rows have helped to fit the constants, and perhaps its own intercept.
     spare = rows * (1 - point.blocks.constants.stop / problem.schema.rows)

@@ -15,7 +15,7 @@ def test_only_the_handshake_and_validation_get_each_sites_answer(monkeypatch, ta
     singly, result = [], Ask.result
 
     def recorded(ask, answers):
-        if ask.powers is None:
+        if not ask.is_total:
             singly.append(type(ask.request.question).__name__)
         return result(ask, answers)
 
@@ -23,7 +23,5 @@ def test_only_the_handshake_and_validation_get_each_sites_answer(monkeypatch, ta
     plan = Plan(target, make_config(QUICK), ("age", "smoker"), formula=formula)
     sites = {name: Table.of(rows, name) for name, rows in split(clinic_table(), 200).items()}
     model = run_study(Fitting(plan), sites)
-    # One Expand starts the refits of the baseline, and one those of the formula.
-    asked = [name for name in singly if name != "Bundle"]  # whose parts are recorded too
-    assert asked == ["Survey", "Describe", "Expand", "Expand", "Validate"]
-    assert model.summary()["round_trips"] > 10
+    assert {*singly} - {"Bundle", "Approach"} == {"Survey", "Describe", "Validate"}
+    assert model.summary()["round_trips"] > 5

@@ -3,6 +3,7 @@
 import numpy as np
 
 from bfsr_flower.api import run_study
+from bfsr_flower.protocol.answers import Bundled
 from bfsr_flower.site.site import Site
 from bfsr_flower.study.fit import Fitting
 from bfsr_flower.study.plan import Plan, make_config
@@ -41,6 +42,13 @@ def both(frames, formula=None, settings=None, policy=None, **options):
     """Without secure sums, and with them."""
     studies = (study(formula, (settings or {}) | own, **options) for own in ({}, SECURE))
     return [run_study(own, tables_of(frames), policy) for own in studies]
+
+
+def leaves(answer):
+    """Of a bundle, or else the answer itself."""
+    if isinstance(answer, Bundled):
+        return [leaf for part in answer.parts for leaf in leaves(part)]
+    return [answer]
 
 
 def numbers_in(value):

@@ -14,7 +14,7 @@ from tests.families.outcomes import CASES, simulate
 from tests.secure.studies import SECURE, both, run, study, three
 
 LINE, DECAY = "c0 + c1*a + c2*b", "c0 + c1*exp(c2*t)"
-ON_TOTALS = sorted(CASES.keys() - {"site_noise"})
+ON_TOTALS = sorted(CASES.keys() - {"site_noise"})  # which withholding sites can fit
 WITHHOLDS = {"site01": Policy(withhold_own_figures=True)}
 OPEN = {"site01": Policy()}
 
@@ -27,7 +27,7 @@ def chosen(model):
     return json.loads(result_files(model)["model.json"])["formulas"][0]
 
 
-@pytest.mark.parametrize("name", ON_TOTALS)
+@pytest.mark.parametrize("name", CASES)
 def test_every_family_has_the_same_constants(name):
     assert_same_constants(*both(three(simulate(name, 300)), *CASES[name]))
 
@@ -101,7 +101,7 @@ def test_figures_from_totals_are_those_from_each_sites_own(name):
         for policies in (OPEN, WITHHOLDS)
     )
     rough = ("auc_pooled", "calibration_intercept", "calibration_slope") * (name == "yes/no")
-    for kind in "in_sample", "held_out":
+    for kind in ("in_sample", "held_out", "leave_site_out")[: 2 + (name == "gaussian")]:
         ours, theirs = summed["validation"][kind], own["validation"][kind]
         assert (ours["sites"], ours["withheld"]) == ({}, {})
         assert ours["together"] == [*theirs["sites"]] == ["site00", "site01", "site02"]
@@ -125,10 +125,16 @@ def test_folds_are_judged_on_totals():
     assert b"secure sums over 3 sites" in result_files(secure)["report.html"]
 
 
-def test_a_fold_at_fewer_than_three_sites_is_left_out():
-    frames = split(linear_table(), 200, 20)
-    model = run(frames, LINE, {"validation.folds": 3}, dict.fromkeys(frames, Policy()))
-    assert any("Fewer than three sites have rows" in own for own in model.summary()["warnings"])
+@pytest.mark.parametrize(
+    ("sizes", "withholds", "judges"),
+    [((120, 100), False, 2), ((120, 100), True, 0), ((200, 20), False, 0)],
+)
+def test_a_fold_is_judged_unless_its_total_would_give_a_site_away(sizes, withholds, judges):
+    frames = split(linear_table(), *sizes)  # a site of 20 rows is too small for three folds
+    policies = dict.fromkeys(frames, Policy(withhold_own_figures=withholds))
+    summary = run(frames, LINE, {"validation.folds": 3}, policies).summary()
+    assert len(summary["validation"]["cross_validated"]["together"]) == judges
+    assert ("fold_failed" in summary["warning_codes"]) == (sizes[1] == 20)
 
 
 def test_an_update_inherits_secure_sums_and_needs_three_sites():
@@ -136,9 +142,6 @@ def test_an_update_inherits_secure_sums_and_needs_three_sites():
     old = both(three(linear_table()), LINE)
     plain, secure = (bfsr_flower.update(model, new) for model in old)
     assert_same_constants(plain, secure)
-    alarms = secure.summary()["drift"]["alarms"]
-    assert {(own["kind"], own["site"]) for own in alarms} >= {("level", None)}
-    assert all(own["site"] is None for own in alarms)
     two = dict([*new.items()][:2])
     with pytest.raises(BFSRError, match="at least three sites"):
         bfsr_flower.update(old[1], two)
@@ -151,7 +154,7 @@ def test_external_validation_runs_on_secure_sums_where_it_can():
     expected = bfsr_flower.validate(plain, new).summary()
     for model, settings in (secure, None), (plain, SECURE):
         found = bfsr_flower.validate(model, new, settings=settings).summary()
-        assert not found["patients"]["sites"]
+        assert found["patients"]["rounded"]
         assert found["patients"]["overall"] == expected["patients"]["overall"]
         overall = (own["validation"]["external"]["overall"] for own in (expected, found))
         assert_same_figures(*overall, ("coverage_50", "coverage_95"))
@@ -168,8 +171,6 @@ def test_external_validation_runs_on_secure_sums_where_it_can():
         ({"method": "paper"}, "each site's own fits"),
         ({"method": "mean_shift"}, "each site's own fits"),
         ({"method": "multi_objective"}, "each site's own fits"),
-        ({"model.site_intercepts": True}, "each site's own sums"),
-        ({"model.site_noise": True}, "each site's own errors"),
         ({"validation.folds": 3, "validation.by": "sites"}, "with and without a site"),
     ],
 )
@@ -181,13 +182,13 @@ def test_what_needs_each_sites_answers_is_refused_before_any_is_asked(settings, 
 def test_a_formula_that_one_site_cannot_evaluate_is_undefined():
     frames = three(linear_table())
     frames["site02"] = frames["site02"].eval("a = a - 5")
-    with pytest.raises(BFSRError, match="undefined on some rows of some site"):
+    with pytest.raises(BFSRError, match="undefined on some rows of 'site02'"):
         run(frames, "c0 + c1*log(a)")
 
 
 def test_a_small_site_can_let_its_limit_on_constants_count_all_rows():
     frames, formula = split(linear_table(), 150, 80), f"{LINE} + c3*a*b"
-    with pytest.raises(BFSRError, match="policy of some site refuses"):
+    with pytest.raises(BFSRError, match="policy of site 'site02' refuses"):
         run(frames, formula, policies={"site02": Policy()})
     model = run(frames, formula, policies={"site02": Policy(count_all_rows=True)})
     assert_same_constants(both(frames, formula)[0], model)

@@ -1,7 +1,8 @@
 """The search's moments as sums about an agreed centre, and back.
 
 A site moves its centred moments to the agreed centre, and the coordinator moves their total to the
-pooled mean. Both do so in integers, so the detour loses no digit.
+pooled mean. Both do so in integers, so the detour loses no digit. Moments `within` sites are
+added up as they are.
 """
 
 from dataclasses import replace
@@ -47,7 +48,7 @@ def _moved(sums: list[Integers], by: Integers) -> list[Integers]:
     return sums
 
 
-def _write_products(to: Writer, own: Moments, layout: Layout, frame: Frame) -> None:
+def _write_products(to: Writer, own: Moments, layout: Layout, frame: Frame, within: bool) -> None:
     scales, unit, void = _ints(frame.scales), int(frame.weights[0]), ~own.defined
     (i, j), weight = _cells(layout), to.integers(own.rows, _POINT - unit)
     gaps = to.integers(own.means, _POINT - scales) - _centres(frame, _POINT)
@@ -56,10 +57,12 @@ def _write_products(to: Writer, own: Moments, layout: Layout, frame: Frame) -> N
     seconds = to.integers(products, _POINT - unit - scales[i] - scales[j])
     to.put(weight, NARROW, void[-1])
     to.put(firsts, NARROW, void)
-    to.put(seconds + (firsts[i] * gaps[j] >> _POINT), NARROW, void[i] | void[j])
+    if not within:
+        seconds += firsts[i] * gaps[j] >> _POINT
+    to.put(seconds, NARROW, void[i] | void[j])
 
 
-def _read_products(total: Reader, layout: Layout, frame: Frame) -> Moments:
+def _read_products(total: Reader, layout: Layout, frame: Frame, within: bool) -> Moments:
     """Without the higher powers. A column that varies by less than the slots show is constant."""
     scales, unit, (i, j) = _ints(frame.scales), int(frame.weights[0]), _cells(layout)
     (weight,), _ = total.take((1,), NARROW)
@@ -68,7 +71,8 @@ def _read_products(total: Reader, layout: Layout, frame: Frame) -> Moments:
     void[i[void_cells & (i == j)]] = True
     void |= void[-1] or weight < 1 << _FEWEST_BITS
     gaps = (firsts << _POINT) // (weight or 1)
-    seconds = seconds - (firsts[i] * gaps[j] >> _POINT)
+    if not within:
+        seconds -= firsts[i] * gaps[j] >> _POINT
     squares = np.zeros(layout.width, object)
     squares[i[i == j]] = seconds[i == j]
     error = (1 + (weight >> _POINT)) * (1 + (np.abs(gaps) >> _POINT))
@@ -88,7 +92,7 @@ def _read_products(total: Reader, layout: Layout, frame: Frame) -> Moments:
 
 
 def _write_powers(
-    to: Writer, own: Moments, layout: Layout, frame: Frame, unit: int, highest: int
+    to: Writer, own: Moments, layout: Layout, frame: Frame, unit: int, highest: int, within: bool
 ) -> None:
     """Each term's own, up to the `highest`."""
     count, point = layout.terms, DOUBLE.point
@@ -97,13 +101,13 @@ def _write_powers(
     for k, central in enumerate([own.squares(layout), own.cubes, own.fourths][: highest - 1], 2):
         sums.append(to.integers(central, point - unit - k * scales))
     gaps = to.integers(own.means[:count], point - scales) - _centres(frame, point)[:count]
-    weight, *others = _moved(sums, gaps)
+    weight, *others = [*_moved(sums[:2], gaps), *sums[2:]] if within else _moved(sums, gaps)
     to.put(weight, DOUBLE, not own.defined[-1])
     to.put(np.array(others), DOUBLE, ~own.defined[:count])
 
 
 def _read_powers(
-    total: Reader, count: int, frame: Frame, unit: int, highest: int
+    total: Reader, count: int, frame: Frame, unit: int, highest: int, within: bool
 ) -> tuple[float, Flags, list[Array]]:
     """The weight, which terms are defined, and their means and central sums from the second on."""
     scales, point = _ints(frame.scales[:count]), DOUBLE.point
@@ -112,7 +116,7 @@ def _read_powers(
     is_seen = weight[0] >= 1 << 2 * _FEWEST_BITS
     defined = ~void.any(axis=0) & is_seen
     gaps = (sums[0] << point) // (weight[0] or 1)
-    moved = _moved([weight, *sums], -gaps)
+    moved = [weight, *sums] if within else _moved([weight, *sums], -gaps)
     found = [as_floats(np.where(defined, gaps + _centres(frame, point)[:count], 0), point - scales)]
     for k in range(2, highest + 1):
         found.append(as_floats(np.where(defined, moved[k], 0), point - unit - k * scales))
@@ -133,11 +137,11 @@ def write_measurement(to: Writer, part: Terms, own: Measurement) -> None:
     assert frame
     is_void = not own.moments.defined[-1]
     moments = _nothing(part.layout) if is_void else own.moments
-    _write_products(to, moments, part.layout, frame)
-    _write_powers(to, moments, part.layout, frame, int(frame.weights[0]), 4)
+    _write_products(to, moments, part.layout, frame, part.within)
+    _write_powers(to, moments, part.layout, frame, int(frame.weights[0]), 4, part.within)
     if part.leader:
         scatter = own.scatter or _nothing(part.alone)
-        _write_powers(to, scatter, part.alone, frame, int(frame.weights[1]), 2)
+        _write_powers(to, scatter, part.alone, frame, int(frame.weights[1]), 2, False)
     further = own.ancillary_score, own.ancillary_information.ravel()
     to.floats(np.concatenate([[own.deviance, own.excess, own.score], *further]), WIDE, is_void)
 
@@ -146,16 +150,16 @@ def read_measurement(total: Reader, part: Terms) -> Measurement:
     frame = part.frame
     assert frame
     layout, count, scatter = part.layout, _ancillaries(part), None
-    moments = _read_products(total, layout, frame)
+    moments = _read_products(total, layout, frame, part.within)
     _, defined, (_, _, cubes, fourths) = _read_powers(
-        total, layout.terms, frame, int(frame.weights[0]), 4
+        total, layout.terms, frame, int(frame.weights[0]), 4, part.within
     )
     moments.defined[: layout.terms] &= defined
     varies = moments.squares(layout) > 0
     moments = replace(moments, cubes=cubes * varies, fourths=np.abs(fourths) * varies)
     if part.leader:
         weight, defined, (means, squares) = _read_powers(
-            total, layout.terms, frame, int(frame.weights[1]), 2
+            total, layout.terms, frame, int(frame.weights[1]), 2, False
         )
         own = {"means": np.append(means, 0), "paired": np.append(np.abs(squares), 0)}
         scatter = replace(

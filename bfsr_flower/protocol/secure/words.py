@@ -144,6 +144,10 @@ class Reader:
         values, void = self.take(shape, slot)
         return np.where(void, np.nan, as_floats(values, slot.point))
 
+    def rest(self, slot: Slot) -> Array:
+        """All the floats that are left."""
+        return self.floats(((len(self._data) - self._at) // slot.size,), slot)
+
     def close(self) -> None:
         if self._at != len(self._data):
             raise MismatchError

@@ -48,6 +48,7 @@ def rounded_description(exact: Description) -> Description:
         means=means,
         spreads=spreads,
         covariances=np.zeros(len(means)),
+        is_rounded=True,
     )
 
 

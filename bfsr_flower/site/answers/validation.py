@@ -45,13 +45,13 @@ def validate(
             predictor = replace(predictor, baseline=None)
         return judge(predictor, family, own, policy, earlier)
 
-    refit = dict(zip(question.without, question.refits, strict=True)).get(site)
+    refit = question.left_out
     held_out = family.coarsened(held_out, on_rows.min_category if on_rows else 1)
     in_sample = judged(question.model, fitted)
     return Validation(
         in_sample=in_sample,
         held_out=judged(question.model, held_out),
-        left_out=judged(refit, fitted, question.model.point) if refit else "it was not left out",
+        left_out=refit if isinstance(refit, str) else judged(refit, fitted, question.model.point),
         estimates=_estimates(question, family, fitted, on_rows) if question.own else None,
         over_time=None if isinstance(in_sample, str) else _timed(question, family, fitted, policy),
     )

@@ -11,9 +11,8 @@ from ...config import Config
 from ...errors import BFSRError
 from ...families.family import Family
 from ...protocol.answers import Columns, Description, Summary
-from ...protocol.dialogue import TOGETHER, Ask, Dialogue, Federation
+from ...protocol.dialogue import FEWEST_IN_A_TOTAL, TOGETHER, Ask, Dialogue, Federation
 from ...protocol.questions import AddUp, Describe, Request, Summarise, Tally
-from ...protocol.secure.keys import FEWEST_SITES
 from ...results.records import BatchRecord, SiteRecord
 from ...tables.encoding import GROUP, WEIGHTS, Encoding, Fold, Holdout
 from ...tables.schema import Schema, pooled
@@ -36,10 +35,6 @@ class Introductions(NamedTuple):
     sites: dict[str, Description]
     exact: dict[str, Description]  # the same; or if those are rounded, one of all `TOGETHER`
 
-    @property
-    def schemas(self) -> dict[str, Schema]:
-        return {name: _schema(self.encoding, own) for name, own in self.exact.items()}
-
     def federation(self, powers: dict[str, float], schema: Schema) -> Federation:
         """`schema` is of all rows that the model will hold."""
         scales = self.schema if TOGETHER in self.exact else None
@@ -50,7 +45,7 @@ class Introductions(NamedTuple):
 
     @property
     def schema(self) -> Schema:
-        return pooled(list(self.schemas.values()))
+        return pooled([_schema(self.encoding, own) for own in self.exact.values()])
 
     def site_records(self) -> list[SiteRecord]:
         return [
@@ -89,7 +84,7 @@ def agree(plan: Plan, warnings: list[Caution], secure: bool = False) -> Dialogue
     agreed = encoder.agreed()
     imputed = tuple(x.column for x in agreed[0].inputs if x.fill is not None and x.level is None)
     if secure and imputed:  # the survey's means are too rough to impute
-        total = (yield Ask(Request(AddUp(plan.survey(), imputed)), "fit"))[TOGETHER]
+        total = yield Ask(Request(AddUp(plan.survey(), imputed)), "fit", is_total=True)
         encoder = Encoder(plan, answers, dict(zip(imputed, total.values.tolist(), strict=True)))
         agreed = encoder.agreed()
     warnings += encoder.warnings
@@ -120,12 +115,13 @@ def introduce(
         warnings.append(Caution("nothing_held_out", text))
     if not secure:
         return Introductions(encoding, family, sites, sites)
-    if isinstance(encoding.holdout, Fold) and len(sites) - len(whole) < FEWEST_SITES:
+    if isinstance(encoding.holdout, Fold) and len(sites) - len(whole) < FEWEST_IN_A_TOTAL:
         raise BFSRError(
-            "Fewer than three sites have rows in this fold, so totals with and without it would "
-            "give their sums away. Try fewer folds."
+            "Fewer than two sites have rows in this fold, so totals with and without it would "
+            "give one site's sums away. Try fewer folds."
         )
-    total = (yield Ask(Request(Summarise(), encoding, family), "fit"))[TOGETHER]
+    centres = np.average([s.means for s in sites.values()], 0, [s.patients for s in sites.values()])
+    total = yield Ask(Request(Summarise(centres), encoding, family), "fit", is_total=True)
     return Introductions(encoding, family, sites, {TOGETHER: _joined([*sites.values()], total)})
 
 
@@ -150,6 +146,8 @@ def federate(met: Introductions, config: Config) -> Dialogue[Federation]:
         unit = sum(site.weight for site in met.exact.values()) / schema.rows
         encoding = replace(encoding, weight_unit=unit)
     federation = met._replace(encoding=encoding).federation(dict.fromkeys(met.sites, 1.0), schema)
+    if config.model.site_noise:  # totals at several sets of powers can be solved for each site's
+        federation = replace(federation, pooled=0)
     if federation.family.is_timed:
         total = (yield from federation.total(Tally(), "fit")).values
         return replace(federation, family=federation.family.tallied(total, config.model.horizon))

@@ -61,7 +61,9 @@ def _log_likelihoods(
     for i, inference in enumerate(inferences):
         if inference.sites:
             logs = proposed[i][:, 0]
-            totals[i] += SpreadPrior(problem, inference.sites).log_density(logs) - log_normal(logs)
+            totals[i] += SpreadPrior(problem.family, inference.sites).log_density(
+                logs
+            ) - log_normal(logs)
         elif memory := inference.candidate.memory:
             totals[i] += memory.log_likelihood(problem.family, sent[i].draws)
         if region := inference.region:

@@ -6,14 +6,14 @@ truncate that distribution, so its centre is the mode without them.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from ...fitting.problem import Problem
-from ...fitting.site_effects import effect_prior
+from ...fitting.site_effects import expansion
 from ...formulas.evaluation import Array
 from ...protocol.dialogue import Dialogue
-from ...protocol.questions import Expand
 from ...statistics.curvature import Spectrum, compressed
 from .inference import Inference
 
@@ -21,8 +21,7 @@ from .inference import Inference
 def count_patients(problem: Problem, inferences: Sequence[Inference]) -> Dialogue[None]:
     """A paper's standardised formula, and its updates, keep the cautious intervals."""
     candidates = [inference.candidate for inference in inferences]
-    priors = tuple(effect_prior(problem, own) for own in candidates) if problem.effects else ()
-    question = Expand(tuple(own.point for own in candidates), effects=priors, by_patient=True)
+    question = replace(expansion(problem, candidates), by_patient=True)
     parts = (yield from problem.federation.total(question, "fit")).parts
     for inference, candidate, new in zip(inferences, candidates, parts, strict=True):
         memory, width = candidate.memory, len(candidate.point.vector)

@@ -24,7 +24,7 @@ class SpreadMixture:
     def __init__(self, problem: Problem, inference: Inference) -> None:
         assert inference.sites is not None
         sites, chain = inference.sites, inference.coordinates.jacobian()
-        self.spread_prior, self._size = SpreadPrior(problem, sites), len(chain)
+        self.spread_prior, self._size = SpreadPrior(problem.family, sites), len(chain)
 
         @cache
         def given(spread: float) -> Laplace:

@@ -1,14 +1,12 @@
 """A posterior and an evidence for each supported formula."""
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
 from ...config import MCMC_SAMPLERS, PosteriorConfig
-from ...fitting.pooled import curvatures, undefined
+from ...fitting.pooled import of_all_rows, undefined
 from ...fitting.problem import Candidate, Problem
-from ...fitting.site_effects import site_curvatures
 from ...formulas.evaluation import Array
 from ...formulas.linear import linear_parts
 from ...protocol.dialogue import Dialogue
@@ -29,22 +27,6 @@ from .site_effects import SpreadMixture
 _STREAM = 1  # keeps this stage's random numbers apart from the search's
 
 
-def _curvatures_of(
-    problem: Problem, candidates: Sequence[Candidate]
-) -> Dialogue[list[tuple[Curvature | None, SiteCurvatures | None]]]:
-    """Of all rows, remembered ones too; None where a formula is undefined."""
-    if problem.effects:
-        by_site = zip(candidates, (yield from site_curvatures(problem, candidates)), strict=True)
-        return [(sites.marginal(own.spread) if sites else None, sites) for own, sites in by_site]
-    results: list[tuple[Curvature | None, SiteCurvatures | None]] = []
-    found = yield from curvatures(problem, [candidate.point for candidate in candidates])
-    for candidate, curvature in zip(candidates, found, strict=True):
-        if curvature and candidate.memory:
-            curvature = candidate.memory.added_to(curvature, candidate.point.vector)
-        results.append((curvature, None))
-    return results
-
-
 def infer(
     problem: Problem,
     method: Method,
@@ -55,8 +37,14 @@ def infer(
     """Best first, by evidence and size."""
     # The paper's prior is on the standardised constants themselves, so those get no anchors.
     anchors = problem.schema.anchors[:, : 0 if candidates[0].standardised else None]
-    inferences, found = [], (yield from _curvatures_of(problem, candidates))
-    for candidate, (measured, sites) in zip(candidates, found, strict=True):
+    inferences, found = [], (yield from of_all_rows(problem, candidates))
+    measured: Curvature | None
+    sites: SiteCurvatures | None
+    for candidate, whole in zip(candidates, found, strict=True):
+        if isinstance(whole, SiteCurvatures):
+            measured, sites = whole.marginal(candidate.spread), whole
+        else:
+            measured, sites = whole, None
         chart = Coordinates(candidate.point, anchors, problem.plain(candidate))
         if measured and np.isfinite((curvature := measured.through(chart.jacobian())).root).all():
             priors = method.prior(problem, candidate, chart, curvature)

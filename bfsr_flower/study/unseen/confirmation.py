@@ -15,7 +15,7 @@ from ...errors import BFSRError
 from ...fitting.pooled import fit_pooled, objective_of
 from ...fitting.problem import Candidate, Problem
 from ...fitting.site_effects import with_site_effects
-from ...protocol.dialogue import Dialogue, among
+from ...protocol.dialogue import FEWEST_IN_A_TOTAL, Dialogue
 from ...results.evidence.records import IntervalRecord
 from ...results.records import BatchRecord
 from ...search import DEFAULT_METHOD, METHODS
@@ -34,14 +34,14 @@ def confirm(
     held = [own for own in batches if own.update == problem.updates and own.rows_held_out]
     if not (held and names):
         return None
-    if problem.federation.is_secure and len(held) < len(problem.federation.sites):
-        text = "Under secure sums the constants are confirmed only if every site holds rows out."
+    if problem.federation.is_secure and len(held) < FEWEST_IN_A_TOTAL:
+        text = "Under secure sums the constants are confirmed only if two sites hold rows out."
         problem.warn("not_confirmed", text)
         return None
     with suppress(BFSRError):  # the formula may be undefined there, or refused by a policy
         own = _on_held_out_rows(problem, held)
-        if own.schema.rows > len(candidate.point.vector) + 1:
-            found = yield from among(own.federation.sites, _estimates(own, candidate, names))
+        if own.schema.rows > len(candidate.point.vector) + 1 and len(held) > bool(own.effects):
+            found = yield from _estimates(own, candidate, names)
             if found:
                 return found
     problem.warn(
@@ -53,13 +53,17 @@ def confirm(
 
 
 def _on_held_out_rows(problem: Problem, held: Sequence[BatchRecord]) -> Problem:
+    """A site that holds none out has the power 0, so that it can still add its masks."""
     federation = problem.federation
     holdout = federation.encoding.holdout
     assert isinstance(holdout, Holdout)
     encoding = replace(federation.encoding, sites=(), holdout=replace(holdout, swapped=True))
-    powers = {own.site: federation.powers[own.site] for own in held}
-    rows = sum(own.rows_held_out * own.count / own.rows * powers[own.site] for own in held)
-    federation = replace(federation, powers=powers, encoding=encoding)
+    powers = dict.fromkeys(federation.sites, 0.0)
+    powers |= {own.site: federation.powers[own.site] for own in held}
+    patients = {own.site: own.rows_held_out * own.count / own.rows for own in held}
+    rows = sum(count * powers[site] for site, count in patients.items())
+    pooled = min(federation.pooled, int(sum(patients.values())))
+    federation = replace(federation, powers=powers, encoding=encoding, pooled=pooled)
     schema = replace(problem.schema, rows=rows)
     own = replace(problem, federation=federation, schema=schema, warnings=[], updates=0)
     return with_site_effects(own, [*powers]) if problem.effects else own

@@ -25,7 +25,7 @@ def judge(
     model = as_printed(chosen, record.family, inputs, known, for_new_sites=True)
     model = replace(model, baseline=baseline_point(record.baseline, inputs, known))
     singly = not (secure and of_fold)
-    question = Validate(model, (), (), False, widths=own_widths(chosen), own=singly)
+    question = Validate(model, (), False, widths=own_widths(chosen), own=singly)
     federation = Federation({}, replace(encoding, sites=known), record.family)
     kinds = ["held_out" if of_fold else "in_sample"]
     return (yield from among(sites, verdicts_on(question, federation, secure, kinds)))

@@ -1,48 +1,28 @@
 """Checks new rows against a model before it absorbs them, and says what has drifted.
 
-The new rows are tested together, and site by site if there are several. An alarm needs a change
-that chance does not explain, over all those tests, and that is large enough to matter.
+The new rows are tested together. If there are several sites, each also tests its own. An alarm
+needs a change that chance does not explain, over all those tests, and that is large enough to
+matter.
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
-
-import numpy as np
+from dataclasses import replace
 
 from ...cautions import Caution
 from ...fitting.pooled import undefined
 from ...fitting.problem import Candidate, Problem
-from ...fitting.site_effects import own_curvatures
-from ...formulas.evaluation import Array
+from ...fitting.site_effects import by_site, expansion
 from ...formulas.tree import inputs
-from ...protocol.dialogue import Dialogue
-from ...protocol.questions import CountOutside
-from ...results.records import AlarmKind, AlarmRecord, DriftRecord
+from ...protocol.dialogue import Dialogue, together
+from ...protocol.questions import CountOutside, Watch
+from ...results.records import AlarmRecord, DriftRecord
 from ...sampling.coordinates import Coordinates
-from ...statistics.changes import Change, Comparison, mean_change, range_change
-from ...statistics.curvature import Curvature
-from ...statistics.site_curvatures import SiteCurvatures
+from ...statistics.changes import HARMLESS, Alarm, Batch, Earlier, alarms
 from ...tables.schema import Schema
 from ..handshake.stage import Introductions
 
 _CHANCE = 0.006  # of a false alarm, for each of the five kinds
-_HARMLESS = {  # sizes between these raise no alarm, however many rows show them
-    "mean": (-0.2, 0.2),
-    "range": (0.0, 0.02),
-    "level": (-0.1, 0.1),
-    "constants": (0.0, 0.15),
-    "noise": (2 / 3, 1.15),
-}
 _OF_INPUTS = ("mean", "range")
-
-
-@dataclass(frozen=True)
-class _Group:
-    site: str | None
-    schema: Schema
-    rows: int  # which are more than the schema's, if patients have several
-    outside: Array
-    curvatures: Mapping[str, Curvature]  # by site
 
 
 def check_drift(
@@ -56,94 +36,49 @@ def check_drift(
 
     With site noise, `scales` bring each site's squared errors to the size of the remembered ones.
     """
-    federation, family, point = problem.federation, problem.family, candidate.point
-    (answers,), memory = (yield from own_curvatures(problem, [candidate])), candidate.memory
+    family, point, memory = problem.family, candidate.point, candidate.memory
+    federation = replace(problem.federation, powers=scales or dict.fromkeys(met.sites, 1.0))
     old = memory and (memory.by_site if problem.effects else memory.curvature)(point.vector)
-    if not (old and answers):
+    if not old:
         raise (yield from undefined(problem, point))
-    for site, scale in scales.items():
-        own = answers[site]
-        errors = own.errors * [scale, scale**2]
-        answers[site] = replace(own.weighted(scale), rows=own.rows, errors=errors)
-    counts = yield from federation.each(CountOutside(stored.lows, stored.highs), "evaluate")
-    schemas = met.schemas
-    sites = [
-        _Group(name, schemas[name], met.exact[name].rows, counts[name].values, {name: answer})
-        for name, answer in answers.items()
-    ]
-    outside = np.sum([site.outside for site in sites], axis=0)
-    everyone = _Group(None, met.schema, sum(site.rows for site in sites), outside, answers)
     chain, used = Coordinates(point, stored.anchors).jacobian(), sorted(inputs(point.formula))
-    places = {name: i for i, name in enumerate(federation.encoding.sites)}
-
-    def compared(group: _Group) -> Comparison:
-        variance = family.dispersion if family.has_scale else None
-        if isinstance(old, SiteCurvatures):
-            own = {places[name]: curvature for name, curvature in group.curvatures.items()}
-            before, after = _within_sites(old, own)
-        else:
-            before, after = old, Curvature.total([*group.curvatures.values()])
-        return Comparison(before.through(chain), after.through(chain), variance)
-
-    groups = [(everyone, 1.0)]
-    if len(sites) > 1:
-        groups = [(everyone, 0.5), *((site, 0.5 / len(sites)) for site in sites)]
-    alarms = [
-        alarm
-        for group, share in groups
-        for alarm in _alarms(compared(group), stored, group, used, share * _CHANCE)
+    columns = stored.means, stored.spreads, stored.lows, stored.highs
+    earlier = Earlier(old, chain, tuple(used), stored.rows, *columns)
+    question, count = expansion(problem, [candidate]), len(met.sites)
+    asked = [
+        federation.total(replace(question, rescaled=True), "evaluate"),
+        federation.total(CountOutside(stored.lows, stored.highs), "evaluate"),
     ]
-    kinds = {alarm.kind for alarm in alarms}
+    if count > 1:
+        asked.append(federation.each(Watch(question, earlier, _CHANCE / 2 / count), "evaluate"))
+    total, outside, *watched = yield from together(*asked)
+    (new,) = by_site(federation, total) if problem.effects else total.parts
+    if not new:
+        raise (yield from undefined(problem, point))
+    schema, rows = met.schema, sum(site.rows for site in met.sites.values())
+    everyone = Batch(new, schema.rows, schema.means, schema.spreads, outside.values / rows)
+    variance = family.dispersion if family.has_scale else None
+
+    def record(alarm: Alarm, site: str | None = None) -> AlarmRecord:
+        name = None if alarm.input is None else stored.inputs[alarm.input]
+        return AlarmRecord(kind=alarm.kind, site=site, input=name, size=alarm.size, p=alarm.p)
+
+    raised = [*map(record, alarms(earlier, everyone, variance, _CHANCE / min(count, 2)))]
+    for answers in watched:
+        raised += [record(alarm, site) for site, own in answers.items() for alarm in own.raised]
+    kinds = {alarm.kind for alarm in raised}
     relation = not kinds.issubset(_OF_INPUTS)
-    noisier = any(alarm.kind == "noise" and alarm.size > 1 for alarm in alarms)
-    strained = "range" in kinds or compared(everyone).joint_error > _HARMLESS["noise"][1]
+    noisier = any(alarm.kind == "noise" and alarm.size > 1 for alarm in raised)
+    strained = (
+        "range" in kinds or earlier.compared(new, variance).joint_error > HARMLESS["noise"][1]
+    )
     return DriftRecord(
-        detected=bool(alarms),
+        detected=bool(raised),
         inputs=not kinds.isdisjoint(_OF_INPUTS),
         relation=relation,
         new_search_advised=noisier or (relation and strained),
-        alarms=alarms,
+        alarms=raised,
     )
-
-
-def _within_sites(old: SiteCurvatures, new: Mapping[int, Curvature]) -> tuple[Curvature, Curvature]:
-    """Old and new rows, where a site's level is free, but should stay as its old rows had it."""
-    weights, known = np.array([own.weight for own in new.values()]), old.weights[list(new)]
-    gaps = np.array([own.means for own in new.values()]) - old.means[list(new)]
-    gaps, shares = gaps * (known > 0)[:, None], weights / weights.sum()
-    after = Curvature.total(list(new.values()))
-    root = np.vstack([after.root, np.sqrt(weights * known / (weights + known))[:, None] * gaps])
-    rows = max(after.rows - np.count_nonzero(known == 0), after.rows / 2)
-    doubt = max(float(shares[known > 0] ** 2 @ (1 / known[known > 0])), 1 / old.within.weight)
-    before = replace(old.within, weight=1 / doubt, means=np.zeros(gaps.shape[1]))
-    spare = max(before.rows - old.count, before.rows / 2)
-    before = replace(before, rows=spare, errors=before.errors * spare / before.rows)
-    errors = after.errors * rows / after.rows
-    return before, replace(after, rows=rows, root=root, means=shares @ gaps, errors=errors)
-
-
-def _alarms(
-    comparison: Comparison, stored: Schema, group: _Group, used: list[int], chance: float
-) -> Iterator[AlarmRecord]:
-    tests: dict[tuple[AlarmKind, str | None], Change] = {
-        ("level", None): comparison.level(),
-        ("constants", None): comparison.constants(),
-        ("noise", None): comparison.noise(),
-    }
-    new = group.schema
-    for i in used:
-        tests["mean", stored.inputs[i]] = mean_change(
-            (stored.rows, stored.means[i], stored.spreads[i]),
-            (new.rows, new.means[i], new.spreads[i]),
-            max(stored.highs[i] - stored.means[i], stored.means[i] - stored.lows[i]),
-        )
-        tests["range", stored.inputs[i]] = range_change(
-            stored.rows, round(new.rows), round(group.outside[i] * new.rows / group.rows)
-        )
-    for (kind, name), (size, p) in tests.items():
-        low, high = _HARMLESS[kind]
-        if p * (1 if name is None else len(used)) < chance and not low <= size <= high:
-            yield AlarmRecord(kind=kind, site=group.site, input=name, size=size, p=p)
 
 
 def _clause(alarm: AlarmRecord, unit: str) -> str:

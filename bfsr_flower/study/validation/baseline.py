@@ -2,8 +2,7 @@
 
 It is the search's reference, or else the plain regression. It has the model's family and link, and
 its site intercepts. Where a weight is not shrunk, a wide prior keeps it finite though classes be
-separated or inputs redundant. Under least squares, one round trip gives the fit and every refit
-without a site.
+separated or inputs redundant. Under least squares, one round trip gives the fit.
 """
 
 from collections.abc import Mapping, Sequence
@@ -15,9 +14,10 @@ import numpy as np
 
 from ...cautions import Caution
 from ...fitting.mode import Mode, find_modes
-from ...fitting.pooled import curvatures, objective_of
+from ...fitting.pooled import objective_of, of_all_rows
 from ...fitting.problem import Candidate, Priors, Problem
-from ...fitting.site_effects import own_curvatures
+from ...fitting.site_effects import integrated
+from ...fitting.spread import peak, restricted_posterior
 from ...formulas import symbolic
 from ...formulas.evaluation import Array, evaluate
 from ...formulas.linear import linear_parts
@@ -31,9 +31,10 @@ from ...search.reference.columns import defined_anywhere
 from ...search.reference.regression import Reference
 from ...statistics.curvature import Curvature
 from ...statistics.ridge import FLAT
+from ...statistics.site_curvatures import SiteCurvatures
 from ...tables.encoding import MISSING_LEVEL
 from .predictors import regression
-from .refits import MOST_SITES, OtherSites, Without
+from .refits import Fitted
 
 _MOST_CONSTANTS = 200  # each site's answer grows with their square
 _ROWS_PER_CONSTANT = 2
@@ -43,30 +44,30 @@ _TELLING = 0.01  # of a constant; a column of the reference that is shrunk furth
 _FINITE, _FLAT = 10.0, 1e4
 _NEAR, _ARRIVED = 1.0, 1e-2  # tolerances in height; the last step gains less, and is not checked
 _MOST_TRIPS = 15  # on the way to one of those
-_NOBODY = ""  # in place of a site that is left out
 
 
 class Baseline(NamedTuple):
     record: BaselineRecord | None
     reason: str = ""  # why there is none
-    refits: Mapping[str, Point] = {}  # without each of some sites
+    fitted: Fitted | None = None  # from where sites refit it without their own rows
 
 
 class _Fit(NamedTuple):
     mode: Mode
-    origin: Point
-    sites: OtherSites | None  # about the origin, if they have effects
+    spread: float  # of the sites' effects, if they have any
+    last: Candidate  # the last point that was measured, which is near the mode
+    measured: Curvature | SiteCurvatures  # there, of all rows
 
     @property
     def effects(self) -> Array:
-        if not (own := self.sites):
+        if not isinstance(sites := self.measured, SiteCurvatures):
             return np.empty(0)
-        levels = own.sites.levels(self.mode.point.vector - self.origin.vector)
-        return own.sites.effects(levels, own.spread)[0]
+        levels = sites.levels(self.mode.point.vector - self.last.point.vector)
+        return sites.effects(levels, self.spread)[0]
 
     def memory(self) -> MemoryRecord:
-        if self.sites:
-            return MemoryRecord.of(self.origin.vector, self.sites.sites)
+        if isinstance(self.measured, SiteCurvatures):
+            return MemoryRecord.of(self.last.point.vector, self.measured)
         to_values = np.linalg.inv(self.mode.coordinates.jacobian(self.mode.estimate)).astype(float)
         return MemoryRecord.of(self.mode.point.vector, self.mode.curvature.through(to_values))
 
@@ -132,40 +133,40 @@ def _of_reference(problem: Problem, reference: Reference, refused: set[int]) -> 
     return Candidate(Point(tree, ancillary=reference.point.ancillary), priors=priors)
 
 
-def _modes(
-    problem: Problem, candidate: Candidate, without: Sequence[str], tolerance: float
-) -> Dialogue[list[_Fit | None]]:
-    """Of all rows, and then without each of some sites; None for one that was not reached."""
-    trips, rest = count(), None
-    if without or problem.effects:
-        (own,) = yield from own_curvatures(problem, [candidate])
-        if not (own and (rest := Without(problem, candidate, own, [_NOBODY, *without]))):
-            return [None]
+def _fitted(problem: Problem, start: Candidate, tolerance: float) -> Dialogue[_Fit | None]:
+    """None if the mode was not reached. The effects' spread is estimated once, at the start."""
+    trips, spread = count(), 0.0
+    measured: list[tuple[Candidate, Curvature | SiteCurvatures]] = []
 
     def expand(trials: list[tuple[int, Point]]) -> Dialogue[Sequence[Curvature | None]]:
+        nonlocal spread
         if next(trips) > _MOST_TRIPS:
             return [None] * len(trials)
-        points = [point for _, point in trials]
-        return (yield from rest.expand(trials) if rest else curvatures(problem, points))
+        asked = [replace(start, point=p, spread=spread or start.spread) for _, p in trials]
+        found: list[Curvature | None] = []
+        for own, whole in zip(asked, (yield from of_all_rows(problem, asked)), strict=True):
+            if whole:
+                measured.append((own, whole))
+            if isinstance(whole, SiteCurvatures):
+                spread = spread or peak(*restricted_posterior(problem.family, whole))
+                whole = integrated(problem.family, whole, spread)
+            found.append(whole)
+        return found
 
-    objective = replace(objective_of(problem, candidate), least_power=None, tolerance=tolerance)
-    modes = yield from find_modes([objective] * (1 + len(without)), expand)
-    others = rest.others if rest and problem.effects else [None] * len(modes)
-    return [
-        _Fit(mode, candidate.point, sites) if mode and mode.gain <= _NEAR else None
-        for mode, sites in zip(modes, others, strict=True)
-    ]
+    objective = objective_of(problem, start)
+    objective = replace(objective, memory=None, least_power=None, tolerance=tolerance)
+    (mode,) = yield from find_modes([objective], expand)
+    return _Fit(mode, spread, *measured[-1]) if mode and mode.gain <= _NEAR else None
 
 
 def fit_baseline(
     problem: Problem,
     sites: Mapping[str, Description],
-    without: Sequence[str] = (),
     earlier: Candidate | None = None,
     given: Node | None = None,
     reference: Reference | None = None,
 ) -> Dialogue[Baseline]:
-    """With refits `without` some sites. An update goes on from the `earlier` one.
+    """An update goes on from the `earlier` one.
 
     There is none beside a `given` formula that is this very regression.
     """
@@ -185,14 +186,11 @@ def fit_baseline(
     at_zero = regression(problem.family.centre, ((term, 0.0) for term in terms))
     start = start or Candidate(problem.start(at_zero))
     candidate = replace(start, priors={**_wide_priors(problem, start.tree), **start.priors})
-    if not (problem.family.is_least_squares or (reference and not problem.effects)):
-        (near,) = yield from _modes(problem, candidate, [], _NEAR)
-        if not near:
+    if problem.effects and not problem.family.is_least_squares:  # for their spread near the mode
+        if not (near := (yield from _fitted(problem, candidate, _NEAR))):
             return failed
-        spread = near.sites.spread if near.sites else 0.0
-        candidate = replace(candidate, point=near.mode.point, spread=spread)
-    tolerance = _NEAR if reference or len(sites) > MOST_SITES else _ARRIVED
-    fit, *others = yield from _modes(problem, candidate, without, tolerance)
+        candidate = replace(candidate, point=near.mode.point, spread=near.spread)
+    fit = yield from _fitted(problem, candidate, _NEAR if reference else _ARRIVED)
     if not fit:
         return failed
     known, (intercept, *weights) = (
@@ -210,15 +208,8 @@ def fit_baseline(
         left_out=[names[i] for i in wanted if i in refused and i not in used],
         memory=fit.memory(),
     )
-    refits = {}
-    for site, own in zip(without, others, strict=True):
-        if own and own.mode.curvature.rows >= _ROWS_PER_CONSTANT * (
-            len(terms) - len(start.priors) + 1
-        ):
-            vector = own.mode.point.vector.copy()
-            vector[0] += own.effects[known.index(site)] if known else 0  # of its earlier rows
-            refits[site] = own.mode.point.at(vector)
-    return Baseline(record, "", refits)
+    fewest = _ROWS_PER_CONSTANT * (len(terms) - len(start.priors) + 1)
+    return Baseline(record, "", Fitted(fit.last, fit.measured, True, fewest))
 
 
 def check_baseline(

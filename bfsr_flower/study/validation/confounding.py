@@ -1,7 +1,7 @@
 """Finds terms whose pooled effect comes from differences between the sites' levels.
 
-Each site's curvature splits into a part within the site and its means. So one Newton step gives
-the weights with a common intercept, and another those with an intercept for each site. If the
+The sites give the total of their curvatures, and of those about their own means. One Newton step
+gives the weights with a common intercept, and another those with an intercept for each site. If the
 sites share a level, the two differ by chance only, with the difference of their variances. That is
 Hausman's test.
 """
@@ -16,6 +16,8 @@ from ...fitting.problem import Problem
 from ...formulas.evaluation import Array
 from ...formulas.linear import linear_parts
 from ...protocol.answers import Estimates
+from ...protocol.dialogue import Dialogue, together
+from ...protocol.questions import Expand
 from ...results.rounding import short
 from ...sampling.blocks import Point
 from ...statistics.curvature import Curvature, Spectrum
@@ -46,18 +48,32 @@ def _step(products: Array, basis: Array) -> _Step:
     )
 
 
-def _steps(sites: list[Curvature], columns: list[int]) -> tuple[_Step, _Step]:
+class Split(NamedTuple):
+    """The curvature at a point, whose inner constants stay as they are."""
+
+    point: Point
+    total: Curvature
+    within: Curvature  # of all rows, each taken from its site's mean
+
+
+def split_by_site(problem: Problem, point: Point) -> Dialogue[Split | None]:
+    """None if there is nothing to confound, or if the sites withhold their own figures."""
+    federation = problem.federation
+    if problem.effects or len(federation.sites) < 2 or not linear_parts(point.formula).weights:
+        return None
+    questions = Expand((point,)), Expand((point,), centred=True)
+    found = yield from together(*(federation.total(own, "evaluate") for own in questions))
+    (total,), (within,) = (own.parts for own in found)
+    return Split(point, total, within) if total and within else None
+
+
+def _steps(split: Split, columns: list[int]) -> list[_Step]:
     """Of those parameters: with one intercept, and with one for each site."""
-    root = np.vstack([own.root for own in sites])
-    means, weights = np.array([own.means for own in sites]), np.array([c.weight for c in sites])
-    # In this basis the slopes are orthonormal, so taking the means away loses few digits.
-    basis = Spectrum.of(root[:, columns]).half_inverse
-    root, means = (np.column_stack([m[:, columns] @ basis, m[:, -1]]) for m in (root, means))
-    products, centre = root.T @ root, weights @ means / weights.sum()
-    return (
-        _step(products - weights.sum() * np.outer(centre, centre), basis),
-        _step(products - means.T * weights @ means, basis),
-    )
+    basis, steps = Spectrum.of(split.total.root[:, columns]).half_inverse, []
+    for curvature in split.total.centred(), split.within:
+        root = np.column_stack([curvature.root[:, columns] @ basis, curvature.residuals])
+        steps.append(_step(root.T @ root, basis))
+    return steps
 
 
 def _excess_noise(estimates: Mapping[str, Estimates], position: int) -> float:
@@ -67,21 +83,14 @@ def _excess_noise(estimates: Mapping[str, Estimates], position: int) -> float:
 
 
 @np.errstate(all="ignore")
-def check_confounding(
-    problem: Problem,
-    point: Point,
-    curvatures: Mapping[str, Curvature],
-    estimates: Mapping[str, Estimates],
-) -> None:
-    """The curvatures are each site's at the point, whose inner constants stay as they are."""
-    parts, powers = linear_parts(point.formula), problem.federation.powers
-    sites = [own.weighted(powers[site]) for site, own in curvatures.items()]
-    total = Curvature.total(sites)
+def check_confounding(problem: Problem, split: Split, estimates: Mapping[str, Estimates]) -> None:
+    point, total, sites = split.point, split.total, problem.federation.sites
+    parts = linear_parts(point.formula)
     columns = [*parts.outer, *range(point.blocks.constants.stop, len(point.vector))]
     spare = total.rows - len(sites) - len(columns)
-    if not parts.weights or not 1 < len(sites) <= spare:
+    if spare < len(sites):
         return
-    pooled, within = _steps(sites, columns)
+    pooled, within = _steps(split, columns)
     sigma = problem.family.dispersion(total.deviance, total.rows - len(columns)) ** 0.5
     reach = -sigma * stdtrit(spare, _CHANCE / 2 / len(parts.weights))
     for position in parts.weights:

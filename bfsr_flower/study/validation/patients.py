@@ -1,6 +1,6 @@
 """The table of each site's patients, from what the sites said in the handshake."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -10,22 +10,21 @@ from ...protocol.answers import Description
 from ...protocol.dialogue import TOGETHER
 from ...results.evidence import records
 from ...statistics.judging.bins import FEWEST_IN_BIN
-from ...tables.encoding import Encoding
+from ..handshake.stage import Introductions
 
 _DIGITS = 8  # so that a share gives its count
 
 
 def patients_table(
-    encoding: Encoding,
     family: Family,
-    sites: Mapping[str, Description],
+    met: Introductions,
     scheme: records.SchemeRecord,
 ) -> records.PatientsRecord:
     """A `scheme` on the same rows gives their events. Means are over rows.
 
-    Under secure sums there is one description, of all sites together, and no column for any one.
+    Under secure sums the sites' own columns are rounded, and there are none if they withhold them.
     """
-    figures = dict(scheme.sites)
+    encoding, figures = met.encoding, dict(scheme.sites)
     if scheme.overall and not scheme.withheld:
         figures[TOGETHER] = scheme.overall
     flags = {v.name: "yes" if v.levels else "1" for v in encoding.variables if v.kind == "flag"}
@@ -38,8 +37,8 @@ def patients_table(
         lines.append(records.CharacteristicRecord(column=encoding.target.name, level=level))
     origin, step = units or (0.0, 1.0)
 
-    def cohort(names: Sequence[str]) -> records.CohortRecord:
-        own = [sites[name] for name in names]
+    def cohort(sites: Mapping[str, Description]) -> records.CohortRecord:
+        own = [*sites.values()]
         rows, means = np.array([s.rows for s in own]), np.array([s.means for s in own])
         mean, total = rows / rows.sum() @ means, int(rows.sum())
         squares = rows @ (np.square([s.spreads for s in own]) + (means - mean) ** 2)
@@ -54,12 +53,12 @@ def patients_table(
             pairs = zip(lines, values.tolist(), strict=False)
             return [None if x.column in hidden else float(f"{v:.{_DIGITS}g}") for x, v in pairs]
 
-        judged = [figures[name] for name in names if name in figures]
+        judged = [figures[name] for name in sites if name in figures]
         events = [f.events for f in judged if f.events is not None and not f.rows_undefined]
         return records.CohortRecord(
             rows=total,
             patients=sum(s.patients for s in own),
-            events=sum(events) if len(events) == len(names) else None,
+            events=sum(events) if len(events) == len(sites) else None,
             means=shown(mean),
             sds=shown(sd),
             imputed=np.sum([s.imputed for s in own], axis=0, dtype=int)[: len(lines)].tolist(),
@@ -67,10 +66,11 @@ def patients_table(
 
     return records.PatientsRecord(
         characteristics=lines,
-        overall=cohort([*sites]),
+        overall=cohort(met.exact),
         sites={
-            name: cohort([name])
-            for name, s in sites.items()
-            if s.patients >= FEWEST_IN_BIN and name != TOGETHER
+            name: cohort({name: own})
+            for name, own in met.sites.items()
+            if own.patients >= FEWEST_IN_BIN and name not in scheme.together
         },
+        rounded=any(own.is_rounded for own in met.sites.values()),
     )

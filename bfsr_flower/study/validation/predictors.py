@@ -12,9 +12,10 @@ from ...fitting.level import LEVEL, with_level
 from ...formulas.parsing import parse
 from ...formulas.tree import Node, constant, constant_name, constant_names, input_, join
 from ...protocol.questions import Predictor
-from ...results.predictive import spread_levels, thinned
+from ...results.predictive import thinned
 from ...results.records import BaselineRecord, PosteriorRecord
 from ...sampling.blocks import Point
+from ...statistics.mixtures import spread_levels
 from ...tables.schema import find_column
 
 _MOST_OFFSETS = 50_000  # draws of them in all, since every site is sent every site's

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from ...fitting.problem import Problem
 from ...fitting.ratios import without_ratios
-from ...fitting.site_effects import own_curvatures
 from ...formulas.linear import with_free_weights
 from ...formulas.parsing import is_constant_name
 from ...protocol.dialogue import Dialogue, called, together
+from ...protocol.figures import KINDS
 from ...protocol.questions import Validate
 from ...results.evidence import records
 from ...results.records import BatchRecord, PosteriorRecord, ProfileRecord
@@ -18,11 +18,11 @@ from ..posterior.inference import Inference
 from .agreement import compare_sites
 from .baseline import Baseline
 from .calibration import check_calibration
-from .confounding import check_confounding
+from .confounding import check_confounding, split_by_site
 from .figures import scheme
 from .predictors import as_printed, baseline_point, own_widths
 from .profile import pooled_profile, profile_columns
-from .refits import MOST_SITES, Refit, largest_sites, refit_without
+from .refits import MOST_SITES, Fitted, is_exact, largest_sites, near_refits
 from .survival import over_time, risk_cuts
 from .verdicts import verdicts_on
 
@@ -46,34 +46,26 @@ def validate(
     baseline: Baseline,
 ) -> Dialogue[Judgement]:
     """Warnings go to the problem's. In an update, `earlier` is the profile of the old rows."""
-    encoded, refits = (problem.schema.inputs, problem.federation.encoding.sites), {}
+    encoded = problem.schema.inputs, problem.federation.encoding.sites
     model = as_printed(record := formulas[0], problem.family, *encoded)
     model = replace(model, baseline=baseline_point(baseline.record, *encoded))
-    freed, curvatures = model.point.of(with_free_weights(model.point.formula)), None
-    sizes = {batch.site: batch.rows for batch in batches if batch.update == problem.updates}
-    largest = largest_sites(sizes)
-    # Totals with and without a site would give its own sums away.
-    secure, has_others = problem.federation.is_secure, len(sizes) > 1 or problem.updates
-    if leaves_out := bool(model.point.formula.free and has_others and not secure):
-        asked = [inference.candidate]
-        if not problem.effects:
-            asked.append(replace(inference.candidate, point=freed))
-        at_estimate, *more = yield from own_curvatures(problem, asked)
-        curvatures = next(iter(more), None)
-        if at_estimate:
-            refits = yield from refit_without(problem, inference, at_estimate, largest, given)
     tree = model.point.formula
-    others = tuple(
-        replace(own.predictor, baseline=baseline.refits.get(site)) for site, own in refits.items()
+    sizes = {batch.site: batch.rows for batch in batches if batch.update == problem.updates}
+    largest = largest_sites(sizes) if tree.free and (len(sizes) > 1 or problem.updates) else ()
+    whole = inference.sites or inference.measured
+    refits, others = yield from together(
+        near_refits(problem, Fitted(inference.candidate, whole, is_searched=not given), largest),
+        near_refits(problem, baseline.fitted, largest),
     )
     cuts = (yield from risk_cuts(problem, tree)) if problem.family.is_timed else ()
     widths = own_widths(record)
     columns = earlier.columns if earlier else []
     if not problem.updates:
         columns = profile_columns(problem, formulas)
-    question = Validate(model, others, (*refits,), given, cuts, widths)
-    answers, profile = yield from together(
-        verdicts_on(question, problem.federation, secure, ("in_sample", "held_out")),
+    question = Validate(model, (*refits, *others), given, cuts, widths)
+    answers, split, profile = yield from together(
+        verdicts_on(question, problem.federation, problem.federation.is_secure, KINDS),
+        split_by_site(problem, model.point.of(with_free_weights(tree))),
         pooled_profile(problem, columns, earlier),
     )
 
@@ -84,14 +76,14 @@ def validate(
     held_out = left_out = None
     if any(batch.rows_held_out for batch in batches if batch.update == problem.updates):
         held_out = _held_out(problem, {site: answer.held_out for site, answer in answers.items()})
-    if leaves_out:
-        verdicts: dict[str, Performance | str] = dict.fromkeys(
-            answers, f"only the {MOST_SITES} largest sites are left out"
-        )
-        verdicts |= dict.fromkeys(largest, "the other sites do not determine every constant")
-        verdicts |= {site: answers[site].left_out for site in refits}
+    if largest:
+        verdicts = {site: answer.left_out for site, answer in answers.items()}
+        reason = f"only the {MOST_SITES} largest sites are left out"
+        verdicts |= dict.fromkeys(sizes.keys() - {*largest}, reason)
         choosers = {batch.site for batch in batches if not (given or batch.update)}
-        left_out = _left_out(problem, verdicts, refits, bool(choosers & refits.keys()))
+        is_withheld = any(answer.is_withheld for answer in answers.values())
+        is_rough = is_withheld and not is_exact(problem, inference.candidate)
+        left_out = _left_out(problem, verdicts, not choosers.isdisjoint(largest), is_rough)
     validation = records.ValidationRecord(
         in_sample=scheme(problem.family, in_sample, "in-sample", flatters, note),
         held_out=held_out,
@@ -100,8 +92,8 @@ def validate(
     estimates = {site: answer.estimates for site, answer in answers.items() if answer.estimates}
     additive = without_ratios(tree) if inference.candidate.ratios else tree
     agreement = compare_sites(problem, additive, estimates, sizes)
-    if curvatures:
-        check_confounding(problem, freed, curvatures, estimates)
+    if split and tree.free:
+        check_confounding(problem, split, estimates)
     figures = {site: own for site, own in in_sample.items() if not isinstance(own, str)}
     check_calibration(problem, figures, bool(widths))
     timed = [answer.over_time for answer in answers.values() if answer.over_time]
@@ -122,14 +114,13 @@ def _held_out(problem: Problem, verdicts: Verdicts) -> records.SchemeRecord:
 
 
 def _left_out(
-    problem: Problem, verdicts: Verdicts, refits: Mapping[str, Refit], optimistic: bool
+    problem: Problem, verdicts: Verdicts, optimistic: bool, is_rough: bool
 ) -> records.SchemeRecord:
     note = "Each site is predicted with the constants refitted without its rows."
     if problem.updates:
         note = "Each site's new rows are predicted with the constants refitted without them."
     if optimistic:
         note += " This is optimistic, since the site helped to choose the formula's structure."
-    if rough := [repr(site) for site, refit in refits.items() if not refit.converged]:
-        note += f" The refit without {' and that without '.join(rough[:3])}"
-        note += f", like {len(rough) - 3} more," * (len(rough) > 3) + " did not converge."
+    if is_rough:
+        note += " Where figures are withheld a refit is one step, which flatters unlike sites."
     return scheme(problem.family, verdicts, "held-out", optimistic, note)

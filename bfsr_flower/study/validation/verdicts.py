@@ -7,7 +7,7 @@ import numpy as np
 from ...families.family import Family
 from ...formulas.evaluation import Array
 from ...protocol.answers import IN_SUMS_ONLY, Validation
-from ...protocol.dialogue import Dialogue, Federation
+from ...protocol.dialogue import FEWEST_IN_A_TOTAL, TOGETHER, Dialogue, Federation
 from ...protocol.questions import Appraise, Validate
 from ...protocol.secure.keys import FEWEST_SITES
 from ...statistics.judging.bins import THRESHOLDS
@@ -23,14 +23,16 @@ def verdicts_on(
     A total is not asked beside any site's own figures, which could be taken from it.
     """
     answers: dict[str, Validation] = yield from federation.each(question, "evaluate")
+    # Of a total of two sites' figures, each could work out what the other withholds.
+    fewest = FEWEST_SITES if any(own.is_withheld for own in answers.values()) else FEWEST_IN_A_TOTAL
     summed = []
     for kind in kinds if secure else ():
         given = [getattr(own, kind) for own in answers.values()]
-        if all(isinstance(own, str) for own in given) and given.count(IN_SUMS_ONLY) >= FEWEST_SITES:
+        if all(isinstance(own, str) for own in given) and given.count(IN_SUMS_ONLY) >= fewest:
             summed.append(kind)
     if summed:
         together = Appraise(question, tuple(summed), *_grid(federation.family))
-        answers |= yield from federation.each(together, "evaluate")
+        answers[TOGETHER] = yield from federation.total(together, "evaluate")
     return answers
 
 

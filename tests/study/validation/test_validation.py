@@ -157,13 +157,22 @@ def test_leaving_a_site_out_matches_least_squares_on_the_others():
         assert got["coverage_95"] == pytest.approx(inside, abs=1.1 / len(table))
 
 
-def test_leaving_a_site_out_refits_a_logistic_formula():
+def assert_within_a_tenth_of_an_error(figures, name, wanted):
+    low, high = figures["intervals"][name]
+    assert figures[name] == pytest.approx(wanted, abs=0.1 * (high - low) / 4)
+
+
+@pytest.mark.parametrize("unlike", [False, True])
+def test_leaving_a_site_out_refits_a_logistic_formula(unlike):
     sites = split(clinic_table(700), 500, 120)
+    if unlike:  # one step from the pooled fit then falls far short
+        first = sites["site00"]
+        sites["site00"] = first.assign(ill=first.ill.where(first.index % 5 == 0, "yes"))
     scheme = validation(fit(sites, target="ill", formula=SCORE), "leave_site_out")
     for name, table in sites.items():
         rest = others(sites, name)
         p = sm.Logit(rest.ill == "yes", design(rest)).fit(disp=0).predict(design(table))
-        assert scheme["sites"][name]["log_loss"] == pytest.approx(log_loss(table.ill, p), rel=1e-5)
+        assert_within_a_tenth_of_an_error(scheme["sites"][name], "log_loss", log_loss(table.ill, p))
 
 
 @pytest.mark.parametrize("sizes", [(200, 60), (10,) * 29])
@@ -179,7 +188,7 @@ def test_leaving_a_site_out_refits_inner_constants(sizes):
     for name, table in sites.items():
         rest = others(sites, name)
         wanted = law(table.t, *curve_fit(law, rest.t, rest.y, [1, 8, -0.4])[0])
-        assert scheme["sites"][name]["r2"] == pytest.approx(r2_score(table.y, wanted), rel=1e-4)
+        assert_within_a_tenth_of_an_error(scheme["sites"][name], "r2", r2_score(table.y, wanted))
 
 
 def test_site_that_is_left_out_gets_the_others_average_intercept():

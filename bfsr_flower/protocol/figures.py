@@ -1,25 +1,27 @@
-"""Validation figures as sums, and back, for sites that give none of their own.
+"""Validation figures as one additive vector, and back, for sites that give none of their own.
 
 Outcomes and predictions are taken about an agreed centre. A site's bins and calibration groups fall
 into the cells of an agreed grid, by their mean prediction, and a cell's are added up.
 """
 
+import math
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import scipy
 
-from ...families.family import Family
-from ...formulas.evaluation import Array
-from ...statistics.follow_up import RISK_GROUPS, OverTime
-from ...statistics.judging import bins, performance
-from ...statistics.judging.performance import MEASURES, ONE, RANK, Joint, Performance, needed
-from ..answers import Validation
-from ..questions import Appraise
-from .words import WIDE, Reader, Writer
+from ..families.family import Family
+from ..formulas.evaluation import Array
+from ..statistics.follow_up import RISK_GROUPS, OverTime
+from ..statistics.judging import bins, performance
+from ..statistics.judging.performance import MEASURES, ONE, RANK, Joint, Performance, needed
+from .answers import Validation
+from .questions import Appraise
 
 Sums = dict[str, Any]
+KINDS = "in_sample", "held_out", "left_out"
 _COUNTS = ("rows", "rows_undefined", "patients")
 _NUMBERS = (
     *(*_COUNTS, "events", "sites", "strays", "with_intervals", "with_intercept"),
@@ -159,7 +161,7 @@ def _moved(own: Performance, by: float) -> Performance:
     return replace(own, outcome_mean=mean, bins=table, groups=groups, baseline=baseline)
 
 
-def _write(to: Writer, question: Appraise, family: Family, own: Performance | str) -> None:
+def _vector(question: Appraise, family: Family, own: Performance | str) -> Array:
     """A site without figures adds zeros. One without a baseline voids the baseline's."""
     sums, others, paired, lacks = _blank(question), _blank(question), np.zeros(_SQUARE), False
     if not isinstance(own, str):
@@ -168,26 +170,27 @@ def _write(to: Writer, question: Appraise, family: Family, own: Performance | st
         if own.baseline and own.paired is not None:
             others = _sums(question, family, own.baseline)
             paired = _plain(own.paired, _uncentring(own, own.baseline), family)
-    to.floats(_flat(sums), WIDE)
-    to.floats(_flat(others | {"paired": paired}), WIDE, lacks)
+    return np.append(_flat(sums), np.where(lacks, np.nan, _flat(others | {"paired": paired})))
 
 
 def _flat(sums: Sums) -> Array:
     return np.concatenate([np.ravel(own) for own in sums.values()])
 
 
-def _take(total: Reader, like: Sums) -> Sums | None:
-    found = {name: total.floats((np.size(own),), WIDE) for name, own in like.items()}
-    if np.isnan(_flat(found)).any() or not found["rows"][0] > 0:
+def _take(numbers: Iterator[float], shape: tuple[int, ...]) -> Array:
+    return np.fromiter(numbers, float, math.prod(shape)).reshape(shape)
+
+
+def _named(numbers: Iterator[float], like: Sums) -> Sums | None:
+    found = {name: _take(numbers, np.shape(own)) for name, own in like.items()}
+    if np.isnan(_flat(found)).any() or not found["rows"] > 0:
         return None
-    return {
-        n: x.reshape(np.shape(like[n])) if np.ndim(like[n]) else x.item() for n, x in found.items()
-    }
+    return {name: own if own.ndim else own.item() for name, own in found.items()}
 
 
-def _read(total: Reader, question: Appraise, family: Family) -> Performance | str:
-    sums = _take(total, _blank(question))
-    others = _take(total, _blank(question) | {"paired": np.zeros(_SQUARE)})
+def _read(numbers: Iterator[float], question: Appraise, family: Family) -> Performance | str:
+    sums = _named(numbers, _blank(question))
+    others = _named(numbers, _blank(question) | {"paired": np.zeros(_SQUARE)})
     if not sums:
         return "the figures are too large to add up"
     found = _performance(family, sums)
@@ -204,21 +207,22 @@ def _shapes_over_time(question: Appraise) -> list[tuple[int, ...]]:
     return [(5, point.blocks.constants.stop), (RISK_GROUPS, 4, count), (count,), (1,)]
 
 
-def write_validation(to: Writer, question: Appraise, family: Family, own: Validation) -> None:
-    for kind in question.kinds:
-        _write(to, question, family, getattr(own, kind))
+def figures_vector(question: Appraise, family: Family, own: Validation) -> Array:
+    tables = [_vector(question, family, getattr(own, kind)) for kind in question.kinds]
     if family.is_timed and "in_sample" in question.kinds:
-        sums = [np.zeros(shape) for shape in _shapes_over_time(question)]
         if timed := own.over_time:
-            sums = [timed.schoenfeld, timed.life_tables, timed.ends, np.ones(1)]
-        for table in sums:
-            to.floats(table, WIDE)
+            tables += timed.schoenfeld, timed.life_tables, timed.ends, np.ones(1)
+        else:
+            tables += map(np.zeros, _shapes_over_time(question))
+    return np.concatenate(tables, axis=None)
 
 
-def read_validation(total: Reader, question: Appraise, family: Family) -> Validation:
-    found, timed = {kind: _read(total, question, family) for kind in question.kinds}, None
+def figures_of(question: Appraise, family: Family, total: Array) -> Validation:
+    numbers, timed = iter(total), None
+    found = {kind: _read(numbers, question, family) for kind in question.kinds}
     if family.is_timed and "in_sample" in question.kinds:
-        *sums, ends, sites = (total.floats(own, WIDE) for own in _shapes_over_time(question))
+        *sums, ends, sites = (_take(numbers, shape) for shape in _shapes_over_time(question))
         if sites[0]:  # all have the same ends, which are round times
             timed = OverTime(sums[0], sums[1], np.array([float(f"{t:.13g}") for t in ends / sites]))
-    return Validation(found.get("in_sample", ""), found.get("held_out", ""), "", None, timed)
+    in_sample, held_out, left_out = (found.get(kind, "") for kind in KINDS)
+    return Validation(in_sample, held_out, left_out, None, timed)
