@@ -6,6 +6,7 @@ added up as they are.
 """
 
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -30,13 +31,15 @@ def _centres(frame: Frame, point: int) -> Integers:
     return shifted(mantissas, exponents - 53 + point - _ints(frame.scales))
 
 
-def _cells(layout: Layout) -> tuple[Indices, Indices]:
-    """The two columns of each cross-product: those of `crossed`, and then of `paired`."""
-    left, right = np.divmod(layout.pairs, layout.width)
-    return (
-        np.append(np.repeat(layout.base, layout.width), left),
-        np.append(np.tile(np.arange(layout.width), len(layout.base)), right),
-    )
+@lru_cache(maxsize=8)
+def _cells(layout: Layout) -> tuple[Indices, Indices, Indices, Indices]:
+    """The two columns of each distinct cross-product.
+
+    Then where each stands among those of `crossed` and `paired`, and which each of those is.
+    """
+    crossed = layout.pair(layout.base[:, None], np.arange(layout.width))
+    distinct, first, inverse = np.unique(np.append(crossed, layout.pairs), True, True)
+    return *np.divmod(distinct, layout.width), first, inverse
 
 
 def _moved(sums: list[Integers], by: Integers) -> list[Integers]:
@@ -50,10 +53,10 @@ def _moved(sums: list[Integers], by: Integers) -> list[Integers]:
 
 def _write_products(to: Writer, own: Moments, layout: Layout, frame: Frame, within: bool) -> None:
     scales, unit, void = _ints(frame.scales), int(frame.weights[0]), ~own.defined
-    (i, j), weight = _cells(layout), to.integers(own.rows, _POINT - unit)
+    (i, j, first, _), weight = _cells(layout), to.integers(own.rows, _POINT - unit)
     gaps = to.integers(own.means, _POINT - scales) - _centres(frame, _POINT)
     firsts = weight * gaps >> _POINT
-    products = np.append(own.crossed, own.paired)
+    products = np.append(own.crossed, own.paired)[first]
     seconds = to.integers(products, _POINT - unit - scales[i] - scales[j])
     to.put(weight, NARROW, void[-1])
     to.put(firsts, NARROW, void)
@@ -64,7 +67,7 @@ def _write_products(to: Writer, own: Moments, layout: Layout, frame: Frame, with
 
 def _read_products(total: Reader, layout: Layout, frame: Frame, within: bool) -> Moments:
     """Without the higher powers. A column that varies by less than the slots show is constant."""
-    scales, unit, (i, j) = _ints(frame.scales), int(frame.weights[0]), _cells(layout)
+    scales, unit, (i, j, _, inverse) = _ints(frame.scales), int(frame.weights[0]), _cells(layout)
     (weight,), _ = total.take((1,), NARROW)
     firsts, void = total.take((layout.width,), NARROW)
     seconds, void_cells = total.take(i.shape, NARROW)
@@ -79,7 +82,7 @@ def _read_products(total: Reader, layout: Layout, frame: Frame, within: bool) ->
     flat = void | (squares < error << _FEWEST_BITS)
     seconds[flat[i] | flat[j]] = 0
     products = as_floats(seconds, _POINT - unit - scales[i] - scales[j])
-    crossed, paired = np.split(products, [len(layout.base) * layout.width])
+    crossed, paired = np.split(products[inverse], [len(layout.base) * layout.width])
     return Moments(
         rows=float(as_floats(np.array([weight], object), _POINT - unit)[0]),
         defined=~void,

@@ -11,6 +11,7 @@ not what the other sites' shares add up to.
 
 import math
 from collections.abc import Callable, Iterable
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -62,8 +63,8 @@ def added(plus: Iterable[bytes], minus: Iterable[bytes], size: int) -> bytes:
 
 
 def _integers(data: bytes, size: int) -> Integers:
-    starts = range(0, len(data), size)
-    return np.array([int.from_bytes(data[i : i + size], "little") for i in starts], object)
+    slots = np.frombuffer(data, f"V{size}").tolist()
+    return np.fromiter(map(int.from_bytes, slots, repeat("little")), object, len(slots))
 
 
 def shifted(values: Integers, by: Any) -> Integers:
@@ -110,7 +111,7 @@ class Writer:
         words, least = values.ravel() + limit, 1 << 8 * size - _VOID
         noise = _integers(self._secret(size * int(void.sum())), size)
         words[void] = least + (noise >> _SPARE - _VOID + 1)
-        self._chunks += [word.to_bytes(size, "little") for word in words.tolist()]
+        self._chunks += map(int.to_bytes, words.tolist(), repeat(size), repeat("little"))
 
     def floats(self, values: Any, slot: Slot, void: Any = False) -> None:
         """What is not finite is void."""
