@@ -74,7 +74,8 @@ def sets_apart(request: q.Request, withholds: bool) -> str:
     if withholds and (fits_effects or isinstance(question, q.Gauge) or {*powers} - {0, 1}):
         return (
             "A site's policy has withhold_own_figures, and a site's intercept or noise is such a "
-            "figure. Leave out model.site_intercepts and model.site_noise."
+            "figure. Leave out model.site_intercepts and model.site_noise, or set "
+            "privacy.secure_sums=false if the sites allow that."
         )
     return ""
 

@@ -69,7 +69,8 @@ def test_likelihood_at_draws_is_the_integral(family):
 def test_curvature_gives_the_integral_and_its_gradient(family):
     point = Point(LINE, ancillary=family.ancillary_start() + 0.3)
     own = expand(point, Evaluator(LINE, X), family, ROWS, prior=OwnPrior(0.0, SPREAD, POWER))
-    sites = SiteCurvatures.of({0: own.weighted(POWER)}, 1, len(point.vector))
+    share = own.weighted(POWER)
+    sites = SiteCurvatures.of(share, share.level, [0], 1)
     marginal = sites.marginal(SPREAD)
     wanted = log_integral(family, point.vector)
     assert -(marginal.deviance + sites.volume(SPREAD)) / 2 == pytest.approx(wanted, abs=1e-5)

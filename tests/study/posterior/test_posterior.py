@@ -79,7 +79,7 @@ def test_paper_posterior_and_summed_evidence_match_quadrature(sampler):
     else:  # three hand-offs each add their Monte Carlo error
         assert_matches(model, *reference, effective=DRAWS / 6, evidence_error=0.25)
         assert model.summary()["diagnostics"]["r_hat"] < 1.02
-        assert model.summary()["round_trips"] == 7 + 3
+        assert model.summary()["round_trips"] == 6 + 3
 
 
 @pytest.fixture(scope="module")
