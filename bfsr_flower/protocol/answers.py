@@ -86,6 +86,11 @@ class Description:
     is_limited: bool = False  # its policy limits what all the terms of a study tell together
     is_rounded: bool = False  # as under secure sums, where a `Summary` has the exact figures
 
+    @property
+    def mean_weight(self) -> float:
+        """A patient's, to the digits that a rounded description keeps."""
+        return float(f"{self.weight / self.patients:.4g}")
+
 
 @dataclass(frozen=True)
 class Summary:

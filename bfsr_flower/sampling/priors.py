@@ -60,8 +60,12 @@ def log_normal(z: Array) -> Array:
 
 
 def lower_root(rows: Array) -> Array:
-    """The lower triangular L with L L' = rows' rows, without the rounding error of that product."""
-    return np.asarray(np.linalg.qr(rows, mode="r")).T
+    """The lower triangular L with L L' = rows' rows, without the rounding error of that product.
+
+    Its diagonal is not negative, so it depends on nothing else, and nor do draws through it.
+    """
+    root = np.asarray(np.linalg.qr(rows, mode="r")).T
+    return root * np.where(root.diagonal() < 0, -1, 1)
 
 
 def covariance_root(slopes: Array) -> Array:

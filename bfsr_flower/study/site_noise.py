@@ -69,7 +69,7 @@ def with_noise_powers(
     problem: Problem, widths: Widths, sites: Mapping[str, Description]
 ) -> Problem:
     rows = np.array([site.patients for site in sites.values()], float)
-    variances = np.array([widths[n].variance * s.weight / s.patients for n, s in sites.items()])
+    variances = np.array([widths[n].variance * s.mean_weight for n, s in sites.items()])
     powers = dict(zip(sites, noise_powers(variances, rows).tolist(), strict=True))
     return replace(problem, federation=replace(problem.federation, powers=powers))
 

@@ -26,7 +26,7 @@ WITHHOLDS = {"site01": Policy(withhold_own_figures=True)}
 def unlike_sites(seed=0, yes_no=False):
     """Each has a level, a noise and a typical `a` of its own."""
     rng, sites = np.random.default_rng(seed), {}
-    for i, (name, rows) in enumerate(split(linear_table(360, seed), 150, 120).items()):
+    for i, (name, rows) in enumerate(split(linear_table(360, seed), 155, 118).items()):
         y = rows.y + 3 * i + rng.normal(0, 2 * i, len(rows))
         y = 1 * (y / 3 + 1 > rng.logistic(size=len(y))) if yes_no else y
         sites[name] = rows.assign(a=rows.a + i, y=y)
@@ -59,6 +59,11 @@ def test_a_fit_is_the_same(settings, yes_no, formula):
     plain, secure = both(unlike_sites(yes_no=yes_no), formula, settings)
     assert len(secure.summary()["validation"]["leave_site_out"]["sites"]) == 3
     assert_same(plain, secure)
+
+
+def test_site_noise_with_weights_is_the_same():
+    sites = {name: rows.assign(w=1 + rows.a / 7) for name, rows in unlike_sites().items()}
+    assert_same(*both(sites, LINE, NOISE | {"data.weights": "w"}))
 
 
 def test_the_closing_round_integrates_the_intercepts_out_alike():

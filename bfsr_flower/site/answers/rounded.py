@@ -43,7 +43,7 @@ def rounded_description(exact: Description) -> Description:
     means, spreads = np.transpose([_rounded(*pair, exact.patients) for pair in pairs])
     return replace(
         exact,
-        weight=_two_digits(exact.weight),
+        weight=exact.patients * exact.mean_weight,
         exposure=_two_digits(exact.exposure),
         means=means,
         spreads=spreads,
