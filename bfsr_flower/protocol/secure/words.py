@@ -12,7 +12,7 @@ not what the other sites' shares add up to.
 import math
 from collections.abc import Callable, Iterable
 from itertools import repeat
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,6 +27,7 @@ MOST_SITES = 2**14
 _SPARE, _VOID = 48, 32  # a slot's top bits that one site's number leaves free, and any true total
 _CHECK = 16  # bytes after the last slot, which are zero once the masks have cancelled
 _MANTISSA = 53
+_ORDER: Literal["little"] = "little"
 
 
 class Slot(NamedTuple):
@@ -64,7 +65,7 @@ def added(plus: Iterable[bytes], minus: Iterable[bytes], size: int) -> bytes:
 
 def _integers(data: bytes, size: int) -> Integers:
     slots = np.frombuffer(data, f"V{size}").tolist()
-    return np.fromiter(map(int.from_bytes, slots, repeat("little")), object, len(slots))
+    return np.fromiter(map(int.from_bytes, slots, repeat(_ORDER)), np.object_, len(slots))
 
 
 def shifted(values: Integers, by: Any) -> Integers:
@@ -111,7 +112,7 @@ class Writer:
         words, least = values.ravel() + limit, 1 << 8 * size - _VOID
         noise = _integers(self._secret(size * int(void.sum())), size)
         words[void] = least + (noise >> _SPARE - _VOID + 1)
-        self._chunks += map(int.to_bytes, words.tolist(), repeat(size), repeat("little"))
+        self._chunks += map(int.to_bytes, words.tolist(), repeat(size), repeat(_ORDER))
 
     def floats(self, values: Any, slot: Slot, void: Any = False) -> None:
         """What is not finite is void."""
