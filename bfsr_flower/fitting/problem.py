@@ -24,9 +24,6 @@ from .memory import Memory
 
 # A formula further than this behind the best has strong evidence against it (Kass and Raftery).
 SUPPORT = 6.0
-# The most that sites' effects plausibly spread, in the predictor's typical spread. It is the SD of
-# their prior in the search, and keeps one finite at a site that has one class only.
-_EFFECT_WIDTH = 2.5
 Priors = Mapping[str, Normal]  # by the constant's name
 
 
@@ -84,10 +81,6 @@ class Problem:
     def effects(self) -> int:
         """How many sites have one."""
         return len(self.federation.encoding.sites)
-
-    @property
-    def effect_sd(self) -> float:
-        return _EFFECT_WIDTH * self.family.spread
 
     @property
     def needs_intercept(self) -> bool:

@@ -8,7 +8,7 @@ import scipy
 
 from ..errors import BFSRError
 from ..statistics.curvature import compressed
-from .predictive import spread_levels
+from ..statistics.mixtures import spread_levels
 
 _ROUNDING = 1e-9  # the share of a column that is left of it by rounding error alone
 Content = dict[str, Any]

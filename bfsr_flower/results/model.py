@@ -109,6 +109,7 @@ class Model:
         return {
             "method": record.settings.get("method"),
             "seed": record.settings.get("seed"),
+            "secure_sums": record.secure_sums,
             "target": record.target,
             "likelihood": record.family.name,
             "link": record.family.link_name,

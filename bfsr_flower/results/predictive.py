@@ -10,6 +10,7 @@ from ..families.family import PREDICTIVE, Draws, Family
 from ..formulas.evaluation import SMALL_BUFFER, Array, evaluate
 from ..formulas.tree import Node, constant_names, input_, parameters, with_numbers
 from ..statistics.expansion import BLOCK_ROWS, LOT_ROWS, batches
+from ..statistics.mixtures import spread_levels
 from .predictors import Predictors
 from .records import ModelRecord
 
@@ -120,8 +121,3 @@ def _defined(predictors: Array) -> Array:
 
 def thinned(draws: Array) -> Array:
     return draws[:: -(-len(draws) // _MOST_DRAWS)]
-
-
-def spread_levels(count: int, stream: int) -> Array:
-    """Evenly spread probabilities in a fixed, shuffled order."""
-    return (np.random.default_rng(stream).permutation(count) + 0.5) / max(count, 1)

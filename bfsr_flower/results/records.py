@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, fields
 from functools import cached_property, lru_cache
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import numpy as np
 from pydantic import Field, PositiveFloat, model_validator
@@ -13,6 +13,7 @@ from ..families.family import Family
 from ..formulas.evaluation import Array
 from ..formulas.parsing import is_constant_name, parse
 from ..formulas.tree import ONE, Node, inputs
+from ..statistics.changes import AlarmKind
 from ..statistics.curvature import Curvature
 from ..statistics.site_curvatures import SiteCurvatures
 from ..tables.columns import level_value
@@ -23,7 +24,6 @@ from .evidence.records import Record
 from .wording import Words, words_of
 
 FORMAT_VERSION = 3
-AlarmKind = Literal["mean", "range", "level", "constants", "noise"]
 
 
 class SiteRecord(Record):
@@ -311,6 +311,7 @@ class ModelRecord(Record):
     batches: list[BatchRecord] = Field(min_length=1)
     settings: dict[str, Any]
     given: bool  # the formula is the user's own
+    secure_sums: bool = False  # whether the last fit or update ran on them
     units: UnitsRecord | None = None
     drift: DriftRecord | None = None  # of the last update
     validation: evidence.ValidationRecord | None = None  # on the last run's rows, as is the next

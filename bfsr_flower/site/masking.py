@@ -6,11 +6,12 @@ from typing import Any
 
 from ..errors import BFSRError
 from ..protocol import questions as q
-from ..protocol.answers import Answer, Bundled, Masked, Offer
+from ..protocol.answers import Answer, Bundled, Curvatures, Masked, Offer
 from ..protocol.packing import pack, unpack
 from ..protocol.secure import keys
 from ..protocol.secure.sums import write
 from ..protocol.secure.words import Writer, added
+from .shares import sets_apart
 from .site import Site
 
 _NO_KEYS = "It has no keys for this run, as after a restart."
@@ -70,7 +71,7 @@ class Masking:
             if isinstance(bundle := asked.question, q.Bundle):
                 parts = enumerate(zip(bundle.parts, own.parts, strict=True))
                 return Bundled(tuple(a and masked(r, a, (*place, i)) for i, (r, a) in parts))
-            if not isinstance(asked.question, q.Maskable):
+            if not isinstance(asked.question, q.Summable):
                 return own
             here = pack((occasion, place))
             # The dither follows from the rows and the answer, so one seed gives one result.
@@ -79,7 +80,8 @@ class Masking:
             masks = {name: keys.stream(secret, here) for name, secret in pairs}
             plus = (mask(size) for name, mask in masks.items() if site.name < name)
             minus = (mask(size) for name, mask in masks.items() if site.name > name)
-            return Masked(added([words, *plus], minus, size))
+            levels = own.levels if isinstance(own, Curvatures) else ()
+            return Masked(added([words, *plus], minus, size), levels)
 
         return answer, masked(request, answer, ())
 
@@ -126,16 +128,9 @@ class Masking:
             yield request
 
     def _check(self, request: q.Request, withholds: bool) -> None:
-        """Refuses what would give one site's sums, by itself or as the difference of two totals."""
-        question, encoding = request.question, request.encoding
-        judged = question.about if isinstance(question, q.Appraise) else question
-        if (
-            isinstance(question, q.FitLocally | q.Sample | q.Propose)
-            or (encoding and encoding.sites)
-            or (isinstance(question, q.Expand) and (question.without or question.effects))
-            or (isinstance(judged, q.Validate) and (judged.refits or judged.widths))
-        ):
-            raise BFSRError("Under secure sums it answers no question that sets one site apart.")
+        if reason := sets_apart(request, withholds):
+            raise BFSRError(reason)
+        question = request.question
         gives_own = isinstance(question, q.Validate) and question.own and not withholds
         if gives_own and not self._is_as_before(b"own figures", _hashed(pack(request))):
             raise BFSRError("Under secure sums it gives its own figures for one formula only.")

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from ..errors import BFSRError
 from ..formulas.parsing import split_indicator
 from ..protocol import questions as q
-from ..protocol.answers import Answer, Bundled, Columns, Counts
+from ..protocol.answers import Answer, Columns, Counts
 from ..tables.encoding import Encoding, Variable
 from ..tables.missing_codes import split_code
 from ..tables.reading import Table
@@ -26,6 +26,7 @@ from .holdout import hold_out
 from .policy import Policy, check_codes, check_counts, class_sizes
 from .rows import Rows
 from .selection import invalid_outcome, select_rows
+from .shares import share_of, with_own_effect
 
 
 class Site:
@@ -107,13 +108,12 @@ class Site:
                 f"Its policy allows {policy.max_questions} questions, and they are used up. If the "
                 "site raises max_questions, the study can resume."
             )
-        return self._answer(request, secure, withholds or self.withholds)
+        withholds = withholds or self.withholds
+        plainly = partial(self._answer, secure=secure, withholds=withholds)
+        return share_of(request, self.name, withholds, plainly)
 
     def _answer(self, request: q.Request, secure: bool, withholds: bool) -> Answer:
         policy, question = self.policy, request.question
-        if isinstance(question, q.Bundle):
-            parts = question.parts_for(self.name)
-            return Bundled(tuple(self._answer(p, secure, withholds) if p else None for p in parts))
         if isinstance(question, q.Survey):
             return rounded_columns(self._survey(question)) if secure else self._survey(question)
         if isinstance(question, q.AddUp):
@@ -137,7 +137,7 @@ class Site:
         if policy:
             policy = policy.for_patients(fitted.patients)
             fitted = family.coarsened(fitted, policy.min_category)
-        match question:
+        match question := with_own_effect(question, family, fitted):
             case q.Describe():
                 if any(family.invalid(own.outcomes).any() for own in (fitted, rows.held_out)):
                     raise invalid_outcome(self.table, encoding, family)
@@ -156,7 +156,7 @@ class Site:
             case q.Measure():
                 return measure(question, family, fitted, policy)
             case q.Expand():
-                return curvatures(question, family, fitted, policy, self.name)
+                return curvatures(question, family, fitted, policy)
             case q.Sample():
                 return sample(question, family, fitted, policy)
             case q.Weigh():

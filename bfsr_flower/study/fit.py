@@ -86,6 +86,7 @@ class Fitting(Modelling):
 
         def repeat(fold: Fold | None) -> Dialogue[ModelRecord]:
             own = _Repetition(self._plan, federation.family, self.monitor)
+            own.is_secure = self.is_secure
             return (yield from own._model(own._prepare(*(yield from own._meet(agreed, fold)))))
 
         folds = run_folds(repeat, agreed.encoding, agreed.rows, config.validation, config.seed)
@@ -149,10 +150,9 @@ class Fitting(Modelling):
             met.site_records(),
             batches,
             text is not None,
+            met,
             noise=noise,
             adjusts_intervals=chooses,
-            descriptions=met.sites,
-            exact=met.exact,
             reference=reference,
         )
 

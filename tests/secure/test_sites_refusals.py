@@ -38,6 +38,7 @@ def request(question, encoding=ENCODING):
 
 
 SCORE = request(q.Score((POINT,)))
+ALONE = replace(SCORE, powers=tuple(zip(NAMES, (1.0, 0.0, 0.0), strict=True)))
 
 
 class Node:
@@ -125,10 +126,9 @@ def test_no_mask_covers_two_answers(nodes, offers):
 @pytest.mark.parametrize(
     "asked",
     [
-        request(q.Expand((POINT,), without=("site01",))),
-        request(q.Score((POINT,)), replace(ENCODING, sites=NAMES)),
+        ALONE,
         request(q.FitLocally((POINT.formula,), 1, 0.1, True)),
-        request(q.Bundle((SCORE, request(q.Expand((POINT,), ("site01",)))), ((), ()))),
+        request(q.Bundle((SCORE, ALONE), ((), ()))),
     ],
 )
 def test_a_question_that_sets_a_site_apart_is_refused(nodes, offers, asked):
@@ -138,7 +138,7 @@ def test_a_question_that_sets_a_site_apart_is_refused(nodes, offers, asked):
 def test_own_figures_are_for_one_formula(nodes, offers):
     def validate(text):
         model = q.Predictor(Point(parse(text, lambda _: 0)), np.empty((0, 1)))
-        return nodes[0].ask(request(q.Validate(model, (), (), False)), offers)
+        return nodes[0].ask(request(q.Validate(model, (), False)), offers)
 
     assert validate("2*a").in_sample.rows == 120
     assert "one formula only" in validate("3*a").reason

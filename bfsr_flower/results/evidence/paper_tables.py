@@ -22,7 +22,8 @@ def _patients(table: PatientsRecord) -> Iterator[Line]:
         for line, mean, sd, imputed in columns:
             figures: Line = mean, sd, None, None
             if line.level and mean is not None:
-                figures = None, None, round(mean * own.rows), mean
+                count = None if site and table.rounded else round(mean * own.rows)
+                figures = None, None, count, mean
             yield *counts, line.column, line.level, *figures, imputed
 
 

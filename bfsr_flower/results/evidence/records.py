@@ -217,6 +217,7 @@ class PatientsRecord(Record):
     characteristics: list[CharacteristicRecord]  # the inputs, and then the outcome
     overall: CohortRecord
     sites: dict[str, CohortRecord]  # but for those of very few patients
+    rounded: bool = False  # the sites' own means and SDs, as under secure sums
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -207,9 +207,7 @@ class Scorer:
         return pruned
 
     def point(self, fit: Fit) -> Point:
-        (intercept, weights, *_), parts = fit.solution, fit.formula.parts
-        effects = self.measured.effects(intercept, parts, [*weights, 1.0][: len(parts)])
-        return Point(fit.tree(), effects, self.measured.ancillary)
+        return Point(fit.tree(), ancillary=self.measured.ancillary)
 
     def candidate(self, fit: Fit) -> Candidate:
         """As the later stages take it. Each ridge penalty becomes a prior on its weight."""

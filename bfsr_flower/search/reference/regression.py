@@ -106,7 +106,7 @@ class Reference:
         terms = [term for term, is_used in zip(self.terms, used, strict=True) if is_used]
         level, weights = self.intercept(weights), weights[used].tolist()
         tree = kept_positive(self.problem, weighted_sum(level, terms, weights))
-        return Point(tree, self.measured.effects(level, terms, weights), self.measured.ancillary)
+        return Point(tree, ancillary=self.measured.ancillary)
 
     @cached_property
     def strengths(self) -> dict[int, float]:
@@ -175,8 +175,7 @@ def _with_pairs(first: Reference) -> Columns:
 
 def _halfway(first: Point, second: Point) -> Point:
     tree = branch("mul", number(0.5), join("add", (first.formula, second.formula)))
-    effects = (second.effects + (first.effects if len(first.effects) else 0)) / 2
-    return Point(tree, effects, (first.ancillary + second.ancillary) / 2)
+    return Point(tree, ancillary=(first.ancillary + second.ancillary) / 2)
 
 
 def _fitted(problem: Problem, columns: Columns, measured: Measured) -> Reference:

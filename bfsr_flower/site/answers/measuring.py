@@ -123,14 +123,12 @@ def score(question: Score, family: Family, rows: Observations, policy: Policy | 
 
 
 def curvatures(
-    question: Expand, family: Family, rows: Observations, policy: Policy | None, site: str
+    question: Expand, family: Family, rows: Observations, policy: Policy | None
 ) -> Curvatures:
     formulas = {shape: Evaluator(code, rows.x) for shape, code in question.code.items()}
     fewest, parts = policy.min_term_rows if policy else 1, list[Curvature | None]()
     for i, point in enumerate(question.points):
-        if site in question.without[i : i + 1]:
-            parts.append(Curvature.empty(len(point.vector)))
-        elif objection(policy, point.formula, rows):
+        if objection(policy, point.formula, rows):
             parts.append(None)
         else:
             prior = question.effects[i].of(rows.site) if question.effects else None

@@ -25,7 +25,6 @@ from ..grouping import grouped
 from ..handshake.data_checks import with_imputation_of
 from ..handshake.stage import Introductions, introduce
 from ..monitor import Monitor
-from ..plan import check_secure
 from ..update.stored import inherited
 from ..validation.figures import scheme
 from ..validation.patients import patients_table
@@ -47,8 +46,6 @@ class Validating(Study):
         self._old, self._insists = record_of(model), bool(settings)
         super().__init__(inherited(self._old, settings), monitor)
         self._used = {*columns_of(self._old.formulas[0].template)}
-        if self.is_secure and self._old.known_sites:
-            check_secure(self._config)
 
     def expect(self, sites: int, guarded: bool = False) -> None:
         """One or two sites can judge a model that was made under secure sums, without those."""
@@ -77,19 +74,14 @@ class Validating(Study):
             raise BFSRError(
                 f"No site can take part. The policy of {site!r} asks for {own.shortfall}."
             )
-        for site in sorted(seen.keys() - able) if self.is_secure else ():
-            raise BFSRError(
-                f"Secure sums need every site, and the policy of {site!r} asks for "
-                f"{seen[site].shortfall}. Leave the site out of the study."
-            )
+        # Masks cancel only if every site takes part. Otherwise nothing is asked that needs them.
+        sums = self.is_secure and len(able) == len(seen)
         encoding = self._encoding(set.intersection(*({*seen[site].readable} for site in able)))
-        met = yield from among(
-            able, introduce(encoding, old.family, Describe(), warnings, self.is_secure)
-        )
+        met = yield from among(able, introduce(encoding, old.family, Describe(), warnings, sums))
         warnings[:] = with_imputation_of(old.formulas[0].template, warnings, met.sites, encoding)
         warnings[:] = [own for own in warnings if own.code not in _ABOUT_FITTING]
         warnings += self._unlike_inputs(met)
-        answers = yield from judge(old, encoding, able, self.is_secure)
+        answers = yield from judge(old, encoding, able, sums)
         reasons = {site: f"its policy asks for {own.shortfall}" for site, own in seen.items()}
         verdicts = reasons | {site: own.in_sample for site, own in answers.items()}
         note = "The model was judged as it is, on rows that had no part in making it."
@@ -104,7 +96,7 @@ class Validating(Study):
         )
         changes = {
             "validation": kept.model_copy(update={"external": found}),
-            "patients": patients_table(encoding, old.family, met.exact, found),
+            "patients": patients_table(old.family, met, found),
             "warnings": [WarningRecord(**own._asdict()) for own in grouped(warnings, [*seen])],
         }
         return old.model_copy(update=changes)

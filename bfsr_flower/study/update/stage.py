@@ -19,8 +19,8 @@ from ...fitting.starts import Starts
 from ...formulas.linear import linear_parts
 from ...formulas.parsing import columns_of
 from ...phrases import shift_unit
-from ...protocol.dialogue import Dialogue, called
-from ...protocol.questions import Describe, Score
+from ...protocol.dialogue import Dialogue
+from ...protocol.questions import Describe, Vet
 from ...results.model import Model, record_of
 from ...results.records import BatchRecord, DriftRecord, ModelRecord, SiteRecord
 from ...search import DEFAULT_METHOD, METHODS
@@ -102,11 +102,10 @@ class Updating(Modelling):
             _summed([*old.sites, *met.site_records()]),
             batches + met.batch_records(problem.updates, powers),
             old.given,
+            met,
             drift,
             noise,
             old.profile and old.profile.model_copy(update={"rows": kept * old.profile.rows}),
-            descriptions=met.sites,
-            exact=met.exact,
             baseline=stored_baseline(old, stored, problem, kept * rescaled),
         )
 
@@ -115,11 +114,10 @@ class Updating(Modelling):
     ) -> Problem:
         """`weight` is that of the old rows."""
         old, by_site = self._old, dict(zip(met.sites, powers, strict=True))
-        weighted = [
-            replace(own, rows=by_site.get(site, 1.0) * own.rows)
-            for site, own in met.schemas.items()
-        ]
-        schema = pooled([replace(stored, rows=weight * stored.rows), *weighted])
+        rows = sum(by_site[name] * site.patients for name, site in met.sites.items())
+        schema = pooled(
+            [replace(stored, rows=weight * stored.rows), replace(met.schema, rows=rows)]
+        )
         problem = Problem(
             met.federation(by_site, schema),
             schema,
@@ -144,7 +142,7 @@ class Updating(Modelling):
         old = replace(
             stored_candidates(self._old, stored, problem)[0],
             deviance=chosen.error**2 * problem.schema.rows,
-            spread=first_spread(problem),
+            spread=first_spread(problem.family) if problem.effects else 0.0,
         )
         return {**(yield from own_widths(problem, old, met.sites)), **known}
 
@@ -256,15 +254,15 @@ class Updating(Modelling):
 
     def _defined(self, problem: Problem, candidates: list[Candidate]) -> Dialogue[list[Candidate]]:
         """The formulas that are defined on every new row."""
-        question = Score(tuple(candidate.point for candidate in candidates))
+        question = Vet(tuple(candidate.point for candidate in candidates))
         answers = yield from problem.federation.each(question, "evaluate")
-        defined = np.array([own.defined & (own.deviances < 1e100) for own in answers.values()])
+        defined = np.array([own.defined for own in answers.values()])
         for site, answer in answers.items():
             if answer.objection and not defined.all(axis=0).any():
                 raise refusal(site, answer.objection)
         if not defined.all():
             sites = zip(answers, defined, strict=True)
-            where = ", ".join(called(site) for site, flags in sites if not flags.all())
+            where = ", ".join(repr(site) for site, flags in sites if not flags.all())
             if not (count := int(defined.all(axis=0).sum())):
                 raise BFSRError(
                     f"The formula is undefined on some rows of {where}. `bfsr predict` names them. "
