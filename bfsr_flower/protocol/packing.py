@@ -29,12 +29,12 @@ from ..statistics.moments import Moments
 from ..statistics.site_curvatures import SiteCurvatures
 from ..tables.encoding import Encoding, Fold, Holdout, Input, Role, Variable
 from .answers import Answer, Chains, ColumnReport, Estimates, Measurement, Refusal, Reply, Suspect
-from .questions import Frame, Pooled, Predictor, Question, Request, Sealed, Terms
+from .questions import Frame, Pooled, Predictor, Question, Request, Sealed, Subject, Terms
 
 VERSION = 2
 _PARTS = (
     *(Request, Encoding, Input, Variable, Role, Holdout, Fold, *FAMILIES.values()),
-    *(Sealed, Frame, Terms, Point, Prior, EffectPrior, Predictor),
+    *(Sealed, Subject, Frame, Terms, Point, Prior, EffectPrior, Predictor),
     *(Pooled, Limits, SiteCurvatures, Earlier, Alarm),
     *(Reply, Refusal, ColumnReport, Suspect, Measurement, Moments, Curvature),
     *(Chains, Performance, Joint, Estimates, OverTime),

@@ -20,7 +20,7 @@ from ..statistics.changes import Earlier
 from ..statistics.curvature import Curvature
 from ..statistics.moments import Layout
 from ..statistics.site_curvatures import SiteCurvatures
-from ..tables.encoding import Encoding
+from ..tables.encoding import Encoding, Fold, Holdout
 from .answers import Offer
 
 _layout = lru_cache(maxsize=64)(Layout)  # a question may hold fifty formulas of a few layouts
@@ -39,6 +39,7 @@ class Survey:
     group: str | None = None
     graded: bool = False  # whether the target's levels are wanted, though it has more than two
     missing_codes: tuple[str, ...] = ()  # as in the setting
+    classes: tuple[str, ...] = ()  # of the target or the event, as far as the settings name them
 
 
 @dataclass(frozen=True)
@@ -145,7 +146,6 @@ class Terms:
     leader: Point | None = None  # whose squared scores weight a second set of the terms' moments
     within: bool = False  # each site's moments stay about its own means, as for site effects
     frame: Frame | None = None
-    blur: float = 0.0  # that a policy may add to each sum, in units of one typical row's part
 
     @cached_property
     def alone(self) -> Layout:
@@ -341,11 +341,25 @@ Question = Summable | _Own | Propose | Bundle
 
 
 @dataclass(frozen=True)
+class Subject:
+    """What a study declares with each request. A site keeps an account for each subject."""
+
+    searching: bool = False  # which a site may answer only under masks
+    formula: str = ""  # the user's, if one is given
+    holdouts: tuple[Holdout | Fold, ...] = ()  # one for each way in which it will split the rows
+
+
+ROUGH = 1.0  # with so much blur a request only explores, and gets only part of a site's limit
+
+
+@dataclass(frozen=True)
 class Request:
     question: Question
     encoding: Encoding | None = None  # None for the survey, from which it follows, as does the next
     family: Family | None = None
     pooled: int = 0  # the patients of all sites, among whom a secure sum hides a site's own
+    blur: float = 0.0  # in a search: the noise that a sum can bear, in units of one row's part
+    subject: Subject = field(default_factory=Subject)
     powers: tuple[tuple[str, float], ...] = ()  # of the sites' likelihoods, unless all are 1
 
 

@@ -122,7 +122,6 @@ def measure(
         0.0 if is_exact else settings.SUREST,
         at if with_inflations else None,
         within=bool(problem.effects),
-        blur=problem.blur,
     )
     (total,) = (yield from federation.total(Measure((part,)), phase)).parts
     return _measured(problem, part, total)

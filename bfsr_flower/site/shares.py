@@ -34,7 +34,8 @@ def share_of(
     power = dict(request.powers).get(site, 1.0)
     match question := request.question:
         case q.Bundle():
-            requests = question.parts_for(site)
+            subject = request.subject
+            requests = (own and replace(own, subject=subject) for own in question.parts_for(site))
             shares = (share_of(own, site, withholds, answer) if own else None for own in requests)
             return a.Bundled(tuple(shares))
         case q.Measure():

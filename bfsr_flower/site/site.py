@@ -14,7 +14,7 @@ from ..tables.missing_codes import split_code
 from ..tables.reading import Table
 from ..tables.schema import column_key
 from .answers.comparison import compare, rank
-from .answers.description import count_outside, describe
+from .answers.description import count_outside, describe, reply_fingerprint, with_outline
 from .answers.inspection import inspect
 from .answers.local_fits import fit_locally
 from .answers.measuring import curvatures, measure, score
@@ -23,10 +23,14 @@ from .answers.sampling import sample, weigh
 from .answers.survey import survey
 from .answers.validation import kept_back, validate
 from .holdout import hold_out
+from .limit.guard import Ledgers
 from .policy import Policy, check_codes, check_counts, class_sizes
 from .rows import Rows
 from .selection import invalid_outcome, select_rows
 from .shares import share_of, with_own_effect
+
+# The questions that sum terms or likelihoods, and so fall under a policy's limit.
+_LIMITED = q.Measure | q.Expand | q.Score | q.Sample | q.Weigh | q.Compare | q.FitLocally
 
 
 class Site:
@@ -41,13 +45,13 @@ class Site:
     ) -> None:
         """A real site keeps in the folder `home` what must outlast a run."""
         self.name, self._load, self.policy, self.home = name, load, policy, home
+        self._ledgers = Ledgers(home)
         self.asked = 0  # how many questions count towards the policy's limit
         self.rows: Rows | None = None  # as the last question had them encoded
         self._parts: dict[Encoding, Rows] = {}  # the same rows, as each fold holds some out
 
-    @property
-    def fingerprint(self) -> str:
-        return self.rows.fingerprint if self.rows else ""
+    def fingerprint(self, secure: bool) -> str:
+        return reply_fingerprint(self.rows, self.policy, secure) if self.rows else ""
 
     @property
     def withholds(self) -> bool:
@@ -71,7 +75,10 @@ class Site:
     def _check_offered(self, names: Iterable[str]) -> None:
         for name in names:
             if not (self._offers(name) or self._offers((split_indicator(name) or [name])[0])):
-                raise BFSRError(f"Its policy does not offer the column {name!r}.")
+                raise BFSRError(
+                    f"Its policy does not offer the column {name!r}. If the site has it, its "
+                    "administrator can add that name to `columns` in the policy."
+                )
 
     def _check_codes(self, variables: Iterable[Variable]) -> None:
         if self.policy:
@@ -93,7 +100,7 @@ class Site:
     def _read(self, encoding: Encoding) -> Rows:
         self._check_offered(encoding.columns)
         self._check_codes(encoding.in_use)
-        rows = select_rows(self.table, encoding)
+        rows = select_rows(self.table, encoding, self.home)
         if self.policy:
             check_counts(self.policy, rows.everything.count, class_sizes(rows.everything))
         return rows
@@ -121,7 +128,7 @@ class Site:
         if isinstance(question, q.Inspect):
             self._check_offered(question.needed.columns)
             self._check_codes(question.needed.in_use + question.whole.in_use)
-            return inspect(question, self.table, policy)
+            return inspect(question, self.table, policy, self.home)
         is_own = isinstance(question, q.Describe)  # the answer leaves without a mask
         if isinstance(question, q.Validate):
             withholds = withholds or not question.own
@@ -137,26 +144,33 @@ class Site:
         if policy:
             policy = policy.for_patients(fitted.patients)
             fitted = family.coarsened(fitted, policy.min_category)
+        guard = None
+        if policy and policy.has_limit and isinstance(question, _LIMITED):
+            pools = secure and policy.count_all_rows
+            guard = self._ledgers.guard(request, rows, policy, pools)
+            fitted = guard.weighted(fitted)
         match question := with_own_effect(question, family, fitted):
             case q.Describe():
                 if any(family.invalid(own.outcomes).any() for own in (fitted, rows.held_out)):
                     raise invalid_outcome(self.table, encoding, family)
                 found = describe(question, rows, policy)
-                return rounded_description(found) if secure else found
+                return rounded_description(found) if secure else with_outline(found, rows, policy)
             case q.Summarise():
                 return summary(describe(q.Describe(), rows, policy))
             case q.Tally():
                 return Counts(family.tally(rows.fitted, policy.min_category if policy else 1))
             case q.CountOutside():
                 return count_outside(question, rows, policy)
+            case q.FitLocally() if guard:
+                raise BFSRError("Its policy lets it fit formulas alone only with max_leverage = 1.")
             case q.FitLocally():
                 return fit_locally(question, family, fitted, policy)
             case q.Score():
-                return score(question, family, fitted, policy)
+                return score(question, family, fitted, policy, guard)
             case q.Measure():
-                return measure(question, family, fitted, policy)
+                return measure(question, family, fitted, policy, guard)
             case q.Expand():
-                return curvatures(question, family, fitted, policy)
+                return curvatures(question, family, fitted, policy, guard)
             case q.Sample():
                 return sample(question, family, fitted, policy)
             case q.Weigh():

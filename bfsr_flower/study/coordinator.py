@@ -16,6 +16,7 @@ from ..fitting.problem import Candidate, Findings, Problem
 from ..formulas.parsing import is_constant_name
 from ..protocol.answers import Suspicion
 from ..protocol.dialogue import Dialogue, together
+from ..protocol.questions import Subject
 from ..protocol.secure.keys import FEWEST_SITES, check_count
 from ..results import records
 from ..results.evidence.verdict import poor_sites
@@ -68,6 +69,8 @@ class Groundwork:
 
 
 class Study(ABC):
+    subject = Subject()
+
     def __init__(self, config: Config, monitor: Monitor | None = None) -> None:
         self._settings = changed_settings(config)
         self.is_secure = config.privacy.secure_sums is True

@@ -1,18 +1,22 @@
 """What a site says about its encoded rows in the handshake, and before an update."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ...formulas.evaluation import Array
 from ...protocol.answers import Counts, Description, Suspect
+from ...protocol.packing import digest, pack
 from ...protocol.questions import CountOutside, Describe
-from ...tables.fingerprints import contains, row_hashes
+from ...tables.fingerprints import FEWEST_IN_OUTLINE, PUBLIC_KEY, contains, outline, row_hashes
 from ...tables.schema import round_up
 from ..data_checks import findings
 from ..disclosure import singles_out
 from ..policy import Policy
 from ..rows import Rows
+from .rounded import rounded_description
 
 _OPEN = 5  # a bound leaves at least this many values open, at the column's resolution
 
@@ -31,6 +35,8 @@ def describe(question: Describe, rows: Rows, policy: Policy | None) -> Descripti
         whole = ((values % 1 == 0) | (values == fill)).all()
         figures.append((values.mean(), spread, low, high, covariance, whole))
     means, spreads, lows, highs, covariances, wholes = np.array(figures).T
+    if policy:
+        covariances[:-1][_beside_a_few(rows, policy.min_category)] = 0
     return Description(
         rows=len(own),
         patients=own.count,
@@ -56,8 +62,45 @@ def describe(question: Describe, rows: Rows, policy: Policy | None) -> Descripti
         ),
         suspects=tuple(Suspect(own.variable.name, own.kind) for own in findings(rows)),
         counts_all_rows=bool(policy and policy.count_all_rows),
-        is_limited=bool(policy and policy.max_leverage < 1),
+        is_limited=bool(policy and policy.has_limit),
     )
+
+
+def _beside_a_few(rows: Rows, fewest: int) -> NDArray[np.bool_]:
+    """The levels of each category in which a few rows have none of the common ones.
+
+    Their outcomes would be the total less the common levels' sums.
+    """
+    inputs, x = rows.encoding.inputs, rows.fitted.x
+    found = np.zeros(len(inputs), bool)
+    for column in {own.column for own in inputs}:
+        levels = [i for i, own in enumerate(inputs) if own.column == column and own.level]
+        counts = x[levels].sum(axis=1)
+        found[levels] = 0.5 < x.shape[1] - counts[counts >= fewest].sum() < fewest - 0.5
+    return found
+
+
+def with_outline(found: Description, rows: Rows, policy: Policy | None) -> Description:
+    """For a run without secure sums, whose results give this site's means and SDs.
+
+    Those are of the fitted rows, so an outline of all rows tells the held-out ones' too.
+    """
+    if found.patients < FEWEST_IN_OUTLINE or found.refused:
+        return found
+    if not len(rows.held):
+        return replace(found, outline=outline(found.rows, found.means, found.spreads))
+    if policy or rows.held_out.count < FEWEST_IN_OUTLINE:
+        return found
+    table = rows.usable[: len(found.means)]
+    return replace(found, outline=outline(table.shape[1], table.mean(axis=1), table.std(axis=1)))
+
+
+def reply_fingerprint(rows: Rows, policy: Policy | None, secure: bool) -> str:
+    """What shows that the rows have changed. Failing a fingerprint, their description does."""
+    if rows.fingerprint:
+        return rows.fingerprint
+    found = describe(Describe(), rows, policy and policy.for_patients(rows.fitted.patients))
+    return digest(pack((rounded_description(found) if secure else found,)))
 
 
 def repeats(
@@ -66,10 +109,11 @@ def repeats(
     """The positions of the batches that are among these rows."""
     hashes = row_hashes(rows.usable if absorbed else ())
     fewest = policy.min_rows if policy else 1  # a short run of rows could be a guess at a patient
+    keys = [PUBLIC_KEY, rows.key] if rows.key else [PUBLIC_KEY]
     return tuple(
         i
         for i, (count, wanted) in enumerate(absorbed)
-        if count >= fewest and contains(hashes, count, wanted)
+        if wanted and count >= fewest and any(contains(hashes, count, wanted, key) for key in keys)
     )
 
 
