@@ -14,6 +14,7 @@ from bfsr_flower.formulas.evaluation import evaluate, gather, jacobian
 from bfsr_flower.formulas.tree import inputs, labelled
 from bfsr_flower.protocol.questions import Terms
 from bfsr_flower.site import site as site_module
+from bfsr_flower.site.answers import own as own_answers
 from bfsr_flower.study.fit import Fitting
 from bfsr_flower.study.plan import Plan, make_config
 from bfsr_flower.tables.reading import Table
@@ -108,6 +109,12 @@ def listen(sites, policy, formula=None, **settings):
             heard[speaker].append(_of_curvature(point, family, rows, own and own.rows and own))
         return found
 
+    def _refit(*args):
+        """The curvature that a site takes from the total stays with it."""
+        count, found = len(heard[speaker]), answers["_refit"](*args)
+        del heard[speaker][count:]
+        return found
+
     def answer(site, *args, **options):
         nonlocal speaker
         speaker = site.name
@@ -120,6 +127,7 @@ def listen(sites, policy, formula=None, **settings):
         for owner, spy in (
             (site_module, measure),
             (site_module, curvatures),
+            (own_answers, _refit),
             (site_module.Site, answer),
         ):
             answers[spy.__name__] = getattr(owner, spy.__name__)
