@@ -8,8 +8,8 @@ import scipy
 
 from ..errors import BFSRError
 from ..statistics.curvature import compressed
+from ..statistics.mixtures import spread_levels
 from .old_fingerprints import safe_batches
-from .predictive import spread_levels
 
 _ROUNDING = 1e-9  # the share of a column that is left of it by rounding error alone
 Content = dict[str, Any]

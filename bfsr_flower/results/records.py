@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, fields
 from functools import cached_property, lru_cache
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import numpy as np
 from pydantic import Field, PositiveFloat, model_validator
@@ -13,6 +13,7 @@ from ..families.family import Family
 from ..formulas.evaluation import Array
 from ..formulas.parsing import is_constant_name, parse
 from ..formulas.tree import ONE, Node, inputs
+from ..statistics.changes import AlarmKind
 from ..statistics.curvature import Curvature
 from ..statistics.site_curvatures import SiteCurvatures
 from ..tables.columns import level_value
@@ -25,7 +26,6 @@ from .wording import Words, words_of
 FORMAT_VERSION = 3
 DIGESTS = frozenset({"fingerprint", "outline", "run_outline"})  # fields of a batch
 _DIGEST = "^[0-9a-f]{16}$"
-AlarmKind = Literal["mean", "range", "level", "constants", "noise"]
 
 
 class SiteRecord(Record):
@@ -319,6 +319,7 @@ class ModelRecord(Record):
     batches: list[BatchRecord] = Field(min_length=1)
     settings: dict[str, Any]
     given: bool  # the formula is the user's own
+    secure_sums: bool = False  # whether the last fit or update ran on them
     units: UnitsRecord | None = None
     drift: DriftRecord | None = None  # of the last update
     validation: evidence.ValidationRecord | None = None  # on the last run's rows, as is the next

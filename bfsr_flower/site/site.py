@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from ..errors import BFSRError
 from ..formulas.parsing import split_indicator
 from ..protocol import questions as q
-from ..protocol.answers import Answer, Bundled, Columns, Counts
+from ..protocol.answers import Answer, Columns, Counts
 from ..tables.encoding import Encoding, Variable
 from ..tables.missing_codes import split_code
 from ..tables.reading import Table
@@ -27,6 +27,7 @@ from .limit.guard import Ledgers
 from .policy import Policy, check_codes, check_counts, class_sizes
 from .rows import Rows
 from .selection import invalid_outcome, select_rows
+from .shares import share_of, with_own_effect
 
 # The questions that sum terms or likelihoods, and so fall under a policy's limit.
 _LIMITED = q.Measure | q.Expand | q.Score | q.Sample | q.Weigh | q.Compare | q.FitLocally
@@ -114,14 +115,12 @@ class Site:
                 f"Its policy allows {policy.max_questions} questions, and they are used up. If the "
                 "site raises max_questions, the study can resume."
             )
-        return self._answer(request, secure, withholds or self.withholds)
+        withholds = withholds or self.withholds
+        plainly = partial(self._answer, secure=secure, withholds=withholds)
+        return share_of(request, self.name, withholds, plainly)
 
     def _answer(self, request: q.Request, secure: bool, withholds: bool) -> Answer:
         policy, question = self.policy, request.question
-        if isinstance(question, q.Bundle):
-            subject = request.subject
-            parts = (p and replace(p, subject=subject) for p in question.parts_for(self.name))
-            return Bundled(tuple(self._answer(p, secure, withholds) if p else None for p in parts))
         if isinstance(question, q.Survey):
             return rounded_columns(self._survey(question)) if secure else self._survey(question)
         if isinstance(question, q.AddUp):
@@ -150,7 +149,7 @@ class Site:
             pools = secure and policy.count_all_rows
             guard = self._ledgers.guard(request, rows, policy, pools)
             fitted = guard.weighted(fitted)
-        match question:
+        match question := with_own_effect(question, family, fitted):
             case q.Describe():
                 if any(family.invalid(own.outcomes).any() for own in (fitted, rows.held_out)):
                     raise invalid_outcome(self.table, encoding, family)
@@ -171,7 +170,7 @@ class Site:
             case q.Measure():
                 return measure(question, family, fitted, policy, guard)
             case q.Expand():
-                return curvatures(question, family, fitted, policy, guard, self.name)
+                return curvatures(question, family, fitted, policy, guard)
             case q.Sample():
                 return sample(question, family, fitted, policy)
             case q.Weigh():

@@ -91,6 +91,7 @@ class Fitting(Modelling):
 
         def repeat(fold: Fold | None) -> Dialogue[ModelRecord]:
             own = _Repetition(self._plan, federation.family, self.monitor)
+            own.is_secure = self.is_secure
             return (yield from own._model(own._prepare(*(yield from own._meet(agreed, fold)))))
 
         folds = run_folds(repeat, agreed.encoding, agreed.rows, config.validation, config.seed)
@@ -162,10 +163,9 @@ class Fitting(Modelling):
             met.site_records(),
             batches,
             text is not None,
+            met,
             noise=noise,
             adjusts_intervals=chooses,
-            descriptions=met.sites,
-            exact=met.exact,
             reference=reference,
         )
 

@@ -11,7 +11,8 @@ not what the other sites' shares add up to.
 
 import math
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from itertools import repeat
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,6 +27,7 @@ MOST_SITES = 2**14
 _SPARE, _VOID = 48, 32  # a slot's top bits that one site's number leaves free, and any true total
 _CHECK = 16  # bytes after the last slot, which are zero once the masks have cancelled
 _MANTISSA = 53
+_ORDER: Literal["little"] = "little"
 
 
 class Slot(NamedTuple):
@@ -62,8 +64,8 @@ def added(plus: Iterable[bytes], minus: Iterable[bytes], size: int) -> bytes:
 
 
 def _integers(data: bytes, size: int) -> Integers:
-    starts = range(0, len(data), size)
-    return np.array([int.from_bytes(data[i : i + size], "little") for i in starts], object)
+    slots = np.frombuffer(data, f"V{size}").tolist()
+    return np.fromiter(map(int.from_bytes, slots, repeat(_ORDER)), np.object_, len(slots))
 
 
 def shifted(values: Integers, by: Any) -> Integers:
@@ -110,7 +112,7 @@ class Writer:
         words, least = values.ravel() + limit, 1 << 8 * size - _VOID
         noise = _integers(self._secret(size * int(void.sum())), size)
         words[void] = least + (noise >> _SPARE - _VOID + 1)
-        self._chunks += [word.to_bytes(size, "little") for word in words.tolist()]
+        self._chunks += map(int.to_bytes, words.tolist(), repeat(size), repeat(_ORDER))
 
     def floats(self, values: Any, slot: Slot, void: Any = False) -> None:
         """What is not finite is void."""
@@ -143,6 +145,10 @@ class Reader:
         """NaN where a total is void."""
         values, void = self.take(shape, slot)
         return np.where(void, np.nan, as_floats(values, slot.point))
+
+    def rest(self, slot: Slot) -> Array:
+        """All the floats that are left."""
+        return self.floats(((len(self._data) - self._at) // slot.size,), slot)
 
     def close(self) -> None:
         if self._at != len(self._data):
