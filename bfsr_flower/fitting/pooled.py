@@ -18,6 +18,7 @@ from .problem import Candidate, Problem
 from .site_effects import integrated, site_curvatures
 from .spread import first_spread, peak, restricted_posterior
 
+_BLURRED = 1.0  # a smaller gain is lost in the blur of new inner constants, so it goes unchecked
 _MOST_SPREADS = 12  # that are tried in turn
 _SAME_SPREAD = 0.01  # a relative change, which is below its standard error at any number of sites
 
@@ -55,7 +56,7 @@ def objective_of(
     starts = [
         own if limits.hold(own.vector) else own.at(limits.clipped(own.vector)) for own in starts
     ]
-    return Objective(
+    objective = Objective(
         [Coordinates(start, problem.schema.anchors, plain) for start in starts],
         problem.family,
         beliefs,
@@ -64,6 +65,9 @@ def objective_of(
         least_power=min(filter(None, problem.federation.powers.values())),
         limits=limits,
     )
+    if problem.is_limited and linear_parts(candidate.tree).bends:
+        return replace(objective, tolerance=_BLURRED)
+    return objective
 
 
 def fit_pooled(

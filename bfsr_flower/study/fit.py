@@ -54,8 +54,9 @@ class Fitting(Modelling):
         super().__init__(plan.config, monitor)
         self._plan, self.method = plan, METHODS[plan.config.method]
         folds = plan.config.validation.by == "rows" and plan.config.validation.folds
-        holdouts = held_out_share(plan.config), Fold(0, folds, plan.config.seed) if folds else None
-        self.subject = Subject(plan.formula is None, plan.formula or "", (*filter(None, holdouts),))
+        ways = held_out_share(plan.config), Fold(0, folds, plan.config.seed) if folds else None
+        holdouts = tuple(way for way in ways if way)
+        self.subject = Subject(plan.formula is None, plan.formula or "", holdouts)
         if plan.formula is not None and not self.method.fits_constants:
             raise BFSRError(
                 f"The method {self.method.name!r} fits no constants. Use 'exact' or 'paper'."

@@ -59,7 +59,7 @@ def _refused(part: Terms, rows: Observations, policy: Policy) -> NDArray[np.bool
 
 def _blurs(part: Terms, refused: NDArray[np.bool_], guard: Guard) -> dict[int, Scaled]:
     """By column. The terms that the ledger does not admit join the `refused`."""
-    asked, blurs = np.flatnonzero(~refused[: len(part.terms)]).tolist(), {}
+    asked, blurs = np.flatnonzero(~refused[: len(part.terms)]).tolist(), dict[int, Scaled]()
     for term, verdict in zip(asked, guard.terms(tuple(part.terms[i] for i in asked)), strict=True):
         columns = part.layout.columns([term])
         refused[columns] = verdict is None
@@ -182,6 +182,8 @@ def curvatures(
             formula = formulas[point.formula.shape]
             own = guard.blurred(point.formula, formula) if guard else formula
             parts.append(
-                own and expand(point, own, family, rows, fewest, prior, question.by_patient)
+                expand(point, own, family, rows, fewest, prior, question.by_patient)
+                if own
+                else None
             )
     return Curvatures(tuple(parts))

@@ -159,7 +159,8 @@ class Ledgers:
             splits = [split(rows, holdouts[way], policy, "") for way in sorted(holdouts)]
             labels = [np.zeros(len(rows.everything)), *(own for own in splits if own is not None)]
             parts = np.unique(labels, axis=1, return_inverse=True)[1].ravel()
-            self._open[name] = Ledger(rows, parts, name, self._home and Journal(self._home / name))
+            journal = Journal(self._home / name) if self._home else None
+            self._open[name] = Ledger(rows, parts, name, journal)
         patients = rows.fitted.count
         pooled = max(request.pooled, patients) if pools else patients
         limit = 1 - (1 - policy.max_leverage) * max(patients / pooled, _LEAST_SHARE)

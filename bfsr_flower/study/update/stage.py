@@ -12,7 +12,7 @@ from ...cautions import Caution
 from ...config import flatten
 from ...errors import BFSRError
 from ...fitting.pooled import Fit, fit_pooled, objective_of, refusal, warn_unless_converged
-from ...fitting.problem import Candidate, Findings, Problem
+from ...fitting.problem import BLUR, Candidate, Findings, Problem
 from ...fitting.site_effects import with_site_effects
 from ...fitting.spread import first_spread
 from ...fitting.starts import Starts
@@ -126,6 +126,14 @@ class Updating(Modelling):
             warnings=self._warnings,
             bounds=self._config.posterior.bounds,
         )
+        # Exact sums of so many terms, or at so many constants, would be refused.
+        is_limited = any(site.is_limited for site in met.sites.values())
+        if is_limited and (
+            not old.given or linear_parts(old.family.link.predictor(old.template)).bends
+        ):
+            problem = problem.with_blur(BLUR).bearing(
+                (old.formulas[0].error / old.target_spread) ** 2 / 4
+            )
         if known := old.encoding.sites:
             names = list(dict.fromkeys([*known, *met.sites]))
             return with_site_effects(problem, names)
