@@ -12,6 +12,7 @@ import pandas as pd
 
 from .errors import BFSRError
 from .results.model import Model, load_model, with_warnings
+from .site.limit.journal import InFolder
 from .site.overlap import shared_rows
 from .site.policy import Policy
 from .site.site import Site
@@ -137,7 +138,10 @@ def run_study(
     from .flower.in_process import run_in_process  # slow to import
 
     with _interrupt_stops_search(study.monitor):
-        sites = [Site(name, partial(tables.__getitem__, name), policy) for name in tables]
+        sites = []
+        for name in tables:
+            journals = InFolder(checkpoint.ledgers(name)) if checkpoint else None
+            sites.append(Site(name, partial(tables.__getitem__, name), policy, journals=journals))
         model = run_in_process(study, sites, checkpoint)
     return with_warnings(model, shared_rows({site.name: site.rows for site in sites if site.rows}))
 

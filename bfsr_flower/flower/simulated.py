@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from flwr.app import Context
+from flwr.app import ConfigRecord, Context
 
 from ..config import PARTITION, make_partition
 from ..errors import BFSRError
@@ -17,6 +17,8 @@ from ..tables.reading import Table, read_table
 from ..tables.schema import site_name
 from .run_config import overrides
 
+_JOURNALS = "ledgers"
+
 
 def simulated_site(context: Context, index: int, nodes: int) -> Site:
     sites = _simulated_sites(context, nodes)
@@ -26,7 +28,9 @@ def simulated_site(context: Context, index: int, nodes: int) -> Site:
             f"--federation-config 'num-supernodes={len(sites)}'."
         )
     policy = context.run_config.get("policy")
-    return Site(*sites[index], read_policy(Path(str(policy))) if policy else None)
+    limits = read_policy(Path(str(policy))) if policy else None
+    journals = context.state.config_records.setdefault(_JOURNALS, ConfigRecord())
+    return Site(*sites[index], limits, journals=journals)
 
 
 def _simulated_sites(context: Context, nodes: int) -> list[tuple[str, Callable[[], Table]]]:

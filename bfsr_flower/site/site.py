@@ -24,6 +24,7 @@ from .answers.survey import survey
 from .answers.validation import kept_back, validate
 from .holdout import hold_out
 from .limit.guard import Ledgers
+from .limit.journal import InFolder, Journals
 from .policy import Policy, check_codes, check_counts, class_sizes
 from .rows import Rows
 from .selection import invalid_outcome, select_rows
@@ -42,10 +43,14 @@ class Site:
         load: Callable[[], Table],
         policy: Policy | None = None,
         home: Path | None = None,
+        journals: Journals | None = None,
     ) -> None:
-        """A real site keeps in the folder `home` what must outlast a run."""
+        """A real site keeps in the folder `home` what must outlast a run.
+
+        Any other needs `journals` for its ledgers, if it may be made anew during a study.
+        """
         self.name, self._load, self.policy, self.home = name, load, policy, home
-        self._ledgers = Ledgers(home)
+        self._ledgers = Ledgers(InFolder(home) if home else journals)
         self.asked = 0  # how many questions count towards the policy's limit
         self.rows: Rows | None = None  # as the last question had them encoded
         self._parts: dict[Encoding, Rows] = {}  # the same rows, as each fold holds some out

@@ -10,6 +10,7 @@ from the start.
 import contextlib
 import hashlib
 import json
+import shutil
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
@@ -21,6 +22,7 @@ from ..results.files import keep_private, replacing
 
 FORMAT_VERSION = 2
 _FOLDER, _HEADER, _ROUND_TRIPS = "checkpoint", "study.json", "[0-9]" * 6 + ".zip"
+_LEDGERS = "ledgers"
 
 _Decoded = TypeVar("_Decoded")
 
@@ -71,6 +73,10 @@ class Checkpoint:
                 f"The unfinished study in {out} had other settings, or its checkpoint is damaged. "
                 "Give the same settings, or pass --force without --resume to start afresh."
             )
+
+    def ledgers(self, site: str) -> Path:
+        """Where a site in the coordinator's process keeps its own, which its answers depend on."""
+        return self._folder / _LEDGERS / hashlib.sha256(ascii(site).encode()).hexdigest()[:16]
 
     def _path(self, number: int) -> Path:
         return self._folder / f"{number:06}.zip"
@@ -130,6 +136,7 @@ class Checkpoint:
 
     def discard(self) -> None:
         """Removes every reply, also those that release 0.2.0 kept in a subfolder."""
+        shutil.rmtree(self._folder / _LEDGERS, ignore_errors=True)
         for folder in (*self._folder.glob("version-*/"), self._folder):
             for path in (*folder.glob(_ROUND_TRIPS), folder / _HEADER, *folder.glob(".*.partial")):
                 path.unlink(missing_ok=True)

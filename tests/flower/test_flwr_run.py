@@ -80,17 +80,22 @@ def test_three_nodes_give_the_demos_model(run):
 
 @pytest.mark.slow
 @needs_ray
-def test_simulated_nodes_under_a_policy_use_secure_sums_and_keep_their_keys(run, tmp_path):
+def test_simulated_nodes_under_a_policy_use_secure_sums_and_keep_their_keys_and_ledgers(
+    run, tmp_path
+):
     sites = split(linear_table(), 120, 80)
     for name, table in sites.items():
         table.to_csv(tmp_path / f"{name}.csv", index=False)
-    config = {"target": "y", "formula": "c0 + c1*a + c2*b", "out": str(tmp_path / "out")}
+    config = {"target": "y", "out": str(tmp_path / "out")}
     (policy := tmp_path / "policy.toml").write_text("")
     config |= {"overrides": "posterior.sampler=laplace", "policy": str(policy)}
     log = flwr_run(run, 3, dataset=str(tmp_path), **config)
     assert "Secure sums are on." in log
     assert "new keys" not in log
-    assert load_model(tmp_path / "out").formula == fit(sites, formula=config["formula"]).formula
+    words = ["fit", *map(str, sorted(tmp_path.glob("*.csv"))), "--target", "y"]
+    words += ["--set", config["overrides"], "--policy", str(policy), "--out", str(tmp_path / "own")]
+    assert CliRunner().invoke(app, words).exit_code == 0
+    assert load_model(tmp_path / "out").formula == load_model(tmp_path / "own").formula
 
 
 @pytest.mark.slow
@@ -100,7 +105,7 @@ def test_folder_of_site_files_resumes_a_local_study_to_the_model_of_fit(run, tmp
     for name, table in sites.items():
         table.to_csv(tmp_path / f"{name}.csv", index=False)
     config = {"dataset": str(tmp_path), "target": "y", "method": "paper", "overrides": QUICK}
-    (tmp_path / "policy.toml").write_text("max_questions = 2\nmin_category = 1")
+    (tmp_path / "policy.toml").write_text("max_questions = 2\nmin_category = 1\nmax_leverage = 1")
     words = ["fit", *map(str, sorted(tmp_path.glob("*.csv"))), "--target", "y", "--method", "paper"]
     words += [word for setting in QUICK.split() for word in ("--set", setting)]
     words += ["--out", str(tmp_path / "out"), "--policy", str(tmp_path / "policy.toml")]

@@ -186,10 +186,10 @@ def test_a_formula_that_one_site_cannot_evaluate_is_undefined():
         run(frames, "c0 + c1*log(a)")
 
 
-def test_a_small_site_can_let_its_limit_on_constants_count_all_rows():
+def test_a_small_sites_limit_on_constants_counts_all_rows_unless_it_says_otherwise():
     frames, formula = split(linear_table(), 150, 80), f"{LINE} + c3*a*b"
     with pytest.raises(BFSRError, match="policy of site 'site02' refuses"):
-        run(frames, formula, policies={"site02": Policy()})
-    model = run(frames, formula, policies={"site02": Policy(count_all_rows=True)})
+        run(frames, formula, policies={"site02": Policy(count_all_rows=False)})
+    model = run(frames, formula, policies={"site02": Policy()})
     assert_same_constants(both(frames, formula)[0], model)
     assert "site02" not in model.summary()["agreement"]["c3"]["sites"]

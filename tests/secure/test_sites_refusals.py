@@ -170,7 +170,7 @@ def test_once_pinned_a_node_refuses_a_search_without_masks_and_nothing_else(
     identity, offers, monkeypatch
 ):
     def at_the_node(own, frames=FRAMES, **limits):
-        return run_study(own, tables_of(frames), Policy(**limits))
+        return run_study(own, tables_of(frames), Policy(max_leverage=1, **limits))
 
     real = {"site00": identity}
     monkeypatch.setattr(client, "SimulatedIdentity", lambda n: real.get(n) or SimulatedIdentity(n))

@@ -46,8 +46,9 @@ def request(question):
     return m.Request(question, ENCODING, Gaussian("identity"))
 
 
-def ask(table, question):
-    return Site("north", lambda: Table.of(table, "north"), Policy()).answer(request(question))
+def ask(table, question, **limits):
+    site = Site("north", lambda: Table.of(table, "north"), Policy(**limits))
+    return site.answer(request(question))
 
 
 def test_missing_code_cannot_name_one_patients_value():
@@ -69,7 +70,8 @@ def test_template_holds_the_defaults_and_format_version_1_opens(tmp_path):
     (tmp_path / "policy.toml").write_text(TEMPLATE)
     assert read_policy(tmp_path / "policy.toml") == Policy()
     old = read_policy(Path(__file__).parent / "fixtures/policy-v1.toml")
-    assert list(dict(old).values()) == [1, ["a", "y"], 20, 5, 0.25, 4, 300, *[False] * 4]
+    assert list(dict(old).values())[:7] == [1, ["a", "y"], 20, 5, 0.25, 4, 300]
+    assert (old.max_leverage, old.require_secure_sums) == (0.9, None)
 
 
 @pytest.mark.parametrize(
@@ -126,9 +128,8 @@ def test_search_goes_on_without_what_one_site_refuses(method):
     small = clinic_table(13, 1).assign(sex=["F"] + ["M"] * 12)
     sites = {name: t.drop(columns="ill") for name, t in {"a": clinic_table(), "b": small}.items()}
     assert "[sex=F]" in fit(sites).formula
-    model = under(
-        Policy(), sites, method=method, **{"search.population": 30, "search.offspring": 60}
-    )
+    policy = Policy() if method == "exact" else Policy(max_leverage=1)
+    model = under(policy, sites, method=method, **{"search.population": 30, "search.offspring": 60})
     assert "age" in model.formula
     assert "sex" not in model.formula
     assert model.summary()["warnings"][0].startswith("The policy of site 'b' refuses '[sex=F]'")
@@ -156,7 +157,10 @@ def test_term_that_picks_out_a_row_gets_no_figure_from_any_question():
     assert alone.deviance == 0
     assert ask(table, m.Expand((Point(formula),))).parts == (None,)
     assert not ask(table, m.Score((Point(formula),))).deviances.any()
-    assert list(ask(table, m.FitLocally((formula,), 10, 1e-6, False)).constants) == [1, 1]
+    alone = m.FitLocally((formula,), 10, 1e-6, False)
+    assert list(ask(table, alone, max_leverage=1).constants) == [1, 1]
+    with pytest.raises(BFSRError, match="only with max_leverage = 1"):
+        ask(table, alone)
 
 
 def test_concentration_follows_blocks_as_it_does_the_whole():
@@ -219,7 +223,8 @@ def test_no_message_error_log_or_file_holds_a_rows_value(tmp_path, caplog, chang
     table, seen = clinic_table(80).drop(columns="ill"), []
     table.loc[3, "age"], table.loc[4, "age"], table.loc[5, "ward"] = MARKERS
     tables = {"marked": change(table), "other": clinic_table(80, 1).drop(columns="ill")}
-    sites = [Site(n, lambda t=t: Table.of(t, "file"), Policy()) for n, t in tables.items()]
+    policy = Policy(max_leverage=1) if "method" in options else Policy()
+    sites = [Site(n, lambda t=t: Table.of(t, "file"), policy) for n, t in tables.items()]
     caplog.set_level(logging.DEBUG)
     try:
         run_tapped(

@@ -5,7 +5,6 @@ import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import zip_longest
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +20,7 @@ from ...tables.encoding import Fold, Holdout
 from ..holdout import split
 from ..policy import Policy
 from ..rows import Rows
-from .journal import Charge, Journal
+from .journal import Charge, Journal, Journals
 from .ledger import Ledger, Scaled, Verdict
 
 
@@ -139,8 +138,9 @@ class Ledgers:
     So a study has the same ledger whatever its seed, family or other settings.
     """
 
-    def __init__(self, home: Path | None) -> None:
-        self._home, self._open = home, dict[str, Ledger]()
+    def __init__(self, journals: Journals | None) -> None:
+        """Without `journals` they last only as long as this object."""
+        self._journals, self._open = journals, dict[str, Ledger]()
 
     def guard(self, request: Request, rows: Rows, policy: Policy, pools: bool) -> Guard:
         """`pools` is whether the answer counts all sites' rows.
@@ -159,7 +159,7 @@ class Ledgers:
             splits = [split(rows, holdouts[way], policy, "") for way in sorted(holdouts)]
             labels = [np.zeros(len(rows.everything)), *(own for own in splits if own is not None)]
             parts = np.unique(labels, axis=1, return_inverse=True)[1].ravel()
-            journal = Journal(self._home / name) if self._home else None
+            journal = None if self._journals is None else Journal(self._journals, name)
             self._open[name] = Ledger(rows, parts, name, journal)
         patients = rows.fitted.count
         pooled = max(request.pooled, patients) if pools else patients
@@ -168,7 +168,7 @@ class Ledgers:
         return Guard(self._open[name], rows, request.blur, most, limit)
 
     def _check_searches(self, name: str, policy: Policy) -> None:
-        stored = (path.name for path in self._home.glob("*.jsonl")) if self._home else ()
+        stored = () if self._journals is None else self._journals
         known = {own for own in (*stored, *self._open) if own.startswith(_SEARCH)}
         if name not in known and len(known) >= policy.max_searches:
             raise BFSRError(

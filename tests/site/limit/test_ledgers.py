@@ -11,7 +11,7 @@ from bfsr_flower.api import run_study
 from bfsr_flower.flower.in_process import run_in_process
 from bfsr_flower.formulas.parsing import columns_of
 from bfsr_flower.formulas.tree import branch, constant, input_, number
-from bfsr_flower.site.limit.journal import Charge, Journal
+from bfsr_flower.site.limit.journal import Charge, InFolder, Journal
 from bfsr_flower.site.policy import Policy
 from bfsr_flower.site.site import Site
 from bfsr_flower.study.fit import Fitting
@@ -56,7 +56,8 @@ def test_other_settings_draw_on_what_the_first_study_left(tmp_path):
     at_home(tmp_path / "new", table, **other)
     after, alone = ledgers(tmp_path / "used"), ledgers(tmp_path / "new")
     assert after.keys() == alone.keys() == {name}
-    assert after[name].startswith(before + b"\n")
+    assert after[name].startswith(before)
+    assert len(after[name]) > len(before)
 
 
 def test_policy_bounds_the_number_of_unlike_searches(tmp_path):
@@ -68,13 +69,15 @@ def test_policy_bounds_the_number_of_unlike_searches(tmp_path):
     assert at_home(tmp_path, table, policy, formula="c0 + c1*a + c2*b")
 
 
-def test_ledger_of_format_1_opens_and_a_line_that_was_cut_off_is_passed_over(tmp_path):
+def test_ledger_of_format_1_opens_and_a_damaged_one_is_refused(tmp_path):
     shutil.copy(Path(__file__).parents[1] / "fixtures/ledger-v1.jsonl", path := tmp_path / "own")
     term = branch("max", branch("mul", input_(1), constant(0.5)), number(2))
     stored = Charge((input_(0), term), 0.25, np.inf, 0.9, 2.0)
-    path.write_text(path.read_text() + '\n{"format_ver')
-    Journal(path).record(later := stored._replace(blur=1.0))
-    assert list(Journal(path).charges()) == [stored, later]
+    Journal(InFolder(tmp_path), "own").record(later := stored._replace(blur=1.0))
+    assert Journal(InFolder(tmp_path), "own").charges() == [stored, later]
+    path.write_text(path.read_text()[:-9])
+    with pytest.raises(BFSRError, match="ledger own is damaged"):
+        Journal(InFolder(tmp_path), "own").charges()
 
 
 def test_regression_is_exact_under_the_limit():
@@ -94,6 +97,7 @@ def test_regression_whose_terms_together_single_out_a_patient_is_refused():
 
 @pytest.mark.parametrize("sizes", [(), (80, 80)])
 @pytest.mark.parametrize("seed", [0, 1, 2])
+@pytest.mark.quick_cases("^2-")
 def test_given_curve_is_within_a_third_of_a_standard_error(sizes, seed):
     table = decay_table(seed=seed)
     model = under(Policy(), split(table, *sizes), formula="c0 + c1*exp(-c2*t)")
@@ -106,6 +110,8 @@ def test_given_curve_is_within_a_third_of_a_standard_error(sizes, seed):
     assert not model.summary()["warnings"]
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_small_site_does_not_keep_a_large_study_from_its_law_or_its_folds():
     sites = {f"site{rows}": kidneys(rows, "numeric") for rows in (600, 300, 60)}
     model = under(Policy(), sites, **{"validation.folds": 3, "search.generations": 6})
