@@ -91,7 +91,7 @@ def test_normal_outcome_matches_the_linear_mixed_model():
 
 
 @pytest.mark.parametrize("sampler", ["laplace", "smc"])
-@pytest.mark.quick_cases("laplace")
+@pytest.mark.slow
 def test_yes_no_outcome_matches_the_likelihood_integrated_on_a_grid(sampler):
     table, grid = hospitals(60, between=1.0), np.linspace(-6, 6, 61)
     design, signs = np.column_stack([np.ones(len(table)), table.a, table.b]), 2 * table.ill - 1

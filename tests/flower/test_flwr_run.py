@@ -66,6 +66,8 @@ def flwr_run(run, nodes, **config):
 
 
 @needs_ray
+@pytest.mark.slow
+@pytest.mark.ci
 def test_three_nodes_give_the_demos_model(run):
     log = flwr_run(run, 3, seed=1)
     run("bfsr", "demo", "--seed", "1")

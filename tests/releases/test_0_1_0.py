@@ -149,6 +149,8 @@ def test_site_intercepts_update_to_the_mixed_model_of_all_rows():
     assert summary["site_sd"]["value"] == pytest.approx(wanted.cov_re.iloc[0, 0] ** 0.5, rel=0.1)
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_search_that_was_cut_short_resumes_to_the_result_of_an_unbroken_one(tmp_path):
     out = shutil.copytree(RELEASE / "unfinished", tmp_path / "resumed")
     words = ["fit", *(RELEASE / f"tables/{site}.csv" for site in FIRST_SITES)]

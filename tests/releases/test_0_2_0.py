@@ -101,6 +101,8 @@ def test_model_has_the_same_summary_and_predictions():
     pd.testing.assert_frame_equal(got, stored[columns], rtol=1e-5)
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_secure_search_that_was_cut_short_resumes_to_the_result_of_an_unbroken_one(tmp_path):
     out = shutil.copytree(RELEASE / "unfinished", tmp_path / "resumed")
     (policy := tmp_path / "policy.toml").touch()

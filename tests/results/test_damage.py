@@ -113,7 +113,7 @@ def test_edited_model_is_refused(stored):
     ],
     ids=["some junk", "all junk", "update and report"],
 )
-@pytest.mark.quick_cases("^y-")
+@pytest.mark.slow
 def test_edited_model_with_a_valid_checksum_is_refused_or_usable(stored, uses, shifts):
     found = tracebacks(stored, uses, shifts)
     assert not found, "\n".join(found)

@@ -165,6 +165,7 @@ def test_print_cuts_no_formula_off(open_report, make):
 
 
 @pytest.mark.parametrize("make", [risk_model, pareto_model, long_model])
+@pytest.mark.quick_cases("long")
 def test_narrow_window_clips_no_number_and_breaks_no_name(open_report, make):
     page = open_report(make())
     page.set_viewport_size({"width": 390, "height": 800})

@@ -110,7 +110,8 @@ def test_unusable_replies_are_explained_and_replaced(study, change, reused, caus
 
 @pytest.mark.parametrize(("changes", "reused"), [({}, STORED), ({"format_version": 1}, 0)])
 def test_subfolder_of_another_version_goes_with_the_checkpoint(study, original, changes, reused):
-    shutil.copytree(original.checkpoint, study.checkpoint / "version-0.0.9-2")
+    replies_only = shutil.ignore_patterns("ledgers")
+    shutil.copytree(original.checkpoint, study.checkpoint / "version-0.0.9-2", ignore=replies_only)
     study.edit_header(**changes)
     assert re.match(f"Resumed (after|with) {reused} ", study.assert_finishes_as_if_unbroken())
 

@@ -133,6 +133,7 @@ def test_every_formula_of_the_front_can_be_fitted_again():
         assert again.summary()["bic"] <= row.bic + 1e-6
 
 
+@pytest.mark.slow
 def test_more_generations_find_a_better_formula():
     table = law_table(lambda t: t.v * (1 - np.exp(-t.t / t.k)), v=(3, 12), t=(0.1, 5), k=(0.5, 3))
     table["y"] += np.maximum(table.k - 2, 0)  # a law alone is seen in the sketch at once

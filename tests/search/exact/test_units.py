@@ -20,7 +20,7 @@ def table_of(law, columns, rows=600):
 
 
 @pytest.mark.parametrize("method", ["exact", "multi_objective"])
-@pytest.mark.quick_cases("multi_objective")
+@pytest.mark.quick_cases("exact")
 def test_every_formula_on_the_front_is_sound_though_an_unsound_one_fits(method):
     columns = {"a": "cm", "b": "m", "t": "s"}
     settings = {"search.units": columns | {"y": "m"}, "model.likelihood": "gaussian"}

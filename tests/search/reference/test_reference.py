@@ -56,6 +56,8 @@ def asked(monkeypatch):
     return terms
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_small_study_of_weak_effects_is_as_good_as_tuned_ridge_from_few_questions(asked):
     new, gains = weak_effects(5000, 99), []
     for seed in range(4):

@@ -16,6 +16,8 @@ def read(sizes, outcome, policy, **options):
 
 @pytest.mark.parametrize("outcome", ["numeric", "yes/no", "survival"])
 @pytest.mark.parametrize("sites", ["1", "2", "3", "large1"])
+@pytest.mark.quick_cases("^[13]-")
+@pytest.mark.ci
 def test_no_patient_is_read_from_a_default_study(sites, outcome):
     assert read(SIZES[sites], outcome, Policy()) == [0, 0]
 
