@@ -32,6 +32,8 @@ def test_what_a_study_would_set_aside_is_left_out_with_its_reason(init):
         mrn=rows,
         seen=pd.date_range("2020-01-01", periods=240),
         story=[f"Told by relative {i} on the ward" for i in rows],
+        phone=np.random.default_rng(0).integers(2 * 10**9, 9 * 10**9, 240),
+        remarks=["none"] * 237 + ["Fell at home, and a relative found her"] * 3,
     )
     said, policy = init(table)
     assert read_policy(policy) == Policy(columns=["t", "y", "sex"])

@@ -21,7 +21,7 @@ from .journal import Charge, Journal
 from .leverage import Blur, Leverages
 
 _THRIFT = 0.75  # the most of a patient's allowance that one term of a search may use
-_POWER = 3  # that falls as this power of the share that is left
+_POWER = 3  # that share falls as this power of what is left of the term's stage
 _UNEVEN = 0.02  # the SD of the rows' weights; an estimate moves by this share of its standard error
 _MOST_WATCHED = 20_000  # rows, since a number is kept for each of them and each term
 _EXTREMES = 20  # rows at each end of each input, which are watched in any case
