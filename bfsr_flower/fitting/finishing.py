@@ -1,15 +1,18 @@
 """Takes a search's formulas to their modes, and keeps weights finite that the rows do not."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from ..errors import BFSRError
 from ..formulas.evaluation import evaluate
 from ..formulas.linear import linear_parts
 from ..formulas.tree import constant_names, inputs
 from ..phrases import SEPARATION, shift_unit
 from ..protocol.dialogue import Dialogue
+from .constraints import within_safe_ranges
 from .pooled import Fit, fit_pooled, objective_of, undefined, warn_unless_converged
 from .problem import SUPPORT, Candidate, Findings, Problem
 
@@ -19,6 +22,8 @@ _TOLERANCE = 1e-4  # a searched formula's constants are rounded to a tenth of a 
 
 def finish(problem: Problem, findings: Findings) -> Dialogue[Findings]:
     """A searched formula keeps its inner constants, since only the search knows which are safe."""
+    if problem.is_limited:
+        findings = replace(findings, supported=(yield from _unblurred(problem, findings.supported)))
     if problem.family.is_least_squares and not problem.effects:
         return findings  # the search's own weights are the mode
     fits = yield from _fitted(problem, findings.supported, bend=False)
@@ -32,6 +37,38 @@ def finish(problem: Problem, findings: Findings) -> Dialogue[Findings]:
         gap = best.candidate.score - findings.supported[0].score
         front = [replace(own, bic=own.bic + gap) for own in front]
     return Findings([best.candidate, *within], front)
+
+
+def _unblurred(problem: Problem, candidates: list[Candidate]) -> Dialogue[list[Candidate]]:
+    """A limited search takes its terms' blur for noise. A fit does not, so it moves them all."""
+    safe = within_safe_ranges(problem.schema)
+    for _ in range(2):  # a blurred step leaves a little of the way
+        objectives = [replace(objective_of(problem, own), allowed=safe) for own in candidates]
+        pairs = zip(
+            (yield from fit_pooled(problem, candidates, objectives)), candidates, strict=True
+        )
+        candidates = [fit.candidate if fit else own for fit, own in pairs]
+        if not problem.family.is_least_squares:
+            break
+    return sorted(candidates, key=lambda own: own.score)
+
+
+def sharpened(problem: Problem, given: Candidate) -> Dialogue[tuple[Problem, Candidate]]:
+    """A rough fit under a limit, taken to its mode with ever less blur, and twice at the least."""
+    problem.warnings[:] = [own for own in problem.warnings if own.code != "not_converged"]
+    before, gain = math.inf, 0.0
+    while problem.federation.blur < before:
+        before, problem = problem.federation.blur, problem.around(given)
+        if not (fits := (yield from _fitted(problem, [given], bend=True))):
+            raise (yield from undefined(problem, given.point))
+        given, gain = fits[0].candidate, fits[0].mode.gain
+    if gain > SUPPORT:
+        raise BFSRError(
+            "The fit stops short of its best constants. The sites' policies refuse those, as they "
+            "would single out a patient (min_term_rows, max_leverage), or the rows do not "
+            "determine them. Change the formula or the policies."
+        )
+    return problem, given
 
 
 def refitted(problem: Problem, findings: Findings, bend: bool) -> Dialogue[Findings]:

@@ -12,7 +12,7 @@ from ..config import AUTO
 from ..errors import BFSRError
 from ..families.family import Family
 from ..families.links import LOG
-from ..fitting.finishing import refitted
+from ..fitting.finishing import sharpened
 from ..fitting.level import with_level
 from ..fitting.pooled import undefined
 from ..fitting.problem import BLUR, Findings, Problem
@@ -206,16 +206,15 @@ class Fitting(Modelling):
     def _fit(
         self, problem: Problem, tree: Node, limiting: Sequence[str]
     ) -> Dialogue[tuple[Problem, Findings]]:
-        """To the `limiting` sites, the way to a formula's inner constants is a search."""
+        """The `limiting` sites would refuse exact sums at many constants, or over small folds."""
         self.monitor.report("Fitting", 0, 1)
         if problem.most_constants is not None and len(parameters(tree)) > problem.most_constants:
             raise (yield from undefined(problem, problem.start(tree)))
-        if limiting and linear_parts(tree).bends:
+        if limiting and (linear_parts(tree).bends or self.subject.holdouts):
             problem = problem.with_blur(ROUGH)
         fitted = yield from self.method.fit(problem, tree, self._config.posterior.priors)
-        while (finer := problem.around(fitted)).federation.blur < problem.federation.blur:
-            problem, found = finer, (yield from refitted(finer, Findings([fitted], []), bend=True))
-            fitted = found.supported[0]
+        if problem.is_limited:
+            problem, fitted = yield from sharpened(problem, fitted)
         return problem, Findings([fitted], [])
 
 

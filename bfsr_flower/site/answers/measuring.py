@@ -15,14 +15,13 @@ from ...protocol.questions import Expand, Measure, Score, Terms
 from ...statistics import moments
 from ...statistics.curvature import Curvature
 from ..disclosure import Concentration, objection
-from ..limit.guard import Guard
+from ..limit.guard import Guard, rounded
 from ..limit.ledger import Scaled
 from ..policy import Policy
 from .objectives import FIGURES
 
 _BLOCK_ROWS = 512  # bounds the memory of a batch of terms, however long the table
 _BLOCK_CELLS = 2**21
-_BITS = 6
 
 
 def _blocks(program: Program, registers: list[int], x: Array) -> Iterator[tuple[slice, Array]]:
@@ -67,15 +66,9 @@ def _blurs(part: Terms, refused: NDArray[np.bool_], guard: Guard) -> dict[int, S
     return blurs
 
 
-def _rounded(values: Array) -> Array:
-    """To about two digits."""
-    fractions, exponents = np.frexp(values)
-    return np.ldexp(np.round(fractions * 2**_BITS), exponents - _BITS)
-
-
 def _coarse(own: moments.Moments) -> moments.Moments:
     """The higher powers only describe a term's shape. Exact ones would give its values."""
-    return replace(own, cubes=_rounded(own.cubes), fourths=_rounded(own.fourths))
+    return replace(own, cubes=rounded(own.cubes), fourths=rounded(own.fourths))
 
 
 def measure_terms(
@@ -154,7 +147,7 @@ def score(
         objections = [
             a or guard.objection(b.formula) for a, b in zip(objections, points, strict=True)
         ]
-        deviances = _rounded(deviances)
+        deviances = rounded(deviances)
     defined = (np.abs(deviances) < 1e250) & np.array([not text for text in objections], bool)
     figures = np.zeros((len(question.figures), len(points)))
     for i in np.flatnonzero(defined) if question.figures else ():
@@ -186,4 +179,4 @@ def curvatures(
                 if own
                 else None
             )
-    return Curvatures(tuple(parts))
+    return Curvatures(tuple(guard.coarse(own, family) if guard and own else own for own in parts))

@@ -10,11 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from ...errors import BFSRError
+from ...families.family import Family
 from ...families.observations import Observations
 from ...formulas.evaluation import Array, Evaluator
 from ...formulas.linear import linear_parts
 from ...formulas.tree import Node, labelled, parameters
 from ...protocol.questions import ROUGH, Request
+from ...statistics.curvature import Curvature, compressed
 from ...statistics.moments import Indices
 from ...tables.encoding import Fold, Holdout
 from ..holdout import split
@@ -38,17 +40,27 @@ _FORMULAS = _Stage(1.0, 0.1, math.inf)
 # in those of the pooled sum's standard error.
 _MOST, _MOST_OF_AN_ERROR = 2.0, 0.1
 _LEAST_SHARE = 0.1  # a site counts as holding at least so much of a total's patients
+_STEP = 2.0**-4  # of a deviance, in units of BIC
 _SEARCH = "search"
 
 
-class _Blurred(Evaluator):
-    """A formula with its terms' noise, at one point."""
+def rounded(values: Array, bits: int = 6) -> Array:
+    """By default to about two digits."""
+    fractions, exponents = np.frexp(values)
+    return np.ldexp(np.round(fractions * 2**bits), exponents - bits)
 
-    def __init__(self, plain: Evaluator, shift: Array, slopes: Array) -> None:
-        self._plain, self._shift, self._slopes = plain, shift, slopes
+
+class _Blurred(Evaluator):
+    """A formula at one point, whose derivatives are blurred.
+
+    Its residuals stay exact. So the derivatives act as instruments, and bias no estimate.
+    """
+
+    def __init__(self, plain: Evaluator, slopes: Array) -> None:
+        self._plain, self._slopes = plain, slopes
 
     def values(self, at: Array) -> Array:
-        return self._plain.values(at) + self._shift
+        return self._plain.values(at)
 
     def jacobian(self, at: Array) -> Array:
         return self._plain.jacobian(at) + self._slopes
@@ -70,7 +82,8 @@ class Guard:
     def _admit(self, terms: tuple[Node, ...], stage: _Stage) -> list[Verdict]:
         if not self.blur:
             return self.ledger.admit(Charge(terms, 0.0, 0.0, self.max_leverage, 0.0))
-        stage = _SKETCH if self.blur >= ROUGH else stage
+        if self.blur >= ROUGH:
+            stage = _SKETCH._replace(noisier=max(stage.noisier, _SKETCH.noisier))
         most, whole = stage.noisier * self.most, -math.log1p(-self.max_leverage)
         limit, span = -math.expm1(-stage.end * whole), stage.span * whole
         return self.ledger.admit(Charge(terms, self.blur, most, limit, span))
@@ -93,7 +106,7 @@ class Guard:
         leaves = parameters(formula := labelled(formula))
         place = {leaf.label: i for i, leaf in enumerate(leaves)}
         count = len(self.rows.fitted)
-        shift, slopes = np.zeros(count), np.zeros((len(leaves), count))
+        slopes = np.zeros((len(leaves), count))
         for term, weight, verdict in self._of_formula(formula):
             if verdict is None:
                 return None
@@ -101,10 +114,21 @@ class Guard:
             factor = 1.0
             if weight is not None:
                 factor, slopes[weight] = leaves[weight].value, first
-            shift += factor * first
             for leaf, own in zip(parameters(term), others, strict=True):
                 slopes[place[leaf.label]] += factor * own
-        return _Blurred(plain, shift, slopes)
+        return _Blurred(plain, slopes)
+
+    def coarse(self, own: Curvature, family: Family) -> Curvature:
+        """With its deviance rounded up. Exact ones at many constants would give the outcomes."""
+        squares = float(own.residuals @ own.residuals)
+        if not (self.blur and squares > 0):
+            return own
+        step = _STEP * 2.0 ** math.floor(math.log2(family.dispersion(squares, own.rows)))
+        filling = np.append(np.zeros(own.slopes.shape[1]), math.sqrt(-squares % step))
+        root = compressed(np.vstack([own.root, filling]))
+        deviance = own.deviance + -own.deviance % step
+        excess = own.excess and deviance - squares - filling[-1] ** 2
+        return replace(own, root=root, excess=excess, errors=rounded(own.errors, 10))
 
     def weighted(self, rows: Observations) -> Observations:
         """In a search, the rows get secret weights near 1."""

@@ -2,6 +2,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.api as sm
 from scipy.optimize import curve_fit
@@ -108,6 +109,31 @@ def test_given_curve_is_within_a_third_of_a_standard_error(sizes, seed):
     )
     assert [values(model, "sd")[name] for name in names] == pytest.approx(errors, rel=0.15)
     assert not model.summary()["warnings"]
+
+
+def long_tail(rows, seed, spread):
+    rng = np.random.default_rng(seed)
+    x = rng.lognormal(3, spread, rows)
+    return pd.DataFrame({"x": x, "y": 0.02 * x**2 + rng.normal(0, 2, rows)})
+
+
+@pytest.mark.parametrize("formula", ["c0 + c1*x**c2", None])
+def test_blur_of_an_extreme_patient_is_not_taken_for_noise(formula):
+    table = long_tail(60, 2, 1.0)
+    wanted = sm.OLS(table.y, sm.add_constant(table.x**2)).fit().scale ** 0.5
+    model = under(Policy(), {"north": table}, formula=formula)
+    assert values(model)["sigma"] == pytest.approx(wanted, rel=0.05)
+
+
+def test_fit_that_a_policy_holds_back_is_not_delivered():
+    with pytest.raises(BFSRError, match="min_term_rows"):
+        under(Policy(), {"north": long_tail(100, 3, 0.8)}, formula="c0 + c1*x**c2")
+
+
+def test_small_folds_do_not_get_a_regression_refused():
+    table, formula = linear_table(100), "c0 + c1*log(a) + c2*b + c3*a + c4*b**2"
+    model = under(Policy(), {"north": table}, formula=formula, **{"validation.folds": 10})
+    assert model.summary()["validation"]["cross_validated"]["overall"]["rmse"] < 1.9
 
 
 @pytest.mark.slow
