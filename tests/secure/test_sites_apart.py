@@ -156,15 +156,15 @@ def test_the_table_of_patients_has_each_sites_rounded_column():
         assert 1e-6 < gaps.max() < 0.05
 
 
-def under_policy(own, sites):
-    return run_study(own, tables_of(sites), Policy())
+def under_policy(own, sites, **limits):
+    return run_study(own, tables_of(sites), Policy(**limits))
 
 
 @pytest.mark.parametrize("settings", [{}, INTERCEPTS], ids=["plain", "intercepts"])
 def test_constants_are_confirmed_though_one_site_holds_no_rows_out(settings):
     sites, settings = split(linear_table(), 120, 100), settings | {"validation.fraction": 0.3}
     plain, secure = (
-        under_policy(study(LINE, settings | own), sites)
+        under_policy(study(LINE, settings | own), sites, max_leverage=1)
         for own in ({"privacy.secure_sums": False}, {})
     )
     assert [own["rows_held_out"] for own in secure.summary()["batches"]] == [36, 30, 0]
