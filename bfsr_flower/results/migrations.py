@@ -95,6 +95,7 @@ def _from_2(old: Content) -> Content:
         "formulas": [chosen, *rivals],
         "batches": safe_batches(old),
         "settings": settings,
+        "secure_sums": privacy.get("secure_sums") is True,
     }
 
 

@@ -101,6 +101,11 @@ def test_model_has_the_same_summary_and_predictions():
     pd.testing.assert_frame_equal(got, stored[columns], rtol=1e-5)
 
 
+@pytest.mark.parametrize(("folder", "was_masked"), [("model", True), ("models/gaussian", False)])
+def test_summary_says_whether_the_model_was_fitted_on_secure_sums(folder, was_masked):
+    assert load_model(RELEASE / folder).summary()["secure_sums"] is was_masked
+
+
 @pytest.mark.slow
 @pytest.mark.ci
 def test_secure_search_that_was_cut_short_resumes_to_the_result_of_an_unbroken_one(tmp_path):
