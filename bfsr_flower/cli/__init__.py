@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from . import deployed, local
+from . import deployed, local, site
 from .options import plain_errors
 
 
@@ -28,8 +28,9 @@ app.add_typer(_site, name="site")
 
 for _command in (*local.COMMANDS, deployed.rehearse):
     app.command()(plain_errors()(_command))
-for _owner, _name, _function in deployed.COMMANDS:
-    {"study": _study, "site": _site}[_owner].command(_name)(plain_errors()(_function))
+for _owner, _commands in (_study, deployed.COMMANDS), (_site, site.COMMANDS):
+    for _name, _function in _commands.items():
+        _owner.command(_name)(plain_errors()(_function))
 
 
 def _show_version(wanted: bool) -> None:

@@ -1,7 +1,8 @@
-"""The options that commands share, and how errors end a command."""
+"""The options that commands share, their log, and how errors end a command."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import datetime
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -45,6 +46,11 @@ Formula = Annotated[
 Settings = Annotated[list[str] | None, set_option(help="A setting, such as search.generations=30.")]
 PolicyFile = Annotated[Path | None, typer.Option(metavar="FILE", help="A policy for every site.")]
 Resume = Annotated[bool, typer.Option("--resume", help="Go on with the unfinished study in --out.")]
+LOG_TIME = "%Y-%m-%d %H:%M:%S"
+
+
+def log(text: str) -> None:
+    typer.echo(f"{datetime.now():{LOG_TIME}} {text}")
 
 
 @contextmanager
