@@ -21,7 +21,7 @@ _TOLERANCE = 1e-4  # a searched formula's constants are rounded to a tenth of a 
 
 
 def finish(problem: Problem, findings: Findings) -> Dialogue[Findings]:
-    """A searched formula keeps its inner constants, since only the search knows which are safe."""
+    """A searched formula's inner constants move only to undo blur, and then within safe ranges."""
     if problem.is_limited:
         findings = replace(findings, supported=(yield from _unblurred(problem, findings.supported)))
     if problem.family.is_least_squares and not problem.effects:

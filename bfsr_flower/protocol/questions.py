@@ -358,9 +358,12 @@ class Request:
     encoding: Encoding | None = None  # None for the survey, from which it follows, as does the next
     family: Family | None = None
     pooled: int = 0  # the patients of all sites, among whom a secure sum hides a site's own
-    blur: float = 0.0  # in a search: the noise that a sum can bear, in units of one row's part
+    blur: float = 0.0  # the noise that a sum can bear, in units of one row's part; 0 if exact
     subject: Subject = field(default_factory=Subject)
     powers: tuple[tuple[str, float], ...] = ()  # of the sites' likelihoods, unless all are 1
+
+    def power_of(self, site: str) -> float:
+        return dict(self.powers).get(site, 1.0)
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,11 @@ def hold_out(rows: Rows, policy: Policy | None, site: str) -> Rows:
     return replace(rows, held=np.flatnonzero(parts == held))
 
 
+def split_size(wanted: Holdout | Fold) -> float:
+    """Under a limit, this and the rows decide how they are split."""
+    return wanted.count if isinstance(wanted, Fold) else wanted.fraction
+
+
 def split(rows: Rows, wanted: Holdout | Fold, policy: Policy | None, site: str) -> Indices | None:
     """Each row's part: a random share of the patients, taken from each class of the outcome alike.
 
@@ -32,8 +37,7 @@ def split(rows: Rows, wanted: Holdout | Fold, policy: Policy | None, site: str) 
     # Folds are shuffled on their own, or one could differ from a held-out share by a single row.
     entropy = [wanted.seed, *name, *[256] * isinstance(wanted, Fold)]
     if policy and policy.has_limit:  # the sums of many known parts would give each row
-        size = wanted.count if isinstance(wanted, Fold) else wanted.fraction
-        entropy = [*rows.secret, *repr(size).encode()]
+        entropy = [*rows.secret, *repr(split_size(wanted)).encode()]
     rng = np.random.default_rng(entropy)
     shuffled = [rng.permutation(np.flatnonzero(strata == own)) for own in np.unique(strata)]
     parts = np.zeros(len(first), np.intp)

@@ -31,7 +31,7 @@ def share_of(
     def ask(question: q.Question) -> Any:
         return answer(replace(request, question=question))
 
-    power = dict(request.powers).get(site, 1.0)
+    power = request.power_of(site)
     match question := request.question:
         case q.Bundle():
             subject = request.subject

@@ -34,7 +34,7 @@ def own_alarms(question: q.Watch, request: q.Request, site: str, ask: Ask) -> tu
     earlier, sites = question.earlier, request.encoding.sites
     if not (new := ask(question.about).parts[0]):
         return ()
-    new = new.rescaled(dict(request.powers).get(site, 1.0))
+    new = new.rescaled(request.power_of(site))
     if sites:
         new = SiteCurvatures.of(new, new.level, [sites.index(site)], len(sites))
     summary, rows = ask(q.Summarise()), ask(q.Describe()).rows
@@ -47,7 +47,7 @@ def own_alarms(question: q.Watch, request: q.Request, site: str, ask: Ask) -> tu
 def _refit(pooled: q.Pooled, request: q.Request, site: str, ask: Ask) -> Refit | None:
     assert request.encoding
     assert request.family
-    sites, power = request.encoding.sites, dict(request.powers).get(site, 1.0)
+    sites, power = request.encoding.sites, request.power_of(site)
     (own,), place = ask(pooled.about).parts, sites.index(site) if sites else None
     return refit_without(pooled, own.weighted(power), place, request.family) if own else None
 

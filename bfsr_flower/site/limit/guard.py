@@ -18,8 +18,7 @@ from ...formulas.tree import Node, labelled, parameters
 from ...protocol.questions import ROUGH, Request
 from ...statistics.curvature import Curvature, compressed
 from ...statistics.moments import Indices
-from ...tables.encoding import Fold, Holdout
-from ..holdout import split
+from ..holdout import split, split_size
 from ..policy import Policy
 from ..rows import Rows
 from .journal import Charge, Journal, Journals
@@ -131,7 +130,7 @@ class Guard:
         return replace(own, root=root, excess=excess, errors=rounded(own.errors, 10))
 
     def weighted(self, rows: Observations) -> Observations:
-        """In a search, the rows get secret weights near 1."""
+        """Where sums are blurred, the rows get secret weights near 1."""
         if not self.blur:
             return rows
         weights = np.delete(self.ledger.weights, self.rows.held)
@@ -150,14 +149,9 @@ class Guard:
         return np.where(places < 0, 0, column.sd * column.blur.change[places])
 
 
-def _way(holdout: Holdout | Fold) -> float:
-    """Under a limit, this and the rows decide how they are split."""
-    return holdout.count if isinstance(holdout, Fold) else holdout.fraction
-
-
 class Ledgers:
     """For each set of rows and columns, a site has one for all searches, one for all exact sums,
-    and one for each given formula that has inner constants.
+    and one for each given formula that has inner constants or folds.
 
     So a study has the same ledger whatever its seed, family or other settings.
     """
@@ -174,7 +168,9 @@ class Ledgers:
         """
         subject = request.subject
         kind = "exact" if not request.blur else _SEARCH if subject.searching else "formula"
-        holdouts = {_way(own): own for own in (*subject.holdouts, rows.encoding.holdout) if own}
+        holdouts = {
+            split_size(own): own for own in (*subject.holdouts, rows.encoding.holdout) if own
+        }
         facts = ascii((pools, subject.formula if request.blur else "", sorted(holdouts))).encode()
         name = f"{kind}-{hashlib.sha256(rows.secret + facts).hexdigest()[:16]}.jsonl"
         if name not in self._open:

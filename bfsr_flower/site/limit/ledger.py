@@ -62,11 +62,6 @@ class Ledger:
             self.admit(charge)
         self._journal = journal
 
-    @property
-    def leverage(self) -> float:
-        """The highest of any patient."""
-        return max(float(own.values.max()) for _, own in self._parts)
-
     def admit(self, charge: Charge) -> list[Verdict]:
         """Plain inputs go first, and the other terms in their order."""
         verdicts = self._verdicts.setdefault(charge._replace(terms=()), {})
