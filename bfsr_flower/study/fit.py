@@ -108,7 +108,7 @@ class Fitting(Modelling):
         )
         limit = self.method.size_limit(agreed.family, met.schema.rows)
         self._config = self._config.with_size_limit(limit)
-        check_can_fit(met.schema, self._warnings)
+        check_can_fit(met, self._warnings)
         return met, (yield from federate(met, self._config))
 
     def _prepare(self, met: Introductions, federation: Federation) -> Dialogue[Groundwork]:

@@ -154,3 +154,24 @@ def test_rows_in_two_sites_are_counted_and_chance_matches_are_not():
     (text,) = warned(fit(sites, formula=LINE), "same_rows")
     assert text.startswith("Sites 'east' and 'north' have 40 rows in common")
     assert not warned(fit((table / 2).round(), formula=LINE), "same_rows")
+
+
+def fit_under_policy(sites, tmp_path):
+    for name, table in sites.items():
+        table.to_csv(tmp_path / f"{name}.csv", index=False)
+    (tmp_path / "policy.toml").touch()
+    files, out = sorted(tmp_path.glob("*.csv")), tmp_path / "out"
+    options = ["--target", "y", "--policy", tmp_path / "policy.toml", "--out", out]
+    result = bfsr("fit", *files, *options, "--set", "posterior.sampler=laplace")
+    assert result.exit_code == 0, result.output
+    return load_model(out)
+
+
+def test_input_whose_rare_value_a_policy_hides_is_not_called_constant(tmp_path):
+    table = linear_table().assign(rare=0, fixed=0)
+    table.loc[5, "rare"] = 1
+    model = fit_under_policy(split(table, 80, 80), tmp_path)
+    assert "'rare'" in " ".join(warned(model, "policy_refuses_input"))
+    constant = " ".join(warned(model, "constant_column"))
+    assert "The input 'fixed'" in constant
+    assert "The input 'rare'" not in constant

@@ -153,7 +153,8 @@ def federate(met: Introductions, config: Config) -> Dialogue[Federation]:
     return federation
 
 
-def check_can_fit(schema: Schema, warnings: list[Caution]) -> None:
+def check_can_fit(met: Introductions, warnings: list[Caution]) -> None:
+    schema = met.schema
     if schema.rows < _FEWEST_ROWS:
         raise BFSRError(
             f"A fit needs {_FEWEST_ROWS} rows, of as many patients. The sites have {schema.rows} "
@@ -164,8 +165,10 @@ def check_can_fit(schema: Schema, warnings: list[Caution]) -> None:
             f"The target {schema.target!r} has the same value in every row, so there is nothing "
             "to explain. Check that it is the right column, and that yes/no has both classes."
         )
-    for name, spread in zip(schema.inputs, schema.spreads, strict=True):
-        if spread == 0:
+    # An input that a site refuses does vary there, in rows that its policy may hide.
+    refused = {place for site in met.sites.values() for place in site.refused}
+    for place, (name, spread) in enumerate(zip(schema.inputs, schema.spreads, strict=True)):
+        if spread == 0 and place not in refused:
             text = f"The input {name!r} has the same value in every row."
             warnings.append(Caution("constant_column", text))
 
