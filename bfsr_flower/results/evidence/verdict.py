@@ -66,6 +66,8 @@ def against_baseline(scheme: SchemeRecord, name: str) -> str:
     if gap := own.difference.get(name):
         ends = " to ".join(figure_text(name, end) for end in (gap.lower_95, gap.upper_95))
         text += f", and the formula's differs by {gap.value:+.3f} (95% interval {ends})"
+    if scheme.overall and own.overall.rows < scheme.overall.rows:
+        text += f", on the {own.overall.rows:,} of {scheme.overall.rows:,} rows that judged both"
     return text + "." + " Optimistic figures cannot show which is better." * undecided
 
 
