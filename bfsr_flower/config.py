@@ -122,7 +122,7 @@ class ModelConfig(_Section):
     positive_class: Annotated[str | None, BeforeValidator(lambda v: v if v is None else str(v))] = (
         None
     )
-    site_intercepts: bool = False
+    site_intercepts: bool | Literal["auto"] = "auto"
     site_noise: bool = False
     horizon: float | None = Field(default=None, gt=0)
 

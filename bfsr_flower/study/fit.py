@@ -7,7 +7,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..cautions import Caution
 from ..config import AUTO
 from ..errors import BFSRError
 from ..families.family import Family
@@ -28,7 +27,7 @@ from ..search import METHODS
 from ..setting_texts import as_options, names_text
 from ..tables.encoding import Fold, Holdout
 from .coordinator import Groundwork, Modelling
-from .handshake.data_checks import giveaways, one_class_sites
+from .handshake.data_checks import one_class_sites
 from .handshake.stage import (
     Agreement,
     Introductions,
@@ -37,6 +36,7 @@ from .handshake.stage import (
     federate,
     held_out_share,
     introduce,
+    vet,
 )
 from .monitor import Monitor, Silent
 from .outcome_model import advise, preferred_family
@@ -81,10 +81,8 @@ class Fitting(Modelling):
         return ["fit", "SITE_FILE...", *words, *as_options({"seed": 0} | self._settings)]
 
     def _stages(self) -> Dialogue[ModelRecord]:
-        config, agreed = (
-            self._config,
-            (yield from agree(self._plan, self._warnings, self.is_secure)),
-        )
+        config = self._config
+        agreed = yield from agree(self._plan, self._warnings, self.is_secure)
         met, federation = yield from self._meet(agreed, held_out_share(config))
         whole = self._model(self._prepare(met, federation))
         if not config.validation.folds:
@@ -108,12 +106,13 @@ class Fitting(Modelling):
         )
         limit = self.method.size_limit(agreed.family, met.schema.rows)
         self._config = self._config.with_size_limit(limit)
+        if not isinstance(holdout, Fold):
+            self._warnings += vet(self._plan, agreed, met)
         check_can_fit(met, self._warnings)
         return met, (yield from federate(met, self._config))
 
     def _prepare(self, met: Introductions, federation: Federation) -> Dialogue[Groundwork]:
         text, warnings, config = self._plan.formula, self._warnings, self._config
-        encoding, family = met.encoding, met.family
         problem = Problem(
             federation,
             met.schema,
@@ -130,13 +129,10 @@ class Fitting(Modelling):
                 f"{limiting[0]!r} allows. It needs max_leverage = 1 in every site's policy, and "
                 "then patients can be read from the answers. The default method needs no change."
             )
-        warnings += [Caution("same_rows", f"{twins} They count twice.") for twins in met.twins()]
         patients = np.array([site.patients for site in met.sites.values()], float)
         problem = self.method.prepared(problem, patients)
-        if text is None and len(encoding.inputs) > 1:
-            warnings += giveaways(met.exact, met.schema)
-        if config.model.site_intercepts:
-            warnings += one_class_sites(met.sites, family)
+        if config.model.site_intercepts is True:
+            warnings += one_class_sites(met.sites, met.family)
             problem = with_site_effects(problem, federation.sites)
         self._introduced = time.perf_counter()
         # Rows of unlike weights, or sites of unlike noise, would pass for heavy tails.

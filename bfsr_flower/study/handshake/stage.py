@@ -17,7 +17,14 @@ from ...results.records import BatchRecord, SiteRecord
 from ...tables.encoding import GROUP, WEIGHTS, Encoding, Fold, Holdout
 from ...tables.schema import Schema, pooled
 from ..plan import Plan
-from .data_checks import by_column, differences, missing_values, refused_inputs, suspect_values
+from .data_checks import (
+    by_column,
+    differences,
+    giveaways,
+    missing_values,
+    refused_inputs,
+    suspect_values,
+)
 from .encoding import Encoder
 from .repeats import run_outline, twins
 
@@ -151,6 +158,14 @@ def federate(met: Introductions, config: Config) -> Dialogue[Federation]:
         total = (yield from federation.total(Tally(), "fit")).values
         return replace(federation, family=federation.family.tallied(total, config.model.horizon))
     return federation
+
+
+def vet(plan: Plan, agreed: Agreement, met: Introductions) -> list[Caution]:
+    """What looks wrong in the rows of a first fit."""
+    warnings = [Caution("same_rows", f"{twins} They count twice.") for twins in met.twins()]
+    if plan.formula is None and len(met.encoding.inputs) > 1 and met.schema.target_spread:
+        warnings += giveaways(met.exact, met.schema)
+    return warnings
 
 
 def check_can_fit(met: Introductions, warnings: list[Caution]) -> None:
