@@ -22,19 +22,42 @@ _LONGEST = 100  # characters, which also limits the nesting
 _LARGEST_DENOMINATOR = 1000  # of an exponent that is written
 _SIZE = "size"  # beside the base dimensions: the logarithm of a unit's size in the base units
 # What laboratories write and Pint lacks. Each takes prefixes, as in mIU and mEq.
-_DEFINITIONS = ("IU = [potency] = iu", "Eq = [equivalent] = eq", "Osm = [osmoles] = osm = osmol")
+_DEFINITIONS = (
+    "IU = [potency] = iu = IE = UI",
+    "Eq = [equivalent] = eq = val",
+    "Osm = [osmoles] = osm = osmol = Osmol",
+)
 _NUMBERS_OF = "beat breath cell copy copie count event patient person point score step"
 # Pint would read `pH` as picohenry, `points` as a length and `units` as micronits.
 _MEANINGS = {
     **{word + ending: "count" for word in _NUMBERS_OF.split() for ending in ("", "s")},
     **{"pH": "count", "unit": "IU", "units": "IU", "Kg": "kg", "Cal": "kcal", "mmhg": "mmHg"},
     **{"y": "year", "mo": "month", "wk": "week", "bpm": "per_minute"},
+    **{"gm": "g", "ratio": "count", "hpf": "count", "HPF": "count"},
 }
+# A laboratory's shorthand, and the same in full. Each letter has another meaning in physics, so it
+# counts only at the start of a unit, and over the volume that laboratories pair it with.
+_SMALL = r"(?:[uµμ]|mc|m)[lL]\b|mm\^?3\b"
+_LITRE = r"[lL]\b"
+_ANY_VOLUME = f"[dnp]?{_LITRE}|{_SMALL}"
+_SHORTHAND = (
+    ("[Kk]", _SMALL, "10^3"),
+    ("M", _SMALL, "10^6"),
+    ("G", _LITRE, "10^9"),
+    ("T", _LITRE, "10^12"),
+    ("G", f"d{_LITRE}", "g"),
+    ("u", _ANY_VOLUME, "U"),
+    ("(?i:thou|thous|thousands?|tsd)", _ANY_VOLUME, "10^3"),
+    ("(?i:mill?|millions?|mio)|Mpt", _ANY_VOLUME, "10^6"),
+    ("Gpt|(?i:giga)", _ANY_VOLUME, "10^9"),
+    ("Tpt|(?i:tera)", _ANY_VOLUME, "10^12"),
+)
+_PER = r"\s*(?:cells\s*)?(?:/|per\b)\s*"
 _SUPERSCRIPTS = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁻", "0123456789-")
 _NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)"
 _NAME = r"(?!per\b)(?:%|‰|°?[^\W\d]+(?:2O)?)"  # only cmH2O and its like hold a digit
 _EXPONENT = re.compile(rf"\s*\^\s*(?:(-?{_NUMBER})|\((-?{_NUMBER})(?:/([1-9][0-9]*))?\))")
-_POWER_OF_TEN = re.compile(r"(?:[x\u00d7]\s*)?(?:10[\^*]|10?[eE])\+?(-?[0-9]{1,2})(?![0-9.])")
+_POWER_OF_TEN = re.compile(r"(?:[x\u00d7]\s*)?(?:10[\^*]|10?[eE]|E)\+?(-?[0-9]{1,2})(?![0-9.])")
 
 _K = TypeVar("_K")
 
@@ -108,10 +131,22 @@ def _as_one_symbol(text: str, size: float, unit: Unit) -> Unit:
     return {Symbol(text, tuple(meaning.items())): 1.0}
 
 
+def _in_full(text: str) -> str:
+    """With one spelling of powers, and without a laboratory's shorthand."""
+    text = re.sub("[⁰¹²³⁴⁵⁶⁷⁸⁹⁻]+", lambda own: "^" + own[0].translate(_SUPERSCRIPTS), text)
+    text = re.sub(r"(?<=m) (?=Hg|H2O)", "", text.replace("**", "^"))
+    text = re.sub(r"\bc(?:u\.? ?)?mm\b", "mm^3", text)
+    text = re.sub(r"\b(m?g|gm) ?%", r"\1/dL", text)
+    for short, volume, full in _SHORTHAND:
+        text = re.sub(rf"(^|\()\s*(?:{short})(?={_PER}(?:{volume}))", rf"\g<1>{full}", text)
+    if re.match(rf"\s*M{_PER}{_LITRE}", text):
+        raise BFSRError("M could mean moles or millions here. Write mol/L or 10^6/L")
+    return text
+
+
 class _Reader:
     def __init__(self, text: str) -> None:
-        text = re.sub("[⁰¹²³⁴⁵⁶⁷⁸⁹⁻]+", lambda own: "^" + own[0].translate(_SUPERSCRIPTS), text)
-        self._text, self._at = re.sub(r"(?<=m) (?=Hg|H2O)", "", text.replace("**", "^")), 0
+        self._text, self._at = _in_full(text), 0
 
     def _take(self, pattern: str | re.Pattern[str]) -> re.Match[str] | None:
         if match := re.compile(pattern).match(self._text, self._at):

@@ -16,6 +16,7 @@ from bfsr_flower.formulas.symbolic import template
 from bfsr_flower.formulas.tree import constants, with_constants
 from bfsr_flower.formulas.units import dimension, is_one, product, read_unit, unit_text
 
+PHYSICAL = "K/m", "T/s", "G/cm", "K/m^3", "J/K/mL", "J*K/uL"  # with the letters of blood counts
 COLUMNS = {"x": "m", "z": "m", "h": "cm", "t": "s", "v": "m/s", "p": "%", "f": "1"}
 UNITS = Units(tuple(map(read_unit, COLUMNS.values())), {}, frozenset({6}))
 
@@ -56,6 +57,20 @@ def assigned(text, whole="m", written=False):
         ("m^(1/2)", "m^0.5"),
         ("pH", "points"),
         ("rad", "1"),
+        *((text, "10^9/L") for text in ("K/uL", "k/µl", "K/mcL", "K/mm³", "K/cumm", "Thou/uL")),
+        *((text, "10^9/L") for text in ("G/L", "G/l", "Gpt/l", "/nL", "x10E9/L", "E9/l")),
+        *((text, "10^12/L") for text in ("M/uL", "T/L", "Tpt/l", "Mio/µl", "mill/mm3", "/pL")),
+        ("K cells per uL", "10*3/uL"),
+        ("(G/L)/day", "10^9/(L*day)"),
+        ("M/mL", "10^6/mL"),
+        ("g/L", "kg/m^3"),
+        *((text, "g/dL") for text in ("G/dL", "gm/dl", "g%", "1000 mg%")),
+        ("u/l", "U/L"),
+        ("U/L", "umol/min/L"),
+        ("kU/L", "U/mL"),
+        ("mval/l", "mEq/L"),
+        ("mIE/l", "mIU/L"),
+        ("mcg/L", "ng/mL"),
     ],
 )
 def test_units_are_read_as_people_mean_them_and_written_back(text, meaning):
@@ -72,7 +87,27 @@ def test_units_that_need_a_conversion_differ(pair):
     assert not same(*pair)
 
 
-@pytest.mark.parametrize("text", ["N*m^2/kg^2", "mmol/L", "kcal/day", "V/m", "lb/in^2"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "N*m^2/kg^2",
+        "mmol/L",
+        "kcal/day",
+        "V/m",
+        "lb/in^2",
+        "K",
+        "T",
+        "G",
+        "M",
+        "u",
+        "K/m",
+        "T/s",
+        "G/cm",
+        "K/m^3",
+        "J/K/mL",
+        "J*K/uL",
+    ],
+)
 def test_dimensions_are_pints(text):
     assert dimension(read_unit(text)) == dict(pint.Unit(text).dimensionality)
 
@@ -82,6 +117,7 @@ def test_dimensions_are_pints(text):
     [
         ("mg/dLL", "'dLL' is no known unit"),
         ("mdegC", "no known unit"),
+        ("M/L", "moles or millions"),
         ("", "ends too early"),
         ("mg/", "ends too early"),
         ("(mg", "ends too early"),
