@@ -32,7 +32,7 @@ from .tables.schema import column_key
 _ONE_SITE = "site"
 _NOTES = {
     "no prediction": "get NaN",
-    "unknown level": "count as none of the known levels",
+    "rare level": "have a level that the model does not know",
     "new site": "count as an average site's",
 }
 
@@ -166,7 +166,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             warnings.warn(warning.text, stacklevel=3)
         return self
 
-    def fit(self, X: Any, y: Any, sites: Any = None, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, *, sites: Any = None, sample_weight: Any = None) -> Self:
         """Find a formula. `sites` labels each row's site; without it, all rows are one site's.
 
         Only the weights' ratios matter: a weight of 2 does not make two patients of one.
@@ -259,7 +259,7 @@ class BFSRRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         """The formula's values, or NaN with a warning. `sites` matters with site intercepts."""
         return self._predictions(X, sites)["prediction"].to_numpy(copy=True)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None, sites: Any = None) -> float:
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, sites: Any = None) -> float:
         """R²."""
         return float(r2_score(y, self.predict(X, sites), sample_weight=sample_weight))
 
@@ -328,7 +328,7 @@ class BFSRClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
             raise BFSRError(f"Row {lacking.argmax()} has no prediction, and so no class.")
         return self.classes_[chances.argmax(axis=1)]
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None, sites: Any = None) -> float:
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, sites: Any = None) -> float:
         """The accuracy."""
         return float(accuracy_score(y, self.predict(X, sites), sample_weight=sample_weight))
 
@@ -357,7 +357,7 @@ class BFSRSurvival(_Estimator):
         """The risk of the event by the time `at`, or else by the model's horizon."""
         return self._predictions(X, sites, at)["prediction"].to_numpy(copy=True)
 
-    def score(self, X: Any, y: Any, sites: Any = None) -> float:
+    def score(self, X: Any, y: Any, *, sites: Any = None) -> float:
         """Harrell's concordance."""
         y, risks = self._outcome(y, first=False), self.predict(X, sites)
         check_consistent_length(risks, y)

@@ -1,6 +1,7 @@
 import pickle
 import subprocess
 import sys
+from inspect import Parameter, signature
 
 import numpy as np
 import pandas as pd
@@ -109,7 +110,7 @@ def test_rare_level_is_predicted_as_it_was_fitted():
     table = clinic_table()
     table.loc[:1, "ward"] = "annex"
     estimator = BFSRRegressor(formula="c0 + c1*[ward=west]", settings=QUICK)
-    with pytest.warns(UserWarning, match="2 rows count as none of the known levels"):
+    with pytest.warns(UserWarning, match="2 rows have a level .* counts as east or north"):
         got = estimator.fit(table[["ward"]], table.y).predict(table[["ward"]])
     assert got[0] == pytest.approx(table.y[table.ward != "west"].mean())
 
@@ -129,6 +130,15 @@ def test_warnings_and_rows_without_a_prediction_are_not_silent():
 def test_mistake_is_named(rows, sites, cause):
     with pytest.raises(BFSRError, match=cause):
         BFSRRegressor().fit(rows, Y, sites=sites)
+
+
+@pytest.mark.parametrize("kind", [BFSRRegressor, BFSRClassifier, BFSRSurvival])
+def test_weights_in_scikit_learns_place_are_never_taken_for_sites(kind):
+    weights = np.arange(len(X)) % 3 + 1
+    with pytest.raises(TypeError, match="positional"):
+        kind().fit(X, Y, weights)
+    for method in kind.fit, kind.partial_fit, kind.score:
+        assert signature(method).parameters["sites"].kind is Parameter.KEYWORD_ONLY
 
 
 def test_pickle_predicts_the_same_in_another_process():

@@ -20,6 +20,7 @@ class Field:
     typical: float  # the mean, or the commonest choice
     scale: ColumnRecord | None
     choices: dict[str, float]
+    rare_counts_as: str = ""  # what a level too rare to be named is taken for, if there were any
 
     @property
     def ends(self) -> tuple[float, float]:
@@ -77,5 +78,6 @@ def fields_of(record: ModelRecord) -> list[Field]:
             choices["another value"] = 2 * max(map(abs, choices.values()), default=0) + 1
         rest = (1 - sum(shares.values())) / max(len(choices) - len(shares), 1)
         typical = max(choices.values(), key=lambda code: shares.get(code, rest))
-        fields.append(Field(variable, in_formula, typical, None, choices))
+        rare = record.rare_level_counts_as(variable) if variable.name in record.rare_levels else ""
+        fields.append(Field(variable, in_formula, typical, None, choices, rare))
     return fields

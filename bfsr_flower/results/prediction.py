@@ -38,7 +38,7 @@ def predict(
 ) -> pd.DataFrame:
     """`sites` names each row's site, or is empty text.
 
-    If `lenient`, an unknown level counts as none of the known ones, as a rare one does in a fit.
+    If `lenient`, an unknown level is taken for a rare one even where the study had none of those.
     """
     used = sorted(record.used)
     notes = _Notes(len(table.frame))
@@ -127,9 +127,14 @@ def _inputs(
             continue
         column = read_column(table, variable)
         for i, wanted in own.items():
-            x[i] = np.where(column.unknown & (not lenient), np.nan, input_values(column, wanted))
-        verdict = "unknown level" if lenient else "no prediction"
-        notes.add(column.unknown, f"{verdict}: {variable.name} has a level that is not known")
+            x[i] = input_values(column, wanted)
+        unknown = f"{variable.name} has a level that is not known"
+        if lenient or variable.name in record.rare_levels:
+            stand_in = record.rare_level_counts_as(variable)
+            notes.add(column.unknown, f"rare level: {unknown}, which counts as {stand_in}")
+        else:
+            x[np.ix_(np.array([*own]), column.unknown)] = np.nan
+            notes.add(column.unknown, f"no prediction: {unknown}")
         fills = [wanted.fill for wanted in own.values() if wanted.level != MISSING_LEVEL]
         if None in fills:
             notes.add(column.missing, f"no prediction: {variable.name} is missing")

@@ -16,6 +16,7 @@ from ..formulas.tree import ONE, Node, inputs
 from ..statistics.changes import AlarmKind
 from ..statistics.curvature import Curvature
 from ..statistics.site_curvatures import SiteCurvatures
+from ..tables.cells import level_key
 from ..tables.columns import level_value
 from ..tables.encoding import EVENT, EXPOSURE, MISSING_LEVEL, Encoding, Input, Kind, Role, Variable
 from ..tables.schema import find_column
@@ -315,6 +316,7 @@ class ModelRecord(Record):
     inputs: list[ColumnRecord]
     stored_family: FamilyRecord = Field(alias="family")
     stored_encoding: EncodingRecord = Field(alias="encoding")
+    rare_levels: tuple[str, ...] = ()  # the columns in which some rows had a level left unnamed
     sites: list[SiteRecord] = Field(min_length=1)
     batches: list[BatchRecord] = Field(min_length=1)
     settings: dict[str, Any]
@@ -363,6 +365,13 @@ class ModelRecord(Record):
     def used(self) -> set[int]:
         """The inputs that a prediction needs."""
         return inputs(self.printed) | inputs(self.template)
+
+    def rare_level_counts_as(self, variable: Variable) -> str:
+        """In words. Such a row has 0 for every level, as have the levels without a term."""
+        used = (self.encoding.inputs[i] for i in self.used)
+        with_term = {level_key(x.level) for x in used if x.column == variable.name and x.level}
+        others = [level for level in variable.levels if level_key(level) not in with_term]
+        return " or ".join(others) or "none of the known ones"
 
     @property
     def known_sites(self) -> list[str]:

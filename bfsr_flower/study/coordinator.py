@@ -62,6 +62,7 @@ class Groundwork:
     adjusts_intervals: bool = False
     baseline: Candidate | None = None  # the stored one, in an update
     reference: Reference | None = None  # of the search
+    rare_levels: tuple[str, ...] = ()  # the columns in which earlier rows had any
 
     def fit_baseline(self) -> Dialogue[Baseline]:
         given = self.findings.supported[0].tree if self.given else None
@@ -179,6 +180,7 @@ class Modelling(Study):
             ],
             family=records.FamilyRecord.of(problem.family),
             encoding=records.EncodingRecord.of(problem.federation.encoding),
+            rare_levels=tuple(sorted({*work.rare_levels, *work.met.rare_levels})),
             sites=work.sites,
             batches=work.batches,
             settings=config.model_dump(mode="json"),

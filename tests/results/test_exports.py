@@ -6,7 +6,7 @@ import shutil
 import sqlite3
 import subprocess
 from contextlib import closing
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -172,6 +172,35 @@ def test_padded_codes_and_a_table_of_women_only(format_, run, codes, tmp_path):
     rows = pd.DataFrame({"ward": codes, "sex": "F", "smoker": [True, False, True]})
     got = run(model.export(format_), rows, tmp_path)
     np.testing.assert_allclose(got, model.predict(rows)["prediction"], rtol=1e-10, equal_nan=False)
+
+
+@cache
+def model_of_wards(has_rare_levels, missing):
+    table = clinic_table().replace({"west": "day\nunit", "north": "Surg."})
+    table.loc[:1, "ward"] = "annex" if has_rare_levels else "east"
+    formula = "c0 + c1*[ward=`day unit`] + c2*[ward=`Surg.`] + c3*smoker"
+    return fit(table, {"data.missing": missing}, formula=formula)
+
+
+@in_every_tool
+@pytest.mark.parametrize(
+    ("has_rare_levels", "missing"), [(False, "drop"), (True, "drop"), (True, "impute")]
+)
+def test_white_space_and_rare_levels(format_, run, has_rare_levels, missing, tmp_path):
+    model = model_of_wards(has_rare_levels, missing)
+    spaces = ["\n", "\r\n", "\t", "   ", " \n\n ", "\xa0", "\u3000"]
+    spaces += ["\x0b", "\u2003\u2028"] * (format_ != "excel")
+    same = [f"{space}Day{space}unit{space}" for space in spaces]
+    wards = [*same, "day unit", "surg", "east.", "annex", "dayunit", "n/a\n", None]
+    rows = pd.DataFrame({"ward": wards, "smoker": "yes\n"})
+    wanted = model.predict(rows)["prediction"]
+    *_, day, surgery, east, annex, joined, not_given, empty = wanted
+    assert set(wanted[: len(same)]) == {day}
+    assert len({day, surgery, east}) == 3
+    np.testing.assert_equal([annex, joined], [east if has_rare_levels else np.nan] * 2)
+    assert np.isnan([not_given, empty]).all() == (missing == "drop")
+    np.testing.assert_allclose(run(model.export(format_), rows, tmp_path), wanted, rtol=1e-10)
+    assert ("too rare to be named counts as east." in model.export("text")) == has_rare_levels
 
 
 @pytest.mark.parametrize(

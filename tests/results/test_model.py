@@ -8,12 +8,12 @@ import statsmodels.api as sm
 import sympy
 from scipy import stats
 
-from bfsr_flower import BFSRError, load_model, update
+from bfsr_flower import BFSRError, load_model, update, validate
 from bfsr_flower.families.family import QUANTILES
 from bfsr_flower.formulas.parsing import quote
 from bfsr_flower.results.files import write_predictions
 from bfsr_flower.statistics.mixtures import normal_mixtures
-from tests.cases import decay_table, fit, linear_table, values
+from tests.cases import clinic_table, decay_table, fit, linear_table, values
 from tests.formulas.test_text import AWKWARD
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -160,3 +160,27 @@ def test_predictions_do_not_replace_a_table_that_starts_with_a_blank_line(tmp_pa
     with pytest.raises(BFSRError, match="does not hold predictions"):
         write_predictions(path, pd.DataFrame({"prediction": [1.0]}), pd.DataFrame({"id": [1]}))
     assert path.read_text() == "\na,b\n1,2\n"
+
+
+def test_level_too_rare_to_be_named_is_predicted_as_it_was_fitted(tmp_path):
+    table = clinic_table()
+    table.loc[:1, "ward"] = "annex"
+    model = fit(table, formula="c0 + c1*[ward=west] + c2*[sex=F]")
+    model.save(tmp_path / "model.json")
+    rows = pd.DataFrame({"ward": ["annex", "east", "east"], "sex": ["F", "F", "Fem"]})
+    for own in load_model(tmp_path / "model.json"), update(model, {"new": clinic_table(60, 1)}):
+        found = own.predict(rows)
+        assert found.iloc[0, :-1].tolist() == found.iloc[1, :-1].tolist()
+        assert found.prediction.isna().tolist() == [False, False, True]
+        assert found.note.tolist() == [
+            "rare level: ward has a level that is not known, which counts as east or north",
+            "",
+            "no prediction: sex has a level that is not known",
+        ]
+    new = clinic_table(60, 2)
+    new.loc[:5, "ward"] = "annex"
+    judged = validate(model, {"new": new}).summary()
+    assert any("It counts as east or north." in text for text in judged["warnings"])
+    rmse = np.sqrt(np.mean((model.predict(new).prediction - new.y) ** 2))
+    assert judged["validation"]["external"]["overall"]["rmse"] == pytest.approx(rmse)
+    assert update(model, {"new": new}).summary()["batches"][-1]["rows"] == 60

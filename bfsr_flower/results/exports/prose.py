@@ -23,6 +23,9 @@ def remarks(recipe: Recipe) -> Iterator[str]:
             yield f"{name} is 1 where {quote(x.column)} is {x.level}, and 0 elsewhere."
         elif source.variable.kind == "flag":
             yield f"{name} is 1 for yes and 0 for no."
+        if source.has_rare_levels:
+            stand_in = recipe.record.rare_level_counts_as(source.variable)
+            yield f"In {quote(x.column)}, a level too rare to be named counts as {stand_in}."
         if codes := source.variable.missing_codes:
             yield f"In {quote(x.column)}, {' or '.join(codes)} means that the value is missing."
         if x.fill is not None:

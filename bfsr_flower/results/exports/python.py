@@ -11,6 +11,7 @@ _READER = Reader(
     level="level(table, {}, {}, {}{})",
     no_level="None",
     level_if_missing=", missing={!r}",
+    level_if_unknown=", unknown=0.0",
     number="number(table, {}{})",
     flag="number(table, {}, yes_no=True{})",
     is_missing="1.0 * np.isnan({})",
@@ -52,12 +53,12 @@ def number(table, name, yes_no=False, codes=()):
     return np.array(column if column.dtype.kind in "biuf" else list(map(read, column)), float)
 
 
-def level(table, name, wanted, levels, missing=np.nan, codes=()):
+def level(table, name, wanted, levels, missing=np.nan, unknown=np.nan, codes=()):
     known = {key(own): float(own == wanted) for own in levels}
     words = set(MISSING_LEVELS) - {own.lower() for own in levels}
     return np.array(
         [
-            missing if is_missing(cell, words) else known.get(key(cell), np.nan)
+            missing if is_missing(cell, words) else known.get(key(cell), unknown)
             for cell in cells(table, name, codes)
         ]
     )

@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 
 from ...formulas.tree import inputs
-from .recipe import WORDS, Language, Reader, Recipe
+from .recipe import WHITE_SPACE, WORDS, Language, Reader, Recipe
 
 _LANGUAGE = Language("{}^{}", "power({}, {})", "nonzero({})", lambda function: function.r)
 _HELPERS = r"""
-  plain <- function(text) tolower(trimws(text))
+  plain <- function(text) tolower(trimws(gsub(white_space, " ", text)))
   cells <- function(name, codes) {
     found <- which(plain(names(data)) == plain(name))
     if (length(found) != 1) {
@@ -19,7 +19,7 @@ _HELPERS = r"""
   }
   key <- function(x) {
     text <- if (is.numeric(x)) sprintf("%.15g", as.numeric(x)) else as.character(x)
-    text <- sub("(.)[.]$", "\\1", gsub("[[:space:]]+", " ", plain(text)))
+    text <- sub("(.)[.]$", "\\1", gsub(" +", " ", plain(text)))
     sub("^(-?)0*([0-9]+)([.,]0*)?$", "\\1\\2", text)
   }
   number <- function(name, yes_no = FALSE, codes = character()) {
@@ -32,11 +32,11 @@ _HELPERS = r"""
     if (any(is.na(values) & !is.na(text))) stop("The column '", name, "' holds text.")
     values
   }
-  level <- function(name, wanted, levels, missing = NA, codes = character()) {
+  level <- function(name, wanted, levels, missing = NA, unknown = NA, codes = character()) {
     x <- cells(name, codes)
     # read.csv takes a column that holds only F for FALSE.
     if (is.logical(x) && any(key(levels) %in% c("f", "t"))) x <- ifelse(x, "T", "F")
-    known <- ifelse(key(x) %in% key(levels), as.numeric(key(x) %in% key(wanted)), NA)
+    known <- ifelse(key(x) %in% key(levels), as.numeric(key(x) %in% key(wanted)), unknown)
     words <- setdiff(missing_levels, plain(levels))
     ifelse(is.na(x) | plain(as.character(x)) %in% words, missing, known)
   }
@@ -63,6 +63,7 @@ _READER = Reader(
     level="level({}, {}, {}{})",
     no_level="character()",
     level_if_missing=", missing = {!r}",
+    level_if_unknown=", unknown = 0",
     number="number({}{})",
     flag="number({}, yes_no = TRUE{})",
     is_missing="as.numeric(is.na({}))",
@@ -79,6 +80,7 @@ def function(recipe: Recipe) -> str:
         "# for each row of a data frame, or NA where it has none.",
         "bfsr_predict <- function(data) {",
         *(f"  {name.lower()} <- {_vector(own)}" for name, own in WORDS.items()),
+        f"  white_space <- {_text(f'[{WHITE_SPACE}]')}",
         _HELPERS,
         *(f"  {source.symbol} <- {_READER.read(source)}" for source in recipe.sources.values()),
         "  value <- suppressWarnings((",

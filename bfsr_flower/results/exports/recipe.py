@@ -20,6 +20,8 @@ MISSING_LEVELS = sorted(MISSING)
 MISSING_NUMBERS = sorted(MISSING | ABSENT)
 YES, NO = ([word for word, value in FLAGS.items() if value == wanted] for wanted in (1, 0))
 WORDS = {"MISSING_LEVELS": MISSING_LEVELS, "MISSING_NUMBERS": MISSING_NUMBERS, "YES": YES, "NO": NO}
+# What `level_key` takes for a space, besides the space itself. Unicode has none past U+3000.
+WHITE_SPACE = "".join(c for c in map(chr, range(0x3001)) if c.isspace() and c != " ")
 
 VALUE, _EXPOSURE = -1, -2  # their positions as inputs of a tree, beside the real ones
 
@@ -29,6 +31,12 @@ def is_code(level: str) -> bool:
     return bool(re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", level))
 
 
+def spellings(level: str) -> list[str]:
+    """With and without a final full stop, which `level_key` ignores."""
+    bare = level.removesuffix(".")
+    return [level] if is_code(level) or not bare else [bare, f"{bare}."]
+
+
 @dataclass(frozen=True)
 class Source:
     """How an input comes from its column, as in `tables.columns`."""
@@ -36,6 +44,7 @@ class Source:
     symbol: str
     variable: Variable
     wanted: Input
+    has_rare_levels: bool = False  # so that an unknown level gives 0, and not no prediction
 
     @property
     def counts_missing(self) -> bool:
@@ -90,10 +99,10 @@ class Recipe:
             printed = link.formula(join("add", (link.predictor(printed), number(effect))))
             text = link.shifted_text(text, effect)
         variables = {variable.name: variable for variable in encoding.variables}
-        sources = {
-            i: Source(f"x{n}", variables[encoding.inputs[i].column], encoding.inputs[i])
-            for n, i in enumerate(sorted(inputs(printed)), 1)
-        }
+        sources = {}
+        for n, i in enumerate(sorted(inputs(printed)), 1):
+            x = encoding.inputs[i]
+            sources[i] = Source(f"x{n}", variables[x.column], x, x.column in record.rare_levels)
         if exposure := encoding.role(EXPOSURE):
             sources[_EXPOSURE] = Source("exposure", exposure, Input(exposure.name))
         return cls(record, text, printed, sources, site)
@@ -161,6 +170,7 @@ class Reader:
     level: str
     no_level: str
     level_if_missing: str
+    level_if_unknown: str
     number: str
     flag: str
     is_missing: str
@@ -174,7 +184,9 @@ class Reader:
         if variable.kind == "category":
             wanted = self.no_level if source.counts_missing else self.text(source.level)
             missing = "" if gap is None else self.level_if_missing.format(gap)
-            return self.level.format(name, wanted, self.texts(variable.levels), missing + further)
+            unknown = self.level_if_unknown if source.has_rare_levels else ""
+            levels = self.texts(variable.levels)
+            return self.level.format(name, wanted, levels, missing + unknown + further)
         code = (self.flag if variable.kind == "flag" else self.number).format(name, further)
         if source.counts_missing:
             return self.is_missing.format(code)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from .recipe import NO, VALUE, YES, Recipe, Source, is_code
+from .recipe import NO, VALUE, WHITE_SPACE, YES, Recipe, Source, is_code, spellings
 from .sql_arithmetic import SafeCode
 
 
@@ -11,19 +11,42 @@ def _text(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
 
 
+def _either(sqlite: str, postgres: str) -> str:
+    """Only PostgreSQL nests comments, so one line can hold an expression for each database."""
+    return f"/* /* */ {sqlite} -- */ {postgres}\n       "
+
+
 def _cell(name: str) -> str:
     """With its table's alias, or SQLite would take a name that it does not know for text.
 
     PostgreSQL has a name with capitals in lower case, unless it was quoted when the table was
-    made. No expression that SQLite also reads finds both. But only PostgreSQL nests comments, so
-    one line can hold an expression for each.
+    made. No expression that SQLite also reads finds both.
     """
     column = 't."' + name.replace('"', '""') + '"'
     folded = re.sub("[A-Z]", lambda capital: capital[0].lower(), name)
     if folded == name or not re.fullmatch(r"[^\W\d]\w*", name):
         return column
     lower = f"JSONB_PATH_QUERY_FIRST(TO_JSONB(t), 'strict $.\"{folded}\"')"
-    return f"/* /* */ {column} -- */ COALESCE(TO_JSONB(t) -> '{name}', {lower}) #>> '{{}}'\n       "
+    return _either(column, f"COALESCE(TO_JSONB(t) -> '{name}', {lower}) #>> '{{}}'")
+
+
+def _spaced(source: Source) -> str:
+    """A cell of words, with one space for each run of white space.
+
+    SQLite has no regular expressions, so it replaces one kind at a time while any may be left.
+    """
+    if source.variable.kind == "number":
+        return f"raw.{source.symbol}"
+    text, codes = f"CAST(raw.{source.symbol} AS TEXT)", [*map(ord, WHITE_SPACE)]
+    step = "REPLACE(REPLACE(cell, SUBSTR(kinds, 1, 1), ' '), '  ', ' '), SUBSTR(kinds, 2)"
+    goes_on = "((kinds <> '' AND cell GLOB '*[^ -~]*') OR INSTR(cell, '  '))"
+    sqlite = (
+        f"(WITH RECURSIVE steps(cell, kinds) AS (SELECT {text}, CHAR({', '.join(map(str, codes))})"
+        f" UNION ALL SELECT {step} FROM steps WHERE {goes_on})"
+        f" SELECT cell FROM steps WHERE {goes_on} IS NOT TRUE)"
+    )
+    kinds = "".join(f"\\u{code:04x}" for code in codes)
+    return _either(sqlite, f"REGEXP_REPLACE({text}, '[ {kinds}]+', ' ', 'g')")
 
 
 def _column(source: Source) -> str:
@@ -40,7 +63,7 @@ def _among(source: Source, words: Iterable[str]) -> str:
 
 def _is_level(source: Source, levels: Sequence[str]) -> str:
     """Both sides go through the database's LOWER, which may know only ASCII letters."""
-    words = [f"LOWER({_text(level)})" for level in levels if not is_code(level)]
+    words = [f"LOWER({_text(own)})" for x in levels if not is_code(x) for own in spellings(x)]
     codes = [_text(code.lstrip("0")) for code in _with_decimals(filter(is_code, levels))]
     tests = {_key(source): words, f"LTRIM({_key(source)}, '0')": codes}
     return " OR ".join(f"{key} IN ({', '.join(own)})" for key, own in tests.items() if own)
@@ -65,13 +88,12 @@ def _input(source: Source) -> str:
     if variable.kind == "category":
         if not source.counts_missing:
             cases.append((_is_level(source, [source.level]), "1.0"))
-        cases.append((_is_level(source, variable.levels), "0.0"))
+        is_level = "TRUE" if source.has_rare_levels else _is_level(source, variable.levels)
+        cases.append((is_level, "0.0"))
     else:
         if variable.kind == "flag":
             cases += [(_among(source, YES), result(1.0)), (_among(source, NO), result(0.0))]
-        value = f"CAST(CAST({_column(source)} AS TEXT) AS DOUBLE PRECISION)"
-        if variable.kind == "number":  # text would cost SQLite the last digits
-            value = f"CAST({_column(source)} AS DOUBLE PRECISION)"
+        value = f"CAST({_column(source)} AS DOUBLE PRECISION)"
         coded = " OR ".join(f"{value} = {code!r}" for code in source.missing_numbers)
         if source.equals is not None:
             value = f"CASE WHEN {value} = {source.equals!r} THEN 1.0 ELSE 0.0 END"
@@ -90,7 +112,8 @@ def query(recipe: Recipe) -> str:
         ["ABS(score) < 1e308", *(f"{code.write(x)} > 0" for x in recipe.positive)]
     )
     inputs = ",\n".join(map(_input, recipe.sources.values())) or "        1 AS unused"
-    cells = (f"        {_cell(s.variable.name)} AS {s.symbol}" for s in recipe.sources.values())
+    raw = (f"        {_cell(s.variable.name)} AS {s.symbol}" for s in recipe.sources.values())
+    cells = (f"        {_spaced(s)} AS {s.symbol}" for s in recipe.sources.values())
     lines = [
         "-- Exported by bfsr-flower. Name your own table in the last line.",
         f"-- The column prediction gives {recipe.gives},",
@@ -105,7 +128,9 @@ def query(recipe: Recipe) -> str:
         inputs,
         "      FROM (SELECT",
         ",\n".join(cells) or "        1 AS unused",
-        "      LIMIT 1) AS cells",
+        "      FROM (SELECT",
+        ",\n".join(raw) or "        1 AS unused",
+        "      LIMIT 1) AS raw LIMIT 1) AS cells",
         "    LIMIT 1) AS inputs",
         "  LIMIT 1) AS formula",
         ") AS prediction",

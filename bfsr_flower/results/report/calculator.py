@@ -37,7 +37,14 @@ def _field(field: Field) -> dict[str, Any]:
     name, codes = field.variable.name, field.variable.missing_codes
     codes = () if field.variable.kind == "category" else codes  # its list offers only levels
     missing = [*map(str.lower, codes), *coded_numbers(codes)]
-    return {"name": name, "inputs": own, "range": limits, "whole": whole, "codes": missing}
+    return {
+        "name": name,
+        "inputs": own,
+        "range": limits,
+        "whole": whole,
+        "codes": missing,
+        "rareCountsAs": field.rare_counts_as,
+    }
 
 
 def data(record: ModelRecord, fields: Sequence[Field]) -> dict[str, Any]:

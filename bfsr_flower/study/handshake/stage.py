@@ -55,6 +55,11 @@ class Introductions(NamedTuple):
     def schema(self) -> Schema:
         return pooled([_schema(self.encoding, own) for own in self.exact.values()])
 
+    @property
+    def rare_levels(self) -> set[str]:
+        """The columns in which some rows have a level that the study does not know."""
+        return {name for s in self.sites.values() for name in by_column(self.encoding, s.unknown)}
+
     def site_records(self) -> list[SiteRecord]:
         return [
             SiteRecord(name=name, rows=site.rows, rows_dropped=site.rows_dropped)

@@ -180,7 +180,9 @@ class Validating(Study):
                 if 2 * count > own.rows:
                     raise BFSRError(f"{text} Spell the levels as in the training rows.")
                 if count:
-                    yield Caution("levels_differ", f"{text} They count as none of its levels.")
+                    variable = next(own for own in met.encoding.variables if own.name == column)
+                    stand_in = self._old.rare_level_counts_as(variable)
+                    yield Caution("levels_differ", f"{text} It counts as {stand_in}.")
 
 
 def _among_those_of(sites: list[str]) -> str:

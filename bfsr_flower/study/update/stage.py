@@ -43,6 +43,7 @@ from .stored import (
 )
 
 _STRANGE_SHARE = 0.02  # of a site's rows, which may have a level too rare to be known
+_RARE_SHARE = 0.25  # the same where earlier rows had such levels: many rare ones add up
 _FRESH_STARTS = 64
 
 
@@ -106,6 +107,7 @@ class Updating(Modelling):
             noise,
             old.profile and old.profile.model_copy(update={"rows": kept * old.profile.rows}),
             baseline=stored_baseline(old, stored, problem, kept * rescaled),
+            rare_levels=old.rare_levels,
         )
 
     def _problem(
@@ -210,7 +212,8 @@ class Updating(Modelling):
         used = {name for record in self._old.formulas for name in columns_of(record.template)}
         for name, site in met.sites.items():
             for x, count in zip(encoding.inputs, site.unknown, strict=False):
-                if x.name in used and count > max(2, _STRANGE_SHARE * site.rows):
+                share = _RARE_SHARE if x.column in self._old.rare_levels else _STRANGE_SHARE
+                if x.name in used and count > max(2, share * site.rows):
                     raise BFSRError(
                         f"Site {name!r} has {count:.0f} rows with a level of {x.column!r} that the "
                         "model does not know. Spell the levels as before, or run a new search."

@@ -36,7 +36,7 @@ function readControl(control, name, objection, faults, codes = []) {
 function readForm(notes) {
   const x = [];
   const faults = { lacking: [], refused: [] };
-  model.fields.forEach(({ name, inputs, range, whole, codes }, i) => {
+  model.fields.forEach(({ name, inputs, range, whole, codes, rareCountsAs }, i) => {
     const filled = inputs.filter((input) => !input.countsMissing);
     const needed = filled.some((input) => input.fill === null);
     const objection = (own) => own === MISSING && needed && "will not do: the model needs a value";
@@ -46,6 +46,8 @@ function readForm(notes) {
     const missing = value === MISSING;
     if (missing) {
       if (filled.length) notes.push(`Imputed: ${name} is missing.`);
+    } else if (rareCountsAs && value < 0) {
+      notes.push(`Rare level: another level of ${name} counts as ${rareCountsAs}.`);
     } else if (range && (value < range[0] || value > range[1])) {
       notes.push(`Extrapolated: ${name} is outside ${range[0]} to ${range[1]}.`);
     } else if (whole && !Number.isInteger(value)) {
