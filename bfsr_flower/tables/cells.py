@@ -43,11 +43,16 @@ MISSING = TAGGED.union(
 ABSENT = frozenset(
     ["none", "nil", "unknown", "unk", "nd", "n.d.", "n/d", "k.a.", "not available", "not done"]
 ).union(["-", "--", "---", "..", "\u2013", "\u2014"], _REDCAP)
-# As a value label, "none" is the low end of a scale.
-NO_ANSWER = (MISSING | ABSENT) - {"none", "nil", "-", "--"} | {"refused", "don't know"}
-_TRUE = ("true", "yes", "wahr", "ja", "vrai", "oui", "vero", "sì", "sí", "si", "verdadero")
-_FALSE = ("false", "no", "falsch", "nein", "faux", "non", "falso")
-FLAGS = dict.fromkeys((*_TRUE, "1", "y", "t"), 1.0) | dict.fromkeys((*_FALSE, "0", "n", "f"), 0.0)
+# Czech `ne` is left out, since beside yes and no it means "not evaluable".
+_TRUE = (
+    "1 y t true yes wahr ja vrai oui vero sì sí si verdadero waar sim verdadeiro tak prawda ano "
+    "áno da igen kyllä evet да так ναι 是 はい 예"  # noqa: RUF001
+)
+_FALSE = (
+    "0 n f false no falsch nein faux non falso nee neen onwaar nej nei não nao nie fałsz nu nem ei "
+    "hayır hayir нет ні όχι οχι 否 いいえ 아니오 아니요"  # noqa: RUF001
+)
+FLAGS = dict.fromkeys(_TRUE.split(), 1.0) | dict.fromkeys(_FALSE.split(), 0.0)
 
 _SPACES = " \u00a0\u202f\u2009'\u2019"
 
@@ -115,8 +120,10 @@ class Cells:
     ) -> None:
         """`labels` gives the code behind each value label. A model's `levels` are never missing."""
         self.missing_codes, self._coded = missing_codes, coded_numbers(missing_codes)
+        self._labels = labels
         self.is_labelled = bool(labels)
         self.is_categorical = isinstance(cells.dtype, pd.CategoricalDtype)
+        self._stated = cells.cat.categories if self.is_categorical and cells.cat.ordered else None
         self._native = np.full(len(cells), np.nan)
         if cells.dtype.kind in "biuf":
             self._native, cells = cells.to_numpy(float, na_value=np.nan), pd.Series([], dtype=str)
@@ -268,3 +275,15 @@ class Cells:
                 spellings.append(key if is_data(key) else " ".join(labels[i].split()))
             merged[i] = found[key]
         return spellings, merged[codes]
+
+    @cached_property
+    def order(self) -> tuple[str, ...]:
+        """The levels from low to high, if the file or frame states an order; else empty.
+
+        It has the levels that no row has too. Match them to `levels` by `level_key`.
+        """
+        if self._stated is None:
+            return ()
+        stated = pd.Series(self._stated.astype(object))
+        labels, codes = Cells(stated, self.missing_codes, self._labels).levels
+        return tuple(labels[code] for code in dict.fromkeys(codes) if code >= 0)
