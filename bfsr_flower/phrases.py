@@ -31,3 +31,8 @@ _UNITS = {"identity": "units", "log": "log units", "logit": "log odds", "log_haz
 def shift_unit(family: Family) -> str:
     """The unit of a shift in the predictor."""
     return "residual SD" if family.has_scale else _UNITS[family.link_name]
+
+
+def in_words(items: list[str]) -> str:
+    """Such as `a, b and c`."""
+    return " and ".join(filter(None, (", ".join(items[:-1]), *items[-1:])))

@@ -33,7 +33,7 @@ class Ordinal(Family):
     name: ClassVar[str] = "ordinal"
     links: ClassVar[tuple[Link, ...]] = (LOGIT,)
     classes: ClassVar[int] = ANY_CLASSES
-    figures: ClassVar[tuple[str, ...]] = ("concordance", "log_loss")
+    figures: ClassVar[tuple[str, ...]] = ("concordance", "log_loss", "rmse")
     max_size: ClassVar[int] = 30
     has_level: ClassVar[bool] = True
     least_deviance: ClassVar[float] = 0.0

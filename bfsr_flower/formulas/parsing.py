@@ -181,3 +181,8 @@ class _Parser:
         if op in POWERS:
             return branch("pow", *args, number(POWERS[op].exponent))
         return paired(op, args) if op in EXTREMES else branch(op, *args)
+
+
+def with_numbers_as(text: str, written: Callable[[str], str]) -> str:
+    """A formula with each number `written` anew. Digits in names stay."""
+    return _TOKEN.sub(lambda token: written(token[0]) if token["number"] else token[0], text)

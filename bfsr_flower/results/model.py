@@ -105,6 +105,8 @@ class Model:
         for batch in record.batches:
             imputed.update(batch.imputed)
         positive = encoding.classes[-1] if record.family.classes == 2 else None
+        is_external = record.validation and record.validation.external
+        earlier = [warning.text for warning in record.development_warnings]
         stored = record.model_dump(exclude={"formulas": True, "baseline": {"memory"}})
         return {
             "method": record.settings.get("method"),
@@ -153,6 +155,7 @@ class Model:
             "survival": stored["survival"],
             "warnings": self._warnings(),
             "warning_codes": [warning.code for warning in record.warnings],
+            **({"development_warnings": earlier} if is_external else {}),
         }
 
     def _warnings(self) -> list[str]:

@@ -334,6 +334,8 @@ class ModelRecord(Record):
     baseline: BaselineRecord | None = None
     no_baseline: str = ""  # why there is none, as a sentence
     warnings: list[WarningRecord]
+    # In the result of `validate`, whose own are above: those of the run that made the model.
+    development_warnings: list[WarningRecord] = Field(default_factory=list)
     formulas: list[PosteriorRecord] = Field(min_length=1)  # the chosen one, then its rivals
 
     @cached_property

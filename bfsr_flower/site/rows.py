@@ -9,6 +9,7 @@ import numpy as np
 from ..families.observations import Observations
 from ..formulas.evaluation import Array
 from ..statistics.moments import Indices
+from ..tables.cells import Mask
 from ..tables.encoding import EVENT, EXPOSURE, GROUP, WEIGHTS, Encoding
 
 
@@ -17,8 +18,8 @@ class Rows:
     encoding: Encoding
     usable: Array  # one row for each input, then the outcome, and one for each role
     dropped: int
-    imputed: Array  # for each input, as is the next
-    unknown: Array
+    filled: Mask  # (inputs, usable rows): where a value was imputed
+    unknown: Array  # for each input
     fingerprint: str  # empty if they could be guessed, and the site has no key
     key: bytes | None = field(repr=False)  # the site's own, for fingerprints
     held: Indices = field(default_factory=lambda: np.empty(0, np.intp))  # positions in `usable`
@@ -33,6 +34,11 @@ class Rows:
     def fitted(self) -> Observations:
         kept = np.delete(self.usable, self.held, axis=1) if len(self.held) else self.usable
         return self._observations(kept)
+
+    @property
+    def imputed(self) -> Indices:
+        """How many of each input's values in the fitted rows."""
+        return self.filled.sum(axis=1) - self.filled[:, self.held].sum(axis=1)
 
     @property
     def held_out(self) -> Observations:

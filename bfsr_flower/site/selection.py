@@ -34,7 +34,11 @@ def select_rows(table: Table, encoding: Encoding, home: Path | None = None) -> R
     for name, own in zip(encoding.columns[len(encoding.variables) :], values[width:], strict=True):
         check_size(table, name, own)
         gaps[name] = int(np.isnan(own).sum())
-    imputed, unknown, has_outcome = np.zeros(width), np.zeros(width), ~np.isnan(values[width])
+    filled, unknown, has_outcome = (
+        np.zeros((width, count), bool),
+        np.zeros(width),
+        ~np.isnan(values[width]),
+    )
     for variable in encoding.variables:
         column = read_column(table, variable)
         check_size(table, variable.name, column.values)
@@ -44,7 +48,7 @@ def select_rows(table: Table, encoding: Encoding, home: Path | None = None) -> R
                 if wanted.fill is None:
                     gaps[variable.name] = int(column.missing.sum())
                 else:
-                    imputed[i] = (column.missing & has_outcome).sum()
+                    filled[i] = column.missing
             if wanted.column == variable.name:
                 values[i] = input_values(column, wanted)
     incomplete = np.isnan(values).any(axis=0)
@@ -54,10 +58,10 @@ def select_rows(table: Table, encoding: Encoding, home: Path | None = None) -> R
         if role.key == WEIGHTS and (incomplete := incomplete | (own == 0)).all():
             raise BFSRError(f"{table.source}: every weight in {role.variable.name!r} is zero.")
     if incomplete.any():
-        values = np.ascontiguousarray(values[:, ~incomplete])
+        values, filled = np.ascontiguousarray(values[:, ~incomplete]), filled[:, ~incomplete]
     key = fingerprint_key(home) if home else None
     return Rows(
-        encoding, values, dropped, imputed, unknown, _fingerprint(values, encoding, key), key
+        encoding, values, dropped, filled, unknown, _fingerprint(values, encoding, key), key
     )
 
 

@@ -220,10 +220,17 @@ def within_site_concordance(parts: Sequence[Performance]) -> Figure | None:
     return Figure(value, math.sqrt(variance), patients, SHARE, trials)
 
 
+def rmse(parts: Sequence[Performance]) -> Figure:
+    squared = _squared_error(parts)
+    root = math.sqrt(squared.value)
+    return squared._replace(value=root, error=squared.error / (2 * root or 1))
+
+
 POOLED: dict[str, Callable[[Sequence[Performance]], Figure | None]] = {
     **dict.fromkeys(("auc", "concordance"), within_site_concordance),
     "log_loss": log_loss,
     "brier": brier,
+    "rmse": rmse,
 }
 
 
@@ -254,10 +261,7 @@ def _r2(parts: Sequence[Performance]) -> Figure | None:
 
 
 def accuracy(parts: Sequence[Performance]) -> Figures:
-    squared = _squared_error(parts)
-    rmse = math.sqrt(squared.value)
-    error = squared.error / (2 * rmse or 1)
-    return {"rmse": squared._replace(value=rmse, error=error), "r2": _r2(parts)}
+    return {"rmse": rmse(parts), "r2": _r2(parts)}
 
 
 def coverage(parts: Sequence[Performance]) -> Figures:

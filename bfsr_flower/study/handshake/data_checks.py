@@ -61,7 +61,7 @@ def _imputation(
 ) -> Iterator[Caution]:
     totals = np.sum([site.imputed for site in sites.values()], axis=0)[: len(encoding.inputs)]
     counts = by_column(encoding, totals * [x.name in inputs for x in encoding.inputs])
-    rows = sum(site.rows + site.rows_held_out for site in sites.values())
+    rows = sum(site.rows for site in sites.values())
     if names := sorted(counts, key=lambda name: -counts[name]):
         listed = ", ".join(f"{name!r} ({share(counts[name] / rows)} of rows)" for name in names)
         yield Caution(

@@ -95,6 +95,7 @@ class Validating(Study):
         )
         changes = {
             "validation": kept.model_copy(update={"external": found}),
+            "development_warnings": old.development_warnings if kept.external else old.warnings,
             "patients": patients_table(old.family, met, found),
             "warnings": [WarningRecord(**own._asdict()) for own in grouped(warnings, [*seen])],
         }

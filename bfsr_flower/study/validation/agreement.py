@@ -1,7 +1,7 @@
 """Compares the sites' own estimates of each constant and fixed weight, and warns of a gap."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -9,7 +9,8 @@ from ...fitting.level import LEVEL
 from ...fitting.problem import Problem
 from ...formulas import symbolic
 from ...formulas.linear import linear_parts, with_free_weights
-from ...formulas.tree import Node, constant_names, join, operands, parameters
+from ...formulas.tree import Node, constant_names, inputs, join, operands, parameters
+from ...phrases import in_words
 from ...protocol.answers import Estimates
 from ...results.evidence.records import AgreementRecord, EstimateRecord
 from ...results.rounding import short
@@ -58,8 +59,16 @@ def compare_sites(
         )
     differing = sorted((n for n in records if records[n].disagree), key=lambda n: -records[n].q)
     for name in differing:
-        subject = "the " + "term " * (names.index(name) != intercept) + records[name].term
-        weight = f"its weight, fixed at {fixed[name]:.6g}," if name in fixed else name
+        position = names.index(name)
+        holder = term_at(freed if name in fixed else tree, position)
+        subject = f"the term {records[name].term}"
+        if position == intercept:
+            subject = "the intercept"
+        elif holder.free and inputs(holder):  # which would be code to a reader
+            subject = f"the effect of {columns_in([holder], problem)}"
+        weight = f"its {'weight' if position in linear_parts(tree).weights else 'constant'} {name}"
+        if name in fixed:
+            weight = f"its weight, fixed at {fixed[name]:.6g},"
         advice = _ADVICE if name == differing[0] else _KNOCK_ON
         problem.warn(
             "sites_disagree",
@@ -70,12 +79,22 @@ def compare_sites(
 
 
 def term_of(tree: Node, position: int, names: Sequence[str]) -> str:
+    return symbolic.template(term_at(tree, position), names)
+
+
+def columns_in(terms: Iterable[Node], problem: Problem) -> str:
+    """Those that some terms use, as a list in words."""
+    every = problem.federation.encoding.inputs
+    return in_words(sorted({every[i].column for term in terms for i in inputs(term)}))
+
+
+def term_at(tree: Node, position: int) -> Node:
     """What a weight multiplies, or the addends that hold any other constant."""
     parts, leaf = linear_parts(tree), parameters(tree)[position]
     if position in parts.weights:
-        return symbolic.template(parts.terms[parts.weights.index(position)], names)
+        return parts.terms[parts.weights.index(position)]
     holders = [addend for addend in operands(tree, "add") if leaf in parameters(addend)]
-    return symbolic.template(join("add", holders), names)
+    return join("add", holders)
 
 
 def _estimates(record: AgreementRecord) -> str:

@@ -11,7 +11,7 @@ from ...protocol.dialogue import Dialogue
 from ...protocol.questions import Measure, Terms
 from ...results.evidence.records import CurveRecord, SurvivalRecord, TrendRecord
 from ...statistics.follow_up import RISK_GROUPS, OverTime, proportional_hazards, survival_curves
-from .agreement import term_of
+from .agreement import columns_in, term_at, term_of
 
 _CHANCE = 0.01  # of a false warning in a run, shared among its constants
 
@@ -37,12 +37,13 @@ def over_time(problem: Problem, tree: Node, parts: Sequence[OverTime]) -> Surviv
         for i, (name, z) in enumerate(scores)
         if name != LEVEL and z
     }
-    if changing := [own.term for own in trends.values() if own.p * len(trends) < _CHANCE]:
+    changing = [name for name, own in trends.items() if own.p * len(trends) < _CHANCE]
+    if terms := [term_at(tree, constant_names(tree).index(name)) for name in changing]:
         problem.warn(
             "hazards_not_proportional",
-            f"The effect of {' and of '.join(dict.fromkeys(changing))} changes over time, so the "
-            "hazard ratio is an average over follow-up. Check the calibration at your horizon. If "
-            "it is poor, censor the times at the horizon and fit again.",
+            f"The effect of {columns_in(terms, problem)} changes over time, so a hazard ratio is "
+            "an average over follow-up. Check that the predicted risks come true, in the plot of "
+            "calibration. If not, end follow-up at the time that you predict for, and fit again.",
         )
     times = parts[0].ends[:-1].tolist()
     curves = [

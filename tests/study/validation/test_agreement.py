@@ -42,7 +42,7 @@ def test_linear_estimates_q_and_i2_match_statsmodels():
     }
     check_against(model, {name: (own.params, own.bse) for name, own in fits.items()}, 1e-8)
     (warning,) = disagreements(model)
-    assert "the term statin: c3 is" in warning
+    assert "the term statin: its weight c3 is" in warning
 
 
 def test_logistic_estimates_match_statsmodels():
@@ -66,7 +66,7 @@ def test_nonlinear_estimates_match_scipy():
         fits[name] = best, np.sqrt(spread.diagonal())
     model = fit(sites, formula="c0 + c1*exp(c2*t)")
     check_against(model, fits, 1e-3)
-    assert "the term c1*exp(c2*t): c2 is" in disagreements(model)[0]
+    assert "the effect of t: its constant c2 is" in disagreements(model)[0]
 
 
 def test_search_on_the_statin_table_warns_by_term_and_sites():
@@ -109,7 +109,7 @@ def test_site_without_an_event_among_the_exposed_is_the_one_that_disagrees():
     model = fit(sites, target="ill", formula="c0 + c1*[ward=west]")
     own = model.summary()["agreement"]["c1"]["sites"]
     assert [site["one_step"] for site in own.values()] == [False, False, True]
-    assert "the term [ward=west]: c1 is -" in disagreements(model)[0]
+    assert "the term [ward=west]: its weight c1 is -" in disagreements(model)[0]
 
 
 @pytest.mark.parametrize("own_intercepts", [False, True])
