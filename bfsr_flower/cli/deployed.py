@@ -71,6 +71,7 @@ def rehearse(
     target: options.Target,
     out: options.Folder,
     site_column: options.SiteColumn = None,
+    encoding: options.TextEncoding = None,
     event: options.Event = None,
     features: options.Features = None,
     exclude: options.Exclude = "",
@@ -85,12 +86,14 @@ def rehearse(
     """As fit, but over a real SuperLink and nodes on this machine, and under a policy."""
     settings = with_event(settings, event)
     plan = make_plan(target, features, exclude, settings, site_column, method, formula, seed)
-    run_rehearsal(files, site_column, policy, _fit_config(plan, settings, out, resume, force), out)
+    config = _fit_config(plan, settings, out, resume, force)
+    run_rehearsal(files, site_column, encoding, policy, config, out)
 
 
 def run_rehearsal(
     files: list[Path],
     site_column: str | None,
+    encoding: str | None,
     policy: Path | None,
     config: dict[str, object],
     out: Path,
@@ -103,7 +106,7 @@ def run_rehearsal(
 
     if policy:
         read_policy(policy)
-    tables = read_sites(files, site_column)
+    tables = read_sites(files, site_column, encoding)
     sites = {name: Path(table.source) for name, table in tables.items()}
     choices = () if policy else (own for t in tables.values() for own in choose_columns(t))
     left_out = ", ".join(dict.fromkeys(repr(own.column) for own in choices if own.objection))
@@ -113,7 +116,7 @@ def run_rehearsal(
                 f"These sites offer every column. A real site leaves out {left_out}, unless its "
                 "administrator adds what the study needs to `columns` in its policy."
             )
-        rehearsal.rehearse(sites, site_column, policy, config, bar)
+        rehearsal.rehearse(sites, site_column, policy, config, bar, encoding=encoding)
     show(out)
 
 

@@ -51,6 +51,7 @@ def _run(
     make_study: Callable[["Monitor"], "Study"],
     files: list[Path],
     site_column: str | None,
+    encoding: str | None,
     policy: Path | None,
     out: Path,
     resume: bool,
@@ -68,12 +69,12 @@ def _run(
 
     study = make_study(bar := ProgressBar())
     limits = read_policy(policy) if policy else None
-    named = {"site-column": site_column, "policy": policy and policy.name}
+    named = {"site-column": site_column, "encoding": encoding, "policy": policy and policy.name}
     study.file_options = [f"--{name}={value}" for name, value in named.items() if value]
     with bar, claim(out, force, given) as folder:
         checkpoint = Checkpoint(out, study.identity, resume, force)
         with resumable(out):
-            model = run_study(study, read_sites(files, site_column), limits, checkpoint)
+            model = run_study(study, read_sites(files, site_column, encoding), limits, checkpoint)
             folder.replace(result_files(model))
         checkpoint.discard()
     show(out, remarks)
@@ -84,6 +85,7 @@ def fit(
     target: options.Target,
     out: options.Folder,
     site_column: options.SiteColumn = None,
+    encoding: options.TextEncoding = None,
     event: options.Event = None,
     features: options.Features = None,
     exclude: options.Exclude = "",
@@ -100,7 +102,7 @@ def fit(
 
     settings = with_event(settings, event)
     plan = make_plan(target, features, exclude, settings, site_column, method, formula, seed)
-    _run(partial(Fitting, plan), files, site_column, policy, out, resume, force)
+    _run(partial(Fitting, plan), files, site_column, encoding, policy, out, resume, force)
 
 
 def update(
@@ -108,6 +110,7 @@ def update(
     files: options.SiteFiles,
     out: options.Folder,
     site_column: options.SiteColumn = None,
+    encoding: options.TextEncoding = None,
     seed: options.Seed = None,
     settings: Annotated[
         list[str] | None, set_option(help="A setting, such as update.forgetting=0.8.")
@@ -124,7 +127,7 @@ def update(
     old = load_model(model)
     study = partial(Updating, old, parse_assignments(settings or ()), seed)
     remark = f"Before this update: {old.formula}"
-    _run(study, files, site_column, policy, out, resume, force, model, (remark,))
+    _run(study, files, site_column, encoding, policy, out, resume, force, model, (remark,))
 
 
 def validate(
@@ -132,6 +135,7 @@ def validate(
     files: options.SiteFiles,
     out: options.Folder,
     site_column: options.SiteColumn = None,
+    encoding: options.TextEncoding = None,
     settings: options.Secrecy = None,
     policy: options.PolicyFile = None,
     rehearse: Annotated[
@@ -148,10 +152,10 @@ def validate(
 
     if rehearse:
         config = validation_config(model, settings, out, resume, force)
-        run_rehearsal(files, site_column, policy, config, out)
+        run_rehearsal(files, site_column, encoding, policy, config, out)
     else:
         study = partial(Validating, load_model(model), settings=parse_assignments(settings or ()))
-        _run(study, files, site_column, policy, out, resume, force, model)
+        _run(study, files, site_column, encoding, policy, out, resume, force, model)
 
 
 def predict(
@@ -162,6 +166,7 @@ def predict(
         str | None, typer.Option(metavar="NAME", help="For site intercepts or site noise.")
     ] = None,
     site_column: options.SiteColumn = None,
+    encoding: options.TextEncoding = None,
     at: Annotated[
         float | None, typer.Option(metavar="TIME", help="For survival: give the risk by this time.")
     ] = None,
@@ -176,7 +181,7 @@ def predict(
     from ..setting_texts import column_names
     from ..tables.reading import read_table
 
-    loaded, table = load_model(model), read_table(file)
+    loaded, table = load_model(model), read_table(file, encoding)
     predictions = predict_table(loaded, table, site, site_column, at=at)
     write_predictions(out, predictions, table.copies(column_names(keep)))
     for remark in (*table.sheet.remarks[1:], *table.sheet.cautions):
@@ -210,6 +215,7 @@ def export(
 def check(
     file: Annotated[Path, typer.Argument(metavar="SITE_FILE", help="This site's table.")],
     target: options.Target,
+    encoding: options.TextEncoding = None,
     event: options.Event = None,
     features: options.Features = None,
     exclude: options.Exclude = "",
@@ -230,7 +236,7 @@ def check(
     from ..terminal import show_columns
 
     settings = with_event(settings, event)
-    plan, table = make_plan(target, features, exclude, settings), read_table(file)
+    plan, table = make_plan(target, features, exclude, settings), read_table(file, encoding)
     site = Site(site_name(file), lambda: table, read_policy(policy) if policy else None)
     columns = site.answer(Request(plan.survey()))
     assert isinstance(columns, Columns)

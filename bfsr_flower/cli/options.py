@@ -37,6 +37,10 @@ Exclude = Annotated[str, typer.Option(metavar="A,B", help="Columns to leave out.
 SiteColumn = Annotated[
     str | None, typer.Option(metavar="COL", help="A column that names each row's site.")
 ]
+TextEncoding = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="Of a text file, such as windows-1250.  [default: detected]"),
+]
 Method = Annotated[
     str | None, typer.Option(help="exact, paper, mean_shift or multi_objective.  [default: exact]")
 ]

@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 
 from ..errors import BFSRError
-from .options import LOG_TIME, log
+from .options import LOG_TIME, TextEncoding, log
 
 SiteFolder = Annotated[Path, typer.Argument(metavar="DIR", help="The site's folder.")]
 Trust = Annotated[
@@ -31,6 +31,7 @@ def _init_site(
         str, typer.Option(metavar="HOST:PORT", help="Where the study is served.")
     ],
     ca: Annotated[Path, typer.Option(metavar="FILE", help="The ca.crt that the coordinator sent.")],
+    encoding: TextEncoding = None,
 ) -> None:
     """Make a site's folder, with its key and a policy that lists the columns on offer."""
     from ..deployment.keys import certificate_fingerprint
@@ -39,13 +40,15 @@ def _init_site(
     from ..tables.reading import read_table
 
     try:
-        choices = choose_columns(read_table(data))
+        choices = choose_columns(read_table(data, encoding))
         offered = ", ".join(repr(own.column) for own in choices if not own.objection)
         lines = [f"On offer: {offered or 'no column'}."]
         lines += [f"Left out: {column!r}, which {why}." for column, why in choices if why]
     except BFSRError as error:  # the keys can be exchanged while the table is put right
         choices, lines = [], [f"No column is on offer, since the table cannot be read: {error}"]
-    settings = SiteSettings(name=name, data=data.absolute(), coordinator=coordinator)
+    settings = SiteSettings(
+        name=name, data=data.absolute(), coordinator=coordinator, encoding=encoding
+    )
     public = init_site(folder, settings, ca, policy_text(choices))
     typer.echo("\n".join(lines))
     typer.echo(f"Check that choice, and change it under `columns` in {folder / POLICY}.")

@@ -25,7 +25,7 @@ class Trial(NamedTuple):
 def try_steps(folder: Path, trust: Path | None) -> Iterator[Trial]:
     """A fault in the site's files does not keep the connection from being tried."""
     settings = SiteSettings.read(folder)
-    yield from _files(folder, settings.data)
+    yield from _files(folder, settings.data, settings.encoding)
     try:
         node = Node(folder, trust)
     except BFSRError as error:
@@ -34,11 +34,12 @@ def try_steps(folder: Path, trust: Path | None) -> Iterator[Trial]:
         yield from _connection(node)
 
 
-def _files(folder: Path, data: Path) -> Iterator[Trial]:
+def _files(folder: Path, data: Path, encoding: str | None) -> Iterator[Trial]:
     step = "table"
     try:
-        rows, columns = (table := read_table(data)).frame.shape
-        yield Trial(step, True, f"{data.name} has {rows} rows and {columns} columns.")
+        rows, columns = (table := read_table(data, encoding)).frame.shape
+        size = f"{data.name} has {rows} rows and {columns} columns."
+        yield Trial(step, True, " ".join([size, *table.sheet.cautions]))
 
         step = "policy"
         policy = read_policy(folder / POLICY)

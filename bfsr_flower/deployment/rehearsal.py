@@ -29,6 +29,7 @@ def rehearse(
     run_config: Mapping[str, object],
     monitor: Monitor,
     node: Callable[[Path], Sequence[object]] = resident_node,
+    encoding: str | None = None,
 ) -> None:
     """`node` gives the command that starts a node from a site's folder."""
     try:
@@ -49,6 +50,7 @@ def rehearse(
                 data=path.absolute(),
                 coordinator=f"127.0.0.1:{port if proxy else link_port}",
                 site_column=site_column,
+                encoding=encoding,
             )
             add_site(study, name, init_site(folder, settings, study / AUTHORITY, limits))
         stack.enter_context(serving(study, proxy))

@@ -8,6 +8,7 @@ from typing import ClassVar
 from ..errors import BFSRError
 from ..flower.identities import ROSTER, NodeIdentity, read_roster
 from ..protocol.secure.keys import Members, check_count
+from ..tables.readers.decoding import check_encoding
 from .folders import AUTHORITY, HOST, Settings, make_private
 from .keys import certificate_fingerprint, make_node_key
 
@@ -20,6 +21,7 @@ class SiteSettings(Settings):
     data: Path
     coordinator: str
     site_column: str | None = None  # in a rehearsal, where one file may hold several sites
+    encoding: str | None = None  # of the table, if it is not to be detected
 
 
 def init_site(folder: Path, settings: SiteSettings, authority: Path, policy: str) -> Path:
@@ -28,6 +30,7 @@ def init_site(folder: Path, settings: SiteSettings, authority: Path, policy: str
         raise BFSRError(f"Give the coordinator as HOST:PORT, and not as {settings.coordinator!r}.")
     if not settings.data.is_file():
         raise BFSRError(f"The file {settings.data} does not exist. Check its name and folder.")
+    check_encoding(settings.encoding)
     certificate_fingerprint(authority)
     make_private(folder)
     shutil.copyfile(authority, folder / AUTHORITY)
@@ -68,6 +71,7 @@ def node_config(folder: Path) -> dict[str, str]:
         "site-name": settings.name,
         "site-column": settings.site_column or "",
         "data-path": str(settings.data),
+        "encoding": settings.encoding or "",
         "policy-path": str(folder / POLICY),
         "audit-path": str(folder / AUDIT),
         "key-path": str(folder / KEY),

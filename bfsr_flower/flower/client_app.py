@@ -92,20 +92,27 @@ def _deployed_site(context: Context, name: str, path: Path, audit: AuditLog) -> 
         facts = path.stat()
         stamp = facts.st_ino, facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns
     column, limits = str(node.get("site-column", "")), policy.model_dump_json()
-    site = _kept_site(name, path, column, limits, audit.home, (context.run_id, stamp))
+    encoding = str(node.get("encoding", "")) or None
+    site = _kept_site(name, path, encoding, column, limits, audit.home, (context.run_id, stamp))
     site.asked = audit.count()
     return site
 
 
 @lru_cache(maxsize=1)
 def _kept_site(
-    name: str, path: Path, column: str, policy: str, home: Path, occasion: object
+    name: str,
+    path: Path,
+    encoding: str | None,
+    column: str,
+    policy: str,
+    home: Path,
+    occasion: object,
 ) -> Site:
     """A resident node reads its table once in a run, unless the file or the policy changes."""
 
     def load() -> Table:
         try:
-            table = read_table(path)
+            table = read_table(path, encoding)
         except BFSRError as error:  # the site's folders are its own business
             raise BFSRError(str(error).replace(os.fspath(path), path.name)) from None
         table.source = path.name

@@ -14,7 +14,14 @@ NEWS = "* "  # starts a line of the run's log that the coordinator's terminal sh
 # As in pyproject.toml, which an installed package does not have.
 DEFAULTS: dict[str, object] = {
     **dict.fromkeys(("features", "exclude", "formula", "model", "out", "method", "overrides"), ""),
-    **{"dataset": "diabetes", "target": "target", "seed": 0, "force": False, "resume": False},
+    **{
+        "dataset": "diabetes",
+        "encoding": "",
+        "target": "target",
+        "seed": 0,
+        "force": False,
+        "resume": False,
+    },
     **{"roster": "", "patience": 3600, "policy": "", "validate": False},
 }
 

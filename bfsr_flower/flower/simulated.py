@@ -35,12 +35,12 @@ def simulated_site(context: Context, index: int, nodes: int) -> Site:
 
 def _simulated_sites(context: Context, nodes: int) -> list[tuple[str, Callable[[], Table]]]:
     run = context.run_config
-    dataset = str(run["dataset"])
+    dataset, encoding = str(run["dataset"]), str(run.get("encoding", "")) or None
     if dataset in DATASETS or dataset.lower().endswith(SUFFIXES):
         config = make_partition({"partition.clients": nodes} | overrides(context))
         features, exclude = (column_names(str(run[key])) for key in ("features", "exclude"))
         tables = simulate_sites(
-            dataset, str(run["target"]), config, int(run["seed"]), features, exclude
+            dataset, str(run["target"]), config, int(run["seed"]), features, exclude, encoding
         ).sites
         return [(name, partial(tables.__getitem__, name)) for name in tables]
     folder = Path(dataset).absolute()
@@ -52,4 +52,4 @@ def _simulated_sites(context: Context, nodes: int) -> list[tuple[str, Callable[[
         )
     if any(key.startswith(PARTITION) for key in overrides(context)):
         raise BFSRError("A folder's files are its sites, so leave out the partition keys.")
-    return [(site_name(path), partial(read_table, path)) for path in paths]
+    return [(site_name(path), partial(read_table, path, encoding)) for path in paths]

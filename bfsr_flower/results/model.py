@@ -173,6 +173,7 @@ class Model:
         site: str | None = None,
         site_column: str | None = None,
         at: float | None = None,
+        encoding: str | None = None,
     ) -> pd.DataFrame:
         """Predictions with their 50% and 95% intervals, for each row of a table or file.
 
@@ -182,9 +183,11 @@ class Model:
         A model with site intercepts or site noise takes the rows' `site`, or a `site_column` that
         names each row's. Without them, or for a new site, it gives the average with a wider
         interval. A survival model gives the risk by the time `at`, or else by its horizon.
+
+        A text file's `encoding`, such as `windows-1250`, is detected unless it is given.
         """
         if isinstance(table, str | PathLike):
-            return predict_table(self, read_table(Path(table)), site, site_column, at=at)
+            return predict_table(self, read_table(Path(table), encoding), site, site_column, at=at)
         predictions = predict_table(self, Table.of(table, "The table"), site, site_column, at=at)
         return predictions.set_axis(table.index) if isinstance(table, pd.DataFrame) else predictions
 

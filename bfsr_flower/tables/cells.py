@@ -67,6 +67,7 @@ _OTHER_MARK = {".": ",", ",": "."}
 NUMBER = {mark: _number_pattern(mark, other) for mark, other in _OTHER_MARK.items()}
 _ANY_NUMBER = "|".join(NUMBER.values())
 _CENSORED = "[<>\u2264\u2265]=? *[0-9.,]+"
+_LIKELY_CODE = "-?(?:9+[6-9]|8+|7+)"  # for a missing value
 _BOOKKEEPING = r"\([0-9.,]+\)|[0-9.,]+-"  # negative numbers, or perhaps something else
 _WITH_UNIT = "[~$€£]? *[+-]?[0-9][0-9.,]* *(?:%|€|°?[a-zµ/]{1,8})?"
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
@@ -197,8 +198,15 @@ class Cells:
         return int(self._rows(found).argmax()) if found.any() else None
 
     @property
-    def has_integers(self) -> bool:
-        return bool(self._matching("[-+]?[0-9]+").any())
+    def has_hundreds(self) -> bool:
+        """Whether a whole number of three digits or more is written without a mark."""
+        plain = self._matching("[-+]?[1-9][0-9]{2,}") & ~self._matching(_LIKELY_CODE)
+        return bool((plain & ~self._blank).any() or (np.abs(self._native) >= 100).any())
+
+    @property
+    def crosses_a_thousand(self) -> bool:
+        """Whether it has the like of 850 and of 1.250, which as a decimal would lie far below."""
+        return self.has_hundreds and bool(self._matching("[-+]?[1-9][.,][0-9]{3}").any())
 
     def numbers(self, mark: str) -> Array:
         texts = self._lower.mask(self._absent, "nan")

@@ -68,6 +68,7 @@ def simulate_sites(
     seed: int,
     features: Sequence[str] | None = None,
     exclude: Sequence[str] = (),
+    encoding: str | None = None,
 ) -> Partition:
     """Split a named dataset, or the file at this path, into sites and a test set."""
     if dataset in DATASETS:
@@ -77,7 +78,7 @@ def simulate_sites(
         table = Table.of(frame, f"The dataset {dataset!r}")
         config = config.model_copy(update={"rows": config.rows or rows})
     elif dataset.lower().endswith(SUFFIXES):
-        table = read_table(Path(dataset))
+        table = read_table(Path(dataset), encoding)
     else:
         raise BFSRError(f"There is no dataset {dataset!r}. {suggest(dataset, DATASETS)}")
     return partition(table, target, config, seed, features, exclude)

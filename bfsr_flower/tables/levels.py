@@ -18,6 +18,7 @@ MANY_IN_LEVEL = 10  # patients; a text that so many have is about none of them
 _LEAST_SHARE = 0.05  # of the patients, for a word or a phrase that fewer have
 _MANY_TEXTS = 10
 _USUAL_SHARE = 0.75  # of the rows, in which a column of remarks has nothing to say
+_NEARLY_EMPTY = 0.9  # of the rows; half will do if the name promises remarks
 _CODE = re.compile(r"\S{1,3}|[-+]?[0-9]{1,5}([.,][0-9]+)?|[A-Za-z][0-9]{1,2}(\.[0-9]{1,2})?")
 _LONGEST_WORD, _LONGEST_PHRASE = 20, 32  # characters
 _MOST_WORDS = 4
@@ -86,5 +87,9 @@ def levels_in(name: str, cells: Cells, patients: Array | None) -> Levels:
     are_remarks = (
         is_lopsided and not (in_use & ~is_usual).any() and (~in_use & ~is_word & ~is_code).any()
     )
+    if is_trusted:
+        are_remarks |= (codes < 0).mean() >= _NEARLY_EMPTY and not is_code.all()
+    else:
+        are_remarks |= (codes < 0).mean() > 0.5
     is_class = in_use | is_flag | ((is_code | is_likely) & (not are_texts))
     return Levels(labels, counts.tolist(), in_use, is_class, bool(are_texts), bool(are_remarks))

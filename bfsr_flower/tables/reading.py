@@ -140,7 +140,7 @@ class Table:
         return values
 
     def _decimal_mark(self, name: str, cells: Cells) -> str:
-        """A column such as 1,234 and 5,678 follows the file's other columns."""
+        """A column such as 1,234 and 5,678 follows the other columns, unless 850 is in it."""
         if cells.may_be_options and self._suggests_points():
             raise BFSRError(
                 f"{self.place(cells.first_with(',') or 0, name)}: the comma could mark decimals, "
@@ -154,11 +154,14 @@ class Table:
             return "."
         evident = {mark for mark, _ in (self._whole or self)._marked_columns}
         usual = self.sheet.decimal_point
-        usual = not cells.has_integers if usual is None else usual
+        usual = not cells.has_hundreds if usual is None else usual
+        mark = None
         if comma is None and "," not in evident and (evident or usual):
-            return "."
-        if len(evident) == 1 and (point is None or not self.sheet.decimal_point):
-            return min(evident)
+            mark = "."
+        elif len(evident) == 1 and (point is None or not self.sheet.decimal_point):
+            mark = min(evident)
+        if mark and (cells.first_with(mark) is None or not cells.crosses_a_thousand):
+            return mark
         sign, row = ("point", point) if comma is None else ("comma", comma)
         raise BFSRError(
             f"{self.place(row or 0, name)}: the {sign} could mark decimals or thousands, and the "
@@ -205,15 +208,17 @@ class Table:
         return names.map({n: first.setdefault(column_key(n), n) for n in names.unique()})
 
 
-def read_table(path: Path) -> Table:
-    return Table(read_sheet(path), str(path))
+def read_table(path: Path, encoding: str | None = None) -> Table:
+    return Table(read_sheet(path, encoding), str(path))
 
 
-def read_sites(paths: Iterable[Path], site_column: str | None = None) -> dict[str, Table]:
+def read_sites(
+    paths: Iterable[Path], site_column: str | None = None, encoding: str | None = None
+) -> dict[str, Table]:
     """The sites in some files: one for each file, or for each value of `site_column`."""
     sites: dict[str, Table] = {}
     for path in paths:
-        table = read_table(path)
+        table = read_table(path, encoding)
         if table.frame.empty:
             raise BFSRError(f"{path} has column names but no rows.")
         found = table.split(site_column) if site_column else {site_name(path): table}

@@ -295,7 +295,7 @@ def test_nothing_leaves_a_node_whose_log_cannot_be_written(tmp_path):
 def test_node_reads_its_table_once_unless_it_changes(tmp_path, monkeypatch):
     reads = []
     monkeypatch.setattr(
-        client_app, "read_table", lambda path: reads.append(path) or read_table(path)
+        client_app, "read_table", lambda path, _: reads.append(path) or read_table(path)
     )
     for rows in (30, 40):
         linear_table(rows).to_csv(tmp_path / "north.csv", index=False)

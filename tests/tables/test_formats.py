@@ -10,6 +10,7 @@ import io
 import tempfile
 import time
 import zipfile
+from datetime import date
 from functools import cache
 from pathlib import Path
 
@@ -38,6 +39,7 @@ SAMPLES = Path(__file__).with_name("samples")
 FRAME = pd.DataFrame(
     {"age": [61.5, -3, 4], "b": [0.125, np.nan, 2], "ok": [1.0, 0, 0], "sex": ["F", "M", "F"]}
 )
+SPSS_DAY = (date(2020, 1, 5) - date(1582, 10, 14)).total_seconds()
 CODED = FRAME.assign(sex=[2.0, 1, 2], ok=[1.0, 2, 2])
 LABELS = {"sex": {1: "M", 2: "F"}, "ok": {1: "Yes", 2: "No", 9: "Unknown"}}
 
@@ -114,7 +116,7 @@ def test_each_format_gives_the_same_table(tmp_path, kind):
 @pytest.mark.filterwarnings("error")  # such as that of a default which is about to change
 @pytest.mark.parametrize(("name", "merged"), [("table.xls", [(0, 0)]), ("table.ods", [])])
 def test_merged_cells_are_listed_where_the_library_can_read_them(name, merged):
-    assert compiled.visible_pages(sample(name), name)[0].merged == merged
+    assert compiled.visible_pages(sample(name), name, bool(merged))[0].merged == merged
 
 
 def test_sas_takes_its_labels_from_the_catalogue_beside_it():
@@ -147,6 +149,27 @@ def test_missing_code_applies_to_the_code_behind_a_label(tmp_path):
     np.testing.assert_array_equal(
         read_column(read_table(tmp_path / "t.sav"), wanted).values, [0, np.nan, 1]
     )
+
+
+@pytest.mark.parametrize(
+    ("write", "format_", "value", "text"),
+    [
+        (pyreadstat.write_sav, "DATETIME20", SPSS_DAY + 3_600, "2020-01-05 01:00:00"),
+        (pyreadstat.write_sav, "EDATE10", SPSS_DAY, "2020-01-05"),
+        (pyreadstat.write_sav, "TIME8", 3_660, "01:01:00"),
+        (pyreadstat.write_dta, "%td", 21_919, "2020-01-05"),
+        (pyreadstat.write_dta, "%tc", 21_919 * 86_400_000, "2020-01-05 00:00:00"),
+        (pyreadstat.write_xport, "DATE9", 21_919, "2020-01-05"),
+        (pyreadstat.write_xport, "DATETIME20", 21_919 * 86_400, "2020-01-05 00:00:00"),
+    ],
+)
+def test_one_mistyped_date_spoils_no_other_cell(tmp_path, write, format_, value, text):
+    frame = pd.DataFrame({"seen": [*[value] * 8, np.nan, 400.0 * value], "a": range(10)})
+    write(frame, tmp_path / "t", variable_format={"seen": format_})
+    table = read_table(tmp_path / "t")
+    assert list(table.texts("seen")[7:9]) == [text, ""]
+    assert table.cells("seen").is_dates
+    assert list(table.read_numbers("a")) == list(range(10))
 
 
 def sparse_ods():

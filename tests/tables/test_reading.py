@@ -1,4 +1,5 @@
 import contextlib
+import csv
 import gzip
 import io
 import tracemalloc
@@ -15,7 +16,7 @@ from bfsr_flower.protocol.questions import Survey
 from bfsr_flower.site.answers.survey import survey
 from bfsr_flower.tables.columns import read_column
 from bfsr_flower.tables.encoding import Variable
-from bfsr_flower.tables.reading import read_sites, read_table
+from bfsr_flower.tables.reading import Table, read_sites, read_table
 from bfsr_flower.tables.schema import round_up
 
 from .values import numbers
@@ -64,6 +65,11 @@ VARIANTS = {
     "padding": CLEAN.replace(",", " , ").replace("\n", " \n").encode(),
     "empty columns": "".join(f",{line},,\n" for line in CLEAN.splitlines()).encode(),
     "footers": f"{CLEAN}Total,2.125,1,F\n\nSource: the ward's register\n".encode(),
+    "row names": FRAME.to_csv(sep="\t", index_label=False).encode(),
+    "row names between commas": FRAME.to_csv(index_label=False).encode(),
+    "row names as R writes them": FRAME.set_axis([*"123"])
+    .to_csv(sep=" ", index_label=False, na_rep="NA", quoting=csv.QUOTE_NONNUMERIC)
+    .encode(),
     "repeated header": CLEAN.replace("\n4", "\netà,b,ok,sex\n4").encode(),
     "other spellings": b"ET\xc3\x80,B,Ok,Sex\n1250.5,.125,TRUE,F\n-3,n/a,No ,m\n4,2.,false,f\n",
     "more spellings": "età,b,ok,sex\n1250.5,0.125,y,F\n-3,-,N,M\n4,2,n,F\n".encode(),
@@ -90,6 +96,13 @@ def test_usual_ways_to_save_a_table_read_alike(tmp_path, variant):
     ("content", "wanted"),
     [
         ("a,b\n1.250,1\n", 1.25),
+        ("a,b\n1.250,1\n2,1\n", 1.25),
+        ("a\tb\n1.250\t1\n2\t1\n12\t1\n", 1.25),
+        ("a,b\n1.250,1\n999,1\n", 1.25),
+        ("a,b\n1.250,1\n850,1\n0.125,1\n", 1.25),
+        ("a,b\n125.125,1\n130,1\n", 125.125),
+        ("a,b\n1.250,1\n850,1\n1.000.500,1\n", 1250),
+        ("a;b\n1.250;0,5\n850;1\n", 1250),
         ("a;b\n1.250;0.5\n", 1.25),
         ("a;b\n1.250;0,5\n", 1250),
         ("a;b\n1,250;0,5\n", 1.25),
@@ -118,6 +131,14 @@ def test_three_digits_after_a_mark_follow_the_rest_of_the_file(tmp_path, content
         (b"a,b,c\n1,2,3\n4,5\n", "row 3: there are fewer cells"),
         (b'a,b\n1,"tall\n2,x\n3,5 ft"\n4,x\n', "near row 2: a quote opens"),
         (b"a\tb\n250.000\t1\n950\t2\n", "the point could mark"),
+        (b"a,b\n850,1\n1.250,2\n", "row 3 .* column 'a': the point could mark"),
+        (b"a,b\n850,0.5\n1.250,2\n", "column 'a': the point could mark"),
+        (b"a;b\n850;0,5\n1,250;2\n", "column 'a': the comma could mark"),
+        (b"a,b,\n1,2,\n4,5,6\n7,8,\n", "row 3: there are more cells"),
+        (b"a,b\n1,x\n4,5,y\n7,x\n", "row 3: there are more cells"),
+        (b"a\tb\n1.5\t2\t3\n2.5\t2\t3\n", "row 2: there are more cells"),
+        (b"a\tb\n1\t2\t3\n1\t2\t4\n", "row 2: there are more cells"),
+        (b'a,b\n1,2\n"3,4\n' + b"5,6\n" * 50_000, "row 3: a quote is opened"),
         (b'a,b\n1,0.5\n"1,3",2\n', "row 3 .* part the options that were ticked"),
         (b'a,b\n"2,3",1\n"1,3",2\n', "row 2 .* part the options that were ticked"),
         (b"a,a\n1,2\n", "2 columns called 'a'"),
@@ -168,10 +189,10 @@ _NAMES = ["Größe", "µg/L", "°C", "m²", "€", "Å", "½", "±", "é", "ÄÖ
 
 @given(
     st.lists(st.sampled_from(_NAMES), min_size=2, max_size=5, unique=True),
-    st.sampled_from(["utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]),
     st.sampled_from([1, 2, 600]),
 )
-def test_few_accents_among_digits_are_read_in_each_encoding(tmp_path_factory, names, codec, rows):
+def test_few_accents_among_digits_are_read_in_any_unicode(tmp_path_factory, names, codec, rows):
     text = "\n".join(
         [";".join(names), *[";".join("7" for _ in names)] * rows, ";".join(names[::-1])]
     )
@@ -221,6 +242,33 @@ def test_titles_and_totals_are_told_from_patients(tmp_path, above, below, extra)
     rows = "".join(f"P{i},{10 * i},1\n" for i in range(1, 8))
     (tmp_path / "t.csv").write_text(f"{above}response,a,Na\n{rows}{below}")
     assert list(numbers(read_table(tmp_path / "t.csv"), ["a"])[0]) == [*range(10, 80, 10), *extra]
+
+
+@pytest.mark.parametrize("column", [2, 4])
+@pytest.mark.parametrize("write", [pd.DataFrame.to_csv, pd.DataFrame.to_excel])
+def test_remarks_beside_the_table_are_skipped(tmp_path, write, column):
+    grid = pd.DataFrame([["a", "b"], *[[i, 2 * i] for i in range(6)]]).reindex(range(9))
+    grid = grid.reindex(columns=range(column + 1)).astype(object)
+    grid.iloc[3, column], grid.iloc[8, column] = "rechecked", "ask the ward"
+    write(grid, tmp_path / "t.xlsx", header=False, index=False)
+    table = read_table(tmp_path / "t.xlsx")
+    assert numbers(table, table.columns).tolist() == [[0, 1, 2, 3, 4, 5], [0, 2, 4, 6, 8, 10]]
+    assert table.sheet.cautions[0].endswith("skipped as remarks: row 4 and 1 more.")
+
+
+@pytest.mark.parametrize(
+    ("name", "texts", "is_set_aside"),
+    [
+        ("extra", ["haemolysed"] * 12, True),
+        ("extra", ["ok", "late", "ok", "ok"], True),
+        ("Remarks", ["ok"] * 60, True),
+        ("stage", ["early", "late"] * 30, False),
+    ],
+)
+def test_nearly_empty_column_of_remarks_is_set_aside(name, texts, is_set_aside):
+    table = Table.of(pd.DataFrame({"y": pd.Series(range(200)), name: pd.Series(texts)}), "t")
+    assert (survey(table, Survey("y")).inputs[0].content == "unusable") == is_set_aside
+    assert survey(table, Survey("y", features=(name,))).inputs[0].content == "text"
 
 
 @pytest.mark.parametrize(

@@ -58,7 +58,10 @@ def _key(source: Source) -> str:
 
 
 def _among(source: Source, words: Iterable[str]) -> str:
-    return f"{_key(source)} IN ({', '.join(map(_text, _with_decimals(words)))})"
+    """SQLite's LOWER leaves the capitals of other alphabets, so those are listed too."""
+    cased = (own for word in words for own in (word, word.capitalize(), word.upper()))
+    lowered = dict.fromkeys(own.encode().lower().decode() for own in cased)
+    return f"{_key(source)} IN ({', '.join(map(_text, _with_decimals(lowered)))})"
 
 
 def _is_level(source: Source, levels: Sequence[str]) -> str:

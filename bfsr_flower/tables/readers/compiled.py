@@ -13,6 +13,7 @@ import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from ...errors import BFSRError
@@ -30,9 +31,11 @@ class Page(NamedTuple):
     title: str
     rows: list[list[object]]
     merged: list[tuple[int, int]]  # each range's first row and column, counted from 0
+    failed: list[int]  # the rows with an error other than #N/A, counted from 0
 
 
-def visible_pages(content: bytes, name: str) -> list[Page]:
+def visible_pages(content: bytes, name: str, merges: bool) -> list[Page]:
+    """`merges` says whether to list merged cells, which calamine cannot for OpenDocument."""
     import python_calamine as calamine
 
     try:
@@ -41,30 +44,43 @@ def visible_pages(content: bytes, name: str) -> list[Page]:
         raise BFSRError(
             f"{name} is damaged, has a password or is no workbook. Save it as .xlsx or CSV."
         ) from None
-    merges = not content.startswith(b"PK")  # calamine refuses to list those of OpenDocument
     pages = []
     for own in book.sheets_metadata:
         is_visible = own.visible == calamine.SheetVisibleEnum.Visible
         if is_visible and own.typ == calamine.SheetTypeEnum.WorkSheet:
             page = book.get_sheet_by_name(own.name, load_merged_cells=merges)
             check_shape(name, *(last + 1 for last in page.end or (0, 0)))
-            rows: list[Any] = page.to_python(skip_empty_area=False)
+            rows: list[Any] = page.to_python(skip_empty_area=False, preserve_errors=True)
+            failed = []
+            for number, row in enumerate(rows):
+                for i, cell in enumerate(row):
+                    if isinstance(cell, calamine.CellError):
+                        row[i] = "#N/A"
+                        if cell.type != calamine.CellErrorType.NA:
+                            failed.append(number)
             merged = [first for first, _ in page.merged_cell_ranges] if merges else []
-            pages.append(Page(own.name, rows, merged))
+            pages.append(Page(own.name, rows, merged, failed))
     return pages
 
 
+class Variables(NamedTuple):
+    """Each by its column's name."""
+
+    values: dict[str, Any]  # without the declared missing ones; a date is a number
+    labels: dict[str, dict[Any, str]]
+    formats: dict[str, str | None]
+
+
 def labelled_columns(
-    content: bytes, name: str, format_: str, catalogue: bytes
-) -> tuple[dict[str, Any], dict[str, dict[Any, str]]]:
-    """Each column's values, without the declared missing ones; and its labels."""
+    content: bytes, name: str, format_: str, catalogue: bytes, encoding: str | None
+) -> Variables:
     import pyreadstat
 
-    read = getattr(pyreadstat, f"read_{format_}")
-    _, facts = read(io.BytesIO(content), metadataonly=True, output_format="dict")
+    read = partial(getattr(pyreadstat, f"read_{format_}"), output_format="dict", encoding=encoding)
+    _, facts = read(io.BytesIO(content), metadataonly=True)
     check_shape(name, facts.number_rows or 0, facts.number_columns)
     most = min(MAX_ROWS, MAX_CELLS // facts.number_columns)  # some files do not state their rows
-    columns, facts = read(io.BytesIO(content), row_limit=most + 1, output_format="dict")
+    columns, facts = read(io.BytesIO(content), row_limit=most + 1, disable_datetime_conversion=True)
     check_shape(name, facts.number_rows, facts.number_columns)
     labels = facts.variable_value_labels
     if catalogue:
@@ -73,7 +89,7 @@ def labelled_columns(
         labels = {
             name: sets.get(key.rstrip(_WIDTH), {}) for name, key in facts.variable_to_label.items()
         }
-    return columns, labels
+    return Variables(columns, labels, facts.original_variable_types)
 
 
 def isolated(reader: Callable[..., _Result], size: int, *arguments: object) -> _Result:

@@ -2,50 +2,31 @@
 
 import csv
 import io
-import math
 import re
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
-import charset_normalizer
 import pandas as pd
 
 from ...errors import BFSRError
 from ..cells import is_data
 from ..limits import MAX_LINE_BYTES, MAX_ROWS, check_limit, check_shape
+from .decoding import decode
 from .layout import SAMPLE_ROWS, Sheet, filled, find_header, header_of, tidy, too_many_cells
 from .sources import Source
 
 _SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
-_ENCODINGS = {
-    "utf_8": "UTF-8",
-    "cp1252": "Windows-1252",
-    "utf_16": "UTF-16",
-    "utf_16_le": "UTF-16",
-    "utf_16_be": "UTF-16",
-    "utf_32": "UTF-32",
-}
+_FRACTION = re.compile(r"[-+]?[0-9]*[.,][0-9]+")
 
 
 def read_delimited(source: Source) -> Sheet:
     _check_lines(source)
-    # Digits with a few accents are too unlike prose to be scored, so the documented order decides.
-    readings = charset_normalizer.from_bytes(
-        source.read(), cp_isolation=[*_ENCODINGS], threshold=math.inf, preemptive_behaviour=False
-    )
-    tables = {own.encoding: str(own) for own in readings if _has_lines(str(own))}
-    if not (encoding := next((own for own in _ENCODINGS if own in tables), None)):
-        raise BFSRError(
-            f"{source.name} holds no table in a format that is read. Save it as 'CSV UTF-8'."
-        )
-    text = tables[encoding].replace("\r\n", "\n").replace("\r", "\n")
-    return _parse(text, _ENCODINGS[encoding], source.name)
-
-
-def _has_lines(text: str) -> bool:
-    return "\0" not in text and (not text or "\n" in text or "\r" in text)
+    text, encoding, cautions = decode(source.read(), source.encoding, source.name)
+    sheet = _parse(text.replace("\r\n", "\n").replace("\r", "\n"), encoding, source.name)
+    sheet.cautions[:0] = cautions
+    return sheet
 
 
 def _check_lines(source: Source) -> None:
@@ -78,31 +59,71 @@ def _parse(text: str, encoding: str, name: str) -> Sheet:
                 skip_blank_lines=False,
                 skipinitialspace=True,
             )
-    except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
-        if long := re.search(r"fields in line (\d+)", str(error)):
-            raise too_many_cells(name, int(long[1])) from None
-        opened = re.search(r"starting at row (\d+)", str(error))
-        where = f", row {int(opened[1]) + 1}" if opened else ""
-        raise BFSRError(f"{name}{where}: a quote is opened and never closed.") from None
+    except (pd.errors.ParserError, pd.errors.ParserWarning):
+        raise _unparsed(_records(content, separator), width, name) from None
     body = grid.iloc[position + 1 : len(grid) - blank_end].reset_index(drop=True)
-    sheet = tidy(body, sample[position], position, name, padded=width > 1)
-    if len(grid) < lines or (width > 1 and sheet.frame.iloc[:, -1].fillna("").eq("").any()):
-        file = io.TextIOWrapper(io.BytesIO(content), "utf-8")
-        _check_records(file, separator, sheet, sample[position], name)
+    header = sample[position]
+    if has_row_names := _has_row_names(text, separator, sample[position:], body):
+        header = ["", *header]
+    sheet = tidy(body, header, position, name, padded=width > 1)
+    if has_row_names:
+        sheet.frame = sheet.frame.iloc[:, 1:]
+        sheet.cautions.append(
+            "Each row has one cell more than the header, so its first was skipped as the row's "
+            "name. If it is another column that lacks a name, add that."
+        )
+    may_be_short = width > 1 and sheet.frame.iloc[:, -1].fillna("").eq("").any()
+    if len(grid) < lines or may_be_short or width > len(filled(header)) + has_row_names:
+        _check_records(_records(content, separator), separator, sheet, header, name)
     sheet.decimal_point = {";": False, ",": True}.get(separator)
     sheet.remarks.insert(0, f"Text in {encoding}, separated by {_SEPARATORS[separator]}.")
     return sheet
 
 
+def _has_row_names(text: str, separator: str, sample: list[list[str]], body: pd.DataFrame) -> bool:
+    """Whether each row starts with a name of its own that the header has no cell for, as in R."""
+    header, *rows = filter(filled, sample)
+    if {len(row) for row in rows} != {len(header) + 1} or not all(map(str.strip, header)):
+        return False
+    names = body[0][body[0] != ""].dropna()
+    if not names.is_unique or names.str.fullmatch(_FRACTION).any() or body.iloc[:, -1].eq("").all():
+        return False
+    # Between commas, the further cell may be a value's decimals, unless the file rules that out.
+    has_points = any(_FRACTION.fullmatch(cell) and "." in cell for row in rows for cell in row)
+    is_quoted = text.startswith('"') and f'\n"{rows[0][0]}",' in text[:MAX_LINE_BYTES]
+    return separator != "," or has_points or (is_quoted and rows[0][0].isdigit())
+
+
+def _records(content: bytes, separator: str) -> Iterator[tuple[int, list[str]]]:
+    return enumerate(_reader(io.TextIOWrapper(io.BytesIO(content), "utf-8"), separator), start=1)
+
+
+def _unparsed(records: Iterable[tuple[int, list[str]]], width: int, source: str) -> BFSRError:
+    """Why a file has no grid: a row is too long, or else the last one never ends."""
+    number = 0
+    try:
+        for number, record in records:
+            if len(record) > width:
+                return too_many_cells(source, number)
+    except csv.Error:  # the open cell is past that module's limit
+        number += 1
+    return BFSRError(f"{source}, row {number}: a quote is opened and never closed.")
+
+
 def _check_records(
-    lines: Iterable[str], separator: str, sheet: Sheet, header: list[str], source: str
+    records: Iterable[tuple[int, list[str]]],
+    separator: str,
+    sheet: Sheet,
+    header: list[str],
+    source: str,
 ) -> None:
     """Refuse a row whose values may have slipped a column, or that has swallowed other rows."""
     width = max(i for i, name in enumerate(header, start=1) if name.strip())
-    kept, reader = set(sheet.row_numbers), _reader(lines, separator)
-    number = 0
+    kept, first, number = set(sheet.row_numbers), sheet.header_row or 0, 0
     try:
-        for number, record in enumerate(reader, start=1):
+        for number, record in records:
+            if number > first and len(record) > len(header) and filled(record[width:]):
+                raise too_many_cells(source, number)
             if number in kept and width > 1:
                 if len(record) < width:
                     raise BFSRError(
@@ -144,7 +165,8 @@ def _separate(start: str, cut: bool) -> tuple[str, list[list[str]]]:
             return False, 0
         widths = Counter(len(row) for row in rows[position:] if filled(row))
         if separator == " ":  # a last resort, since names and titles hold spaces too
-            return False, len(widths) == 1 and any(map(is_data, rows[-1]))
+            below = {len(row) - len(rows[position]) for row in rows[position + 1 :] if filled(row)}
+            return False, below in ({0}, {1}) and any(map(is_data, rows[-1]))  # 1: row names
         return True, max(widths.values())
 
     best = max(samples, key=merit)

@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from ...errors import BFSRError
 from .columnar import read_parquet
+from .decoding import check_encoding
 from .delimited import read_delimited
 from .labelled import read_labelled
 from .layout import Sheet
@@ -24,9 +26,10 @@ _READERS: dict[bytes, Callable[[Source], Sheet]] = {
 }
 
 
-def read_sheet(path: Path) -> Sheet:
+def read_sheet(path: Path, encoding: str | None = None) -> Sheet:
+    check_encoding(encoding)
     try:
-        start = (source := source_of(path)).start()
+        start = (source := replace(source_of(path), encoding=encoding)).start()
         readers = (reader for mark, reader in _READERS.items() if re.match(mark, start))
         return next(readers, read_delimited)(source)
     except BFSRError:

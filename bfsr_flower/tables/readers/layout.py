@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
+from ...cautions import first_few
 from ...errors import BFSRError
 from ...formulas.evaluation import Array
 from ..cells import MISSING, Mask, is_data
@@ -25,7 +26,7 @@ class Sheet:
 
     frame: pd.DataFrame
     header_row: int | None = None  # counted from 1, as a spreadsheet shows it
-    # Whether 1.234 is below two, if nothing in the file says. None: unless its column has integers.
+    # Whether 1.234 is below two, if nothing in the file says. None: unless it is beside 850.
     decimal_point: bool | None = True
     remarks: list[str] = field(default_factory=list)  # how it was read
     cautions: list[str] = field(default_factory=list)  # what was left out, and might be data
@@ -94,11 +95,17 @@ def tidy(body: pd.DataFrame, header: Row, position: int, source: str, padded: bo
     names = [text_of(cell) for cell in header] + [""] * (body.shape[1] - len(header))
     body = body.reindex(columns=range(len(names)))
     used = np.array([_texts(body[i]).ne("").to_numpy() for i in body], bool)
-    counts, sheet = used.sum(axis=0), Sheet(body, position + 1)
+    sheet = Sheet(body, position + 1)
     first = next(i for i, name in enumerate(names) if name)
-    for i in range(first, len(names)):
-        if not names[i] and used[i].any():
-            raise too_many_cells(source, position + 2 + int(used[i].argmax()))
+    beside = [i for i in range(first, len(names)) if not names[i] and used[i].any()]
+    for i in beside:
+        if (misplaced := _belong_to_table(body, used, i, bool(names[i - 1]))).any():
+            raise too_many_cells(source, position + 2 + int(misplaced.argmax()))
+    if beside:
+        rows = first_few((position + 2 + np.flatnonzero(used[beside].any(axis=0))).tolist(), 1)
+        sheet.cautions.append(f"Cells under no column name were skipped as remarks: row {rows}.")
+        used[beside] = False
+    counts = used.sum(axis=0)
     columns = [i for i, name in enumerate(names) if name or used[i].any()]
     kept = counts > 0
     if len(columns) == 1 and kept.any():  # there, a blank line is a missing value
@@ -115,6 +122,18 @@ def tidy(body: pd.DataFrame, header: Row, position: int, source: str, padded: bo
         sheet.cautions.append(f"Row {position + 2 + footer} was skipped as a total or a footnote.")
     sheet.frame = body.loc[kept, columns].set_axis([names[i] for i in columns], axis=1)
     return sheet
+
+
+def _belong_to_table(body: pd.DataFrame, used: Mask, column: int, adjoins: bool) -> Mask:
+    """The cells under no name that are no remarks.
+
+    They fill most rows, or they adjoin the table and look like the end of a row that has slipped.
+    """
+    if used[column].sum() > used.any(axis=0).sum() / 2:
+        return used[column]
+    texts, last = _texts(body[column]), _texts(body[column - 1])
+    are_values = texts.map(is_data) | texts.isin(last)
+    return used[column] & are_values.to_numpy(bool) & adjoins
 
 
 def too_many_cells(source: str, row: int) -> BFSRError:

@@ -26,6 +26,7 @@ class Source:
     name: str  # for messages
     open: Callable[[], AbstractContextManager[Any]]
     catalogue: "Source | None" = None  # SAS keeps its value labels in a file of their own
+    encoding: str | None = None  # as the user named it, for a file that does not state its own
 
     def start(self) -> bytes:
         with self.open() as file:

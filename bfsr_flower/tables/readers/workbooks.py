@@ -1,13 +1,13 @@
 """Reads the workbooks of Excel and LibreOffice, and says what a sheet hides from a reader."""
 
 import io
-import warnings
 import zipfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
+from posixpath import join, normpath
 from typing import IO
-from xml.etree.ElementTree import iterparse
+from xml.etree.ElementTree import fromstring, iterparse
 
 import pandas as pd
 
@@ -29,6 +29,7 @@ _ZEROS = (
 _ERRORS = "Cells show an error such as #NAME?, and count as missing: {}."
 _MERGED = "Cells are merged, so only the first row or column of each block has the value: {}."
 _HIDDEN = "Rows are hidden or filtered out, and were read all the same: {}."
+_OPEN_DOCUMENT = "OpenDocument"
 Notes = Mapping[str, list[int]]  # the rows that each of these is about, counted from 1
 
 
@@ -38,42 +39,36 @@ def read_zipped_workbook(source: Source) -> Sheet:
         size = sum(member.file_size for member in archive.infolist())
         check_limit(source.name, size, MAX_WORKBOOK_BYTES, "bytes")
         if "content.xml" in archive.namelist():
-            return _read_compiled("OpenDocument", content, size, source.name)
-        return _read_excel(content, archive, source.name)
+            return _read(_OPEN_DOCUMENT, content, size, source.name, {})
+        notes = {}
+        for title, member in _visible_members(archive):
+            with archive.open(member) as markup:
+                notes[title] = _notes(markup, source.name)
+    return _read("Excel", content, size, source.name, notes)
 
 
 def read_old_workbook(source: Source) -> Sheet:
     content = source.read(MAX_WORKBOOK_BYTES)
-    return _read_compiled("Excel 97", content, len(content), source.name)
+    return _read("Excel 97", content, len(content), source.name, {})
 
 
-def _read_compiled(kind: str, content: bytes, size: int, name: str) -> Sheet:
-    pages = {page.title: page for page in isolated(visible_pages, size, content, name)}
+def _read(kind: str, content: bytes, size: int, name: str, by_title: Mapping[str, Notes]) -> Sheet:
+    found = isolated(visible_pages, size, content, name, kind != _OPEN_DOCUMENT)
+    pages = {page.title: page for page in found}
     page = pages[_only_table({title: page.rows for title, page in pages.items()}, name)]
-    rows = ([*map(_as_in_excel, row)] for row in page.rows)
-    notes = {_MERGED: [row + 1 for row, _ in page.merged]}
+    rows = ([*map(_plain, row)] for row in page.rows)
+    notes = {
+        _MERGED: [row + 1 for row, _ in page.merged],
+        _ERRORS: [row + 1 for row in page.failed],
+        **by_title.get(page.title, {}),
+    }
     return _sheet(rows, notes, f"{kind}, sheet {page.title!r}.", name)
 
 
-def _as_in_excel(cell: object) -> object:
+def _plain(cell: object) -> object:
     if isinstance(cell, float) and cell.is_integer() and abs(cell) < 2**53:
         return int(cell)
     return None if cell == "" else cell
-
-
-def _read_excel(content: bytes, archive: zipfile.ZipFile, name: str) -> Sheet:
-    import openpyxl  # slow to import
-
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # about styles and extensions, which hold no values
-        book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
-        visible = [page for page in book.worksheets if page.sheet_state == "visible"]
-        for page in visible:
-            page.reset_dimensions()  # other programs write wrong ones
-        page = book[_only_table({page.title: page.values for page in visible}, name)]
-        with archive.open(page._worksheet_path) as markup:
-            notes = _notes(markup)
-        return _sheet(page.values, notes, f"Excel, sheet {page.title!r}.", name)
 
 
 def _only_table(pages: Mapping[str, Iterable[Row]], name: str) -> str:
@@ -115,23 +110,40 @@ def _cautions(notes: Notes, in_table: Sequence[int]) -> Iterator[str]:
             yield text.format(f"row {first_few(own, 1)}")
 
 
-def _notes(markup: IO[bytes]) -> Notes:
-    """From a sheet's XML, since openpyxl gives only the values when it streams."""
-    notes, number, results = defaultdict(list), 0, set()
+def _visible_members(archive: zipfile.ZipFile) -> Iterator[tuple[str, str]]:
+    """Each visible sheet's title, and the name of its XML in the archive."""
+    links = fromstring(archive.read("xl/_rels/workbook.xml.rels"))
+    targets = {link.get("Id"): link.get("Target", "") for link in links}
+    for sheet in fromstring(archive.read("xl/workbook.xml")).iterfind("{*}sheets/{*}sheet"):
+        link = next((value for key, value in sheet.items() if key.endswith("}id")), None)
+        if sheet.get("state", "visible") == "visible" and link in targets:
+            yield sheet.get("name", ""), normpath(join("/xl", targets[link]))[1:]
+
+
+def _notes(markup: IO[bytes], name: str) -> Notes:
+    """What calamine does not tell. The size is checked here, before it fills in empty cells."""
+    notes, number, width, results = defaultdict(list), 0, 0, set()
     for _, element in iterparse(markup):
         space, _, tag = element.tag.rpartition("}")
-        if tag == "mergeCell":
-            first = element.get("ref", "").partition(":")[0]
-            notes[_MERGED].append(int("".join(filter(str.isdigit, first)) or 0))
-        elif tag == "row":
-            number = int(element.get("r") or number + 1)
-            notes[_HIDDEN] += [number] * (element.get("hidden") in ("1", "true"))
-            for cell in element:
-                value = cell.findtext(f"{space}}}v")
-                notes[_ERRORS] += [number] * (cell.get("t") == "e" and value != "#N/A")
-                if cell.find(f"{space}}}f") is not None:
-                    results.add(value == "0")
-                    notes[_ZEROS].append(number)
-                    notes[_UNCOMPUTED] += [number] * (not value and cell.get("t") != "str")
-            element.clear()
+        if tag != "row":
+            continue
+        number = int(element.get("r") or number + 1)
+        if element.get("hidden") in ("1", "true"):
+            notes[_HIDDEN].append(number)
+        if cells := [cell for cell in element if len(cell)]:
+            width = max(width, len(cells), _column_number(cells[-1].get("r", "")))
+            check_shape(name, number, width)
+        for cell in cells:
+            if cell.find(f"{space}}}f") is not None:
+                results.add((value := cell.findtext(f"{space}}}v")) == "0")
+                notes[_ZEROS].append(number)
+                if not value and cell.get("t") != "str":
+                    notes[_UNCOMPUTED].append(number)
+        element.clear()
     return {text: rows for text, rows in notes.items() if text != _ZEROS or results == {True}}
+
+
+def _column_number(reference: str) -> int:
+    """28 for `AB7`."""
+    letters = reversed(reference.rstrip("0123456789").upper())
+    return sum((ord(letter) - ord("A") + 1) * 26**i for i, letter in enumerate(letters))
