@@ -28,6 +28,7 @@ Code = Literal[
     "time_without_event",
     "repeated_patients",
     # Finding the formula and its constants.
+    "intercepts_chosen",
     "family_chosen",
     "family_fits_better",
     "intervals_adjusted",
