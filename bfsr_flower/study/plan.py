@@ -32,7 +32,9 @@ def make_config(settings: Mapping[str, Any] | None = None, **given: Any) -> Conf
             f"search.fusion={config.search.fusion} does not go with the method {name!r}, which "
             f"takes {' or '.join(method.fusions)}."
         )
-    for key in changed_settings(config).keys() - set(method.own_settings):
+    # Every method can do without what another one may switch on by itself.
+    wanted = {key for key, value in changed_settings(config).items() if value is not False}
+    for key in wanted.difference(method.own_settings):
         if owners := [repr(other.name) for other in METHODS.values() if key in other.own_settings]:
             raise BFSRError(f"{key} needs the method {' or '.join(owners)}.")
     return config
