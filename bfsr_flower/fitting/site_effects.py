@@ -25,11 +25,18 @@ from .spread import first_spread
 MAX_SITES = 1000
 
 
-def with_site_effects(problem: Problem, sites: Sequence[str]) -> Problem:
+def obstacle_to_effects(sites: Sequence[str]) -> str:
+    """Why these sites cannot have intercepts; empty if they can."""
     if not 2 <= len(sites) <= MAX_SITES:
-        raise BFSRError(f"model.site_intercepts needs from 2 to {MAX_SITES:,} sites.")
+        return f"model.site_intercepts needs from 2 to {MAX_SITES:,} sites."
     if len(set(map(column_key, sites))) < len(sites):
-        raise BFSRError("Two sites' names differ only in letter case. Spell each site one way.")
+        return "Two sites' names differ only in letter case. Spell each site one way."
+    return ""
+
+
+def with_site_effects(problem: Problem, sites: Sequence[str]) -> Problem:
+    if obstacle := obstacle_to_effects(sites):
+        raise BFSRError(obstacle)
     encoding = replace(problem.federation.encoding, sites=tuple(sites))
     federation = replace(problem.federation, encoding=encoding)
     return replace(problem, federation=federation)

@@ -60,11 +60,11 @@ class Measured:
         is_input = np.array([not term.args for term in self.terms], bool) & (self.squares > 0)
         return np.flatnonzero(self.moments.defined[: len(self.terms)] & (varies | is_input))
 
-    def products(self, positions: Indices) -> Products:
-        """Of terms that were crossed with each other, each scaled to a sum of squares of 1."""
+    def products(self, positions: Indices, squares: Array | None = None) -> Products:
+        """Of terms that were crossed with each other, scaled by their own or these `squares`."""
         columns = np.append(positions, self.layout.outcome)
         table = self.moments.products(self.layout, columns[:, None], columns)
-        scales = np.append(np.sqrt(self.squares[positions]), 1)
+        scales = np.append(np.sqrt((self.squares if squares is None else squares)[positions]), 1)
         table = table / np.outer(scales, scales)
         return Products(table[:-1, :-1], table[-1, :-1], float(table[-1, -1]))
 
@@ -108,10 +108,12 @@ def measure(
     crossed: Sequence[int] | None = None,
     groups: Sequence[tuple[int, ...]] = (),
     with_inflations: bool = False,
+    within: bool = False,
 ) -> Dialogue[Measured]:
     """One round trip. Unless the likelihood is least squares, the point `at` weights the rows.
 
-    The terms at the positions `crossed`, or else all, are crossed with every term.
+    The terms at the positions `crossed`, or else all, are crossed with every term. With
+    `within` or site intercepts, each site's moments are about its own means.
     """
     federation, is_exact = problem.federation, problem.family.is_least_squares
     part = Terms(
@@ -121,7 +123,7 @@ def measure(
         None if is_exact else at,
         0.0 if is_exact else settings.SUREST,
         at if with_inflations else None,
-        within=bool(problem.effects),
+        within=within or bool(problem.effects),
     )
     (total,) = (yield from federation.total(Measure((part,)), phase)).parts
     return _measured(problem, part, total)

@@ -20,6 +20,7 @@ from ..protocol import questions as q
 from ..sampling.blocks import Point
 from ..sampling.effects import OwnPrior, best_effect, effect_sd
 from ..statistics.curvature import Curvature
+from .answers.measuring import undefined_measurement
 from .answers.own import Ask, own_alarms, own_move, own_noise, vetted, with_refit
 
 
@@ -41,7 +42,10 @@ def share_of(
         case q.Measure():
             parts = zip(question.parts, ask(question).parts, strict=True)
             power = power if question.weighted else 1.0
-            return a.Measurements(tuple(_measurement(*pair).weighted(power) for pair in parts))
+            hides = withholds and not (request.encoding and request.encoding.sites)
+            return a.Measurements(
+                tuple(_measurement(*pair, hides).weighted(power) for pair in parts)
+            )
         case q.Expand():
             return _curvatures(question, ask, power, withholds)
         case q.Score():
@@ -81,8 +85,10 @@ def sets_apart(request: q.Request, withholds: bool) -> str:
     return ""
 
 
-def _measurement(part: q.Terms, found: a.Measurement) -> a.Measurement:
+def _measurement(part: q.Terms, found: a.Measurement, hides_means: bool) -> a.Measurement:
     """Within sites, the effect's prior keeps the site's mean residual from being fitted."""
+    if part.within and hides_means:  # beside the plain total, it would show them
+        return undefined_measurement(part)
     if not (part.within and found.score):
         return found
     return replace(found, excess=found.excess + found.score**2 / found.moments.rows)

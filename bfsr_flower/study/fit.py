@@ -2,20 +2,19 @@
 
 import json
 import time
-from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from ..config import AUTO
 from ..errors import BFSRError
-from ..families.family import Family
 from ..families.links import LOG
 from ..fitting.finishing import sharpened
 from ..fitting.level import with_level
 from ..fitting.pooled import undefined
 from ..fitting.problem import BLUR, Findings, Problem
-from ..fitting.site_effects import with_site_effects
+from ..fitting.site_effects import obstacle_to_effects, with_site_effects
 from ..formulas.linear import linear_parts
 from ..formulas.parsing import parse
 from ..formulas.symbolic import template
@@ -24,6 +23,7 @@ from ..protocol.dialogue import Dialogue, Federation, together
 from ..protocol.questions import ROUGH, Describe, Subject
 from ..results.records import FamilyRecord, ModelRecord
 from ..search import METHODS
+from ..search.reference.regression import Reference
 from ..setting_texts import as_options, names_text
 from ..tables.encoding import Fold, Holdout
 from .coordinator import Groundwork, Modelling
@@ -42,11 +42,23 @@ from .monitor import Monitor, Silent
 from .outcome_model import advise, preferred_family
 from .plan import Plan
 from .plan_checks import check_settings
-from .searching import Searching
+from .searching import Searching, first_reference
+from .site_levels import against_pooling_formula, against_pooling_search
+from .site_mix import differ_beyond_outcomes, traits
 from .site_noise import Width, settled_noise
 from .unseen.folds import run_folds, with_folds
 
 _QUICK = {"sampler": "laplace", "draws": 400}
+_INTERCEPTS = "model.site_intercepts"
+
+
+class _Outset(NamedTuple):
+    """Where a study stands once it is settled whether sites have intercepts."""
+
+    met: Introductions
+    problem: Problem
+    reference: Reference | None = None  # of a search, if that decision has fitted it
+    findings: Findings | None = None  # likewise, of a given formula
 
 
 class Fitting(Modelling):
@@ -83,19 +95,53 @@ class Fitting(Modelling):
     def _stages(self) -> Dialogue[ModelRecord]:
         config = self._config
         agreed = yield from agree(self._plan, self._warnings, self.is_secure)
-        met, federation = yield from self._meet(agreed, held_out_share(config))
-        whole = self._model(self._prepare(met, federation))
+        outset = yield from self._set_out(agreed, held_out_share(config))
+        whole = self._model(self._prepare(outset))
         if not config.validation.folds:
             return (yield from whole)
 
         def repeat(fold: Fold | None) -> Dialogue[ModelRecord]:
-            own = _Repetition(self._plan, federation.family, self.monitor)
-            own.is_secure = self.is_secure
-            return (yield from own._model(own._prepare(*(yield from own._meet(agreed, fold)))))
+            own = _Repetition(self._plan, outset.problem, self.monitor)
+            return (yield from own._model(own._prepare((yield from own._set_out(agreed, fold)))))
 
         folds = run_folds(repeat, agreed.encoding, agreed.rows, config.validation, config.seed)
         record, outcomes = yield from together(whole, folds)
         return with_folds(record, outcomes, config.validation.by)
+
+    def _set_out(self, agreed: Agreement, holdout: Holdout | Fold | None) -> Dialogue[_Outset]:
+        met, federation = yield from self._meet(agreed, holdout)
+        self._introduced = time.perf_counter()
+        problem = self._problem(met, federation)
+        outset, has_intercepts = yield from self._decide(_Outset(met, problem))
+        if not has_intercepts:
+            return outset
+        self._warnings += one_class_sites(met.sites, met.family)
+        return _Outset(met, with_site_effects(problem, federation.sites))
+
+    def _decide(self, outset: _Outset) -> Dialogue[tuple[_Outset, bool]]:
+        """Whether sites get intercepts. A pooled fit that this takes is kept for the study."""
+        met, problem, setting = outset.met, outset.problem, self._config.model.site_intercepts
+        if setting != AUTO or _INTERCEPTS not in self.method.own_settings:
+            return outset, setting is True
+        if obstacle_to_effects([*met.sites]) or not differ_beyond_outcomes(met, problem.family):
+            return outset, False
+        earlier = len(self._warnings)
+        if (text := self._plan.formula) is None:
+            reference = yield from first_reference(problem, self.monitor)
+            outset = outset._replace(reference=reference)
+            reason = yield from against_pooling_search(reference, traits(met))
+        else:
+            problem, findings = yield from self._fit(problem, text, met)
+            outset = outset._replace(problem=problem, findings=findings)
+            reason = yield from against_pooling_formula(problem, findings.supported[0])
+        if reason:
+            del self._warnings[earlier:]  # they are about the pooled fit
+            problem.warn(
+                "intercepts_chosen",
+                f"{reason} Each site therefore has an intercept of its own: name the site when "
+                f"you predict. Set {_INTERCEPTS}=false to keep to one intercept.",
+            )
+        return outset, bool(reason)
 
     def _meet(
         self, agreed: Agreement, holdout: Holdout | Fold | None
@@ -111,17 +157,17 @@ class Fitting(Modelling):
         check_can_fit(met, self._warnings)
         return met, (yield from federate(met, self._config))
 
-    def _prepare(self, met: Introductions, federation: Federation) -> Dialogue[Groundwork]:
-        text, warnings, config = self._plan.formula, self._warnings, self._config
+    def _problem(self, met: Introductions, federation: Federation) -> Problem:
+        is_search, config = self._plan.formula is None, self._config
         problem = Problem(
             federation,
             met.schema,
             config.search,
             config.seed,
-            warnings=warnings,
+            warnings=self._warnings,
             bounds=config.posterior.bounds,
         )
-        problem = _under_policies(problem, met, searching=text is None)
+        problem = _under_policies(problem, met, is_search)
         limiting = [name for name, site in met.sites.items() if site.is_limited]
         if limiting and not self.method.keeps_to_a_limit:
             raise BFSRError(
@@ -131,21 +177,20 @@ class Fitting(Modelling):
             )
         patients = np.array([site.patients for site in met.sites.values()], float)
         problem = self.method.prepared(problem, patients)
-        if config.model.site_intercepts is True:
-            warnings += one_class_sites(met.sites, met.family)
-            problem = with_site_effects(problem, federation.sites)
-        self._introduced = time.perf_counter()
+        return problem.with_blur(BLUR) if limiting and is_search else problem
+
+    def _prepare(self, outset: _Outset) -> Dialogue[Groundwork]:
+        (met, problem, reference, findings), text, config = outset, self._plan.formula, self._config
         # Rows of unlike weights, or sites of unlike noise, would pass for heavy tails.
         judges = self.method.chooses_family and not (config.data.weights or config.model.site_noise)
         chooses = judges and text is None and config.model.likelihood == AUTO
-        reference, noise = None, dict[str, Width]()
+        noise = dict[str, Width]()
         if text is None:
             searching = Searching(self.method, config, self.monitor, met.sites)
-            problem = problem.with_blur(BLUR) if limiting else problem
-            problem, findings, reference = yield from searching.run(problem, chooses)
+            problem, findings, reference = yield from searching.run(problem, chooses, reference)
             self._progress = searching.progress
-        else:
-            problem, findings = yield from self._fit(problem, self._given(problem, text), limiting)
+        elif findings is None:
+            problem, findings = yield from self._fit(problem, text, met)
         if config.model.site_noise:
             problem, findings, noise = yield from settled_noise(
                 problem, findings, met.sites, text is not None
@@ -200,9 +245,11 @@ class Fitting(Modelling):
         return tree
 
     def _fit(
-        self, problem: Problem, tree: Node, limiting: Sequence[str]
+        self, problem: Problem, text: str, met: Introductions
     ) -> Dialogue[tuple[Problem, Findings]]:
-        """The `limiting` sites would refuse exact sums at many constants, or over small folds."""
+        """A site with a limit would refuse exact sums at many constants, or over small folds."""
+        tree = self._given(problem, text)
+        limiting = any(site.is_limited for site in met.sites.values())
         self.monitor.report("Fitting", 0, 1)
         if problem.most_constants is not None and len(parameters(tree)) > problem.most_constants:
             raise (yield from undefined(problem, problem.start(tree)))
@@ -219,14 +266,19 @@ class _Repetition(Fitting):
 
     _validates = False
 
-    def __init__(self, plan: Plan, family: Family, monitor: Monitor) -> None:
-        """Its risks are by the horizon of the whole study's `family`, if that has one."""
-        config, horizon = plan.config, FamilyRecord.of(family).details.get("horizon")
+    def __init__(self, plan: Plan, whole: Problem, monitor: Monitor) -> None:
+        """It takes from the `whole` study its site intercepts, and the horizon of its risks."""
+        config, horizon = plan.config, FamilyRecord.of(whole.family).details.get("horizon")
         changes = {
             "posterior": config.posterior.model_copy(update=_QUICK),
             "model": config.model.model_copy(update={"horizon": horizon}),
         }
         super().__init__(replace(plan, config=config.model_copy(update=changes)), Silent(monitor))
+        self.is_secure, self._has_intercepts = whole.federation.is_secure, bool(whole.effects)
+
+    def _decide(self, outset: _Outset) -> Dialogue[tuple[_Outset, bool]]:
+        yield from ()
+        return outset, self._has_intercepts and len(outset.met.sites) > 1
 
 
 def _under_policies(problem: Problem, met: Introductions, searching: bool) -> Problem:

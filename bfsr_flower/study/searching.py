@@ -47,15 +47,14 @@ class Searching:
         self._was_stopped = False
         self.progress: list[tuple[int, float]] = []  # the best score after each generation
 
-    def run(self, problem: Problem, chooses: bool) -> Dialogue[Found]:
-        """`chooses` is whether the family may change."""
+    def run(self, problem: Problem, chooses: bool, first: Reference | None) -> Dialogue[Found]:
+        """`chooses` is whether the family may change. `first` is the problem's, if it has one."""
         warnings, family, seed = problem.warnings, problem.family, problem.seed
-        # Another seed would ask for other terms, for which the sites' limits leave little room.
-        problem = yield from steered(replace(problem, seed=0) if problem.is_limited else problem)
         if self._method.takes_a_guide:
-            found = yield from self._guided(problem, chooses)
+            first = first or (yield from first_reference(problem, self._monitor))
+            found = yield from self._guided(first, chooses)
         else:
-            found = yield from self._search(problem, None)
+            found = yield from self._search((yield from steered(problem)), None)
         warnings += found.problem.warnings
         found = found._replace(problem=replace(found.problem, warnings=warnings, seed=seed))
         if (name := found.problem.family.name) != family.name:
@@ -66,9 +65,8 @@ class Searching:
             )
         return found
 
-    def _guided(self, problem: Problem, chooses: bool) -> Dialogue[Found]:
-        self._monitor.report("Reference", 0, 1)
-        first = yield from guide(reference := (yield from _reference(problem)))
+    def _guided(self, reference: Reference, chooses: bool) -> Dialogue[Found]:
+        problem, first = reference.problem, (yield from guide(reference))
         if first.shows_the_noise and self._config.model.site_noise:
             candidate = Candidate(reference.point, reference.deviance)
             first = (yield from self._with_site_noise(reference, candidate)) or first
@@ -144,6 +142,13 @@ class Searching:
         problem = problem.around(findings.supported[0])
         findings = yield from self._method.finish(problem, findings)
         return Found(problem, findings, guided and guided.reference)
+
+
+def first_reference(problem: Problem, monitor: Monitor) -> Dialogue[Reference]:
+    # Another seed would ask for other terms, for which the sites' limits leave little room.
+    problem = yield from steered(replace(problem, seed=0) if problem.is_limited else problem)
+    monitor.report("Reference", 0, 1)
+    return (yield from _reference(problem))
 
 
 def _reference(problem: Problem, columns: Columns | None = None) -> Dialogue[Reference]:

@@ -97,7 +97,9 @@ def test_confounding_by_site_is_found_unless_a_site_withholds_its_figures():
     sites = {
         n: t.assign(a=t.a + 9 * i, y=t.y - 1.7 * t.a + 9 * i) for i, (n, t) in enumerate(sites)
     }
-    plain, secure = (model.summary() for model in both(sites, LINE))
+    plain, secure = (
+        model.summary() for model in both(sites, LINE, {"model.site_intercepts": False})
+    )
     assert "between_sites" in secure["warning_codes"]
     assert secure["warnings"] == plain["warnings"]
     assert "between_sites" not in run(sites, LINE, policies=WITHHOLDS).summary()["warning_codes"]

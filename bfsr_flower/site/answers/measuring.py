@@ -71,6 +71,13 @@ def _coarse(own: moments.Moments) -> moments.Moments:
     return replace(own, cubes=rounded(own.cubes), fourths=rounded(own.fourths))
 
 
+def undefined_measurement(part: Terms) -> Measurement:
+    nothing = moments.measure(np.full((part.layout.width, 1), np.nan), part.layout)
+    nothing.defined[:] = False
+    count = len(part.reference.ancillary) if part.reference else 0
+    return Measurement(nothing, 0.0, 0.0, 0.0, np.zeros(count), np.zeros((count, count)))
+
+
 def measure_terms(
     part: Terms, family: Family, rows: Observations, policy: Policy | None, guard: Guard | None
 ) -> Measurement:
@@ -88,9 +95,7 @@ def measure_terms(
         predictor = rows.shifted(values, reference.effects)
         working = working_problem(family, predictor, ancillary, rows, least, fewest)
         if not working or (refused is not None and layout.terms and refused[:-1].all()):
-            nothing = moments.measure(np.full((layout.width, 1), np.nan), layout)
-            nothing.defined[:] = False
-            return Measurement(nothing, *sums[:3], 0 * ancillary, np.zeros((len(ancillary),) * 2))
+            return undefined_measurement(part)
         outcome, weights, slopes = values + working.residuals, working.weights, working.slopes
         own = slopes.ancillary_score, slopes.ancillary_information
         sums = working.deviance, working.excess, float(slopes.score.sum()), *own

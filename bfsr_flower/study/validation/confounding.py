@@ -27,7 +27,8 @@ _CHANCE = 0.01  # of a false warning in a run, shared among its terms
 _MOST_LEFT = 0.5  # a term that keeps this share of its effect within sites has one of its own
 _UNSEEN = 1e-6  # a share of the information that may be rounding error
 _ADVICE = (
-    "It may stand for something else in which the sites differ. Set model.site_intercepts=true."
+    "Unless the sites were filled by the outcome, it may stand for something else in which they "
+    "differ. Set model.site_intercepts=true."
 )
 
 

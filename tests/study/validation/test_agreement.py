@@ -128,7 +128,8 @@ def test_baseline_risks_that_differ_do_not_make_equal_slopes_disagree(own_interc
 def test_intercepts_that_are_meant_to_differ_raise_no_warning():
     sites = split(linear_table(), 120)
     sites["site01"] = sites["site01"].eval("y = y + 30")
-    assert "the intercept" in disagreements(fit(sites, formula="c0 + c1*a + c2*b"))[0]
+    pooled = fit(sites, {"model.site_intercepts": False}, formula="c0 + c1*a + c2*b")
+    assert "the intercept" in disagreements(pooled)[0]
     assert not disagreements(
         fit(sites, {"model.site_intercepts": True}, formula="c0 + c1*a + c2*b")
     )

@@ -36,7 +36,8 @@ def hospitals(family="gaussian", gap=1.5, effect=0.0, seed=0, rows=1200):
 
 def named(table, family="gaussian", formula=None, settings=None):
     sites = {f"s{site}": rows for site, rows in table.groupby("site")}
-    settings = {"model.likelihood": family, **OUTCOMES[family][2], **(settings or {})}
+    settings = {"model.site_intercepts": False, **OUTCOMES[family][2], **(settings or {})}
+    settings["model.likelihood"] = family
     summary = fit(sites, settings, formula=formula or OUTCOMES[family][1]).summary()
     warnings = zip(summary["warning_codes"], summary["warnings"], strict=True)
     return [text for code, text in warnings if code == "between_sites"]
