@@ -100,9 +100,14 @@ class ValidationConfig(_Section):
     by: Literal["rows", "sites"] = "rows"
 
 
+# What a value such as <0.5 counts as.
+DetectionLimits = Literal["refuse", "limit", "half", "root_two"]
+
+
 class DataConfig(_Section):
     missing: Literal["drop", "impute"] = "drop"
     missing_codes: texts.Codes = ()
+    detection_limits: DetectionLimits = "refuse"
     categorical: texts.Names = ()
     exposure: texts.Column = None
     event: texts.Column = None

@@ -8,6 +8,7 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
+from ..config import DetectionLimits
 from ..families.family import Family, Normal
 from ..formulas.evaluation import Array, Compiled, Program
 from ..formulas.operators import Interval
@@ -40,6 +41,7 @@ class Survey:
     graded: bool = False  # whether the target's levels are wanted, though it has more than two
     missing_codes: tuple[str, ...] = ()  # as in the setting
     classes: tuple[str, ...] = ()  # of the target or the event, as far as the settings name them
+    detection_limits: DetectionLimits = "refuse"  # as in the setting
 
 
 @dataclass(frozen=True)

@@ -128,6 +128,9 @@ def _inputs(
         column = read_column(table, variable)
         for i, wanted in own.items():
             x[i] = input_values(column, wanted)
+        if variable.detection_limits != "refuse":
+            beyond = np.logical_or(*table.cells_of(variable).beyond_limits)
+            notes.add(beyond, f"substituted: {variable.name} is beyond a limit of detection")
         unknown = f"{variable.name} has a level that is not known"
         if lenient or variable.name in record.rare_levels:
             stand_in = record.rare_level_counts_as(variable)

@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 from pydantic import Field, PositiveFloat, model_validator
 
+from ..config import DetectionLimits
 from ..families import FAMILIES
 from ..families.family import Family
 from ..formulas.evaluation import Array
@@ -260,6 +261,7 @@ class VariableRecord(Record):
     kind: Kind
     levels: tuple[str, ...] = ()
     missing_codes: tuple[str, ...] = ()
+    detection_limits: DetectionLimits = "refuse"
 
 
 class InputRecord(Record):

@@ -15,6 +15,7 @@ from ..tables.reading import Table
 from ..tables.schema import column_key
 from .answers.comparison import compare, rank
 from .answers.description import count_outside, describe, reply_fingerprint, with_outline
+from .answers.detection_limits import substitutions
 from .answers.inspection import inspect
 from .answers.local_fits import fit_locally
 from .answers.measuring import curvatures, measure, score
@@ -197,4 +198,6 @@ class Site:
         self._check_offered((question.target, *question.reserved, *(question.features or ())))
         if self.policy:
             check_codes(split_code(item)[1] for item in question.missing_codes)
-        return survey(self.table, question, self.policy)
+        found = survey(self.table, question, self.policy)
+        counted = substitutions(self.table, question, found, self.policy)
+        return replace(found, cautions=(*found.cautions, *counted))

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from ..config import DetectionLimits
 from ..formulas.evaluation import Array
 from ..statistics.moments import Indices
 from .missing_codes import NUMERIC_CODE
@@ -66,8 +67,15 @@ def _number_pattern(mark: str, thousands: str) -> str:
 _OTHER_MARK = {".": ",", ",": "."}
 NUMBER = {mark: _number_pattern(mark, other) for mark, other in _OTHER_MARK.items()}
 _ANY_NUMBER = "|".join(NUMBER.values())
-_CENSORED = "[<>\u2264\u2265]=? *[0-9.,]+"
+_BELOW, _BEYOND = "[<\u2264].*", "[<>\u2264\u2265]=? *"
+_CENSORED = f"{_BEYOND}-?[0-9.,]+(?:e[-+]?[0-9]+)?"
+SHARES_OF_LIMIT = {"limit": 1.0, "half": 0.5, "root_two": 0.5**0.5}  # for a value below it
 _LIKELY_CODE = "-?(?:9+[6-9]|8+|7+)"  # for a missing value
+_WRITE_A_NUMBER = "Write a plain number, or leave the cell empty"
+_A_BOUND = (
+    "the value is a bound (< or >) and not a number. A model that is fitted with "
+    "data.detection_limits=limit takes the bound itself, and with =half it halves a lower one"
+)
 _BOOKKEEPING = r"\([0-9.,]+\)|[0-9.,]+-"  # negative numbers, or perhaps something else
 _WITH_UNIT = "[~$€£]? *[+-]?[0-9][0-9.,]* *(?:%|€|°?[a-zµ/]{1,8})?"
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
@@ -118,10 +126,11 @@ class Cells:
         missing_codes: tuple[str, ...] = (),
         labels: Mapping[str, object] | None = None,
         levels: Iterable[str] = (),
+        detection_limits: DetectionLimits = "refuse",
     ) -> None:
         """`labels` gives the code behind each value label. A model's `levels` are never missing."""
         self.missing_codes, self._coded = missing_codes, coded_numbers(missing_codes)
-        self._labels = labels
+        self._labels, self.detection_limits = labels, detection_limits
         self.is_labelled = bool(labels)
         self.is_categorical = isinstance(cells.dtype, pd.CategoricalDtype)
         self._stated = cells.cat.categories if self.is_categorical and cells.cat.ordered else None
@@ -146,6 +155,12 @@ class Cells:
             self._native = np.where(np.isin(self._native, self._coded), np.nan, self._native)
             values = pd.to_numeric(self._lower.str.replace(",", "."), errors="coerce")
             self._blank = self._blank | values.isin(self._coded).to_numpy()
+        self._beyond = self._below = np.zeros(len(texts), bool)
+        if detection_limits != "refuse":
+            self._beyond = self._matching(f"{_BEYOND}(?:{_ANY_NUMBER})") & ~self._blank
+            self._below = self._beyond & self._matching(_BELOW)
+            limits = self._lower.str.replace(f"^{_BEYOND}", "", regex=True)
+            self._lower = self._lower.mask(self._beyond, limits)
 
     def _by_row(
         self, values: NDArray[np.generic], native: Array | Mask | bool
@@ -164,9 +179,16 @@ class Cells:
     def missing(self) -> Mask:
         return self._by_row(self._blank, np.isnan(self._native)).astype(bool)
 
+    @property
+    def beyond_limits(self) -> tuple[Mask, Mask]:
+        """The rows such as `<0.5`, and those such as `>90`, that are read as numbers."""
+        return self._rows(self._below), self._rows(self._beyond & ~self._below)
+
     @cached_property
     def flags(self) -> Array | None:
         """Ones and zeros, if every cell is yes, no or missing."""
+        if self._beyond.any():
+            return None
         words = self._lower[~(self._absent | self._blank)]
         if len(words) > 10 * len(FLAGS) or not np.isin(self._native[self._is_native], (0, 1)).all():
             return None
@@ -214,18 +236,20 @@ class Cells:
             texts = texts.str.replace(f"[{_OTHER_MARK[mark]}{_SPACES}+]", "", regex=True)
             texts = texts.str.replace(",", ".").str.replace("\u2212", "-")
         values = texts.astype("float64[pyarrow]").to_numpy(float, na_value=np.nan)
-        values = np.where(np.isin(values, self._coded), np.nan, values)
+        values = np.where(np.isin(values, self._coded) & ~self._beyond, np.nan, values)
+        values[self._below & (values > 0)] *= SHARES_OF_LIMIT.get(self.detection_limits, 1.0)
         return self._by_row(values, self._native).astype(float)
 
     def fault(self) -> tuple[int, str]:
-        """The first row that keeps the column from being numbers, and why."""
+        """The first row that keeps the column from being numbers; and why, with the way out."""
         if (text := ~(self._fits["."] | self._fits[","])).any():
             row = int(self._rows(text).argmax())
             if self._matching(_CENSORED)[self._codes[row]]:
-                return row, "the value is a bound (< or >) and not a number"
-            return row, "the value is not a number"
+                return row, _A_BOUND
+            return row, f"the value is not a number. {_WRITE_A_NUMBER}"
         rarer = min((self._rows(~fits) for fits in self._fits.values()), key=np.count_nonzero)
-        return int(rarer.argmax()), "the value has another decimal mark than the rest of its column"
+        cause = "the value has another decimal mark than the rest of its column"
+        return int(rarer.argmax()), f"{cause}. {_WRITE_A_NUMBER}"
 
     def share(self, pattern: str, native: bool = False) -> float:
         """Of the cells with a value, in lower case. `native` says whether plain numbers match."""

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from ..config import DetectionLimits
 from ..formulas.parsing import indicator
 
 MISSING_LEVEL = "missing"  # no real level, since that spelling means a missing value
@@ -18,6 +19,7 @@ class Variable:
     kind: Kind
     levels: tuple[str, ...] = ()  # of a category, or a flag's if it is written in words
     missing_codes: tuple[str, ...] = ()  # values that stand for a missing one
+    detection_limits: DetectionLimits = "refuse"  # as in the setting, for numbers
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from ..config import DetectionLimits
 from ..errors import BFSRError, suggest
 from ..formulas.evaluation import Array
 from .cells import Cells, flag_of, is_data, level_key
@@ -31,7 +32,7 @@ class Table:
     def __init__(self, sheet: Sheet, source: str, whole: "Table | None" = None) -> None:
         self.sheet, self.frame, self.source, self._whole = sheet, sheet.frame, source, whole
         self.columns = [str(name).strip() for name in sheet.frame.columns]
-        self._parsed: dict[tuple[str, tuple[str, ...]], Array] = {}
+        self._parsed: dict[tuple[object, ...], Array] = {}
         self._positions = defaultdict(list)
         for position, name in enumerate(self.columns):
             self._positions[column_key(name)].append(position)
@@ -78,8 +79,11 @@ class Table:
     def repeats(self, name: str) -> bool:
         return len(self._positions.get(column_key(name), ())) > 1
 
-    def cells(self, name: str, missing_codes: tuple[str, ...] = ()) -> Cells:
-        return Cells(self.frame.iloc[:, self.position(name)], missing_codes, self._codes(name))
+    def cells(
+        self, name: str, missing_codes: tuple[str, ...] = (), limits: DetectionLimits = "refuse"
+    ) -> Cells:
+        column = self.frame.iloc[:, self.position(name)]
+        return Cells(column, missing_codes, self._codes(name), detection_limits=limits)
 
     def _codes(self, name: str) -> dict[str, object]:
         return self.sheet.codes.get(column_key(name), {})
@@ -96,7 +100,9 @@ class Table:
             }
             if not by_labels[variable.kind]:
                 column, codes = column.astype(object).map(codes), {}
-        return Cells(column, variable.missing_codes, codes, variable.levels)
+        return Cells(
+            column, variable.missing_codes, codes, variable.levels, variable.detection_limits
+        )
 
     def place(self, row: int, name: str) -> str:
         """Where a cell is, for a message."""
@@ -116,22 +122,21 @@ class Table:
 
     def numbers_of(self, variable: Variable) -> Array:
         """Text that was parsed before is not sorted into cells again."""
-        values = self._parsed.get((column_key(variable.name), variable.missing_codes))
+        key = column_key(variable.name), variable.missing_codes, variable.detection_limits
+        values = self._parsed.get(key)
         return (
             self.read_numbers(variable.name, self.cells_of(variable)) if values is None else values
         )
 
     def read_numbers(self, name: str, cells: Cells | None = None) -> Array:
         """`cells` are the column's, if they are at hand."""
-        key = column_key(name), cells.missing_codes if cells else ()
+        cells = cells or self.cells(name)
+        key = column_key(name), cells.missing_codes, cells.detection_limits
         if (values := self._parsed.get(key)) is not None:
             return values
-        cells = cells or self.cells(name)
         if not cells.marks:
             row, cause = cells.fault()
-            raise BFSRError(
-                f"{self.place(row, name)}: {cause}. Write a plain number, or leave the cell empty."
-            )
+            raise BFSRError(f"{self.place(row, name)}: {cause}.")
         values = cells.numbers(self._decimal_mark(name, cells))
         if (infinite := np.isinf(values)).any():
             raise BFSRError(f"{self.place(int(infinite.argmax()), name)}: the value is infinite.")

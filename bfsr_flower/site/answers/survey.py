@@ -28,6 +28,7 @@ from ...tables.reading import Table
 from ...tables.schema import column_key
 from ..policy import Policy, check_counts
 from .description import without_rare
+from .detection_limits import surveyed_cells
 
 _LARGEST = 1e50
 _TOO_MANY = f"has more than the limit of {MAX_LEVELS} levels, as free text or identifiers do"
@@ -65,7 +66,8 @@ def _guarded(table: Table, question: Survey, policy: Policy, report: ColumnRepor
         return report
     kind: Kind = "number" if report.content == "numbers" else "flag"
     codes = codes_of(report.name, question.missing_codes)
-    values = read_column(table, Variable(report.name, kind, missing_codes=codes)).values
+    variable = Variable(report.name, kind, (), codes, question.detection_limits)
+    values = read_column(table, variable).values
     if len(values := values[~np.isnan(values)]) < policy.min_category:
         return ColumnReport(report.name, "empty", len(table.frame))
     values = without_rare(values, policy.min_category)
@@ -91,7 +93,7 @@ def _survey(table: Table, question: Survey) -> Columns:
         raise BFSRError(f"{table.source} has no rows.")
 
     def cells_of(name: str) -> Cells:
-        return table.cells(name, codes_of(name, question.missing_codes))
+        return surveyed_cells(table, question, name)
 
     target = table.columns[table.position(question.target)]
     excluded = tuple(name for name in question.exclude if table.has(name))

@@ -76,7 +76,9 @@ class Encoder:
         return encoding, outcome.family(given)
 
     def _with_codes(self, variable: Variable) -> Variable:
-        return replace(variable, missing_codes=codes_of(variable.name, self._survey.missing_codes))
+        codes = codes_of(variable.name, self._survey.missing_codes)
+        limits = self._survey.detection_limits if variable.kind == "number" else "refuse"
+        return replace(variable, missing_codes=codes, detection_limits=limits)
 
     def _check_names(self) -> None:
         names = [name_of(reports) for reports in self.columns.values()]
