@@ -12,6 +12,7 @@ A name is a function only before a bracket, so a new function takes no name away
 import math
 import re
 from collections.abc import Callable
+from typing import Literal
 
 from ..errors import BFSRError, suggest
 from .operators import BY_SPELLING, EXTREMES, OPERATORS, POWERS
@@ -183,6 +184,6 @@ class _Parser:
         return paired(op, args) if op in EXTREMES else branch(op, *args)
 
 
-def with_numbers_as(text: str, written: Callable[[str], str]) -> str:
-    """A formula with each number `written` anew. Digits in names stay."""
-    return _TOKEN.sub(lambda token: written(token[0]) if token["number"] else token[0], text)
+def respelt(text: str, kind: Literal["number", "sign"], spelt: Callable[[str], str]) -> str:
+    """A formula with each token of one kind `spelt` anew. What is part of a name stays."""
+    return _TOKEN.sub(lambda token: spelt(token[0]) if token[kind] else token[0], text)

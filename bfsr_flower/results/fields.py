@@ -32,9 +32,15 @@ class Field:
     @property
     def options(self) -> dict[str, float]:
         """Its choices, or its numbers if it held only two in a row, as 1 and 2."""
+        if self.only_absence_counts:
+            return {"recorded": self.typical}
         if self.scale and self.scale.whole and self.ends[1] - self.ends[0] == 1:
             return {f"{end:.0f}": end for end in self.ends}
         return self.choices
+
+    @property
+    def only_absence_counts(self) -> bool:
+        return all(x.level == MISSING_LEVEL for x in self.inputs.values())
 
     @property
     def may_be_missing(self) -> bool:

@@ -9,7 +9,7 @@ from threadpoolctl import ThreadpoolController
 
 from ..errors import BFSRError
 from ..families.family import QUANTILES
-from ..formulas.evaluation import Array, evaluate
+from ..formulas.evaluation import Array
 from ..formulas.tree import ONE
 from ..tables.cells import Mask
 from ..tables.columns import input_values, read_column
@@ -18,7 +18,7 @@ from ..tables.reading import Table
 from ..tables.schema import column_key
 from .predictive import Ensemble
 from .records import ModelRecord
-from .unusual import checks
+from .unusual import checks, to_blame
 from .wording import words_of
 
 COLUMNS = ("prediction", "predictive_mean", *QUANTILES, "note")
@@ -42,7 +42,7 @@ def predict(
     """
     used = sorted(record.used)
     notes = _Notes(len(table.frame))
-    x, imputed = _inputs(record, used, table, notes, lenient)
+    x, gaps = _inputs(record, used, table, notes, lenient)
     offset = _offset(record, table, notes)
     family = record.family if at is None else record.family.by(_time(at))
     classes = record.encoding.classes if family.class_responses(ONE) else ()
@@ -65,8 +65,8 @@ def predict(
             columns[name][rows] = column
     complete = ~np.isnan(x[used]).any(axis=0) & (offset is None or ~np.isnan(offset))
     valid, defined = complete & np.isfinite(columns["prediction"]), columns.pop("defined")
-    for name, rows in imputed.items():
-        notes.add(valid & rows, f"imputed: {name} is missing")
+    for note, rows in gaps.items():
+        notes.add(valid & rows, note)
     in_range = valid.copy()
     for i in used:
         own = record.inputs[i]
@@ -83,7 +83,7 @@ def predict(
         valid & ((keys == "") & (names != ""))[codes], f"new site: given the average {average}"
     )
     frame = pd.DataFrame({name: np.where(valid, v, np.nan) for name, v in columns.items()})
-    frame.attrs["prediction"] = record.worded(words_of(family).prediction)
+    frame.attrs["prediction"] = record.worded(words_of(family, record.time_unit).prediction)
     return frame.assign(note=notes.texts)
 
 
@@ -91,8 +91,8 @@ def _note_unusual(record: ModelRecord, x: Array, rows: Mask, notes: _Notes) -> N
     names = [variable.name for variable in record.encoding.variables]
     named = np.zeros((len(rows), len(names)), bool)
     for check in checks(record):
-        far = rows & (np.abs(evaluate(check.distance, x)) > 1)
-        named |= np.outer(far, [name in check.columns for name in names])
+        for part, is_to_blame in zip(check, to_blame(check, x), strict=True):
+            named |= np.outer(rows & is_to_blame, [name in part.columns for name in names])
     for own in np.unique(named[named.any(axis=1)], axis=0):
         listed = ", ".join(compress(names, own))
         notes.add((named == own).all(axis=1), f"unusual combination: check {listed}")
@@ -118,8 +118,8 @@ def _offset(record: ModelRecord, table: Table, notes: _Notes) -> Array | None:
 def _inputs(
     record: ModelRecord, used: list[int], table: Table, notes: _Notes, lenient: bool
 ) -> tuple[Array, dict[str, Mask]]:
-    """The inputs, with NaN where a row cannot be predicted; and each column's imputed rows."""
-    encoding, imputed = record.encoding, {}
+    """The inputs, with NaN where a row cannot be predicted; and notes on other missing values."""
+    encoding, gaps = record.encoding, {}
     x = np.zeros((len(encoding.inputs), len(table.frame)))
     for variable in encoding.variables:
         own = {i: encoding.inputs[i] for i in used if encoding.inputs[i].column == variable.name}
@@ -142,5 +142,9 @@ def _inputs(
         if None in fills:
             notes.add(column.missing, f"no prediction: {variable.name} is missing")
         elif fills:
-            imputed[variable.name] = column.missing
-    return x, imputed
+            gaps[f"imputed: {variable.name} is missing"] = column.missing
+        else:
+            gaps[f"missing: {variable.name} is missing, which has a term of its own"] = (
+                column.missing
+            )
+    return x, gaps

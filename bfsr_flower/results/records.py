@@ -17,13 +17,13 @@ from ..formulas.tree import ONE, Node, inputs
 from ..statistics.changes import AlarmKind
 from ..statistics.curvature import Curvature
 from ..statistics.site_curvatures import SiteCurvatures
-from ..tables.cells import level_key
+from ..tables.cells import flag_of, level_key
 from ..tables.columns import level_value
 from ..tables.encoding import EVENT, EXPOSURE, MISSING_LEVEL, Encoding, Input, Kind, Role, Variable
 from ..tables.schema import find_column
 from .evidence import records as evidence
 from .evidence.records import Record
-from .wording import Words, words_of
+from .wording import Words, one_unit_of, time_unit, words_of
 
 FORMAT_VERSION = 3
 DIGESTS = frozenset({"fingerprint", "outline", "run_outline"})  # fields of a batch
@@ -384,7 +384,21 @@ class ModelRecord(Record):
 
     @property
     def words(self) -> Words:
-        return words_of(self.family)
+        return words_of(self.family, self.time_unit)
+
+    @property
+    def time_unit(self) -> str:
+        """Of the target, if that is known."""
+        return time_unit(self.target, self.units.columns.get(self.target) if self.units else None)
+
+    @property
+    def _event_named(self) -> str:
+        """Its column, and its class if that is no mere yes. Empty if neither says anything."""
+        if not (event := self.encoding.role(EVENT)):
+            return ""
+        if flag_of(happened := self.stored_encoding.event_classes[-1]) != 1:
+            return f"{event.name} = {happened}"
+        return "" if event.name.casefold() == "event" else event.name
 
     def worded(self, template: str, spelt: Callable[[str], str] = str, **more: str) -> str:
         """One of the `words`, with the user's names `spelt` for where it will stand."""
@@ -394,7 +408,8 @@ class ModelRecord(Record):
             positive=spelt(classes[-1]) if classes else "",
             levels=" < ".join(map(spelt, classes)),
             event=spelt(event.name) if (event := self.encoding.role(EVENT)) else "",
-            per_exposure=f" per {spelt(exposure.name)}" if exposure else "",
+            the_event=f"the event ({spelt(name)})" if (name := self._event_named) else "the event",
+            per_exposure=f" per {spelt(one_unit_of(exposure.name))}" if exposure else "",
             **more,
         )
 

@@ -4,6 +4,8 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+_NOISE = 1e-7  # of its own uncertainty: a smaller value is the rounding error of a zero
+
 
 def short(value: float | None, digits: int = 3) -> str:
     """To so many significant digits, but with all digits before the point up to a billion."""
@@ -14,6 +16,7 @@ def short(value: float | None, digits: int = 3) -> str:
 
 def beside_sd(value: float, sd: float) -> str:
     """With enough digits to show the uncertainty."""
+    value = 0.0 if abs(value) < _NOISE * sd < math.inf else value
     digits = (
         math.ceil(math.log10(abs(value)) - math.log10(sd)) + 2 if value and 0 < sd < math.inf else 4
     )
@@ -59,6 +62,7 @@ def span_texts(value: float, lower: float, upper: float) -> tuple[str, ...]:
     """
     if not (width := upper - lower) > 0:
         return (short(value, 6),)
+    value = 0.0 if abs(value) < _NOISE * width < math.inf else value
     size = max(map(abs, (value, lower, upper)))
     if size >= 1e6 and width > 1e-3 * size:
         return tuple(short(own) for own in (value, lower, upper))

@@ -10,18 +10,35 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
-from ..formulas.tree import Node, branch, inputs, join, number
+from ..formulas.evaluation import Array, evaluate
+from ..formulas.tree import Node, branch, inputs, number
+from ..tables.cells import Mask
 from .records import ModelRecord
 
 _REACH = 3.0
 _LEAST_KURTOSIS = 3.0  # what is left of a regression tends to be normal, even for flat inputs
 _BLUR = 0.01  # a share of each input's variance, so that a near copy of another may differ a little
 _TAIL = 1e-3  # at which the limit widens from the normal's to Student's, for few rows
+LEAST_BLAME = 1 / 3  # of the largest part of a distance, for another part to be named with it
 
 
-class Check(NamedTuple):
-    distance: Node  # a row is unusual if this lies outside -1 to 1
-    columns: list[str]  # of the table, which the note then names
+class Part(NamedTuple):
+    """What one input or term adds to a distance."""
+
+    distance: Node
+    columns: list[str]  # of the table
+
+
+Check = list[Part]  # a row is unusual if their sum lies outside -1 to 1
+
+
+@np.errstate(all="ignore")
+def to_blame(check: Check, x: Array) -> Mask:
+    """As (parts, rows). One wild input fails the others' checks too, which is not their fault."""
+    parts = np.array([evaluate(part.distance, x) for part in check])
+    total = parts.sum(axis=0)
+    outward = parts * np.sign(total)
+    return (np.abs(total) > 1) & (outward >= LEAST_BLAME * outward.max(axis=0))
 
 
 @np.errstate(all="ignore")
@@ -48,10 +65,12 @@ def checks(record: ModelRecord) -> list[Check]:
         precision = np.linalg.pinv(correlations + _BLUR * np.eye(len(group)))
         widening = rows / spare * scipy.special.stdtrit(spare, _TAIL) / scipy.special.ndtri(_TAIL)
         centred = [branch("add", trees[i], number(-profile.means[i])) for i in group]
+        columns = [
+            [record.encoding.inputs[own].column for own in sorted(inputs(x))] for x in centred
+        ]
         for place, i in enumerate(group):
             limit = _REACH * widening * np.sqrt(max(kurtoses[i], _LEAST_KURTOSIS))
             weights = precision[place] / np.sqrt(precision[place, place]) / sds[group] / limit
-            addends = (branch("mul", number(w), x) for w, x in zip(weights, centred, strict=True))
-            columns = [record.encoding.inputs[own].column for own in sorted(inputs(trees[i]))]
-            found.append(Check(join("add", addends), columns))
+            parts = zip(weights, centred, columns, strict=True)
+            found.append([Part(branch("mul", number(w), x), names) for w, x, names in parts])
     return found

@@ -49,7 +49,7 @@ def test_given_formula_with_an_exposure_matches_statsmodels(sampler):
     assert summary["bic"] == pytest.approx(wanted.bic_llf)
     assert summary["log_evidence"] == pytest.approx(-wanted.bic_llf / 2, abs=0.15)
     assert values(model)["sigma"] == pytest.approx(np.sqrt(np.mean(wanted.resid_response**2)))
-    assert (summary["likelihood"], summary["outcome"]) == ("poisson", "y per years")
+    assert (summary["likelihood"], summary["outcome"]) == ("poisson", "y per year")
     assert not summary["warnings"]
 
 

@@ -33,7 +33,7 @@ def test_risk_by_any_time_is_the_true_one_and_the_horizon_is_stated(tmp_path):
     model = load_model(tmp_path)
     horizon = model.summary()["horizon"]
     assert horizon in (1.5, 2)  # the median follow-up is 1.9
-    assert f"by the time {horizon:g} (y)" in model.export("text")
+    assert f"by y {horizon:g}" in model.export("text")
     pd.testing.assert_frame_equal(model.predict(new), model.predict(new, at=horizon))
     for time in (0.7, 3, 6):
         np.testing.assert_allclose(
@@ -180,7 +180,7 @@ def test_commands_take_the_event_and_a_time(tmp_path):
     assert "a time, with the events in 'died'" in run("check", file, *columns)
     quick = "--formula", LINE, "--set", "posterior.sampler=laplace"
     assert "hazard ratio" in run("fit", file, *columns, *quick, "--out", out)
-    assert "by the time 4 (y)" in run("predict", out, file, "--at", 4, "--out", tmp_path / "p.csv")
+    assert "by y 4" in run("predict", out, file, "--at", 4, "--out", tmp_path / "p.csv")
     wanted = load_model(out).predict(TABLE, at=4).prediction
     np.testing.assert_allclose(pd.read_csv(tmp_path / "p.csv").prediction, wanted)
     assert json.loads((out / "summary.json").read_text())["likelihood"] == "survival"

@@ -103,7 +103,7 @@ def test_typed_text_is_read_as_predict_reads_it_or_is_refused(open_report):
     for text in ("0,5", "\u22121.5", " +.5 ", "5E-1", "0,500", "NA", "?"):
         type_in(page, depression=text)
         assert shown(page) == pytest.approx(predicted(depression=text), rel=1e-10), text
-    assert page.inner_text("#notes") == "Imputed: depression is missing."
+    assert page.inner_text("#notes").startswith("Imputed: depression is missing, which counts as")
     refusals = dict.fromkeys(("1.2.3", "2 mm", "0x1", "1-", "1,5.2", "Infinity"), "is not a number")
     for text, why in (refusals | {"<1": "a bound", "1,234": "thousands", "1e999": "large"}).items():
         type_in(page, depression=text)
@@ -218,7 +218,10 @@ def test_first_screen_says_what_is_predicted_and_how_well(open_report):
     model = risk_model()
     page, scheme = open_report(model), model.summary()["validation"]["leave_site_out"]
     lines, areas = brief(page), [own["auc"] for own in scheme["sites"].values()]
-    assert lines["Predicts"] == f"Probability that ill is 1, from {', '.join(PATIENT)}."
+    assert (
+        lines["Predicts"]
+        == "Probability that ill is 1, from age, depression, male, side and smoker."
+    )
     assert f"{scheme['overall']['auc']:.0%} of the time" in lines["How well"]
     assert re.search(f"from {min(areas):.2f} at .* to {max(areas):.2f} at", lines["Across sites"])
     assert "No honest figure" not in lines["Evidence"]  # the formula was given

@@ -41,7 +41,7 @@ def enter(page, row):
             control.fill("?" if pd.isna(value) else repr(float(value)))
             continue
         text = value.strip().casefold() if isinstance(value, str) else f"{value:g}"
-        others = ["another value"] * text[0].isdigit() + ["(missing)", ""]
+        others = ["another value", "recorded"] * text[0].isdigit() + ["(missing)", ""]
         control.select_option(index=next(options.index(o) for o in (text, *others) if o in options))
     if (exposure := page.locator("#exposure")).count():
         exposure.fill(repr(float(row[exposure.get_attribute("data-name")])))

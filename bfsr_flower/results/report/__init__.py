@@ -32,6 +32,7 @@ from ..records import FormulaRecord, ModelRecord, RunRecord
 from ..rounding import beside, beside_sd, contrast_text, effect_texts, share, short
 from ..wording import parameter_titles
 from . import calculator, charts, intervals, overview, performance, text
+from .digits import digits_that_matter, rounded
 from .effects import effects
 
 _MOST_ROWS = 20  # of sites in a table that starts unfolded
@@ -48,7 +49,7 @@ def _page() -> Template:
         keep_trailing_newline=True,
     )
     filters = short, beside, beside_sd, share, performance.number
-    words = text.breakable, text.coded, text.count_text, text.side_by_side, text.some
+    words = text.breakable, text.coded, text.count_text, text.plain, text.side_by_side, text.some
     environment.filters |= {own.__name__: own for own in (*filters, *words)}
     environment.globals |= {
         "contrast_text": contrast_text,
@@ -106,14 +107,14 @@ def _validation(
     return {
         "views": views,
         "judged": judged,
-        "judged_on": overview.judged_on(key, judged),
-        "brief": list(overview.performance(record, judged)),
+        "judged_on": overview.judged_on(record, key, judged),
+        "brief": list(overview.performance(record, judged, key == "external")),
     }
 
 
 def _agreement(record: ModelRecord, summary: dict[str, Any]) -> dict[str, Any]:
     compared = record.agreement
-    last = max(batch.update for batch in record.batches)
+    last = overview.updates(record)
     sites = [batch.site for batch in record.batches if batch.update == last]
     able = {site for own in compared.values() for site in own.sites}
     constants = filter(is_constant_name, record.formulas[0].values)
@@ -148,8 +149,9 @@ def _search(record: ModelRecord, run: RunRecord | None) -> dict[str, Any]:
 
 def render(record: ModelRecord, run: RunRecord | None, summary: dict[str, Any]) -> str:
     def typeset(formula: FormulaRecord, outcome: str = "") -> Markup:
-        return text.typeset(record.tree(formula.formula), formula.formula, record.names, outcome)
+        return text.typeset(record, rounded(formula.formula, digits), outcome)
 
+    digits = digits_that_matter(record)
     chosen, fields, family = record.formulas[0], fields_of(record), record.family
     key = verdict.headline(schemes := verdict.schemes_of(record.validation))
     parts, is_external = _parts(record, bool(fields)), key == "external"
@@ -163,7 +165,14 @@ def render(record: ModelRecord, run: RunRecord | None, summary: dict[str, Any]) 
     script = "\n".join(['"use strict";', calculator.declarations(), *map(_static, _SCRIPTS)])
     digest = hashlib.sha256(script.encode()).digest()
     return _page().render(
-        heading=f"{'External validation of a' if is_external else 'A'} formula for {record.target}",
+        heading=overview.heading(record, is_external),
+        origin=overview.origin(record, schemes.get("external")),
+        predicts=overview.predicts(record, fields),
+        grade_scores=overview.grade_scores(record),
+        updates=overview.updates(record),
+        shown_formula=rounded(chosen.formula, digits),
+        conditions=text.conditions(record),
+        has_conditions=any(x.level for own in fields for x in own.inputs.values()),
         is_external=is_external,
         parts=parts,
         record=record,
@@ -175,6 +184,7 @@ def render(record: ModelRecord, run: RunRecord | None, summary: dict[str, Any]) 
         exposure=record.encoding.role(EXPOSURE),
         typeset=typeset,
         cautions=[own.text for own in record.warnings if own.code not in shown_apart],
+        earlier_cautions=[own.text for own in record.development_warnings],
         technical=[own.text for own in record.warnings if own.code in technical],
         **_validation(record, schemes, key),
         **_agreement(record, summary),

@@ -14,7 +14,11 @@ from ...tables.encoding import EXPOSURE, MISSING_LEVEL
 from ..fields import Field
 from ..predictive import Ensemble
 from ..records import ModelRecord
-from ..unusual import checks
+from ..rounding import beside
+from ..unusual import LEAST_BLAME, checks
+
+# In a file these are missing values. Whoever types one may well mean no weight loss, or no dose.
+_MAY_MEAN_ZERO = "none", "nil", "-", "--", "---", "\u2013", "\u2014"
 
 
 def _nested(tree: Node, positions: dict[int, int]) -> list[Any]:
@@ -32,19 +36,27 @@ def _field(field: Field) -> dict[str, Any]:
         plain = x.level is None or counts_missing
         equals = None if plain else level_value(field.variable, x.level or "")
         own.append({"at": i, "equals": equals, "countsMissing": counts_missing, "fill": x.fill})
-    limits = field.scale and [field.scale.low, field.scale.high]
-    whole = bool(field.scale and field.scale.whole)
-    name, codes = field.variable.name, field.variable.missing_codes
-    codes = () if field.variable.kind == "category" else codes  # its list offers only levels
-    missing = [*map(str.lower, codes), *coded_numbers(codes)]
+    scale = None if field.only_absence_counts else field.scale
+    codes = field.variable.missing_codes
+    codes = () if field.options else codes  # a list offers no code
     return {
-        "name": name,
+        "name": field.variable.name,
         "inputs": own,
-        "range": limits,
-        "whole": whole,
-        "codes": missing,
+        "range": scale and [scale.low, scale.high],
+        "whole": bool(scale and scale.whole),
+        "codes": [*map(str.lower, codes), *coded_numbers(codes)],
         "rareCountsAs": field.rare_counts_as,
+        "missingCountsAs": _stand_in(field),
     }
+
+
+def _stand_in(field: Field) -> str:
+    """What a missing value is replaced with, in words; empty if nothing uses its value."""
+    if not (fills := [x for x in field.inputs.values() if x.fill is not None]):
+        return ""
+    if field.options or not field.scale or any(x.level for x in fills):
+        return "the average over the study's rows"
+    return f"{beside(fills[0].fill, field.scale.spread)}, the study's mean"
 
 
 def data(record: ModelRecord, fields: Sequence[Field]) -> dict[str, Any]:
@@ -77,11 +89,14 @@ def data(record: ModelRecord, fields: Sequence[Field]) -> dict[str, Any]:
         "risk": family.predicts_risk,
         "numbers": NUMBER,
         "missing": sorted(MISSING | ABSENT),
+        "mayMeanZero": _MAY_MEAN_ZERO,
         "fields": list(map(_field, fields)),
         "checks": [
-            {"distance": _nested(own.distance, {}), "columns": own.columns}
-            for own in checks(record)
+            [{"distance": _nested(own.distance, {}), "columns": own.columns} for own in check]
+            for check in checks(record)
         ],
+        "leastBlame": LEAST_BLAME,
+        "grades": record.encoding.classes,
         "constants": ensembles[0].constants.tolist(),
         "sites": [
             {

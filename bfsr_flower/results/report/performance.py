@@ -28,8 +28,8 @@ class View(NamedTuple):
 
 def number(value: float | None, name: str, figures: FiguresRecord) -> str:
     """A value of the figure `name`, or an end of its interval."""
-    if name == "calibration_intercept" and figures.rmse is not None and value:
-        return beside(value, min(figures.rmse, 100 * abs(value)) if figures.rmse else None)
+    if name == "calibration_intercept" and figures.r2 is not None and value:
+        return beside(value, figures.rmse)
     return figure_text(name, value, 2 if name.startswith("calibration") else 3)
 
 

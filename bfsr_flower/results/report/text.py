@@ -1,15 +1,19 @@
 """Text as the page sets it. Each function escapes what it is given, or leaves that to Jinja."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping
+from typing import Any
 
+from jinja2 import pass_context
 from markupsafe import Markup, escape
 
 from ...cautions import first_few
-from ...formulas.tree import Node
+from ...formulas.parsing import respelt
 from ...formulas.typesetting import mathml
+from ..records import ModelRecord
 
 _MOST_NAMED = 8
+_SIGNS = {"*": " \u00b7 ", "**": "^", "-": "\u2212"}
 _COLUMN = 14  # the characters of a mean with its SD
 _WIDTHS = {"longer": 70, "long": 28}  # the characters that fit a printed line, and a phone's
 
@@ -43,15 +47,33 @@ def coded(sentence: str) -> Markup:
 
 
 def breakable(formula: str) -> Markup:
-    """A line may end after an operator or bracket, and so need not end within a name."""
-    return Markup("<wbr>").join(re.split(r"(?<=[*/(])(?!\*)", formula))
+    """A line may end after a product's sign or a bracket, and so not within a name or a power."""
+    return Markup("<wbr>").join(re.split(r"(?<=[*/(])(?<!\*\*)(?!\*)", formula))
 
 
-def typeset(tree: Node, written: str, names: Sequence[str], outcome: str) -> Markup:
+def conditions(record: ModelRecord) -> dict[str, str]:
+    """Each level's input as a reader would say it, since `[size=>50]` looks like a comparison."""
+    return {x.name: f"[{x.column} is {x.level}]" for x in record.encoding.inputs if x.level}
+
+
+@pass_context
+def plain(context: Mapping[str, Any], sentence: str) -> str:
+    return with_conditions(sentence, context["conditions"])
+
+
+def with_conditions(text: str, said: Mapping[str, str]) -> str:
+    names = "|".join(map(re.escape, said))
+    return re.sub(names, lambda name: said[name[0]], text) if said else text
+
+
+def typeset(record: ModelRecord, written: str, outcome: str) -> Markup:
     """MathML cannot break within a term, so a long one comes with text for the page to show."""
-    maths = Markup(mathml(tree, names, outcome))
+    said = conditions(record)
+    names = [said.get(name, name) for name in record.names]
+    maths = Markup(mathml(record.tree(written), names, outcome))
     longest = max(len(part.striptags()) for part in maths.split("<wbr>"))
     if not (kind := next((kind for kind, most in _WIDTHS.items() if longest > most), None)):
         return maths
-    plain = breakable(f"{outcome} = {written}" if outcome else written)
-    return Markup('<div class="{}"><span>{}</span><code>{}</code></div>').format(kind, maths, plain)
+    written = with_conditions(respelt(written, "sign", lambda own: _SIGNS.get(own, own)), said)
+    line = breakable(f"{outcome} = {written}" if outcome else written)
+    return Markup('<div class="{}"><span>{}</span><code>{}</code></div>').format(kind, maths, line)

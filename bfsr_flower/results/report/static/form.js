@@ -7,7 +7,9 @@ const MISSING = Symbol("missing");
 // By the patterns of tables/cells.py. Gives a number, MISSING, or the text of a refusal.
 function readNumber(typed, codes) {
   const text = typed.trim().toLowerCase();
-  if (model.missing.includes(text) || codes.includes(text)) return MISSING;
+  if (codes.includes(text)) return MISSING;
+  if (model.mayMeanZero.includes(text)) return "could mean zero or unknown. Type a number, or ? for unknown";
+  if (model.missing.includes(text)) return MISSING;
   const marks = [".", ","].filter((mark) => new RegExp(`^${model.numbers[mark]}$`).test(text));
   if (!marks.length) {
     return /^[<>\u2264\u2265]/.test(text) ? "is a bound and not a number" : "is not a number";
@@ -32,11 +34,23 @@ function readControl(control, name, objection, faults, codes = []) {
   return empty || refusal ? null : value;
 }
 
-// Gives the inputs and the exposure, or else null.
+// What became of a missing value.
+function missingNote({ name, inputs, missingCountsAs }, control) {
+  const typed = control.value.trim();
+  const effects = [];
+  if (missingCountsAs) effects.push(`counts as ${missingCountsAs}`);
+  if (inputs.some((input) => input.countsMissing)) effects.push("has a term of its own in the formula");
+  const reading = typed === "?" ? "is missing" : `\u201c${typed}\u201d is taken as missing`;
+  return `${missingCountsAs ? "Imputed" : "Missing"}: ${name} ${reading}, which ${effects.join(", and ")}.`;
+}
+
+// Gives the inputs and the exposure, or else null. `recorded` has the inputs as if no value were
+// missing, which differs only where being missing has a term of its own.
 function readForm(notes) {
-  const x = [];
+  const [x, recorded] = [[], []];
   const faults = { lacking: [], refused: [] };
-  model.fields.forEach(({ name, inputs, range, whole, codes, rareCountsAs }, i) => {
+  model.fields.forEach((field, i) => {
+    const { name, inputs, range, whole, codes, rareCountsAs } = field;
     const filled = inputs.filter((input) => !input.countsMissing);
     const needed = filled.some((input) => input.fill === null);
     const objection = (own) => own === MISSING && needed && "will not do: the model needs a value";
@@ -45,7 +59,7 @@ function readForm(notes) {
     if (value === null) return;
     const missing = value === MISSING;
     if (missing) {
-      if (filled.length) notes.push(`Imputed: ${name} is missing.`);
+      notes.push(missingNote(field, control));
     } else if (rareCountsAs && value < 0) {
       notes.push(`Rare level: another level of ${name} counts as ${rareCountsAs}.`);
     } else if (range && (value < range[0] || value > range[1])) {
@@ -56,6 +70,7 @@ function readForm(notes) {
     for (const { at, equals, countsMissing, fill } of inputs) {
       if (countsMissing) x[at] = Number(missing);
       else x[at] = missing ? fill : equals === null ? value : Number(value === equals);
+      recorded[at] = countsMissing ? 0 : x[at];
     }
   });
   const notPositive = (own) => (own === MISSING || own <= 0) && "is not above zero";
@@ -64,14 +79,19 @@ function readForm(notes) {
   const { lacking, refused } = faults;
   if (lacking.length) refused.push(`Enter a value for: ${lacking.join(", ")}.`);
   if (refused.length) notes.splice(0, Infinity, ...refused);
-  return refused.length ? null : { x, exposure };
+  return refused.length ? null : { x, recorded, exposure };
 }
 
 // It follows unusual.py. A value out of range has a note of its own.
 function noteUnusual(x, notes) {
   if (notes.some((note) => note.startsWith("Extrapolated"))) return;
-  const failed = model.checks.filter(({ distance }) => Math.abs(evaluate(distance, x, [])) > 1);
-  const named = new Set(failed.flatMap(({ columns }) => columns));
+  const blamed = model.checks.flatMap((check) => {
+    const parts = check.map(({ distance }) => evaluate(distance, x, []));
+    const outward = parts.map((part) => part * Math.sign(sum(parts)));
+    const least = model.leastBlame * Math.max(...outward);
+    return Math.abs(sum(parts)) > 1 ? check.filter((_, i) => outward[i] >= least) : [];
+  });
+  const named = new Set(blamed.flatMap(({ columns }) => columns));
   const names = model.fields.map(({ name }) => name).filter((name) => named.has(name));
   if (names.length) notes.push(`Unusual combination: check ${names.join(", ")}.`);
 }
@@ -87,15 +107,27 @@ function update() {
   const row = readForm(notes);
   const site = model.sites[document.getElementById("site")?.selectedIndex ?? 0];
   const result = row ? predict(row.x, row.exposure, site, notes) : {};
-  if (Number.isFinite(result.prediction)) noteUnusual(row.x, notes);
+  const chances = model.classes.map((_, i) => result[`class_${i}`]);
   const ratio = Math.abs(result.prediction / (result.upper_95 - result.lower_95));
   const digits = Number.isFinite(ratio) ? Math.min(Math.max(Math.log10(ratio) + 3, 3), 15) : 4;
+  const written = (value) =>
+    model.risk ? percent(value) : chances.length ? value.toFixed(2) : Number(value.toPrecision(digits));
+  if (Number.isFinite(result.prediction)) {
+    const otherwise = pointPrediction(row.recorded, row.exposure, site);
+    if (Number.isFinite(otherwise) && otherwise !== result.prediction) {
+      notes.push(`Without the terms for missing values, the result would be ${written(otherwise)}.`);
+    }
+    noteUnusual(row.x, notes);
+  }
+  if (chances.length) {
+    const likeliest = model.grades[chances.findIndex((own) => own === Math.max(...chances))];
+    document.getElementById("likeliest").textContent = likeliest ?? "\u2013";
+  }
   for (const output of form.querySelectorAll("output")) {
     const value = result[output.id];
     output.dataset.value = output.title = Number.isFinite(value) ? value : "";
     if (!Number.isFinite(value)) output.value = "\u2013";
-    else if (model.risk || output.id.startsWith("class")) output.value = percent(value);
-    else output.value = Number(value.toPrecision(digits));
+    else output.value = output.id.startsWith("class") ? percent(value) : written(value);
   }
   document.getElementById("notes").textContent = notes.join(" ");
 }
