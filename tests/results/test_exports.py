@@ -226,6 +226,13 @@ def test_code_keeps_the_order_of_operations(text):
         assert database.execute(query).fetchone()[0] == pytest.approx(wanted)
 
 
+def test_sqlite_reads_yes_and_no_with_the_capitals_of_another_alphabet(tmp_path):
+    model = fit(clinic_table(), formula="c0 + c1*smoker")
+    rows = pd.DataFrame({"smoker": ["Да", "НЕТ", "да"]})  # noqa: RUF001
+    got = in_sqlite(model.export("sql"), rows, tmp_path)
+    np.testing.assert_allclose(got, model.predict(rows)["prediction"], equal_nan=False)
+
+
 def test_sql_takes_neither_an_absent_column_nor_text_for_zero():
     query = fit(linear_table(), formula="c0 + c1*a").export("sql")
     got = in_sqlite(query, pd.DataFrame({"a": ["2", "", "<0.5"]}), None)
