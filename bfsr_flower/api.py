@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 
 from .errors import BFSRError
-from .results.model import Model, load_model, with_warnings
+from .results.model import Model, load_model
 from .site.limit.journal import InFolder
 from .site.overlap import shared_rows
 from .site.policy import Policy
@@ -142,8 +142,8 @@ def run_study(
         for name in tables:
             journals = InFolder(checkpoint.ledgers(name)) if checkpoint else None
             sites.append(Site(name, partial(tables.__getitem__, name), policy, journals=journals))
-        model = run_in_process(study, sites, checkpoint)
-    return with_warnings(model, shared_rows({site.name: site.rows for site in sites if site.rows}))
+        study.local_doubts = lambda: shared_rows({s.name: s.rows for s in sites if s.rows})
+        return run_in_process(study, sites, checkpoint)
 
 
 @contextmanager

@@ -1,11 +1,12 @@
 """The one configuration schema. `--set`, Python and Flower's run config all fill it."""
 
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
 
 from . import setting_texts as texts
+from .cautions import Code, DoubtCode
 from .errors import BFSRError, suggest
 from .families import FAMILIES
 from .formulas.operators import BY_SPELLING, DEFAULT_SPELLINGS
@@ -114,6 +115,15 @@ class DataConfig(_Section):
     weights: texts.Column = None
     group: texts.Column = None
     order: texts.Levels = ()
+    accept: texts.Names = ()
+
+    @field_validator("accept")
+    @classmethod
+    def _known_codes(cls, items: tuple[str, ...]) -> tuple[str, ...]:
+        for code, _ in map(texts.accepted_item, items):
+            if code not in get_args(Code):
+                raise ValueError(f"{code!r} is no code. {suggest(code, get_args(DoubtCode))}")
+        return items
 
     @property
     def roles(self) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 import math
 import re
+import shlex
 from collections.abc import Callable, Iterable, Mapping
 from typing import Annotated, Any
 
@@ -29,6 +30,12 @@ def column_names(text: str) -> tuple[str, ...]:
 def names_text(names: Iterable[str]) -> str:
     """The reverse of `column_names`."""
     return ",".join(in_backticks(name) if re.search(r"[,`\[\]]", name) else name for name in names)
+
+
+def accepted_item(item: str) -> tuple[str, str]:
+    """The code and the column, if any, of an item of `data.accept`."""
+    code, _, column = item.partition(":")
+    return code.strip(), _column_name(column.strip())
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, str]:
@@ -149,9 +156,15 @@ def setting_text(key: str, value: Any) -> str:
     return str(value).lower() if isinstance(value, bool) else "" if value is None else str(value)
 
 
+def assignment(key: str, value: Any) -> str:
+    """`KEY=VALUE`, as it can be typed after `--set`."""
+    return shlex.quote(f"{key}={setting_text(key, value)}")
+
+
 def as_options(settings: Mapping[str, Any]) -> list[str]:
     words = []
     for key, value in settings.items():
-        assignment = f"{key}={setting_text(key, value)}"
-        words += ["--set", assignment] if "." in key else [f"--{key}={value}"]
+        words += (
+            ["--set", f"{key}={setting_text(key, value)}"] if "." in key else [f"--{key}={value}"]
+        )
     return words

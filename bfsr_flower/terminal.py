@@ -15,7 +15,6 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.table import Column, Table
 from rich.text import Text
 
-from .cautions import OF_SAMPLERS
 from .formulas.parsing import columns_of
 from .protocol.answers import Columns
 from .results.evidence import records, verdict
@@ -242,8 +241,7 @@ def show(folder: Path, remarks: tuple[str, ...] = ()) -> None:
         console.print(remark, soft_wrap=True)
     if not external and "drift" in summary and not summary["drift"]["detected"]:
         console.print("No drift was found.")
-    warnings = zip(summary["warning_codes"], summary["warnings"], strict=True)
-    for _, warning in sorted(warnings, key=lambda own: own[0] in OF_SAMPLERS):
+    for warning in summary["warnings"]:
         console.print(f"Warning: {warning}", style="yellow", soft_wrap=True)
     console.print(f"Results are in {folder.absolute()}", soft_wrap=True)
     console.print(f"Report: {(folder / REPORT).absolute()}", soft_wrap=True)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pytest
 
 import bfsr_flower
 
@@ -61,3 +62,17 @@ def clinic_table(rows=400, seed=0):
     score = 0.08 * (table.age - 60) - 1.2 * (table.sex == "F") + 1.5 * (table.ward == "west")
     ill = np.where(rng.logistic(size=rows) < score, "yes", "no")
     return table.assign(y=10 + score + rng.normal(0, 0.3, rows), ill=ill)
+
+
+def warned(model, code):
+    """The texts of the model's warnings that have this code."""
+    summary = model.summary()
+    pairs = zip(summary["warning_codes"], summary["warnings"], strict=True)
+    return [text for found, text in pairs if found == code]
+
+
+def stopped(run, *arguments, **options):
+    """The findings for which this run stops."""
+    with pytest.raises(bfsr_flower.BFSRError, match="The study stopped") as error:
+        run(*arguments, **options)
+    return [line[2:] for line in str(error.value).splitlines() if line.startswith("- ")]

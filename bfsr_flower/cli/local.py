@@ -241,10 +241,11 @@ def check(
     columns = site.answer(Request(plan.survey()))
     assert isinstance(columns, Columns)
     show_columns(str(file), table.sheet.remarks, columns)
-    typer.echo("\n".join(preflight(plan, site.answer, site.name)))
-    assert site.rows
-    for finding in findings(site.rows):
-        typer.echo(located(finding, table))
+    try:
+        typer.echo("\n".join(preflight(plan, site.answer, site.name)))
+    finally:  # the rows matter most when a study would stop for them
+        for finding in findings(site.rows) if site.rows else ():
+            typer.echo(located(finding, table))
 
 
 COMMANDS = demo, fit, validate, predict, update, export, check

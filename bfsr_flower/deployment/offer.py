@@ -31,8 +31,8 @@ def choose_columns(table: Table) -> list[Choice]:
         frame = table.frame.iloc[:, others[start : start + MAX_INPUTS]].copy()
         found = survey(table.part(frame.assign(**{outcome: 0.0})), Survey(outcome))
         objections |= {own.name: own.remark for own in found.inputs if own.content == "unusable"}
-        if found.likely_group:
-            objections[found.likely_group] = _GROUP
+        if found.patients and found.patients.repeats:
+            objections[found.patients.name] = _GROUP
     return [Choice(name, objections.get(name, "")) for name in table.columns]
 
 

@@ -5,7 +5,7 @@ is given only that, unless it says that it needs each one.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -19,7 +19,7 @@ from ..statistics.judging.performance import Performance
 from ..statistics.moments import Layout, Moments, pool
 
 Content = Literal["empty", "0/1", "yes/no", "numbers", "text", "faulty", "unusable"]
-Suspicion = Literal["missing_code", "lone_value"]
+Suspicion = Literal["missing_code", "lone_value", "input_equals_outcome", "outcome_is_date"]
 # In place of a site's figures, where they may leave only in a secure sum.
 IN_SUMS_ONLY = "its figures may leave it only in a secure sum with enough other sites'"
 _PLAIN_SUMS = "deviance", "excess", "score", "ancillary_score", "ancillary_information"
@@ -35,7 +35,16 @@ class ColumnReport:
     levels: tuple[str, ...] = ()  # but for those of very few rows
     counts: tuple[int, ...] = ()
     remark: str = ""  # where it is faulty, what makes it unusable, or where its first text is
-    ones_and_twos: bool = False  # which may be a way to write no and yes
+    order: tuple[str, ...] = ()  # those levels from low to high, if its file says
+
+
+@dataclass(frozen=True)
+class PatientColumn:
+    """A column that seems to name patients."""
+
+    name: str  # empty if the site's policy does not offer it
+    repeats: bool
+    is_sure: bool  # it names patients and no larger groups, and in every row
 
 
 @dataclass(frozen=True)
@@ -47,7 +56,8 @@ class Columns:
     cautions: tuple[str, ...]  # about how the file was read
     event: ColumnReport | None = None
     likely_event: str = ""  # a column that makes the target look like a follow-up time
-    likely_group: str = ""  # a column that seems to name patients, and repeats
+    likely_entry: str = ""  # a column of the times at which rows of follow-up start
+    patients: PatientColumn | None = None  # unless the study names one
     coded: tuple[str, ...] = ()  # of the columns in `Survey.missing_codes`, those that it has
 
 
@@ -82,6 +92,10 @@ class Description:
     most_constants: int | None  # that the site's policy allows in a formula
     refused: tuple[int, ...]  # inputs that single out rows, so that its policy refuses them
     suspects: tuple[Suspect, ...] = ()
+    # For yes/no and follow-up times: roughly the share of yes or of events, and each column's
+    # correlation with those, in whole standard errors.
+    event_share: float = 0.0
+    associations: Array = field(default_factory=lambda: np.empty(0))
     counts_all_rows: bool = False  # its policy's limit on constants grows with all sites' rows
     is_limited: bool = False  # its policy limits what all the terms of a study tell together
     outline: str = ""  # a digest of the means and SDs of all its rows, if those may be known

@@ -166,6 +166,7 @@ def _fits(request: q.Request, answer: a.Answer, site: str, secure: bool) -> bool
                 _shaped(*((array, (count + 1,)) for array in (*arrays, own.imputed, own.unknown)))
                 and min(own.patients, own.weight, own.exposure) > 0
                 and own.patients <= own.rows
+                and own.associations.shape in ((0,), (count + 1,))
                 and bool((own.spreads >= 0).all() and (own.lows <= own.highs).all())
                 and all(i < count for i in own.refused)
                 and all(i < len(asked.absorbed) for i in own.repeats)

@@ -28,7 +28,17 @@ from ..statistics.judging.performance import Joint, Performance
 from ..statistics.moments import Moments
 from ..statistics.site_curvatures import SiteCurvatures
 from ..tables.encoding import Encoding, Fold, Holdout, Input, Role, Variable
-from .answers import Answer, Chains, ColumnReport, Estimates, Measurement, Refusal, Reply, Suspect
+from .answers import (
+    Answer,
+    Chains,
+    ColumnReport,
+    Estimates,
+    Measurement,
+    PatientColumn,
+    Refusal,
+    Reply,
+    Suspect,
+)
 from .questions import Frame, Pooled, Predictor, Question, Request, Sealed, Subject, Terms
 
 VERSION = 2
@@ -36,7 +46,7 @@ _PARTS = (
     *(Request, Encoding, Input, Variable, Role, Holdout, Fold, *FAMILIES.values()),
     *(Sealed, Subject, Frame, Terms, Point, Prior, EffectPrior, Predictor),
     *(Pooled, Limits, SiteCurvatures, Earlier, Alarm),
-    *(Reply, Refusal, ColumnReport, Suspect, Measurement, Moments, Curvature),
+    *(Reply, Refusal, ColumnReport, PatientColumn, Suspect, Measurement, Moments, Curvature),
     *(Chains, Performance, Joint, Estimates, OverTime),
 )
 _TYPES = {kind.__name__: kind for kind in (*get_args(Question), *get_args(Answer), *_PARTS)}

@@ -4,7 +4,6 @@ import hashlib
 import json
 import os
 from collections import Counter
-from collections.abc import Iterable
 from html import escape
 from os import PathLike
 from pathlib import Path
@@ -14,7 +13,6 @@ import numpy as np
 import pandas as pd
 from pydantic import ValidationError
 
-from ..cautions import Caution
 from ..errors import BFSRError
 from ..formulas import typesetting
 from ..formulas.evaluation import evaluate
@@ -26,7 +24,7 @@ from .evidence.paper_tables import paper_tables
 from .folder import claim
 from .migrations import MIGRATIONS, migrated
 from .prediction import predict
-from .records import DIGESTS, FORMAT_VERSION, ModelRecord, RunRecord, WarningRecord
+from .records import DIGESTS, FORMAT_VERSION, ModelRecord, RunRecord
 
 _LARGEST_FILE = 2**29  # bytes
 _EVIDENCE = "validation", "agreement", "stability", "confirmation", "patients", "baseline"
@@ -156,6 +154,8 @@ class Model:
             "warnings": self._warnings(),
             "warning_codes": [warning.code for warning in record.warnings],
             **({"development_warnings": earlier} if is_external else {}),
+            "details": [detail.text for detail in record.details],
+            "detail_codes": [detail.code for detail in record.details],
         }
 
     def _warnings(self) -> list[str]:
@@ -244,13 +244,6 @@ def predict_table(
     sites = pd.Series("" if site is None else str(site), index=table.frame.index, dtype=str)
     sites = sites if site_column is None else table.site_names(site_column)
     return predict(model._record, table, sites, lenient, at)
-
-
-def with_warnings(model: Model, cautions: Iterable[Caution]) -> Model:
-    if not (added := [WarningRecord(**own._asdict()) for own in cautions]):
-        return model
-    record = model._record
-    return Model(record.model_copy(update={"warnings": [*added, *record.warnings]}), model._run)
 
 
 def record_of(model: Model) -> ModelRecord:

@@ -224,6 +224,14 @@ class UnitsRecord(Record):
 class WarningRecord(Record):
     code: str
     text: str
+    column: str = ""  # if it matters only to a result that uses this column
+
+
+class DirectionsRecord(Record):
+    """What goes with yes, or with the event. New rows that are coded in reverse show by it."""
+
+    event_share: float
+    associations: dict[str, float]  # each column's correlation with it, in standard errors
 
 
 def _own_fields(kind: type[Family]) -> dict[str, type]:
@@ -335,9 +343,11 @@ class ModelRecord(Record):
     patients: evidence.PatientsRecord | None = None  # the last run's training rows
     baseline: BaselineRecord | None = None
     no_baseline: str = ""  # why there is none, as a sentence
+    directions: DirectionsRecord | None = None  # in the rows of the first fit
     warnings: list[WarningRecord]
     # In the result of `validate`, whose own are above: those of the run that made the model.
     development_warnings: list[WarningRecord] = Field(default_factory=list)
+    details: list[WarningRecord] = Field(default_factory=list)  # on columns that it does not use
     formulas: list[PosteriorRecord] = Field(min_length=1)  # the chosen one, then its rivals
 
     @cached_property

@@ -6,22 +6,66 @@ from typing import NamedTuple
 import numpy as np
 
 from ..cautions import first_few
-from ..protocol.answers import Suspicion
+from ..families.observations import Observations
+from ..formulas.evaluation import Array
+from ..protocol.answers import Suspect, Suspicion
 from ..setting_texts import names_text
-from ..statistics.strays import has_stray_zeros, lone_values, missing_codes
+from ..statistics.strays import FEWEST_VALUES, has_stray_zeros, lone_values, missing_codes
+from ..tables.cells import Mask
 from ..tables.columns import read_column
-from ..tables.encoding import GROUP, WEIGHTS, Variable
-from ..tables.names import cannot_be_zero
+from ..tables.encoding import GROUP, WEIGHTS, Encoding, Variable
+from ..tables.names import cannot_be_zero, is_named_as_date
 from ..tables.reading import Table
 from .rows import Rows
 
 _MOST_LISTED = 10
+_CHANCE = 1e-3  # that so many rows are all cases
+_MANY_CASES = 25
+_DISTANT_DAYS = (
+    10_000  # since 1900, 1960 or 1970, from which programs count; no follow-up is so long
+)
 
 
 class Finding(NamedTuple):
     variable: Variable
     kind: Suspicion
     values: list[float]
+
+
+def suspects(rows: Rows) -> Iterator[Suspect]:
+    encoding = rows.encoding
+    yield from (Suspect(found.variable.name, found.kind) for found in findings(rows))
+    if _are_dates(encoding.target.name, rows.everything.y):
+        yield Suspect(encoding.target.name, "outcome_is_date")
+    if (cases := cases_of(rows.everything, encoding)) is not None:
+        for x, values in zip(encoding.inputs, rows.usable, strict=False):
+            present = values != 0
+            if x.level is None and x.fill is not None:
+                present &= values != x.fill
+            if _only_in(present, cases):
+                yield Suspect(x.column, "input_equals_outcome")
+
+
+def cases_of(rows: Observations, encoding: Encoding) -> Mask | None:
+    """The rows with yes or with the event, if the outcome has those."""
+    if rows.strata is None or len(encoding.classes) > 2:
+        return None
+    return rows.strata > 0
+
+
+def _only_in(present: Mask, cases: Mask) -> bool:
+    """Whether only cases have a value, and too many of them for a rare sign or for chance."""
+    count = int(present.sum())
+    is_common = count >= min(cases.sum() / 2, _MANY_CASES)
+    return bool(is_common and cases[present].all() and cases.mean() ** count < _CHANCE)
+
+
+def _are_dates(name: str, values: Array) -> bool:
+    """Written as 20240131, or under a date's name as the days since some distant one."""
+    year, month, day = values // 10_000, values // 100 % 100, values % 100
+    is_valid = (abs(year - 2000) < 100) & (abs(month - 6.5) < 6) & (abs(day - 16) < 16)
+    is_written = len(values) >= FEWEST_VALUES and (is_valid & (values % 1 == 0)).all()
+    return bool(is_written or (is_named_as_date(name) and values.min() > _DISTANT_DAYS))
 
 
 def findings(rows: Rows) -> Iterator[Finding]:

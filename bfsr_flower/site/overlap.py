@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 import pandas as pd
 
-from ..cautions import Caution
+from ..cautions import Doubt
 from ..tables.fingerprints import row_hashes
 from .rows import Rows
 
@@ -14,7 +14,7 @@ _MOST_SITES = 5  # a row that more have is a common one
 _MOST_NAMED = 5
 
 
-def shared_rows(sites: Mapping[str, Rows]) -> Iterator[Caution]:
+def shared_rows(sites: Mapping[str, Rows]) -> Iterator[Doubt]:
     """Unlike patients can have like rows. How often is known from the pairs within each site."""
     if len(sites) < 2:
         return
@@ -35,7 +35,7 @@ def shared_rows(sites: Mapping[str, Rows]) -> Iterator[Caution]:
         # The handshake itself reports sites whose rows are all the same.
         if count > least and not tallies[one].sort_index().equals(tallies[other].sort_index()):
             texts.append(
-                f"Sites {one!r} and {other!r} have {count} rows in common, which count twice. If "
-                "they are the same patients, keep each in one site's table."
+                f"Sites {one!r} and {other!r} have {count} rows in common, which count twice."
             )
-    yield from (Caution("same_rows", text) for text in texts[:_MOST_NAMED])
+    remedy = "If they are the same patients, keep each in one site's table."
+    yield from (Doubt("same_rows", "", text, remedy) for text in texts[:_MOST_NAMED])

@@ -14,7 +14,13 @@ from ..tables.missing_codes import split_code
 from ..tables.reading import Table
 from ..tables.schema import column_key
 from .answers.comparison import compare, rank
-from .answers.description import count_outside, describe, reply_fingerprint, with_outline
+from .answers.description import (
+    count_outside,
+    describe,
+    reply_fingerprint,
+    with_directions,
+    with_outline,
+)
 from .answers.detection_limits import substitutions
 from .answers.inspection import inspect
 from .answers.local_fits import fit_locally
@@ -159,7 +165,9 @@ class Site:
             case q.Describe():
                 if any(family.invalid(own.outcomes).any() for own in (fitted, rows.held_out)):
                     raise invalid_outcome(self.table, encoding, family)
-                found = describe(question, rows, policy)
+                found = with_directions(describe(question, rows, policy), rows)
+                if withholds:
+                    found = replace(found, associations=0 * found.associations)
                 return rounded_description(found) if secure else with_outline(found, rows, policy)
             case q.Summarise():
                 return summary(describe(q.Describe(), rows, policy))

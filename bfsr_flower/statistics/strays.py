@@ -23,8 +23,9 @@ _LONG_CODE, _LONG_CODE_CHANCE = 70, 0.01
 _LONGER_CODE = 700
 _MOST_LONE = 3
 # A slip of the unit or the decimal point changes a value and its distance from the median by at
-# least the first factor. At the second, not even the longest tail explains it.
-_LONE_FACTOR, _GROSS_FACTOR = 5, 100
+# least the first factor. The second needs less evidence, since few tails are that long.
+_LONE_FACTOR, _GROSS_FACTOR, _GROSS_CHANCE = 5, 100, 0.05
+_MOST_OFFSET = 4  # median distances; a zero further off says nothing about the tail
 _SPIKE = 5  # how many times as often as any neighbour a code inside the range must occur
 
 
@@ -107,14 +108,20 @@ def lone_values(values: Array) -> list[float]:
     """The few values that are far further from the median than all others."""
     if len(values) < FEWEST_VALUES:
         return []
-    distances = np.abs(values - (middle := np.median(values)))
-    ordered = np.sort(distances[distances > 0])
+    shifts = values - (middle := np.median(values))
+    ordered = np.sort(np.abs(shifts[shifts != 0]))
     for count in range(min(_MOST_LONE, len(ordered) // 5), 0, -1):
-        rest, least = ordered[:-count], ordered[-count]
-        upper = np.log(rest[len(rest) // 2 :])
-        is_unlikely = _chance(upper, np.log(least), count) < _CHANCE
-        if least > rest[-1] * (_LONE_FACTOR if is_unlikely else _GROSS_FACTOR):
-            found = np.unique(values[distances >= least])
+        reach, least = ordered[-count - 1], ordered[-count]
+        if least <= _LONE_FACTOR * reach:
+            continue
+        # Each side has a tail of its own, and one of amounts grows from zero, not from the median.
+        side = shifts * np.sign(shifts[np.abs(shifts).argmax()])
+        tail = np.sort(side[(side >= 0) & (side < least)])
+        tail = tail if tail.any() else np.r_[0, ordered[:-count]]
+        offset = min(abs(middle), _MOST_OFFSET * np.median(ordered)) or np.median(ordered)
+        chance = count**2 * _chance(np.log(tail + offset), np.log(least + offset), count)
+        if chance < (_GROSS_CHANCE if least > _GROSS_FACTOR * reach else _CHANCE):
+            found = np.unique(values[np.abs(shifts) >= least])
             ratios = found / middle if middle else np.zeros(len(found))
             return found[(ratios > _LONE_FACTOR) | (ratios < 1 / _LONE_FACTOR)].tolist()
     return []

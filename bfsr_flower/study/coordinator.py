@@ -3,18 +3,17 @@
 import platform
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, partial
 from importlib import metadata
 from typing import Any, get_args
 
-from ..cautions import Caution
+from ..cautions import Caution, Code, Doubt
 from ..config import AUTO, Config
-from ..errors import BFSRError
 from ..fitting.problem import Candidate, Findings, Problem
-from ..formulas.parsing import is_constant_name
-from ..protocol.answers import Suspicion
+from ..formulas.parsing import columns_of, is_constant_name
 from ..protocol.dialogue import Dialogue, together
 from ..protocol.questions import Subject
 from ..protocol.secure.keys import FEWEST_SITES, check_count
@@ -25,9 +24,11 @@ from ..results.records import ModelRecord
 from ..search.method import Method
 from ..search.reference.regression import Reference
 from .choice import as_found, revised
-from .grouping import grouped
+from .grouping import presented
 from .handshake.data_checks import with_imputation_of
+from .handshake.doubts import settle
 from .handshake.stage import Introductions
+from .handshake.unlike_sites import directions
 from .monitor import Monitor
 from .outcome_model import with_adjusted_intervals
 from .plan import changed_settings, check_secure, obstacle
@@ -41,8 +42,6 @@ from .unseen.confirmation import confirm
 from .validation.baseline import Baseline, check_baseline, fit_baseline
 from .validation.patients import patients_table
 from .validation.stage import validate
-
-_MOST_CAUSES = 3
 
 
 @dataclass(frozen=True)
@@ -84,6 +83,8 @@ class Study(ABC):
         self._introduced = 0.0  # when the handshake ended
         self._seconds = {"search": 0.0, "posterior": 0.0}
         self._front: list[records.FormulaRecord] = []
+        # What only a runtime that holds all sites' rows can see, once they have described them.
+        self.local_doubts: Callable[[], Iterable[Doubt]] = tuple
 
     def expect(self, sites: int, guarded: bool = False) -> None:
         """The runtime says how many sites there are, or 0 if it has yet to learn that.
@@ -103,10 +104,6 @@ class Study(ABC):
             except StopIteration as stop:
                 record = _with_verdicts(stop.value)
                 break
-            except BFSRError as error:  # a wrong value is the likeliest cause of whatever failed
-                causes = [text for code, text in self._warnings if code in get_args(Suspicion)]
-                error.args = ("\n".join([str(error), *causes[:_MOST_CAUSES]]),)
-                raise
             result = yield ask
             self.round_trips += 1
         seconds = self._seconds | {"total": time.perf_counter() - started}
@@ -114,6 +111,10 @@ class Study(ABC):
         trips = self.round_trips + self.key_agreements
         run = records.RunRecord(trips, seconds, self._front, self._progress, command, _versions())
         return Model(record, run)
+
+    def _settle(self, doubts: Iterable[Doubt], unused: Collection[str] = ()) -> None:
+        """`unused` are the columns that the result is known not to need."""
+        self._warnings += settle([*doubts, *self.local_doubts()], self._config.data.accept, unused)
 
     @property
     @abstractmethod
@@ -132,6 +133,7 @@ class Modelling(Study):
     """A study that makes a model."""
 
     _validates = True  # or else it leaves that to whoever asked for the model
+    _directions: records.DirectionsRecord | None = None  # of the first fit, in an update
 
     def __init__(self, config: Config, monitor: Monitor | None = None) -> None:
         check_secure(config)
@@ -164,10 +166,9 @@ class Modelling(Study):
         columns = zip(
             schema.inputs, schema.means, schema.spreads, schema.lows, schema.highs, strict=True
         )
-        warnings = with_imputation_of(
-            formulas[0].template, self._warnings, work.met.sites, problem.federation.encoding
-        )
-        warnings = grouped(warnings, [site.name for site in work.sites])
+        template, encoding = formulas[0].template, problem.federation.encoding
+        warnings = with_imputation_of(template, self._warnings, work.met.sites, encoding)
+        unused = encoding.unused(columns_of(template))
         record = ModelRecord(
             target=schema.target,
             target_mean=schema.target_mean,
@@ -190,8 +191,9 @@ class Modelling(Study):
             drift=work.drift,
             baseline=baseline.record,
             no_baseline=baseline.reason,
-            warnings=[records.WarningRecord(**own._asdict()) for own in warnings],
+            directions=self._directions or directions(work.met.sites, encoding),
             formulas=formulas,
+            **presented(warnings, unused, [site.name for site in work.sites]),
             **evidence,
         )
         self._front = front(formulas, smaller, problem)
@@ -225,6 +227,7 @@ def _with_verdicts(record: ModelRecord) -> ModelRecord:
     found = check_baseline(record.target, record.family.figures[0], kinds)
     found += poor_sites(record)
     warnings = [*record.warnings, *(records.WarningRecord(**own._asdict()) for own in found)]
+    warnings.sort(key=lambda warning: get_args(Code).index(warning.code))
     return record.model_copy(update={"warnings": warnings})
 
 

@@ -36,7 +36,6 @@ from .handshake.stage import (
     federate,
     held_out_share,
     introduce,
-    vet,
 )
 from .monitor import Monitor, Silent
 from .outcome_model import advise, preferred_family
@@ -93,8 +92,9 @@ class Fitting(Modelling):
         return ["fit", "SITE_FILE...", *words, *as_options({"seed": 0} | self._settings)]
 
     def _stages(self) -> Dialogue[ModelRecord]:
-        config = self._config
         agreed = yield from agree(self._plan, self._warnings, self.is_secure)
+        self._plan, self._config = agreed.plan, agreed.plan.config
+        config = self._config
         outset = yield from self._set_out(agreed, held_out_share(config))
         whole = self._model(self._prepare(outset))
         if not config.validation.folds:
@@ -152,8 +152,8 @@ class Fitting(Modelling):
         )
         limit = self.method.size_limit(agreed.family, met.schema.rows)
         self._config = self._config.with_size_limit(limit)
-        if not isinstance(holdout, Fold):
-            self._warnings += vet(self._plan, agreed, met)
+        if self._validates:  # a repetition has some of the same rows
+            self._settle(agreed.doubts + met.doubts(self._plan.formula is None))
         check_can_fit(met, self._warnings)
         return met, (yield from federate(met, self._config))
 

@@ -263,7 +263,7 @@ def with_family(problem: Problem, family: Family) -> Problem:
 
 
 def advise(problem: Problem, preferred: Sequence[Preference]) -> None:
-    if preferred and all(own.code != "time_without_event" for own in problem.warnings):
+    if preferred:
         other, gain, _ = preferred[0]
         problem.warn(
             "family_fits_better",

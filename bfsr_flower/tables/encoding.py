@@ -1,5 +1,6 @@
 """How all sites read their columns. `columns` applies it."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Literal
 
@@ -77,6 +78,11 @@ class Encoding:
 
     def role(self, key: str) -> Variable | None:
         return next((role.variable for role in self.roles if role.key == key), None)
+
+    def unused(self, inputs: Collection[str]) -> set[str]:
+        """The columns that a formula of these inputs does not need."""
+        needed = {x.column for x in self.inputs if x.name in inputs}
+        return {x.column for x in self.inputs} - needed - {r.variable.name for r in self.roles}
 
     @property
     def in_use(self) -> list[Variable]:

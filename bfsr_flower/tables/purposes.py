@@ -54,7 +54,19 @@ _PATIENT = re.compile(
 _TIME = re.compile(
     r"(.* )?(\w*time|days|weeks|months|years|duration|follow ?up|fu|surv\w*|tte|os|[pdre]fs)( .*)?"
 )
-_EVENT = re.compile(r"(.* )?(event|f?stat(us)?|dea(d|th)|died|cens\w*|relapsed?|failure)( .*)?")
+_EVENT = re.compile(
+    r"(.* )?(event|dea(d|th)|died|deceased|cens(or\w*)?|cnsr|relapsed?)( .*)?"
+    r"|((vital|surv\w*|os|[pdre]fs|fu|follow ?up|graft|patient) ?)?(f?stat(us)?|failure)"
+)
+_ENTRY = re.compile(r"(.* )?(t?start|entry|enter|begin|from|t ?0|time ?1)( .*)?")
+_EXIT = re.compile(r"(.* )?(t?stop|exit|end|to|t ?1|time ?2)( .*)?")
+_ANY_ID = re.compile(r"(record |study )?id")
+_ROW_NUMBER = re.compile(
+    r"((lfd|laufende|serial|s|sl|sr|seq|line|row|obs|running) ?)?(no|nr|nro|num|number|nummer)"
+    r"|numero|row|line|obs|observation|index|idx|seq|sequence|lp|zeile|rownames?|序号|番号|번호"
+)
+_ORDERED = re.compile(r"(.* )?(\w*time|t|x|age|dose|level|day|week|month|year|hour)s?( .*)?")
+_FEWEST_NUMBERED, _FEWEST_SORTED = 5, 12  # rows, of which fewer may well be in order by chance
 _REPEATED = 0.1  # the share of rows that must be later visits, so that a stray double is none
 _DIALLED = r"[+0](?:[-/ ()]*[0-9]){7,15}"  # no measurement is written with that start
 _WITH_MANY_DIGITS = r".*[0-9](?:[-/. ()]*[0-9]){5}.*"
@@ -135,14 +147,6 @@ def _named_as_patients(table: Table) -> Iterator[tuple[str, Cells]]:
             yield name, cells
 
 
-def likely_group(table: Table) -> str:
-    """A column that names patients, of whom some have several rows; or empty text."""
-    for name, cells in _named_as_patients(table):
-        if cells.distinct < (1 - _REPEATED) * (~cells.missing).sum():
-            return name
-    return ""
-
-
 def patient_column(table: Table) -> str:
     """The column that tells patients apart, or empty text. Of several, the one that has fewest."""
     counts = {
@@ -156,9 +160,73 @@ def patient_column(table: Table) -> str:
     return min(counts, key=counts.__getitem__, default="")
 
 
+def repeats(patients: Cells) -> bool:
+    """Whether some patients have several rows."""
+    return bool(patients.distinct < (1 - _REPEATED) * (~patients.missing).sum())
+
+
+def names_patients(name: str, cells: Cells) -> bool:
+    """Whether the `patient_column` surely does. An `id` with few values may be a trial's."""
+    is_vague = _ANY_ID.fullmatch(_plain(name)) and cells.distinct < _FEWEST_TO_JUDGE
+    return not (is_vague or cells.missing.any())
+
+
+def _numbers(cells: Cells) -> Array:
+    """NaN unless the column holds numbers."""
+    return cells.numbers(max(cells.marks)) if cells.marks else np.full(len(cells.missing), np.nan)
+
+
+def is_row_number(name: str, cells: Cells, outcome: Cells, has_rivals: bool) -> bool:
+    """A count of the rows may be a day or a dose, unless its name or the file's order says not.
+
+    In a file that is sorted by its outcome it would be the best input of all.
+    """
+    values = _numbers(cells)
+    is_whole = np.isfinite(values).all() and not (values % 1).any()
+    if cells.flags is not None or len(values) < _FEWEST_NUMBERED or not is_whole:
+        return False
+    steps = np.diff(values)
+    if _ROW_NUMBER.fullmatch(words := _plain(name)):
+        return bool((steps > 0).all() or (np.diff(np.sort(values)) == 1).all())
+    if (steps <= 0).any() or np.ptp(steps) or not has_rivals or _ORDERED.fullmatch(words):
+        return False
+    if outcome.distinct <= _FEWEST_TO_JUDGE:
+        codes = outcome.levels[1][~outcome.missing]
+        changes = np.count_nonzero(np.diff(codes))
+        return bool(len(codes) >= _FEWEST_SORTED and 0 < changes < outcome.distinct)
+    # A law of this column rises or falls smoothly, and a sorted sample by uneven steps.
+    rises = np.diff(_numbers(outcome)[~outcome.missing])
+    is_sorted = len(rises) >= _FEWEST_SORTED and ((rises >= 0).all() or (rises <= 0).all())
+    return bool(is_sorted and np.median(np.abs(np.diff(rises))) >= np.median(np.abs(rises)) / 2)
+
+
 def likely_event(table: Table, target: str) -> str:
     """A column that says whether the target, as a time, ended in an event; or empty text."""
     for name in table.columns if _TIME.fullmatch(words_of(target)) else ():
-        if name != target and _EVENT.fullmatch(words_of(name)) and table.cells(name).distinct <= 3:
+        is_named = name != target and _EVENT.fullmatch(words_of(name)) and not table.repeats(name)
+        if is_named and table.cells(name).distinct <= 3:
+            return name
+    return ""
+
+
+def likely_entry(table: Table, target: str, patients: Array | None) -> str:
+    """A column of the times at which rows start, where the target has their ends; or empty text.
+
+    Its name says so, or a patient's rows each start where another ends.
+    """
+    ends = _numbers(table.cells(target))
+    later = 0 if patients is None else len(patients) - len(np.unique(patients))
+    for name in table.columns:
+        is_named = _ENTRY.fullmatch(_plain(name)) and _EXIT.fullmatch(_plain(target))
+        if name == target or table.repeats(name) or not (is_named or later):
+            continue
+        starts = _numbers(table.cells(name))
+        if (starts <= ends).mean() < _NEARLY_ALL or not (starts > 0).any():
+            continue
+        if is_named:
+            return name
+        assert patients is not None
+        joined = np.isin(patients + 1j * starts, patients + 1j * ends) & (starts < ends)
+        if joined.sum() > max(later / 2, 2):
             return name
     return ""

@@ -7,19 +7,13 @@ from typer.testing import CliRunner
 
 from bfsr_flower import BFSRError, load_model, update, validate
 from bfsr_flower.cli import app
-from tests.cases import clinic_table, fit, linear_table, split, values
+from tests.cases import clinic_table, fit, linear_table, split, stopped, values, warned
 
 LINE = "c0 + c1*a + c2*b"
 
 
 def bfsr(*words):
     return CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
-
-
-def warned(model, code):
-    summary = model.summary()
-    pairs = zip(summary["warning_codes"], summary["warnings"], strict=True)
-    return [text for own, text in pairs if own == code]
 
 
 def spoilt(column, value, rows=(3, 40, 41), seed=0):
@@ -35,10 +29,9 @@ def test_code_is_named_without_its_value_and_once_declared_is_missing(
     column, code, missing, tmp_path
 ):
     table, settings = spoilt(column, code), {"data.missing": missing}
-    (text,) = warned(model := fit(table, settings, formula=LINE), "missing_code")
+    (text,) = stopped(fit, table, settings, formula=LINE)
     assert all(word in text for word in ("'site00'", repr(column), "data.missing_codes"))
     assert not any(map(str.isdigit, text.replace("site00", "")))
-    assert not warned(model, "unit_differs")
 
     wanted = fit(blank := spoilt(column, np.nan), settings, formula=LINE)
     for codes in code, f"{column}:{code}", [str(code), 7777], {column: [code]}:
@@ -54,8 +47,9 @@ def test_code_is_named_without_its_value_and_once_declared_is_missing(
 
 def test_update_and_validation_check_their_rows_too():
     model, later = fit(linear_table(), formula=LINE), {"later": spoilt("b", 999, seed=1)}
-    assert warned(update(model, later), "missing_code")
-    assert warned(validate(model, later), "missing_code")
+    for run in update, validate:
+        assert "data.accept=missing_code:b" in stopped(run, model, later)[0]
+        assert warned(run(model, later, settings={"data.accept": "missing_code:b"}), "missing_code")
 
 
 @pytest.mark.parametrize("text", ["999,0", "999.000", "0999", "refused"])
@@ -71,7 +65,7 @@ def test_declared_code_matches_however_the_number_is_written(text):
 def test_third_value_of_a_yes_no_outcome_can_be_declared_missing():
     table = clinic_table().eval("ill = ill == 'yes'").astype({"ill": int})
     table.loc[:9, "ill"] = 9
-    assert warned(fit(table, target="ill", formula="c0 + c1*age"), "missing_code")
+    assert "missing_code:ill" in stopped(fit, table, target="ill", formula="c0 + c1*age")[0]
     model = fit(table, {"data.missing_codes": "ill:9"}, "ill", formula="c0 + c1*age")
     assert model.summary()["likelihood"] == "bernoulli"
 
@@ -85,7 +79,8 @@ def test_mistake_in_the_codes_is_refused(codes, cause):
 def test_zero_is_a_code_only_where_the_name_rules_it_out():
     table = spoilt("b", 0)
     for name, count in ("Serum cholesterol", 1), ("radiation", 0), ("weight_loss", 0):
-        model = fit(table.rename(columns={"b": name}), formula=f"c0 + c1*a + c2*`{name}`")
+        renamed, accept = table.rename(columns={"b": name}), {"data.accept": "missing_code"}
+        model = fit(renamed, accept, formula=f"c0 + c1*a + c2*`{name}`")
         assert len(warned(model, "missing_code")) == count
 
 
@@ -93,48 +88,20 @@ def test_check_shows_the_site_its_rows(tmp_path):
     table = spoilt("y", 999)
     table.loc[7, "b"] = 51_300
     table.to_csv(path := tmp_path / "north.csv", index=False)
-    shown = bfsr("check", path, "--target", "y").stdout
-    assert "Warning: Site 'north' seems to have a code for missing values in 'y'" in shown
+    result = bfsr("check", path, "--target", "y")
+    assert result.exit_code == 2
+    assert "missing_code:y" in result.stderr
+    assert "lone_value:b" in result.stderr
+    shown = result.stdout
     assert "'y' is 999 in rows 5, 42, 43." in shown
     assert "data.missing_codes=y:999" in shown
     assert "'b' is 51300 in row 9." in shown
 
 
-def test_gross_value_is_not_taken_for_a_unit_or_for_a_lack_of_rows(tmp_path):
-    sites = split(spoilt("b", 51_300, rows=[7]), 120)
-    model = fit(sites, formula=LINE)
-    assert "'site00' has one value of 'b'" in warned(model, "lone_value")[0]
-    assert not warned(model, "unit_differs")
-    for name, table in sites.items():
-        table.to_csv(tmp_path / f"{name}.csv", index=False)
-    (policy := tmp_path / "policy.toml").write_text("")
-    words = "--target", "y", "--formula", LINE, "--policy", policy, "--out", tmp_path / "out"
-    refusal = bfsr("fit", *tmp_path.glob("*.csv"), *words).stderr
-    assert "has one value of 'b'" in refusal
-    assert "more rows" not in refusal
-
-
-@pytest.mark.parametrize(
-    ("yes", "no", "is_warned"),
-    [
-        ("Case", "Control", True),
-        ("Checked", "Unchecked", True),
-        ("Abnormal", "Normal", True),
-        ("Event", "No event", True),
-        ("HER2+", "HER2-", True),
-        (-1, 0, True),
-        ("Dead", "Alive", False),
-        ("positive", "negative", False),
-        ("yes", "no", False),
-    ],
-)
-def test_positive_class_that_reads_as_no_gets_a_warning(yes, no, is_warned):
-    table = clinic_table()
-    table["ill"] = np.where(table.ill == "yes", yes, no)
-    model = fit(table, target="ill", formula="c0 + c1*age")
-    assert model.summary()["positive_class"] == str(no if is_warned else yes)
-    wanted = [f"model.positive_class={yes}."] * is_warned
-    assert [text.rpartition(" set ")[2] for text in warned(model, "class_reads_as_no")] == wanted
+def test_gross_value_is_not_taken_for_a_unit():
+    (text,) = stopped(fit, split(spoilt("b", 51_300, rows=[7]), 120), formula=LINE)
+    assert "One value of 'b'" in text
+    assert "'site00'" in text
 
 
 def test_named_class_gets_no_warning_and_predictions_say_what_they_are_for(tmp_path):
@@ -151,7 +118,7 @@ def test_named_class_gets_no_warning_and_predictions_say_what_they_are_for(tmp_p
 def test_rows_in_two_sites_are_counted_and_chance_matches_are_not():
     table = linear_table(300)
     sites = {"east": table[:120], "north": table[80:200], "west": table[200:]}
-    (text,) = warned(fit(sites, formula=LINE), "same_rows")
+    (text,) = stopped(fit, sites, formula=LINE)
     assert text.startswith("Sites 'east' and 'north' have 40 rows in common")
     assert not warned(fit((table / 2).round(), formula=LINE), "same_rows")
 
@@ -172,6 +139,6 @@ def test_input_whose_rare_value_a_policy_hides_is_not_called_constant(tmp_path):
     table.loc[5, "rare"] = 1
     model = fit_under_policy(split(table, 80, 80), tmp_path)
     assert "'rare'" in " ".join(warned(model, "policy_refuses_input"))
-    constant = " ".join(warned(model, "constant_column"))
+    constant = " ".join(model.summary()["details"])
     assert "The input 'fixed'" in constant
     assert "The input 'rare'" not in constant

@@ -132,7 +132,7 @@ def test_search_goes_on_without_what_one_site_refuses(method):
     model = under(policy, sites, method=method, **{"search.population": 30, "search.offspring": 60})
     assert "age" in model.formula
     assert "sex" not in model.formula
-    assert model.summary()["warnings"][0].startswith("The policy of site 'b' refuses '[sex=F]'")
+    assert "The policy of site 'b' refuses '[sex=F]'" in " ".join(model.summary()["warnings"])
     if method == "exact":  # the paper's formulas gain constants when their scaling is folded in
         assert len(model.summary()["parameters"].keys() - {"sigma"}) <= 4
 

@@ -1,5 +1,6 @@
 """What a site says about its encoded rows in the handshake, and before an update."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -7,18 +8,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...formulas.evaluation import Array
-from ...protocol.answers import Counts, Description, Suspect
+from ...protocol.answers import Counts, Description
 from ...protocol.packing import digest, pack
 from ...protocol.questions import CountOutside, Describe
 from ...tables.fingerprints import FEWEST_IN_OUTLINE, PUBLIC_KEY, contains, outline, row_hashes
 from ...tables.schema import round_up
-from ..data_checks import findings
+from ..data_checks import cases_of, suspects
 from ..disclosure import singles_out
 from ..policy import Policy
 from ..rows import Rows
 from .rounded import rounded_description
 
 _OPEN = 5  # a bound leaves at least this many values open, at the column's resolution
+_WEAKEST, _STRONGEST = 2, 6  # the associations that are told, in standard errors
 
 
 def describe(question: Describe, rows: Rows, policy: Policy | None) -> Description:
@@ -60,10 +62,26 @@ def describe(question: Describe, rows: Rows, policy: Policy | None) -> Descripti
             for i, x in enumerate(own.x)
             if policy and singles_out(x[None], policy.min_term_rows)[0]
         ),
-        suspects=tuple(Suspect(own.variable.name, own.kind) for own in findings(rows)),
+        suspects=tuple(dict.fromkeys(suspects(rows))),
         counts_all_rows=bool(policy and policy.count_all_rows),
         is_limited=bool(policy and policy.has_limit),
     )
+
+
+def with_directions(found: Description, rows: Rows) -> Description:
+    """With figures that show an outcome coded in reverse, and are too coarse to show a patient."""
+    fitted = rows.fitted
+    if (cases := cases_of(fitted, rows.encoding)) is None:
+        return found
+    share, associations = float(cases.mean()), np.zeros(len(found.means))
+    for i, values in enumerate((*fitted.x, fitted.y) if 0 < share < 1 else ()):
+        is_outcome = i == len(fitted.x) and rows.encoding.classes
+        if found.spreads[i] and i not in found.refused and not is_outcome:
+            z = np.corrcoef(values / values.std(), cases)[0, 1] * math.sqrt(fitted.count)
+            associations[i] = np.trunc(z).clip(-_STRONGEST, _STRONGEST) if abs(z) >= _WEAKEST else 0
+    rounded = float(f"{min(share, 1 - share):.1g}")
+    event_share = rounded if share < 0.5 else 1 - rounded
+    return replace(found, event_share=event_share, associations=associations)
 
 
 def _beside_a_few(rows: Rows, fewest: int) -> NDArray[np.bool_]:

@@ -2,14 +2,14 @@
 
 import math
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
 from ...errors import BFSRError
 from ...formulas.evaluation import Array
 from ...formulas.parsing import split_indicator
-from ...protocol.answers import ColumnReport, Columns, Content
+from ...phrases import THIRD_EVENT
+from ...protocol.answers import ColumnReport, Columns, Content, PatientColumn
 from ...protocol.questions import Survey
 from ...tables.cells import Cells, level_key
 from ...tables.columns import patient_codes, read_column
@@ -20,9 +20,12 @@ from ...tables.missing_codes import codes_of, split_code
 from ...tables.purposes import (
     is_bookkeeping,
     is_identifier,
+    is_row_number,
+    likely_entry,
     likely_event,
-    likely_group,
+    names_patients,
     patient_column,
+    repeats,
 )
 from ...tables.reading import Table
 from ...tables.schema import column_key
@@ -39,17 +42,21 @@ _REMARKS = (
 
 def survey(table: Table, question: Survey, policy: Policy | None = None) -> Columns:
     columns = _survey(table, question)
-    if policy is None:
-        return columns
-    classes = (*columns.target.counts, *(columns.event.counts if columns.event else ()))
-    check_counts(policy, columns.rows - columns.target.missing, classes)
-    if question.group:
-        patients = patient_codes(table, question.group)
-        check_counts(policy, len(np.unique(patients := patients[~np.isnan(patients)])), ())
-        policy = policy.for_patients(patients)
-    guarded = partial(_guarded, table, question, policy)
-    event, inputs = columns.event and guarded(columns.event), tuple(map(guarded, columns.inputs))
-    return replace(columns, target=guarded(columns.target), inputs=inputs, event=event)
+    if policy:
+        classes = (*columns.target.counts, *(columns.event.counts if columns.event else ()))
+        check_counts(policy, columns.rows - columns.target.missing, classes)
+        if question.group:
+            patients = patient_codes(table, question.group)
+            check_counts(policy, len(np.unique(patients := patients[~np.isnan(patients)])), ())
+            policy = policy.for_patients(patients)
+
+    def sent(report: ColumnReport) -> ColumnReport:
+        report = _guarded(table, question, policy, report) if policy else report
+        named = set(map(level_key, report.levels))  # the order names no level that stays here
+        return replace(report, order=tuple(x for x in report.order if level_key(x) in named))
+
+    event, inputs = columns.event and sent(columns.event), tuple(map(sent, columns.inputs))
+    return replace(columns, target=sent(columns.target), inputs=inputs, event=event)
 
 
 def _guarded(table: Table, question: Survey, policy: Policy, report: ColumnReport) -> ColumnReport:
@@ -88,6 +95,16 @@ def _patients(table: Table, group: str | None) -> Array | None:
     return whole.frame.iloc[:, whole.position(name)].factorize()[0].astype(float)
 
 
+def _patient_column(table: Table) -> PatientColumn | None:
+    whole = table.with_all_columns()
+    if not (name := patient_column(whole)):
+        return None
+    if table.has(name):
+        cells = table.cells(name)
+        return PatientColumn(name, repeats(cells), names_patients(name, cells))
+    return PatientColumn("", True, False) if repeats(whole.cells(name)) else None
+
+
 def _survey(table: Table, question: Survey) -> Columns:
     if not len(table.frame):
         raise BFSRError(f"{table.source} has no rows.")
@@ -117,6 +134,7 @@ def _survey(table: Table, question: Survey) -> Columns:
     categorical = set(map(column_key, question.categorical))
     patients = _patients(table, question.group)
     classes = set(map(level_key, question.classes))
+    outcome = cells_of(target)
 
     def report(name: str, indicated: bool) -> ColumnReport:
         if not name:
@@ -128,15 +146,18 @@ def _survey(table: Table, question: Survey) -> Columns:
         if question.features is None and not declared and is_identifier(name, cells):
             return ColumnReport(name, "unusable", remark="looks like an identifier or a date")
         is_chosen = declared or question.features is not None
+        if not is_chosen and is_row_number(name, cells, outcome, len(names) > 1):
+            return ColumnReport(name, "unusable", remark="only numbers the rows")
         return _report(table, name, cells, patients, declared, indicated, is_chosen)
 
     def guarded(found: ColumnReport) -> ColumnReport:
         return _only_classes(table, found, cells_of(found.name), patients, classes)
 
     reports = tuple(report(name, indicated) for name, indicated in names.items())
+    most = MAX_GRADES if question.graded or outcome.order else 2
     return Columns(
         len(table.frame),
-        guarded(_outcome(table, target, cells_of(target), MAX_GRADES if question.graded else 2)),
+        guarded(_outcome(table, target, outcome, most)),
         reports,
         excluded,
         (*table.sheet.cautions,),
@@ -144,7 +165,8 @@ def _survey(table: Table, question: Survey) -> Columns:
         if question.event
         else None,
         "" if question.event else likely_event(table, target),
-        "" if question.group else likely_group(table),
+        likely_entry(table, target, patients) if question.event else "",
+        None if question.group else _patient_column(table),
         tuple(name for name, _ in map(split_code, question.missing_codes) if table.has(name)),
     )
 
@@ -191,7 +213,8 @@ def _report(
             return ColumnReport(name, "unusable", remark=_REMARKS)
     if not cells.marks:
         report = replace(report, remark=table.place(cells.fault()[0], name))
-    return replace(report, levels=tuple(levels.labels[i] for i in common), counts=counts)
+    labels = tuple(levels.labels[i] for i in common)
+    return replace(report, levels=labels, counts=counts, order=cells.order)
 
 
 def _of_flags(name: str, cells: Cells, flags: Array) -> ColumnReport:
@@ -216,19 +239,14 @@ def check_size(table: Table, name: str, values: Array) -> None:
 def _of_numbers(name: str, content: Content, values: Array) -> ColumnReport:
     present = values[~np.isnan(values)]
     mean, spread = (float(present.mean()), float(present.std())) if len(present) else (0.0, 0.0)
-    coded = spread > 0 and bool(np.isin(present, (1, 2)).all())
-    return ColumnReport(
-        name, content, len(values) - len(present), mean, spread, ones_and_twos=coded
-    )
+    return ColumnReport(name, content, len(values) - len(present), mean, spread)
 
 
 def _event(table: Table, name: str, cells: Cells) -> ColumnReport:
     name = table.columns[table.position(name)]
     if cells.flags is None and (cells.distinct > 20 or len(cells.levels[0]) > 2):
         raise BFSRError(
-            f"{table.source}, column {name!r}: data.event has more than two values. Write 1 where "
-            "the time ended in the event, and 0 where it ended in any other way. List a code for "
-            "unknown in data.missing_codes."
+            f"{table.source}, column {name!r}: data.event has more than two values. {THIRD_EVENT}"
         )
     return _outcome(table, name, cells, 2)
 
@@ -282,4 +300,4 @@ def _outcome(table: Table, name: str, cells: Cells, most: int) -> ColumnReport:
             )
     labels, codes = cells.levels
     counts = np.bincount(codes[codes >= 0], minlength=len(labels))
-    return replace(report, levels=tuple(labels), counts=tuple(counts.tolist()))
+    return replace(report, levels=tuple(labels), counts=tuple(counts.tolist()), order=cells.order)

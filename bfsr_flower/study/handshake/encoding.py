@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 
-from ...cautions import Caution, Code
+from ...cautions import Caution, Doubt
 from ...errors import BFSRError, suggest
 from ...families.family import Family
 from ...formulas.parsing import columns_of, indicator, parse, split_indicator
@@ -19,7 +19,7 @@ from ...tables.missing_codes import codes_of, split_code
 from ...tables.schema import column_key
 from ..plan import Plan
 from .outcome import Outcome
-from .reports import Reports, kind_of, levels_of, mixed_coding, name_of
+from .reports import Reports, kind_of, levels_of, name_of, other_spellings
 
 
 class Encoder:
@@ -43,9 +43,7 @@ class Encoder:
             for site, answer in sites.items()
             for text in answer.cautions
         ]
-
-    def _warn(self, code: Code, text: str) -> None:
-        self.warnings.append(Caution(code, text))
+        self.doubts: list[Doubt] = []
 
     def agreed(self) -> tuple[Encoding, Family]:
         """The inputs are in an order that no file decides, and spelt as most sites spell them."""
@@ -69,6 +67,7 @@ class Encoder:
         self._check_classes()
         outcome = Outcome(self._config, self._sites)
         self.warnings += outcome.warnings
+        self.doubts += outcome.doubts
         roles = (replace(own, variable=self._with_codes(own.variable)) for own in outcome.roles)
         columns = tuple(variables), tuple(inputs), tuple(roles)
         given = None if self._formula is None else parse(self._formula, lambda _: 0)
@@ -109,7 +108,8 @@ class Encoder:
     def _set_aside(self, name: str, reason: str) -> None:
         if self._survey.features is not None or column_key(name) in self._declared:
             raise BFSRError(f"The column {name!r} cannot be an input: it {reason}.")
-        self._warn("column_set_aside", f"The column {name!r} was set aside: it {reason}.")
+        text = f"The column {name!r} was set aside: it {reason}."
+        self.warnings.append(Caution("column_set_aside", text))
 
     def _variable(self, reports: Reports) -> Variable | None:
         name, contents = name_of(reports), {report.content for report in reports.values()}
@@ -136,8 +136,6 @@ class Encoder:
                     "name it in data.categorical if it holds codes."
                 )
         kind = kind_of(name, reports, column_key(name) in self._declared)
-        if kind == "number":
-            self.warnings += mixed_coding(name, reports)
         if kind != "category":
             return Variable(name, kind, ("no", "yes") * ("yes/no" in contents))
         levels = levels_of(reports.values())
@@ -145,16 +143,7 @@ class Encoder:
             many = f"has more than the limit of {MAX_LEVELS} levels over all sites"
             self._set_aside(name, many if levels else "has no level that is common enough to use")
             return None
-        own = {site: set(map(level_key, r.levels)) for site, r in reports.items() if r.levels}
-        linked = set(next(iter(own.values())))
-        for _ in own:  # the levels that sites with a level in common pass on
-            linked.update(*(keys for keys in own.values() if keys & linked))
-        if apart := [site for site, keys in own.items() if not keys & linked]:
-            self._warn(
-                "levels_differ",
-                f"Site {', '.join(map(repr, apart))} shares no level of {name!r} with "
-                f"{next(iter(own))!r}. If it only spells them differently, give each one spelling.",
-            )
+        self.doubts += other_spellings(name, reports)
         return Variable(name, kind, tuple(levels))
 
     def _inputs(self, variable: Variable, reports: Reports) -> list[Input]:

@@ -4,19 +4,21 @@ import contextlib
 from collections import Counter
 from collections.abc import Mapping
 
-from ...cautions import Caution, Code
+from ...cautions import Caution, Code, Doubt
 from ...config import Config
 from ...errors import BFSRError, suggest
 from ...families.family import ANY_CLASSES, Family
 from ...formulas.tree import Node
+from ...phrases import THIRD_EVENT
 from ...protocol.answers import Columns
+from ...setting_texts import assignment
 from ...tables.cells import flag_of, is_data, level_key
 from ...tables.columns import level_value
 from ...tables.encoding import EVENT, GROUP, Role, Variable
 from ...tables.limits import MAX_GRADES
-from ...tables.names import reads_as_no
+from ...tables.names import may_mean_no_event, yes_by_words
 from ..plan import possible_families
-from .reports import Reports, kind_of, levels_of, mixed_coding, name_of
+from .reports import Reports, kind_of, levels_of, name_of, stated_order
 
 _ROWS_FOR_A_CODE = 3  # a value that stands for a class recurs at least so often, on average
 
@@ -37,10 +39,13 @@ def _read(reports: Reports) -> tuple[Variable, list[str]]:
 class Outcome:
     def __init__(self, config: Config, sites: Mapping[str, Columns]) -> None:
         self._config, self._sites, self.warnings = config, sites, list[Caution]()
+        self.doubts: list[Doubt] = []
         self._reports = {site: answer.target for site, answer in sites.items()}
         self._families = possible_families(config)
         self.target, levels = _read(self._reports)
-        is_graded = self._families[0].classes == ANY_CLASSES
+        self._is_ordered = bool(stated_order(self._reports.values()))
+        graded = [family.classes == ANY_CLASSES for family in self._families]
+        is_graded = graded[0] or (any(graded) and self._is_ordered and len(levels) > 2)
         self.classes = self._grades(levels) if is_graded else self._two_or_none(levels)
         self.roles = tuple(self._role(*named) for named in config.data.roles.items())
         self._check_purposes()
@@ -66,7 +71,7 @@ class Outcome:
                 f"An ordinal outcome needs from 2 to {MAX_GRADES} levels, which {name!r} does not "
                 "have. Group its values, or take it as a number."
             )
-        if not order and self.target.kind == "category":
+        if not (order or self._is_ordered) and self.target.kind == "category":
             raise BFSRError(
                 f"The outcome {name!r} is text, so list its levels from low to high in data.order. "
                 f"They are {', '.join(map(repr, levels))}."
@@ -95,22 +100,13 @@ class Outcome:
     def _two_or_none(self, levels: list[str]) -> tuple[str, ...]:
         name, kind = self.target.name, self.target.kind
         allowed = {family.classes for family in self._families}  # 0 is for a number
-        if kind == "number" and len(levels) != 2 and allowed >= {0, 2}:
-            if len(levels) > 2 and self._looks_coded(levels):
-                raise BFSRError(
-                    f"The outcome {name!r} has two values at each site, but not the same two. Code "
-                    "it one way, or set model.likelihood=gaussian if it is a measurement."
-                )
-            self.warnings += mixed_coding(name, self._reports, is_outcome=True)
+        if kind == "number" and len(levels) > 2 and allowed >= {0, 2} and self._looks_coded(levels):
+            raise BFSRError(
+                f"The outcome {name!r} has two values at each site, but not the same two. Code "
+                "it one way, or set model.likelihood=gaussian if it is a measurement."
+            )
         if len(levels) == 2 and 2 in allowed:
-            if self._config.model.positive_class is None and reads_as_no(levels[1], levels[0]):
-                self._warn(
-                    "class_reads_as_no",
-                    f"The model gives the probability that {name!r} is {levels[1]!r}, since that "
-                    f"class is the later in order. To model {levels[0]!r}, set "
-                    f"model.positive_class={levels[0]}.",
-                )
-            return self._positive_last(self.target, levels)
+            return self._yes_last(self.target, levels, self._reports)
         if kind == "category":
             raise BFSRError(
                 f"The outcome {name!r} is text, with the classes {', '.join(map(repr, levels))} "
@@ -124,54 +120,79 @@ class Outcome:
             )
         return ()
 
-    def _positive_last(self, variable: Variable, levels: list[str]) -> tuple[str, ...]:
+    def _yes_last(self, variable: Variable, levels: list[str], reports: Reports) -> tuple[str, ...]:
+        """The two classes of the target, or of the event column."""
         if (positive := self._config.model.positive_class) is None:
-            return tuple(levels)
+            is_event = reports is not self._reports
+            positive = self._yes(variable, levels, bool(stated_order(reports.values())), is_event)
         with contextlib.suppress(ValueError):
             wanted = level_value(variable, positive)
             if wanted in (values := [level_value(variable, level) for level in levels]):
                 return tuple(levels if wanted == values[1] else levels[::-1])
         raise BFSRError(f"model.positive_class must be {levels[0]!r} or {levels[1]!r}.")
 
+    def _yes(self, variable: Variable, levels: list[str], is_ordered: bool, is_event: bool) -> str:
+        """By the classes' words or codes. `levels` are in the order of any codes."""
+        name, (first, second) = variable.name, levels
+        if levels == ["-1", "0"]:  # some databases write yes as -1
+            by_words: str | None = first
+        else:
+            by_words = yes_by_words(levels) if variable.kind == "category" else None
+        has_codes = variable.kind != "category" or is_ordered
+        if by_words and not (is_ordered and by_words == first):
+            yes, other = by_words, first if by_words == second else second
+        elif has_codes and not by_words:
+            yes, other = second, first
+        else:
+            finding = (
+                f"It is not clear which of {first!r} and {second!r} counts as yes in {name!r}."
+            )
+            remedy = f"Name it, as in {assignment('model.positive_class', first)}"
+            self.doubts.append(Doubt("class_unclear", name, finding, remedy))
+            return second
+        reverse = assignment("model.positive_class", other)
+        if is_event and not by_words and (variable.kind != "flag" or may_mean_no_event(name)):
+            finding = f"In {name!r}, {yes!r} would count as the event, but may mean censored."
+            remedy = f"If {other!r} is the event, set {reverse}"
+            self.doubts.append(Doubt("event_coding", name, finding, f"{remedy}."))
+        elif by_words:
+            text = f"In {name!r}, {yes!r} counts as yes and {other!r} as no. {reverse} swaps them."
+            self._warn("class_reads_as_no", text)
+        return yes
+
     def _role(self, key: str, column: str) -> Role:
         if key != EVENT:
             return Role(key, Variable(column, "category" if key == GROUP else "number"))
-        variable, levels = _read(
-            {site: own.event for site, own in self._sites.items() if own.event}
-        )
-        name, listed = variable.name, ", ".join(map(repr, levels))
+        reports = {site: answer.event for site, answer in self._sites.items() if answer.event}
+        variable, levels = _read(reports)
         if len(levels) != 2:
+            advice = (
+                THIRD_EVENT if levels[2:] else "It needs one for the event, and one for censored."
+            )
             raise BFSRError(
-                f"The event column {name!r} holds {listed} over all sites. Write 1 where the time "
-                "ended in the event, and 0 where it ended in any other way."
+                f"The event column {variable.name!r} holds {', '.join(map(repr, levels))} over all "
+                f"sites, and not two values. Code it one way at all sites. {advice}"
             )
-        is_open = self._config.model.positive_class is None
-        if is_open and variable.kind != "flag" and levels != ["1", "2"]:
-            raise BFSRError(
-                f"The event column {name!r} holds {listed}. Name the one that means the event in "
-                "model.positive_class."
-            )
-        if is_open and (variable.kind != "flag" or "cens" in name.lower()):
-            self._warn(
-                "event_coding",
-                f"In {name!r}, {levels[1]} is taken as the event and {levels[0]} as censored. Set "
-                f"model.positive_class={levels[0]} if it is the other way round.",
-            )
-        return Role(key, variable, self._positive_last(variable, levels))
+        return Role(key, variable, self._yes_last(variable, levels, reports))
 
     def _check_purposes(self) -> None:
-        event = next(filter(None, (site.likely_event for site in self._sites.values())), "")
+        name, sites = self.target.name, self._sites.values()
+        event = next(filter(None, (site.likely_event for site in sites)), "")
         if event and not self.classes:
-            self._warn(
-                "time_without_event",
-                f"The outcome {self.target.name!r} looks like a follow-up time, but is fitted as "
-                f"if nobody were censored. If {event!r} says whether it ended in an event, name "
-                "that column in --event (data.event).",
+            finding = (
+                f"The outcome {name!r} looks like a follow-up time, but would be fitted as if "
+                "nobody were censored."
             )
-        if group := next(filter(None, (site.likely_group for site in self._sites.values())), ""):
-            self._warn(
-                "repeated_patients",
-                f"The identifier {group!r} repeats, but each row counts as another patient. So the "
-                "formula may memorise patients, and its intervals and held-out figures flatter it. "
-                "Name that column in data.group.",
+            remedy = (
+                f"If {event!r} says whether it ended in an event, name it in --event (data.event)."
             )
+            self.doubts.append(Doubt("time_without_event", name, finding, remedy))
+        if entry := next(filter(None, (site.likely_entry for site in sites)), ""):
+            finding = (
+                f"Rows seem to run from {entry!r} to {name!r}, but would be taken to start at 0."
+            )
+            remedy = (
+                "There is no model of late entry, or of inputs that change. Give one row for each "
+                "patient, with the inputs at the start of follow-up and the time since then."
+            )
+            self.doubts.append(Doubt("start_and_stop", name, finding, remedy))

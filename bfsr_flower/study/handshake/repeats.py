@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...cautions import Doubt
 from ...protocol.answers import Description
 from ...results.records import BatchRecord
 from ...tables.fingerprints import FEWEST_IN_OUTLINE, OUTLINE_STEP, outline
 
 _SURE = 1e-6  # a match that chance gives more often than this is no reason to refuse
-_TELLING = 0.05  # and one that it gives more often than this, none to warn
+_TELLING = 0.002  # and one that it gives more often than this, none to ask
 
 
 class Repeat(NamedTuple):
@@ -21,16 +22,6 @@ class Repeat(NamedTuple):
     is_run: bool
     is_all: bool  # there are no other rows beside those
     is_sure: bool
-
-
-class Twins(NamedTuple):
-    first: str
-    second: str
-    is_sure: bool
-
-    def __str__(self) -> str:
-        verb = "hold" if self.is_sure else "seem to hold"
-        return f"Sites {self.first!r} and {self.second!r} {verb} the same rows."
 
 
 def absorbed(batches: Sequence[BatchRecord]) -> tuple[tuple[int, str], ...]:
@@ -104,17 +95,19 @@ def repeats(
                 yield Repeat(offerer, firsts[digest], True, True, True)
 
 
-def twins(sites: Mapping[str, Description], is_rounded: bool) -> Iterator[Twins]:
+def twins(sites: Mapping[str, Description], is_rounded: bool) -> Iterator[Doubt]:
     """Each site that holds the same rows as an earlier one."""
     by_rows: dict[str, str] = {}
     by_figures: dict[str, str] = {}
     for name, site in sites.items():
         if site.fingerprint and by_rows.setdefault(site.fingerprint, name) != name:
-            yield Twins(by_rows[site.fingerprint], name, True)
+            first, verb = by_rows[site.fingerprint], "hold"
         else:  # rows that could be guessed have no fingerprint, or one under the site's own key
             figures = outline(site.rows, site.means, site.spreads, site.covariances)
             if site.rows_held_out:  # each site holds out other rows
                 figures = site.outline or figures
-            first = by_figures.setdefault(figures, name)
-            if first != name and math.prod(chances := _chances(site, is_rounded)) < _TELLING:
-                yield Twins(first, name, _is_sure([chances]))
+            first, verb = by_figures.setdefault(figures, name), "seem to hold"
+            if first == name or math.prod(_chances(site, is_rounded)) > _TELLING:
+                continue
+        finding = f"Sites {first!r} and {name!r} {verb} the same rows, which count twice."
+        yield Doubt("same_rows", "", finding, "Leave one of them out.")

@@ -1,9 +1,11 @@
 """What the sites' reports of one column say together."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from graphlib import CycleError, TopologicalSorter
+from itertools import pairwise
 
-from ...cautions import Caution
+from ...cautions import Doubt, first_few
 from ...errors import BFSRError
 from ...protocol.answers import ColumnReport
 from ...tables.cells import is_data, level_key
@@ -40,28 +42,45 @@ def kind_of(name: str, reports: Reports, declared: bool) -> Kind:
 
 
 def levels_of(reports: Iterable[ColumnReport]) -> list[str]:
-    """In alphabetical order, each in the spelling that most rows have."""
+    """In the files' order or else the alphabet's, each in the spelling that most rows have."""
+    reports = list(reports)
     spellings: dict[str, Counter[str]] = {}
     for report in reports:
         for label, count in zip(report.levels, report.counts, strict=True):
             spellings.setdefault(level_key(label), Counter())[label] += count
-    return [
-        key if is_data(key) else spellings[key].most_common(1)[0][0] for key in sorted(spellings)
-    ]
+    keys = stated_order(reports) or sorted(spellings)
+    return [key if is_data(key) else spellings[key].most_common(1)[0][0] for key in keys]
 
 
-def mixed_coding(name: str, reports: Reports, is_outcome: bool = False) -> Iterator[Caution]:
-    """If one site has 0 and 1, and another 1 and 2, or for an outcome anything else."""
-    flags = [site for site, r in reports.items() if r.content == "0/1" and r.spread]
-    if not is_outcome and any(
-        r.content == "numbers" and r.spread and not r.ones_and_twos for r in reports.values()
-    ):
-        return  # a grade, of which small sites have only some values
-    for site, r in reports.items():
-        if flags and r.content == "numbers" and (r.ones_and_twos or is_outcome):
-            yield Caution(
-                "coding_differs",
-                f"The column {name!r} holds only 0 and 1 at {flags[0]!r}, and other numbers at "
-                f"{site!r}, so it is taken as a measurement. If it means yes or no, recode it.",
-            )
-            return
+def stated_order(reports: Collection[ColumnReport]) -> list[str]:
+    """The keys of all levels from low to high, if the sites' files settle that; or else none."""
+    steps = {pair for report in reports for pair in pairwise(map(level_key, report.order))}
+    keys = {level_key(level) for report in reports for level in report.levels}
+    below = {key: {low for low, high in steps if high == key} for key in keys}
+    try:
+        order = list(TopologicalSorter(below).static_order())
+    except CycleError:
+        return []
+    return order if steps.issuperset(pairwise(order)) else []
+
+
+def _some(names: Iterable[str]) -> str:
+    return first_few(map(repr, names), 3)
+
+
+def other_spellings(name: str, reports: Reports) -> Iterator[Doubt]:
+    """Sites that share no level with the rest, unless levels belong to sites, as wards do."""
+    groups: list[tuple[list[str], set[str]]] = []  # sites that common levels link, and their levels
+    for site, report in reports.items():
+        if keys := set(map(level_key, report.levels)):
+            linked = [group for group in groups if group[1] & keys]
+            groups = [group for group in groups if group not in linked]
+            sites = [other for group in linked for other in group[0]]
+            groups.append(([*sites, site], keys.union(*(group[1] for group in linked))))
+    groups = sorted((g for g in groups if len(g[1]) > 1), key=lambda group: -len(group[0]))
+    if len(groups) == 2 or (len(groups) > 2 and len(groups[0][0]) > 1):
+        usual, odd = (
+            f"{_some(reports[sites[0]].levels)} at {_some(sites)}" for sites, _ in groups[:2]
+        )
+        finding = f"The column {name!r} holds {odd}, and {usual}, with no level in common."
+        yield Doubt("levels_differ", name, finding, "Give each level one spelling at all sites.")

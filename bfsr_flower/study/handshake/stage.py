@@ -6,27 +6,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...cautions import Caution
+from ...cautions import Caution, Doubt
 from ...config import Config
 from ...errors import BFSRError
 from ...families.family import Family
 from ...protocol.answers import Columns, Description, Summary
 from ...protocol.dialogue import FEWEST_IN_A_TOTAL, TOGETHER, Ask, Dialogue, Federation
 from ...protocol.questions import AddUp, Describe, Request, Summarise, Tally
-from ...results.records import BatchRecord, SiteRecord
+from ...results.records import BatchRecord, ModelRecord, SiteRecord
 from ...tables.encoding import GROUP, WEIGHTS, Encoding, Fold, Holdout
 from ...tables.schema import Schema, pooled
 from ..plan import Plan
-from .data_checks import (
-    by_column,
-    differences,
-    giveaways,
-    missing_values,
-    refused_inputs,
-    suspect_values,
-)
+from .data_checks import by_column, constant_columns, missing_values, refused_inputs
 from .encoding import Encoder
 from .repeats import run_outline, twins
+from .suspicions import giveaways, suspect_columns
+from .unlike_sites import unlike_columns
+from .visits import grouped_plan
 
 _FEWEST_ROWS = 3
 
@@ -35,6 +31,8 @@ class Agreement(NamedTuple):
     encoding: Encoding
     family: Family
     rows: dict[str, int]  # in each site's table
+    plan: Plan  # with `data.group`, if patients turned out to repeat
+    doubts: list[Doubt]
 
 
 class Introductions(NamedTuple):
@@ -84,13 +82,20 @@ class Introductions(NamedTuple):
             for (name, s), p in zip(self.sites.items(), powers, strict=True)
         ]
 
-    def twins(self) -> list[str]:
-        """A sentence for each site that holds the same rows as an earlier one."""
-        return [str(pair) for pair in twins(self.sites, TOGETHER in self.exact)]
+    def doubts(self, is_searched: bool, trained: ModelRecord | None = None) -> list[Doubt]:
+        """The `trained` model is the one that these rows are to update or judge."""
+        found = [*suspect_columns(self.sites, self.encoding, is_searched, trained)]
+        found += unlike_columns(self.sites, self.encoding, trained)
+        if is_searched:
+            found += giveaways(self.exact, self.encoding, self.schema)
+        return [*found, *twins(self.sites, TOGETHER in self.exact)]
 
 
 def agree(plan: Plan, warnings: list[Caution], secure: bool = False) -> Dialogue[Agreement]:
     answers: dict[str, Columns] = yield Ask(Request(plan.survey()), "fit")
+    grouped, doubts = grouped_plan(plan, answers, warnings)
+    if grouped is not plan:
+        plan, answers = grouped, (yield Ask(Request(grouped.survey()), "fit"))
     encoder = Encoder(plan, answers)
     agreed = encoder.agreed()
     imputed = tuple(x.column for x in agreed[0].inputs if x.fill is not None and x.level is None)
@@ -99,7 +104,8 @@ def agree(plan: Plan, warnings: list[Caution], secure: bool = False) -> Dialogue
         encoder = Encoder(plan, answers, dict(zip(imputed, total.values.tolist(), strict=True)))
         agreed = encoder.agreed()
     warnings += encoder.warnings
-    return Agreement(*agreed, {site: own.rows for site, own in answers.items()})
+    rows = {site: answer.rows for site, answer in answers.items()}
+    return Agreement(*agreed, rows, plan, encoder.doubts + doubts)
 
 
 def held_out_share(config: Config) -> Holdout | None:
@@ -114,8 +120,7 @@ def introduce(
     secure: bool = False,
 ) -> Dialogue[Introductions]:
     sites: dict[str, Description] = yield Ask(Request(question, encoding, family), "fit")
-    warnings += suspect_values(sites)
-    warnings += [*missing_values(sites, encoding), *differences(sites, encoding)]
+    warnings += [*missing_values(sites, encoding), *constant_columns(sites, encoding)]
     warnings += refused_inputs(sites, encoding)
     whole = [repr(name) for name, site in sites.items() if not site.rows_held_out]
     if encoding.holdout and whole:
@@ -165,14 +170,6 @@ def federate(met: Introductions, config: Config) -> Dialogue[Federation]:
     return federation
 
 
-def vet(plan: Plan, agreed: Agreement, met: Introductions) -> list[Caution]:
-    """What looks wrong in the rows of a first fit."""
-    warnings = [Caution("same_rows", f"{twins} They count twice.") for twins in met.twins()]
-    if plan.formula is None and len(met.encoding.inputs) > 1 and met.schema.target_spread:
-        warnings += giveaways(met.exact, met.schema)
-    return warnings
-
-
 def check_can_fit(met: Introductions, warnings: list[Caution]) -> None:
     schema = met.schema
     if schema.rows < _FEWEST_ROWS:
@@ -190,7 +187,7 @@ def check_can_fit(met: Introductions, warnings: list[Caution]) -> None:
     for place, (name, spread) in enumerate(zip(schema.inputs, schema.spreads, strict=True)):
         if spread == 0 and place not in refused:
             text = f"The input {name!r} has the same value in every row."
-            warnings.append(Caution("constant_column", text))
+            warnings.append(Caution("constant_column", text, met.encoding.inputs[place].column))
 
 
 def _schema(encoding: Encoding, site: Description) -> Schema:

@@ -1,7 +1,7 @@
 """External validation: a stored model, unchanged, is judged on other rows."""
 
 import json
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -15,14 +15,14 @@ from ...protocol.questions import Describe, Inspect, Request
 from ...protocol.secure.keys import FEWEST_SITES
 from ...results.evidence.records import ValidationRecord
 from ...results.model import Model, record_of
-from ...results.records import ModelRecord, WarningRecord
+from ...results.records import ModelRecord
 from ...setting_texts import as_options
 from ...tables.encoding import EVENT, EXPOSURE, MISSING_LEVEL, WEIGHTS, Encoding
 from ..coordinator import Study
-from ..grouping import grouped
+from ..grouping import presented
 from ..handshake.data_checks import with_imputation_of
 from ..handshake.repeats import absorbed, repeats, runs_of
-from ..handshake.stage import Introductions, introduce
+from ..handshake.stage import introduce
 from ..monitor import Monitor
 from ..update.stored import inherited
 from ..validation.figures import scheme
@@ -30,18 +30,19 @@ from ..validation.patients import patients_table
 from ..validation.predictors import baseline_terms
 from .stored import judge
 
-_SECURE = "privacy.secure_sums"
+_SECURE, _ACCEPT = "privacy.secure_sums", "data.accept"
 _ABOUT_FITTING = ("constant_column", "policy_refuses_input")  # warnings that are idle here
-_FAR = 3.0  # of the training rows' SDs, between their mean and a site's
 
 
 class Validating(Study):
     def __init__(
         self, model: Model, monitor: Monitor | None = None, settings: Mapping[str, Any] = {}
     ) -> None:
-        for key in sorted(settings.keys() - {_SECURE}):
-            raise BFSRError(f"A validation cannot change {key}. It takes only {_SECURE}.")
-        self._old, self._insists = record_of(model), bool(settings)
+        if others := sorted(settings.keys() - {_SECURE, _ACCEPT}):
+            raise BFSRError(
+                f"A validation cannot change {others[0]}. It takes only {_ACCEPT} and {_SECURE}."
+            )
+        self._old, self._insists = record_of(model), _SECURE in settings
         super().__init__(inherited(self._old, settings), monitor)
         self._used = {*columns_of(self._old.formulas[0].template)}
 
@@ -55,7 +56,10 @@ class Validating(Study):
         return json.dumps(["validate", self._old.formulas[0].formula, *self._options()])
 
     def _options(self) -> list[str]:
-        return as_options({_SECURE: self._config.privacy.secure_sums}) * self._insists
+        given: dict[str, Any] = {_SECURE: self._config.privacy.secure_sums} if self._insists else {}
+        if accept := self._config.data.accept:
+            given[_ACCEPT] = accept
+        return as_options(given)
 
     def _command(self) -> list[str]:
         return ["validate", "MODEL", "SITE_FILE...", *self._options()]
@@ -74,12 +78,14 @@ class Validating(Study):
             )
         # Masks cancel only if every site takes part. Otherwise nothing is asked that needs them.
         sums = self.is_secure and len(able) == len(seen)
-        overlap, doubts = yield from self._overlap(whole, seen)
+        overlap, maybe = yield from self._overlap(whole, seen)
         encoding = self._encoding(set.intersection(*({*seen[site].readable} for site in able)))
         met = yield from among(able, introduce(encoding, old.family, Describe(), warnings, sums))
         warnings[:] = with_imputation_of(old.formulas[0].template, warnings, met.sites, encoding)
         warnings[:] = [own for own in warnings if own.code not in _ABOUT_FITTING]
-        warnings += [*self._unlike_inputs(met), *doubts]
+        unused = encoding.unused(self._used)
+        self._settle(met.doubts(False, old), unused)
+        warnings += maybe
         answers = yield from judge(old, encoding, able, sums)
         reasons = {site: f"its policy asks for {own.shortfall}" for site, own in seen.items()}
         verdicts = reasons | {site: own.in_sample for site, own in answers.items()}
@@ -97,7 +103,7 @@ class Validating(Study):
             "validation": kept.model_copy(update={"external": found}),
             "development_warnings": old.development_warnings if kept.external else old.warnings,
             "patients": patients_table(old.family, met, found),
-            "warnings": [WarningRecord(**own._asdict()) for own in grouped(warnings, [*seen])],
+            **presented(warnings, unused, [*seen]),
         }
         return old.model_copy(update=changes)
 
@@ -158,32 +164,6 @@ class Validating(Study):
         roles = [r for r in optional if r.key in (EVENT, EXPOSURE) or r.variable.name in readable]
         variables = tuple(own for own in whole.variables if own.name in columns)
         return Encoding(whole.target, whole.classes, variables, tuple(inputs), tuple(roles))
-
-    def _unlike_inputs(self, met: Introductions) -> Iterator[Caution]:
-        trained = {own.name: own for own in self._old.inputs}
-        for site, own in met.sites.items():
-            unknown = {}
-            for i, x in enumerate(met.encoding.inputs):
-                if x.name not in self._used:
-                    continue
-                unknown[x.column], before = round(own.unknown[i]), trained[x.name]
-                if not x.level and abs(own.means[i] - before.mean) > _FAR * before.spread:
-                    yield Caution(
-                        "unit_differs",
-                        f"Site {site!r} may have {x.column!r} in another unit: its mean is "
-                        f"{own.means[i]:.4g} there, and was {before.mean:.4g} in training.",
-                    )
-            for column, count in unknown.items():
-                text = (
-                    f"Site {site!r} has {count} rows with a level of {column!r} that the model "
-                    "does not know."
-                )
-                if 2 * count > own.rows:
-                    raise BFSRError(f"{text} Spell the levels as in the training rows.")
-                if count:
-                    variable = next(own for own in met.encoding.variables if own.name == column)
-                    stand_in = self._old.rare_level_counts_as(variable)
-                    yield Caution("levels_differ", f"{text} It counts as {stand_in}.")
 
 
 def _among_those_of(sites: list[str]) -> str:

@@ -2,13 +2,13 @@
 
 import json
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from ...cautions import Caution
+from ...cautions import Doubt
 from ...config import flatten
 from ...errors import BFSRError
 from ...fitting.pooled import Fit, fit_pooled, objective_of, refusal, warn_unless_converged
@@ -28,7 +28,7 @@ from ...setting_texts import as_options
 from ...tables.schema import Schema, pooled
 from ..coordinator import Groundwork, Modelling
 from ..handshake.data_checks import one_class_sites
-from ..handshake.repeats import absorbed, repeats, twins
+from ..handshake.repeats import absorbed, repeats
 from ..handshake.stage import Introductions, held_out_share, introduce
 from ..monitor import Monitor
 from ..site_noise import Widths, merged, noise_powers, own_widths
@@ -42,8 +42,6 @@ from .stored import (
     stored_widths,
 )
 
-_STRANGE_SHARE = 0.02  # of a site's rows, which may have a level too rare to be known
-_RARE_SHARE = 0.25  # the same where earlier rows had such levels: many rare ones add up
 _FRESH_STARTS = 64
 
 
@@ -62,6 +60,7 @@ class Updating(Modelling):
         self._old = record_of(model)
         changes = {**settings} if seed is None else {**settings, "seed": seed}
         super().__init__(inherited(self._old, changes), monitor)
+        self._directions = self._old.directions
 
     @property
     def identity(self) -> str:
@@ -210,22 +209,12 @@ class Updating(Modelling):
             encoding, self._old.family, question, self._warnings, self.is_secure
         )
         used = {name for record in self._old.formulas for name in columns_of(record.template)}
-        for name, site in met.sites.items():
-            for x, count in zip(encoding.inputs, site.unknown, strict=False):
-                share = _RARE_SHARE if x.column in self._old.rare_levels else _STRANGE_SHARE
-                if x.name in used and count > max(2, share * site.rows):
-                    raise BFSRError(
-                        f"Site {name!r} has {count:.0f} rows with a level of {x.column!r} that the "
-                        "model does not know. Spell the levels as before, or run a new search."
-                    )
-        self._check_repeats(met)
-        for pair in twins(met.sites, self.is_secure):
-            if pair.is_sure:
-                raise BFSRError(f"{pair} Leave one out.")
-            self._warnings.append(Caution("same_rows", f"{pair} If so, they count twice."))
+        doubts = [*self._repeats(met), *met.doubts(False, self._old)]
+        self._settle(doubts, encoding.unused(used))
         return met
 
-    def _check_repeats(self, met: Introductions) -> None:
+    def _repeats(self, met: Introductions) -> Iterator[Doubt]:
+        """Rows that the model may hold already. If it surely does, that is an error."""
         found = list(repeats(self._old.batches, met.sites, met.exact))
         if sure := [own for own in found if own.is_sure]:
             known = {own.site for own in sure if own.is_all}
@@ -244,10 +233,9 @@ class Updating(Modelling):
         for own in found:
             text = (
                 f"Site {own.site!r} has as many rows, with the same means, as {own.batch.site!r} "
-                f"had in {_occasion(own.batch)}. That can be chance. If they are the same rows, "
-                "they count twice: update the old model again without them."
+                f"had in {_occasion(own.batch)}. That can be chance."
             )
-            self._warnings.append(Caution("same_rows", text))
+            yield Doubt("same_rows", "", text, "If they are the same rows, leave them out.")
 
     def _powers(self, met: Introductions, noise: Widths) -> tuple[tuple[float, ...], float]:
         """The new rows' powers, and a factor for the old ones'.

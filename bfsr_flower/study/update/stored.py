@@ -26,14 +26,22 @@ from ..validation.predictors import baseline_point
 
 CHANGEABLE = (
     "seed",
+    "data.accept",
     "posterior.sampler",
     "posterior.draws",
     "update.forgetting",
     "validation.fraction",
     "privacy.secure_sums",
 )
-# Settings that are not inherited.
-_ONE_RUN = ("seed", "update.forgetting", "validation.fraction", "validation.folds", "validation.by")
+# Settings that are not inherited. What the user has checked and accepted were the old rows.
+_ONE_RUN = (
+    "seed",
+    "data.accept",
+    "update.forgetting",
+    "validation.fraction",
+    "validation.folds",
+    "validation.by",
+)
 _USED = ("method", "search.temperature", "posterior.bounds", *CHANGEABLE)
 
 

@@ -30,9 +30,6 @@ def check_calibration(problem: Problem, sites: Mapping[str, Performance], has_no
     """On the training rows. `has_noise` says whether each site has a noise level of its own."""
     family, target = problem.family, problem.schema.target
     for name in (name for name, own in sites.items() if own.has_stray):
-        # Those would also make the site's spread look like that of another unit.
-        alarm = f"Site {name!r} may have {target!r} in another unit"
-        problem.warnings[:] = [own for own in problem.warnings if not own.text.startswith(alarm)]
         problem.warn(
             "stray_outcome",
             f"At {called(name, 'site')}, one or a few values of {target!r} lie much further from "

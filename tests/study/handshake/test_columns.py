@@ -118,29 +118,15 @@ def test_distinct_whole_numbers_are_an_input():
     assert "day**2" in fit(pd.DataFrame({"day": day, "y": 3.3 * day**2})).formula
 
 
-@pytest.mark.parametrize(
-    ("change", "warning"),
-    [
-        (lambda t: t.assign(age=0), "Site 'site02' has the same value in every row of 'age'"),
-        (lambda t: t.assign(age=t.age * 2.2), "Site 'site02' may have 'age' in another unit"),
-        (lambda t: t.assign(age=t.age / 38.7), "Site 'site02' may have 'age' in another unit"),
-        (lambda t: t.assign(age=t.age + 273), "Site 'site02' may have 'age' in another unit"),
-        (lambda t: t.assign(y=t.y * 88), "Site 'site02' may have 'y' in another unit"),
-        (lambda t: t.replace({"F": "woman", "M": "man"}), "Site 'site02' shares no level of 'sex'"),
-    ],
-)
-def test_site_that_stands_out_is_named_with_the_column(table, change, warning):
-    sites = split(table, 150, 150)
-    assert not warnings_of(sites)
-    sites["site02"] = change(sites["site02"])
-    first, *rest = warnings_of(sites)
-    assert first.startswith(warning)
-    assert not any(text.startswith("Site") for text in rest)
-
-
-def test_input_that_nearly_equals_the_outcome_gets_a_warning(table):
-    (warning,) = warnings_of(table.assign(copy=-2.2 * table.y.round(1)))
-    assert warning.startswith("The input 'copy' nearly equals the outcome")
+def test_column_that_is_constant_at_one_site_is_a_warning_only_if_the_formula_uses_it(table):
+    sites = split(table.assign(idle=np.arange(400) % 7), 150, 150)
+    sites["site02"] = sites["site02"].assign(ward="west", idle=3)
+    summary = fit(sites).summary()
+    for column, key in ("ward", "warnings"), ("idle", "details"):
+        wanted = f"Site 'site02' has the same value in every row of {column!r}"
+        assert [text.startswith(wanted) for text in summary[key]].count(True) == 1
+    assert "'idle'" not in " ".join(summary["warnings"])
+    assert summary["detail_codes"] == ["constant_column"]
 
 
 def test_every_site_that_would_lose_too_many_rows_is_named_with_the_ways_out(table):
@@ -163,7 +149,7 @@ def test_imputation_uses_the_pooled_mean_in_fit_prediction_and_update(table, tmp
     imputed = model.summary()["imputed"]
     assert imputed["age"] == {"value": pytest.approx(table.age.mean(), abs=0.01), "rows": 120}
     assert imputed["[sex=F]"]["value"] == pytest.approx((table.sex == "F").sum() / 360, abs=1e-4)
-    assert "imputed" in model.summary()["warnings"][0]
+    assert "values_imputed" in model.summary()["warning_codes"]
 
     def reference(rows):
         filled = rows.assign(
@@ -204,21 +190,6 @@ def test_search_uses_missingness_that_tells_of_the_outcome():
 def test_mistake_is_named(table, options, cause):
     with pytest.raises(BFSRError, match=cause):
         fit(table, **options)
-
-
-def test_yes_and_no_coded_differently_at_one_site_do_not_pass_unnoticed(table):
-    sites = split(table.assign(smoker=1 * (table.smoker == "yes")), 200)
-    sites["site01"] = sites["site01"].eval("smoker = smoker + 1")
-    assert "'smoker' holds only 0 and 1 at 'site00'" in warnings_of(sites)[0]
-    with pytest.raises(BFSRError, match="two values at each site, but not the same two"):
-        fit(sites, target="smoker")
-
-
-def test_two_groups_of_sites_that_spell_levels_differently_get_a_warning(table):
-    sites = split(table, 100, 100, 100)
-    for name in ("site02", "site03"):
-        sites[name] = sites[name].replace({"F": "female", "M": "male"})
-    assert "'site02', 'site03' shares no level of 'sex'" in warnings_of(sites)[0]
 
 
 def test_measurements_of_two_rows_at_each_site_are_no_classes():

@@ -1,0 +1,285 @@
+"""Columns that one site seems to write in its own way: another unit, or other codes.
+
+Hospitals do differ, so each test asks for a pattern that a mistake leaves and a sicker or smaller
+hospital does not. In an update or a validation, the model's training rows count as one more site.
+"""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import pdtr
+
+from ...cautions import Doubt, first_few
+from ...protocol.answers import Description
+from ...results.records import DirectionsRecord, ModelRecord
+from ...tables.encoding import EVENT, Encoding
+from ...tables.names import is_duration
+from .data_checks import by_column
+
+_FEWEST_ROWS = 4  # at a site, for its mean and SD to say anything
+_FEWEST_FOR_CODES = 10  # in fewer rows a grade often lacks its lowest or its highest value
+_MOST_NAMED = 5
+_RARE_SHARE = 0.02  # of a site's rows, which may have a level too rare to be known
+_LEAST_FACTOR = math.log(1.8)  # pounds to kilograms is 2.2
+_ANY_HOSPITAL = math.log(5)  # stays and laboratory values differ by up to this between hospitals
+_LITTLE_OVERLAP = 2.5  # SDs between two sites' logarithms, for a smaller factor to count
+_NO_OVERLAP = 4.0  # times the sum of two SDs, between their means
+_STANDARD_ERRORS = 5.0  # many, since a study has many columns and sites
+_VAGUE = 0.4  # a mean with this relative error rests on a few rows of a long tail
+_CHANCE = 1e-4  # that a site's counts all stay below 2
+# Associations with the outcome, in standard errors.
+_STRONG, _NOTICEABLE = 4, 2
+_MIRRORED = 0.15  # how near to 1 two shares of yes must add up, and how far from equal they lie
+
+
+class Sample(NamedTuple):
+    """One column at one site."""
+
+    site: str | None  # None: the training rows
+    rows: float
+    mean: float
+    spread: float
+    low: float
+    high: float
+    is_whole: bool
+    event_share: float = 0.0  # if the column is a follow-up time, and that share is known
+
+    @property
+    def whole_range(self) -> tuple[int, int] | None:
+        return (math.ceil(self.low), math.floor(self.high)) if self.is_whole else None
+
+    @property
+    def is_signed(self) -> bool:
+        return self.low < 0 < self.high and abs(self.mean) < self.spread
+
+    @property
+    def size(self) -> float:
+        """The logarithm of a typical value's size, which a change of unit shifts."""
+        return math.log(math.hypot(self.mean, self.spread) if self.is_signed else abs(self.mean))
+
+    @property
+    def variation(self) -> float:
+        """The SD relative to that size, which a change of unit leaves alone."""
+        if self.is_signed:  # only the largest value shows how long the tails are
+            return max(self.high, -self.low) / 2 / math.exp(self.size)
+        step = 0.5 if self.is_whole else 0.0  # a grade that is mostly 1 could well be 2 elsewhere
+        return max(self.spread, step) / abs(self.mean)
+
+    @property
+    def error(self) -> float:
+        """The standard error of `size`."""
+        return self.variation / math.sqrt(self.rows)
+
+
+def unlike_columns(
+    sites: Mapping[str, Description], encoding: Encoding, trained: ModelRecord | None = None
+) -> Iterator[Doubt]:
+    columns = [(x.column, i) for i, x in enumerate(encoding.inputs) if x.level is None]
+    # Counts over unlike times at risk differ in size, whatever their rate.
+    exposures = {site.exposure for site in sites.values()}
+    if not encoding.classes and len(exposures | {trained.family.exposure if trained else 1.0}) == 1:
+        columns.append((encoding.target.name, -1))
+    for column, place in columns:
+        samples = _samples(sites, column, place)
+        if trained:
+            samples.append(_training_sample(trained, column, place))
+        samples = [sample for sample in samples if sample.spread]
+        if doubt := _other_codes(column, samples, place == -1) or _other_unit(column, samples):
+            yield doubt
+    yield from _reversed_outcome(sites, encoding, trained)
+    if trained:
+        yield from _unknown_levels(sites, encoding)
+
+
+def _unknown_levels(sites: Mapping[str, Description], encoding: Encoding) -> Iterator[Doubt]:
+    for name, site in sites.items():
+        for column, count in by_column(encoding, site.unknown).items():
+            if count > max(2, _RARE_SHARE * site.rows):
+                yield Doubt(
+                    "levels_differ",
+                    column,
+                    f"Site {name!r} has {count} rows with a level of {column!r} that the model "
+                    "does not know, which count as none of its levels.",
+                    "Spell the levels as in the training rows, or run a new search.",
+                )
+
+
+def _samples(sites: Mapping[str, Description], column: str, i: int) -> list[Sample]:
+    """Without the sites where imputation, or a few wrong values, explain the figures."""
+    return [
+        Sample(
+            name,
+            site.patients,
+            site.means[i],
+            site.spreads[i],
+            site.lows[i],
+            site.highs[i],
+            bool(site.whole[i]),
+            max(site.event_share, 0.5 / site.rows) if i == -1 and len(site.associations) else 0.0,
+        )
+        for name, site in sites.items()
+        if site.patients >= _FEWEST_ROWS
+        and site.imputed[i] < site.rows / 2
+        and all(suspect.column != column for suspect in site.suspects)
+    ]
+
+
+def _training_sample(trained: ModelRecord, column: str, place: int) -> Sample:
+    rows = sum(batch.count for batch in trained.batches)
+    if place == -1:  # whose range is not stored
+        mean, spread = trained.target_mean, trained.target_spread
+        share = trained.directions.event_share if trained.directions else 0.0
+        low = mean - 3 * spread if mean < spread / 2 else 0.0
+        return Sample(None, rows, mean, spread, low, mean + 3 * spread, False, share)
+    stored = trained.inputs[trained.names.index(column)]
+    return Sample(None, rows, stored.mean, stored.spread, stored.low, stored.high, stored.whole)
+
+
+def _where(samples: Sequence[Sample]) -> str:
+    if any(sample.site is None for sample in samples):
+        return "in the model's training rows"
+    return f"at {first_few((repr(sample.site) for sample in samples), _MOST_NAMED)}"
+
+
+def _other_codes(column: str, samples: Sequence[Sample], is_outcome: bool) -> Doubt | None:
+    """0 and 1 at some sites, and 1 and 2 at the rest; or for an outcome, any other numbers."""
+    samples = [sample for sample in samples if sample.rows >= _FEWEST_FOR_CODES]
+    flags = [s for s in samples if s.whole_range == (0, 1)]
+    others = [sample for sample in samples if sample not in flags]
+    if not (flags and others):
+        return None
+    if all(s.whole_range == (1, 2) for s in others):
+        found = "only 1 and 2"
+    elif is_outcome and math.prod(pdtr(1, s.mean) ** s.rows for s in flags) < _CHANCE:
+        found = "other numbers"
+    else:
+        return None
+    return Doubt(
+        "coding_differs",
+        column,
+        f"The column {column!r} holds only 0 and 1 {_where(flags)}, and {found} {_where(others)}.",
+        "If it means yes or no, code it one way everywhere.",
+    )
+
+
+def _other_unit(column: str, samples: Sequence[Sample]) -> Doubt | None:
+    """Another unit splits the sites into two groups, at the widest gap between their sizes."""
+    known = (s for s in samples if (s.mean or s.is_signed) and s.error < _VAGUE)
+    if len(ordered := sorted(known, key=lambda sample: sample.size)) < 2:
+        return None
+    cut = 1 + int(np.diff([sample.size for sample in ordered]).argmax())
+    lower, upper = ordered[:cut], ordered[cut:]
+    if not (_are_far_apart(lower[-1], upper[0]) or _are_scaled(column, lower, upper)):
+        return None
+    odd, usual = sorted(
+        (lower, upper),
+        key=lambda group: sum(math.inf if s.site is None else s.rows for s in group),
+    )
+    figures = [
+        f"{sample.mean:.4g} ± {sample.spread:.2g} {_where([sample])}"
+        for sample in (max(group, key=lambda s: (s.site is None, s.rows)) for group in (odd, usual))
+    ]
+    return Doubt(
+        "unit_differs",
+        column,
+        f"The column {column!r} may be in another unit {_where(odd)}: it is {figures[0]}, and "
+        f"{figures[1]}.",
+        "Convert it to one unit.",
+    )
+
+
+def _are_far_apart(lower: Sample, upper: Sample) -> bool:
+    """By any shift and factor, as from Celsius to Kelvin, or from ages to their z-scores."""
+    spreads = sum(
+        max(s.spread, 0.5 if s.is_whole else 0.0) * (1 + 3 * _FEWEST_ROWS / s.rows)
+        for s in (lower, upper)
+    )
+    is_apart = abs(upper.mean - lower.mean) > _NO_OVERLAP * spreads
+    return is_apart and upper.size - lower.size > _LEAST_FACTOR
+
+
+def _are_scaled(column: str, lower: Sequence[Sample], upper: Sequence[Sample]) -> bool:
+    """Whether the two groups have one shape, and sizes that hospitals would not have."""
+    groups = lower, upper
+    weights = [np.array([sample.rows for sample in group]) for group in groups]
+    rows = np.array([weight.sum() for weight in weights])
+    sizes, variations, shares = np.transpose(
+        [
+            np.average([(s.size, s.variation, s.event_share) for s in group], 0, weight)
+            for group, weight in zip(groups, weights, strict=True)
+        ]
+    )
+    factor, error = sizes[1] - sizes[0], variations.max() * math.sqrt((1 / rows).sum())
+    if factor < max(_STANDARD_ERRORS * error, _LEAST_FACTOR):
+        return False
+    # Sites that were split by this column, or by one that follows it, form no two groups.
+    if 2 * max(map(_width, groups)) > upper[0].size - lower[-1].size:
+        return False
+    # A shift would change the variation by the whole factor, and more zeros by its root.
+    tolerance = min(factor / 3 + math.sqrt(2 * (1 / rows).sum()), 0.6 * factor)
+    if abs(math.log(variations[1] / variations[0])) > tolerance:
+        return False
+    # A shorter follow-up has fewer events, and a sicker hospital more.
+    if shares.all() and abs(math.log(shares[1] / shares[0])) > factor / 3:
+        return False
+    if factor - error > _ANY_HOSPITAL:
+        return True
+    spread = math.sqrt(math.log1p(variations.max() ** 2))  # of the logarithms
+    return factor > _LITTLE_OVERLAP * spread and not (is_duration(column) or shares.any())
+
+
+def _width(group: Sequence[Sample]) -> float:
+    """How far the sites' sizes surely differ."""
+    highest = max(sample.size - 2 * sample.error for sample in group)
+    return highest - min(sample.size + 2 * sample.error for sample in group)
+
+
+def directions(sites: Mapping[str, Description], encoding: Encoding) -> DirectionsRecord | None:
+    """What goes with yes, or with the event, over all these sites."""
+    if not (telling := [site for site in sites.values() if len(site.associations)]):
+        return None
+    rows = np.array([site.patients for site in telling])
+    pooled = np.sqrt(rows / rows.sum()) @ [site.associations for site in telling]
+    names = [*(x.name for x in encoding.inputs), encoding.target.name]
+    return DirectionsRecord(
+        event_share=round(rows @ [site.event_share for site in telling] / rows.sum(), 3),
+        associations=dict(zip(names, pooled.round(1).tolist(), strict=True)),
+    )
+
+
+def _reversed_outcome(
+    sites: Mapping[str, Description], encoding: Encoding, trained: ModelRecord | None
+) -> Iterator[Doubt]:
+    """All that strongly goes with yes elsewhere goes with no at one site, or with neither."""
+    found = []
+    for name, site in sites.items():
+        others = {other: sites[other] for other in sites if other != name}
+        here = directions({name: site}, encoding)
+        usual = (trained.directions if trained else None) or directions(others, encoding)
+        if not (here and usual):
+            continue
+        agreement = {
+            column: z * math.copysign(1, usual.associations[column])
+            for column, z in here.associations.items()
+            if abs(usual.associations.get(column, 0)) >= _STRONG
+        }
+        if not agreement or max(agreement.values()) >= _NOTICEABLE:
+            continue
+        shares = here.event_share, usual.event_share
+        is_mirrored = abs(sum(shares) - 1) < _MIRRORED < abs(shares[0] - shares[1])
+        witness = min(agreement, key=agreement.__getitem__)
+        if -agreement[witness] >= (_NOTICEABLE if is_mirrored else _STRONG):
+            found.append((site.patients, name, witness))
+    # Sound sites seem reversed too, if the others' rows are mostly those of a reversed one.
+    column = (encoding.role(EVENT) or encoding.target).name
+    where = "in the model's training rows" if trained and trained.directions else "at other sites"
+    if found:
+        _, name, witness = min(found)
+        yield Doubt(
+            "coding_differs",
+            column,
+            f"At {name!r}, {column!r} goes with {witness!r} in the opposite way to that {where}.",
+            "If one of the two is coded the other way round there, recode it.",
+        )
