@@ -21,7 +21,8 @@ from .data_checks import by_column
 _FEWEST_ROWS = 4  # at a site, for its mean and SD to say anything
 _FEWEST_FOR_CODES = 10  # in fewer rows a grade often lacks its lowest or its highest value
 _MOST_NAMED = 5
-_RARE_SHARE = 0.02  # of a site's rows, which may have a level too rare to be known
+# Of a site's rows, which may have an unknown level: in any column, and in one with rare levels.
+_STRANGE_SHARE, _RARE_SHARE = 0.02, 0.25
 _LEAST_FACTOR = math.log(1.8)  # pounds to kilograms is 2.2
 _ANY_HOSPITAL = math.log(5)  # stays and laboratory values differ by up to this between hospitals
 _LITTLE_OVERLAP = 2.5  # SDs between two sites' logarithms, for a smaller factor to count
@@ -90,13 +91,14 @@ def unlike_columns(
             yield doubt
     yield from _reversed_outcome(sites, encoding, trained)
     if trained:
-        yield from _unknown_levels(sites, encoding)
+        yield from _unknown_levels(sites, encoding, trained)
 
 
-def _unknown_levels(sites: Mapping[str, Description], encoding: Encoding) -> Iterator[Doubt]:
+def _unknown_levels(sites: Mapping[str, Description], encoding: Encoding, trained: ModelRecord) -> Iterator[Doubt]:
     for name, site in sites.items():
         for column, count in by_column(encoding, site.unknown).items():
-            if count > max(2, _RARE_SHARE * site.rows):
+            share = _RARE_SHARE if column in trained.rare_levels else _STRANGE_SHARE
+            if count > max(2, share * site.rows):
                 yield Doubt(
                     "levels_differ",
                     column,
