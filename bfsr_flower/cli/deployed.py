@@ -294,7 +294,7 @@ def _validate(
     folder: StudyFolder,
     model: options.ModelPath,
     out: options.Folder,
-    settings: options.Secrecy = None,
+    settings: options.ValidationSettings = None,
     patience: Patience = 3600,
     resume: options.Resume = False,
     force: options.Force = False,

@@ -136,7 +136,7 @@ def validate(
     out: options.Folder,
     site_column: options.SiteColumn = None,
     encoding: options.TextEncoding = None,
-    settings: options.Secrecy = None,
+    settings: options.ValidationSettings = None,
     policy: options.PolicyFile = None,
     rehearse: Annotated[
         bool, typer.Option("--rehearse", help="Use a real SuperLink and site nodes.")

@@ -25,7 +25,9 @@ SiteFiles = Annotated[
     ),
 ]
 set_option = partial(typer.Option, "--set", metavar="KEY=VALUE")
-Secrecy = Annotated[list[str] | None, set_option(help="Only privacy.secure_sums, true or false.")]
+ValidationSettings = Annotated[
+    list[str] | None, set_option(help="data.accept or privacy.secure_sums.")
+]
 Target = Annotated[str, typer.Option(metavar="COL", help="The outcome's column.")]
 Event = Annotated[
     str | None, typer.Option(metavar="COL", help="Says if the time in --target ended in the event.")

@@ -41,6 +41,7 @@ _WORTH_A_CHANGE = 1.005  # times the squared error
 _CLEAR_ERRORS = 3.5  # by which the share of rows below an interval's end must be off, to move any
 _HARMLESS_SHARE = 0.05  # of a row's SD in lying below that end or not
 _LEAST_OPTIMISM = 1.06
+_EXACT_WIDTH = 0.5  # SDs; rows that close together have less noise than the family's floor
 _RANKS = np.linspace(-4, 4, 81)  # on the normal scale
 _WIDTHS = np.arange(-12, 4.1, 0.25)  # tried for a family's first parameter, about its start
 _OTHERS = np.array([-2.0, -1.2, -0.5, 0.3, 1.2])  # likewise, for each further one
@@ -231,6 +232,8 @@ def with_adjusted_intervals(problem: Problem, candidate: Candidate, rows: int) -
     ends = ndtri(levels)
     if shares[-1] > 0.9 and ((errors > _CLEAR_ERRORS) & (off > _HARMLESS_SHARE)).any():
         ends = np.interp(levels, shares, _RANKS)
+        if np.ptp(ends) < _EXACT_WIDTH:
+            return problem
         problem.warn(
             "intervals_adjusted",
             f"The noise has not quite the shape of a {family.name} model, so the ends of the "

@@ -94,7 +94,9 @@ def unlike_columns(
         yield from _unknown_levels(sites, encoding, trained)
 
 
-def _unknown_levels(sites: Mapping[str, Description], encoding: Encoding, trained: ModelRecord) -> Iterator[Doubt]:
+def _unknown_levels(
+    sites: Mapping[str, Description], encoding: Encoding, trained: ModelRecord
+) -> Iterator[Doubt]:
     for name, site in sites.items():
         for column, count in by_column(encoding, site.unknown).items():
             share = _RARE_SHARE if column in trained.rare_levels else _STRANGE_SHARE

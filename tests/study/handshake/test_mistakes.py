@@ -116,11 +116,15 @@ def test_under_one_in_a_hundred_sound_studies_stop():
     assert sum(bool(doubts(sites, settings=settings)) for sites, settings in studies) < 3
 
 
-def test_law_over_many_orders_of_magnitude_draws_no_warning_about_its_data():
-    rng = np.random.default_rng(0)
-    table = pd.DataFrame({"n": 10 ** rng.uniform(18, 26, 150), "t": 10 ** rng.uniform(0, 4, 150)})
-    model = fit(table.assign(y=1.380649e-23 * table.n * table.t))
-    assert len(model.summary()["warnings"]) <= 1
+def test_exact_law_over_many_orders_of_magnitude_draws_no_alarm():
+    table = pd.DataFrame(
+        10 ** np.random.default_rng(0).uniform(-3, 3, (300, 2)), columns=["n", "t"]
+    )
+    table["y"] = 1.380649e-23 * table.n * table.t
+    model = fit(table)
+    assert set(model.summary()["warning_codes"]) <= {"family_chosen"}
+    predicted = model.predict(table)
+    assert table.y.between(predicted.lower_95, predicted.upper_95).all()
 
 
 def test_all_findings_come_at_once_and_their_setting_lets_the_run_go_on(tmp_path):
