@@ -145,7 +145,8 @@ def test_gamma_fits_exact_data(rows):
 def test_site_whose_level_is_off_is_pointed_to_site_intercepts():
     sites = split(linear_table(600), 60, 270)
     sites["site00"] = sites["site00"].eval("y = y + 5")
-    assert "model.site_intercepts" in warning(fit(sites, formula=LINE), "site_miscalibrated")
+    pooled = fit(sites, {"model.site_intercepts": False}, formula=LINE)
+    assert "model.site_intercepts" in warning(pooled, "site_miscalibrated")
 
 
 def test_weights_of_zero_leave_rows_out_and_negative_ones_are_refused():
