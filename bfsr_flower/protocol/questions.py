@@ -81,6 +81,17 @@ class Tally:
 
 
 @dataclass(frozen=True)
+class Tabulate:
+    """In each class of the outcome, how many recorded values lie in each bin of each column?"""
+
+    edges: tuple[Array, ...]  # for each input and then the outcome; empty if it is not wanted
+
+    @property
+    def bins(self) -> list[int]:
+        return [len(own) and len(own) + 1 for own in self.edges]
+
+
+@dataclass(frozen=True)
 class FitLocally:
     """Fit each formula to your rows, starting from its constants."""
 
@@ -337,7 +348,7 @@ class Bundle:
 # Under secure sums, the answers to these leave a site only under a mask.
 Summable = (
     AddUp | Summarise | Tally | Score | CountOutside | Measure | Expand | Weigh | Compare | Rank
-) | Appraise
+) | (Appraise | Tabulate)
 _Own = Survey | Inspect | Describe | Vet | Gauge | Watch | Approach | Validate | FitLocally | Sample
 Question = Summable | _Own | Propose | Bundle
 

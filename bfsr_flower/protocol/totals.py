@@ -94,6 +94,8 @@ def counts_shape(request: q.Request) -> tuple[int, ...]:
             return question.levels.shape
         case q.CountOutside():
             return question.lows.shape
+        case q.Tabulate() if request.encoding:
+            return sum(question.bins), request.encoding.strata
         case q.AddUp():
             return (len(question.columns),)
     assert request.family

@@ -84,6 +84,7 @@ class ColumnRecord(Record):
     low: float
     high: float
     whole: bool = False  # it holds only whole numbers
+    quartiles: tuple[float, float, float] | None = None  # of a number's recorded values
 
 
 class ProfileRecord(Record):

@@ -28,6 +28,7 @@ from .answers.measuring import curvatures, measure, score
 from .answers.rounded import column_sums, rounded_columns, rounded_description, summary
 from .answers.sampling import sample, weigh
 from .answers.survey import survey
+from .answers.tabulating import tabulate
 from .answers.validation import kept_back, validate
 from .holdout import hold_out
 from .limit.guard import Ledgers
@@ -173,6 +174,8 @@ class Site:
                 return summary(describe(q.Describe(), rows, policy))
             case q.Tally():
                 return Counts(family.tally(rows.fitted, policy.min_category if policy else 1))
+            case q.Tabulate():
+                return tabulate(question, rows, policy)
             case q.CountOutside():
                 return count_outside(question, rows, policy)
             case q.FitLocally() if guard:

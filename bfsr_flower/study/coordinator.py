@@ -3,7 +3,7 @@
 import platform
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, partial
@@ -40,6 +40,7 @@ from .site_noise import Widths, with_site_noise
 from .units import units_record
 from .unseen.confirmation import confirm
 from .validation.baseline import Baseline, check_baseline, fit_baseline
+from .validation.census import Histogram, Quartiles, census, updated_quartiles
 from .validation.patients import patients_table
 from .validation.stage import validate
 
@@ -62,6 +63,7 @@ class Groundwork:
     baseline: Candidate | None = None  # the stored one, in an update
     reference: Reference | None = None  # of the search
     rare_levels: tuple[str, ...] = ()  # the columns in which earlier rows had any
+    quartiles: tuple[Quartiles | None, ...] = ()  # of each input in the old rows, in an update
 
     def fit_baseline(self) -> Dialogue[Baseline]:
         given = self.findings.supported[0].tree if self.given else None
@@ -150,7 +152,10 @@ class Modelling(Study):
             if work.method.revises_findings and not (work.given or problem.updates)
             else as_found(problem, work.findings, sample, work.given)
         )
-        (chosen, formulas, smaller), baseline = yield from together(posterior, work.fit_baseline())
+        counting = [census(problem.federation, work.met.schema)] if self._validates else []
+        (chosen, formulas, smaller), baseline, *counted = yield from together(
+            posterior, work.fit_baseline(), *counting
+        )
         self._warnings += posterior_warnings(
             problem, chosen, formulas[0], config.posterior.priors, work.given
         )
@@ -163,9 +168,6 @@ class Modelling(Study):
         evidence = {}
         if self._validates:
             evidence = yield from _evidence(work, problem, chosen, formulas, baseline)
-        columns = zip(
-            schema.inputs, schema.means, schema.spreads, schema.lows, schema.highs, strict=True
-        )
         template, encoding = formulas[0].template, problem.federation.encoding
         warnings = with_imputation_of(template, self._warnings, work.met.sites, encoding)
         unused = encoding.unused(columns_of(template))
@@ -173,12 +175,7 @@ class Modelling(Study):
             target=schema.target,
             target_mean=schema.target_mean,
             target_spread=schema.target_spread,
-            inputs=[
-                records.ColumnRecord(
-                    name=n, mean=m, spread=s, low=a, high=b, whole=i in schema.whole
-                )
-                for i, (n, m, s, a, b) in enumerate(columns)
-            ],
+            inputs=_columns(work, *counted),
             family=records.FamilyRecord.of(problem.family),
             encoding=records.EncodingRecord.of(problem.federation.encoding),
             rare_levels=tuple(sorted({*work.rare_levels, *work.met.rare_levels})),
@@ -199,6 +196,27 @@ class Modelling(Study):
         self._front = front(formulas, smaller, problem)
         self._seconds = {"search": sampling - self._introduced, "posterior": sampled - sampling}
         return record
+
+
+def _columns(work: Groundwork, counted: Sequence[Histogram] = ()) -> list[records.ColumnRecord]:
+    schema, powers, found = work.problem.schema, work.problem.federation.powers, []
+    new = sum(powers[name] * site.patients for name, site in work.met.sites.items()) / schema.rows
+    for i, name in enumerate(schema.inputs):
+        quartiles = counted[i].quartiles() if counted else None
+        if work.quartiles:
+            quartiles = updated_quartiles(work.quartiles[i], quartiles, new)
+        found.append(
+            records.ColumnRecord(
+                name=name,
+                mean=schema.means[i],
+                spread=schema.spreads[i],
+                low=schema.lows[i],
+                high=schema.highs[i],
+                whole=i in schema.whole,
+                quartiles=quartiles,
+            )
+        )
+    return found
 
 
 def _evidence(

@@ -85,6 +85,11 @@ class Encoding:
         return {x.column for x in self.inputs} - needed - {r.variable.name for r in self.roles}
 
     @property
+    def strata(self) -> int:
+        """How many classes the outcome sorts rows into. A time ends in the event, or does not."""
+        return len(self.classes) or (2 if self.role(EVENT) else 1)
+
+    @property
     def in_use(self) -> list[Variable]:
         """All that it reads."""
         return [*self.variables, self.target, *(role.variable for role in self.roles)]

@@ -40,5 +40,5 @@ def unmasked(request: q.Request, shares: list[a.Masked]) -> a.Answer:
 
 
 def _slot(question: q.Question) -> Slot:
-    """Log likelihoods come by the thousand, and do not grow with the columns' units."""
-    return NARROW if isinstance(question, q.Weigh | q.Compare) else WIDE
+    """Log likelihoods and counts come by the thousand, and do not grow with the columns' units."""
+    return NARROW if isinstance(question, q.Weigh | q.Compare | q.Tabulate) else WIDE

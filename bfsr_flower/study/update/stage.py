@@ -107,6 +107,7 @@ class Updating(Modelling):
             old.profile and old.profile.model_copy(update={"rows": kept * old.profile.rows}),
             baseline=stored_baseline(old, stored, problem, kept * rescaled),
             rare_levels=old.rare_levels,
+            quartiles=tuple(own.quartiles for own in old.inputs),
         )
 
     def _problem(

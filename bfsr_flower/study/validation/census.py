@@ -1,0 +1,76 @@
+"""How each column's values are spread in each class of the outcome, from totals of counts."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ...formulas.evaluation import Array
+from ...protocol.dialogue import Dialogue, Federation
+from ...protocol.questions import Tabulate
+from ...statistics import quantiles
+from ...tables.encoding import MISSING_LEVEL, Encoding
+from ...tables.schema import Schema
+
+Quartiles = tuple[float, float, float]
+_NOT_ASKED = np.empty(0)
+
+
+class Histogram(NamedTuple):
+    """Of one input's recorded values. With one edge, it tells a level from the others."""
+
+    edges: Array
+    counts: Array  # (bins, classes)
+
+    def quartiles(self, stratum: int | None = None) -> Quartiles | None:
+        """Of one class, or of all. None for a level."""
+        counts = self.counts.sum(axis=1) if stratum is None else self.counts[:, stratum]
+        if len(self.edges) < 2 or not counts.any():
+            return None
+        lower, median, upper = quantiles.quantiles(self.edges, counts, quantiles.QUARTILES)
+        return lower, median, upper
+
+    def finer(self) -> Array:
+        if len(self.edges) < 2:
+            return self.edges
+        groups = [*self.counts.T, self.counts.sum(axis=1)]
+        return quantiles.fine_edges(self.edges, groups, quantiles.QUARTILES)
+
+
+def census(federation: Federation, schema: Schema) -> Dialogue[list[Histogram]]:
+    """One for each input, and then one for the outcome. It takes two round trips."""
+    coarse = yield from _counted(federation, _first_edges(federation.encoding, schema))
+    return (yield from _counted(federation, [own.finer() for own in coarse]))
+
+
+def _first_edges(encoding: Encoding, schema: Schema) -> list[Array]:
+    numbers = {variable.name for variable in encoding.variables if variable.kind == "number"}
+    edges = []
+    for i, x in enumerate(encoding.inputs):
+        if x.level == MISSING_LEVEL:
+            edges.append(_NOT_ASKED)
+        elif x.level is None and x.column in numbers:
+            scale = schema.means[i], schema.spreads[i], schema.lows[i], schema.highs[i]
+            edges.append(quantiles.coarse_edges(*scale))
+        else:
+            edges.append(np.array([0.5]))
+    if encoding.classes:
+        return [*edges, np.array([0.5])]
+    scale = schema.target_mean, schema.target_spread, *schema.target_range
+    return [*edges, quantiles.coarse_edges(*scale)]
+
+
+def _counted(federation: Federation, edges: Sequence[Array]) -> Dialogue[list[Histogram]]:
+    question = Tabulate(tuple(edges))
+    total = (yield from federation.total(question, "evaluate")).values.round()
+    return list(map(Histogram, edges, np.split(total, np.cumsum(question.bins))))
+
+
+def updated_quartiles(
+    old: Quartiles | None, new: Quartiles | None, share: float
+) -> Quartiles | None:
+    """The old rows are gone, so their quartiles move towards the new rows' by their `share`."""
+    if not (old and new):
+        return old
+    lower, median, upper = (a + share * (b - a) for a, b in zip(old, new, strict=True))
+    return lower, median, upper
