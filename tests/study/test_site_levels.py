@@ -94,7 +94,8 @@ def test_a_search_takes_no_input_as_a_proxy_for_the_site():
 
 def test_a_search_does_not_bend_round_sites_that_share_no_dose():
     table = doses(level=10)
-    model = fit(by_site(table.assign(dose=table.dose + 16 * table.site)))
+    apart = table.assign(dose=table.dose + 16 * table.site)
+    model = fit(by_site(apart), {"data.accept": "unit_differs:dose"})
     peer = smf.ols("y ~ dose + C(site)", table).fit()
     assert reason(model)
     assert slope(model) == pytest.approx(peer.params.dose, abs=peer.bse.dose)
