@@ -34,7 +34,7 @@ class Bernoulli(Family):
     def slopes(self, predictor: Array, ancillary: Array, rows: Observations) -> Slopes:
         odds = np.exp(-np.abs(predictor))
         score, weights = rows.y - LOGIT.inverse(predictor), odds / (1 + odds) ** 2
-        no_ancillary = np.empty((0, len(score))), np.empty(0), np.empty((0, 0))
+        no_ancillary = np.empty((0, len(score))), np.empty((0, len(score))), np.empty((0, 0))
         return Slopes(rows.weighted(score), rows.weighted(weights), *no_ancillary)
 
     def smoothed(self, rows: Observations) -> Observations:

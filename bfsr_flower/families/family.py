@@ -52,8 +52,12 @@ class Slopes(NamedTuple):
     score: Array  # (rows,): by the predictor
     weights: Array  # (rows,): the information on the predictor
     coupling: Array  # (ancillary, rows): the information between the two
-    ancillary_score: Array  # (ancillary,)
+    ancillary_scores: Array  # (ancillary, rows)
     ancillary_information: Array  # (ancillary, ancillary)
+
+    @property
+    def ancillary_score(self) -> Array:
+        return self.ancillary_scores.sum(axis=1)
 
 
 @dataclass(frozen=True)

@@ -118,7 +118,7 @@ class NumericFamily(Family):
             rows.weighted(score * slope),
             rows.weighted(information * slope * slope),
             rows.weighted(shared * slope),
-            rows.weighted(own_score).sum(axis=-1),
+            rows.weighted(own_score),
             rows.weighted(own_information).sum(axis=-1),
         )
 

@@ -18,6 +18,7 @@ class Observations:
     site: int | None = None  # where these rows' site stands among those that have effects
     strata: Array | None = None  # (rows,): the outcome's class, or whether a time had the event
     patients: Array | None = None  # (rows,): whose each row is, where one may have several
+    since: Array | None = None  # (rows,): the visit before each event, if events are seen at visits
 
     def __len__(self) -> int:
         return int(self.outcomes.shape[1])
@@ -33,7 +34,7 @@ class Observations:
 
     def take(self, rows: Any) -> "Observations":
         """The rows that a slice, a mask or an array of positions picks."""
-        names = "x", "outcomes", "weights", "offset", "strata", "patients"
+        names = "x", "outcomes", "weights", "offset", "strata", "patients", "since"
         arrays = ((name, getattr(self, name)) for name in names)
         return replace(self, **{name: own[..., rows] for name, own in arrays if own is not None})
 

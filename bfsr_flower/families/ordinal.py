@@ -93,7 +93,7 @@ class Ordinal(Family):
         chain = np.tri(len(gaps) + 1, len(gaps), -1) * gaps
         chain = np.pad(chain - self._marginal[1] @ chain, ((1, 1), (0, 0)))
         below, above = chain[level].T, chain[level + 1].T
-        score = above @ rows.weighted(past + narrow) - below @ rows.weighted(short + narrow)
+        score = above * rows.weighted(past + narrow) - below * rows.weighted(short + narrow)
         apart = (above - below) * rows.weighted(narrow * (1 + narrow)) @ (above - below).T
         information = below * low @ below.T + above * high @ above.T + apart
         coupling = -(below * low + above * high)

@@ -4,6 +4,9 @@ The baseline hazard is constant between agreed knots. So the likelihood is Poiss
 cumulative baseline hazard as its exposure, and sums are all that it needs. While fitting, the log
 hazards are centred on zero and the predictor has an intercept. The ancillary parameters are the
 later intervals' log hazards less the first one's.
+
+An event that was seen at a visit came at some time since the visit before. Its likelihood is the
+chance of that, as in the model of Prentice and Gloeckler for grouped times.
 """
 
 from collections.abc import Mapping, Sequence
@@ -12,6 +15,7 @@ from functools import cached_property
 from typing import ClassVar, Self
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
 
 from ..errors import BFSRError
@@ -23,6 +27,20 @@ from .family import Family, Normal, Slopes
 from .links import LOG_HAZARD, Link
 from .observations import Observations
 
+_MOST_MISSING = 0.9  # of a site's information in any direction, so that the rest stays positive
+_INSTANT = 1e-4  # of the mean time; a first interval so short stands for the time 0
+
+
+def _at_most(matrix: Array, limit: Array) -> Array:
+    """A symmetric matrix, reduced in the directions in which it exceeds another."""
+    if not np.isfinite(matrix + limit).all():
+        return matrix
+    values, vectors = np.linalg.eigh(limit)
+    is_seen = values > 1e-9 * max(values[-1], np.trace(matrix), 0)
+    root, inverse = (vectors[:, is_seen] * values[is_seen] ** power for power in (0.5, -0.5))
+    shares, directions = np.linalg.eigh(inverse.T @ matrix @ inverse)
+    return np.asarray(root @ (directions * shares.clip(0, 1)) @ (root @ directions).T)
+
 
 @dataclass(frozen=True)
 class Survival(Family):
@@ -30,7 +48,6 @@ class Survival(Family):
     events: tuple[float, ...] = (1.0,)  # in each, among the first rows
     rates: tuple[float, ...] = (1.0,)  # roughly, likewise
     horizon: float = 1.0
-    resolution: float = 0.0  # the step to which times are rounded, if any
 
     name: ClassVar[str] = "survival"
     links: ClassVar[tuple[Link, ...]] = (LOG_HAZARD,)
@@ -48,19 +65,17 @@ class Survival(Family):
             raise ValueError("each interval needs an end, its events and a rate")
         if not min(*steps, *self.events, *self.rates, self.horizon) > 0:
             raise ValueError("the intervals' lengths, events and rates must be above zero")
-        if not self.resolution >= 0:
-            raise ValueError("the resolution of the times cannot be negative")
 
     def tally(self, rows: Observations, fewest: int) -> Array:
-        return follow_up.tally(rows.outcomes, follow_up.grid(self.mean, self.sd), fewest)
+        since = rows.y if rows.since is None else rows.since
+        return follow_up.tally(rows.outcomes, since, follow_up.grid(self.mean, self.sd), fewest)
 
     def tallied(self, total: Array, horizon: float | None) -> Self:
         edges = follow_up.grid(self.mean, self.sd)
         if not total[0].any():
             raise BFSRError("The sites have no event, or too few to report. Check data.event.")
         ends, events, rates = (tuple(own.tolist()) for own in follow_up.intervals(edges, total))
-        step = follow_up.resolution(edges, total)
-        own = replace(self, ends=ends, events=events, rates=rates, resolution=step)
+        own = replace(self, ends=ends, events=events, rates=rates)
         return own.by(horizon or follow_up.round_median(edges, total[1]))
 
     def by(self, time: float) -> Self:
@@ -78,10 +93,15 @@ class Survival(Family):
         return int(rows.outcomes[1].sum())
 
     def coarsened(self, rows: Observations, fewest: int) -> Observations:
-        times, events = rows.outcomes.copy()
-        for own in events == 0, events == 1:
-            times[own] = follow_up.in_lots(times[own], self._interval(times[own]), fewest)
-        return replace(rows, outcomes=np.array([times, events]))
+        def in_lots(values: Array) -> Array:
+            moved = values.copy()
+            for own in events == 0, events == 1:
+                moved[own] = follow_up.in_lots(values[own], interval[own], fewest)
+            return moved
+
+        events, interval = rows.outcomes[1], self._interval(rows.y)
+        since = None if rows.since is None else in_lots(rows.since)
+        return replace(rows, outcomes=np.array([in_lots(rows.y), events]), since=since)
 
     @cached_property
     def _starts(self) -> Array:
@@ -109,38 +129,66 @@ class Survival(Family):
         return np.searchsorted(self.ends[:-1], times)
 
     def _at_risk(self, times: Array) -> Array:
-        """The time in each interval, as (intervals, rows). A time of 0 is early in the first."""
-        times = np.where(times > 0, times, self.ends[0] / 2)
+        """The time in each interval, as (intervals, rows)."""
         lengths = np.append(np.diff(self._starts), np.inf)
         return np.clip(times - self._starts[:, None], 0, lengths[:, None])
 
-    def _followed(self, rows: Observations) -> Array:
-        """Their times at risk. An event at a rounded time came half a step earlier, on average.
-
-        That does for ties what Efron's (1977) correction does. Without it, effects shrink.
-        """
-        times, events = rows.outcomes
-        within = times - self._starts[self._interval(times)]
-        return times - events * np.minimum(self.resolution, within) / 2
+    def _spans(self, rows: Observations) -> tuple[Array, Array, NDArray[np.intp]]:
+        """The time that each row surely survived, its own time, and the events that lie between."""
+        zero = self.ends[0] if self.ends[0] < _INSTANT * self.mean else 0.0
+        since = rows.y if rows.since is None else rows.since
+        since, times = (np.where(own > 0, own, zero) for own in (since, rows.y))
+        since[(rows.y == 0) & (rows.outcomes[1] > 0)] = 0
+        return since, times, np.flatnonzero(since < times)
 
     def _cumulative(self, predictor: Array, ancillary: Array, times: Array) -> Array:
         return np.exp(predictor) * (np.exp(self._log_hazards(ancillary)) @ self._at_risk(times))
 
     def deviances(self, predictor: Array, ancillary: Array, rows: Observations) -> Array:
-        times, events = rows.outcomes
-        log_hazard = predictor + self._log_hazards(ancillary)[..., self._interval(times)]
-        cumulative = self._cumulative(predictor, ancillary, self._followed(rows))
-        return rows.weighted(2 * (cumulative - events * log_hazard))
+        """The chance of an event since a visit is divided by the gap, which makes it a density."""
+        (since, times, seen), logs = self._spans(rows), self._log_hazards(ancillary)
+        log_hazard = predictor + logs[..., self._interval(times)]
+        if len(seen):
+            gaps = self._at_risk(times[seen]) - self._at_risk(since[seen])
+            ratios = np.exp(np.broadcast_to(predictor, log_hazard.shape)[..., seen])
+            chances = -np.expm1(-ratios * (np.exp(logs) @ gaps))
+            log_hazard[..., seen] = np.log(chances / gaps.sum(axis=0))
+        cumulative = self._cumulative(predictor, ancillary, since)
+        return rows.weighted(2 * (cumulative - rows.outcomes[1] * log_hazard))
+
+    def _events(
+        self, predictor: Array, ancillary: Array, rows: Observations
+    ) -> tuple[Array, Array]:
+        """Each row's hazard over its gap, and its chances (intervals, rows) of where it ended."""
+        since, times, seen = self._spans(rows)
+        hazards = np.exp(self._log_hazards(ancillary))[:, None]
+        parts = hazards * (self._at_risk(times[seen]) - self._at_risk(since[seen]))
+        over_gap, places = np.zeros(len(rows)), np.eye(len(self.ends))[:, self._interval(times)]
+        over_gap[seen] = np.exp(predictor[seen]) * parts.sum(axis=0)
+        places[:, seen] = parts / parts.sum(axis=0)
+        return over_gap, places
 
     def slopes(self, predictor: Array, ancillary: Array, rows: Observations) -> Slopes:
-        times, events = rows.y, rows.weighted(rows.outcomes[1])
+        """The information lacks what is unseen: in which interval of its gap an event came."""
+        over_gap, places = self._events(predictor, ancillary, rows)
+        counts = 1 / scipy.special.exprel(over_gap)  # each event's score, which is 1 without a gap
+        events = rows.weighted(rows.outcomes[1] * counts)
+        bends = events * np.maximum(over_gap + counts - 1, 0) * places
         hazards = np.exp(self._log_hazards(ancillary))[:, None]
-        expected = hazards * self._at_risk(self._followed(rows)) * rows.weighted(np.exp(predictor))
+        expected = hazards * self._at_risk(self._spans(rows)[0]) * rows.weighted(np.exp(predictor))
+        scores, weights = events * places - expected, expected + bends
+        information = np.diag(expected.sum(axis=1)) + bends @ places.T
+        if over_gap.any():
+            missing = np.diag(places @ events) - events * places @ places.T
+            shifts = weights / np.maximum(weights.sum(axis=0), 1e-300) @ weights.T
+            information -= _at_most(missing, _MOST_MISSING * (information - shifts))
         chain = np.eye(len(self.ends))[1:] - self._shares[1:, None]  # the log hazards' derivatives
-        totals, weights = expected.sum(axis=1), expected.sum(axis=0)
-        score = np.bincount(self._interval(times), events, len(self.ends)) - totals
         return Slopes(
-            events - weights, weights, chain @ expected, chain @ score, chain * totals @ chain.T
+            scores.sum(axis=0),
+            weights.sum(axis=0),
+            chain @ weights,
+            chain @ scores,
+            chain @ information @ chain.T,
         )
 
     @property
@@ -209,5 +257,7 @@ class Survival(Family):
                 interval = self._interval(own.y)
                 tables[group] = follow_up.life_table(interval, own.outcomes[1], survivals)
         trend = (np.cumsum(self._shares) - self._shares / 2)[self._interval(rows.y)]
-        sums = follow_up.schoenfeld_sums(terms, predictor, trend, rows.outcomes)
+        over_gap = self._events(predictor, ancillary, rows)[0]
+        absent = np.where(over_gap > 0, 1 - (1 - 1 / scipy.special.exprel(over_gap)) / over_gap, 0)
+        sums = follow_up.schoenfeld_sums(terms, predictor, trend, rows.outcomes, absent.clip(0, 1))
         return follow_up.OverTime(sums, tables, np.array(self.ends))

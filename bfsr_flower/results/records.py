@@ -6,7 +6,7 @@ from functools import cached_property, lru_cache
 from typing import Any, Self
 
 import numpy as np
-from pydantic import Field, PositiveFloat, model_validator
+from pydantic import Field, PositiveFloat, field_validator, model_validator
 
 from ..config import DetectionLimits
 from ..families import FAMILIES
@@ -244,6 +244,12 @@ class FamilyRecord(Record):
     link: str
     exposure: PositiveFloat = 1.0  # a row's average
     details: dict[str, float | tuple[float, ...]] = Field(default_factory=dict)  # its own fields
+
+    @field_validator("details")
+    @classmethod
+    def _in_use(cls, details: dict[str, Any]) -> dict[str, Any]:
+        """Earlier survival models hold the step of their times, which no prediction uses."""
+        return {name: own for name, own in details.items() if name != "resolution"}
 
     @classmethod
     def of(cls, family: Family) -> Self:

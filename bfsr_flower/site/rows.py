@@ -8,6 +8,7 @@ import numpy as np
 
 from ..families.observations import Observations
 from ..formulas.evaluation import Array
+from ..statistics.follow_up import previous_visits
 from ..statistics.moments import Indices
 from ..tables.cells import Mask
 from ..tables.encoding import EVENT, EXPOSURE, GROUP, WEIGHTS, Encoding
@@ -56,12 +57,14 @@ class Rows:
         if GROUP in roles:
             _, own, visits = np.unique(roles[GROUP], return_inverse=True, return_counts=True)
             weights = (1 if weights is None else weights) / visits[own]
+        outcomes = np.array([table[width], *([roles[EVENT]] if EVENT in roles else [])])
         return Observations(
             table[:width],
-            np.array([table[width], *([roles[EVENT]] if EVENT in roles else [])]),
+            outcomes,
             weights,
             np.log(roles[EXPOSURE]) if EXPOSURE in roles else None,
             self.site,
             table[width] if encoding.classes else roles.get(EVENT),
             roles.get(GROUP),
+            previous_visits(outcomes) if EVENT in roles else None,
         )

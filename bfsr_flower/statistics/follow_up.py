@@ -1,6 +1,7 @@
 """Sums over censored times, none of which holds a row's time.
 
-`outcomes` has two rows: each patient's time, and 1 if that ended in the event or else 0.
+`outcomes` has two rows: each patient's time, and 1 if that ended in the event or else 0. An
+event came after its time in `since`, which is its own time unless it was seen at a visit.
 """
 
 import math
@@ -13,8 +14,15 @@ from numpy.typing import NDArray
 from ..formulas.evaluation import Array
 
 _ROUND = (1, 1.5, 2, 3, 4, 5, 7)  # the leading digits of round times
-_STEPS = (1, 1.2, 1.4, 1.5, 1.8, 2, 2.5, 2.8, 3, 3.65, 4, 5, 6, 7, 9)  # likewise, of visits' gaps
-_ON_STEPS = 0.9  # the share of events at whole steps that shows times to be rounded
+# Beside a visit, another time is off schedule if it has under a quarter as many rows and lies in
+# the last quarter of the gap; or, wherever it lies, if it has one row or a thirtieth as many.
+_OFF_SCHEDULE, _FAR_OFF_SCHEDULE = 1 / 4, 1 / 30
+# Visits fall within a window of days. One shows as so many events, with at most that share of them
+# within twice its length on either side. Under an even hazard, one run in 100,000 does.
+_FEWEST_IN_WINDOW, _AROUND_WINDOW = 10, 1 / 8
+# An interval's hazard can be told from its neighbours' if this share of its events surely came
+# within it, or if it is as long as all time before it.
+_SURELY_WITHIN = 1 / 4
 _MOST_INTERVALS = 16  # of like numbers of events
 # Of one interval's events. The first is also cut at these, as hazards change fastest at the start.
 _EARLY_SHARES = (1 / 16, 1 / 4)
@@ -22,9 +30,9 @@ _EVENTS_IN_INTERVAL = 8  # at least, on average
 RISK_GROUPS = 3
 
 
-def _round_times(low: float, high: float, leading: Sequence[float] = _ROUND) -> Array:
+def _round_times(low: float, high: float) -> Array:
     powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
-    times = np.array([float(f"{digits}e{power}") for power in powers for digits in leading])
+    times = np.array([float(f"{digits}e{power}") for power in powers for digits in _ROUND])
     return times[(times >= low) & (times <= high)]
 
 
@@ -36,29 +44,77 @@ def grid(mean: float, sd: float) -> Array:
     return np.unique([*_round_times(mean / 1e5, 1000 * (mean + sd)), *even])
 
 
-def _steps(edges: Array) -> Array:
-    """One for each edge, up to a few times the mean. Times may have been rounded to one of them."""
-    return _round_times(edges[-1] / 1e15, edges[-1] / 300, _STEPS)[-len(edges) :]
+def _on_schedule(outcomes: Array) -> Array:
+    """The times, with those in each window of visits at its median. One window alone is a peak."""
+    times, ordered = outcomes[0], np.sort(outcomes[0, outcomes[1] > 0])
+    gaps, moved = np.diff(ordered), times.copy()
+    for link in 2.0 ** np.unique(np.ceil(np.log2(gaps[gaps > 0]))):
+        breaks = np.flatnonzero(gaps > link)
+        first, last = np.append(0, breaks + 1), np.append(breaks, len(gaps))
+        counts, reach = last + 1 - first, 2 * (ordered[last] - ordered[first])
+        starts, ends = ordered[first] - reach, ordered[last] + reach
+        around = ordered.searchsorted(ends, "right") - ordered.searchsorted(starts) - counts
+        is_window = (counts >= _FEWEST_IN_WINDOW) & (around <= _AROUND_WINDOW * counts)
+        is_window &= (starts > 0) & (reach > 0)
+        if is_window.sum() > 1:
+            is_window = reach <= reach[is_window].max()  # also those with fewer events
+            for i, j in zip(first[is_window], last[is_window], strict=True):
+                moved[(times >= ordered[i]) & (times <= ordered[j])] = ordered[(i + j) // 2]
+    return moved
 
 
-def tally(outcomes: Array, edges: Array, fewest: int) -> Array:
+def previous_visits(outcomes: Array) -> Array | None:
+    """A site's `since`, or None if its average event shares its time with less than one other.
+
+    With so few ties, taking the times as exact is the smaller error.
+    """
+    times, events = _on_schedule(outcomes), outcomes[1]
+    distinct, position, rows = np.unique(times, return_inverse=True, return_counts=True)
+    failed = np.bincount(position, events, len(distinct))
+    if failed @ failed < 2 * max(failed.sum(), 1):
+        return None
+    seen = np.maximum(failed, rows - 1)  # one censored row is no sign of a visit
+    visits, seen = np.append(0, distinct[seen > 0]), np.append(np.inf, seen[seen > 0])
+    before = np.append(0, visits[:-1])
+    for i in np.flatnonzero(seen[1:-1] < _OFF_SCHEDULE * seen[2:]) + 2:
+        last = np.flatnonzero(seen[:i] >= _OFF_SCHEDULE * seen[i])[-1]
+        is_far = visits[i] - visits[:i] > _OFF_SCHEDULE * (visits[i] - visits[last])
+        before[i] = visits[:i][is_far & (seen[:i] >= max(2, _FAR_OFF_SCHEDULE * seen[i]))].max(
+            initial=visits[last]
+        )
+    own = np.searchsorted(visits, times).clip(max=len(visits) - 1)
+    return np.where(events > 0, np.minimum(before[own], outcomes[0]), outcomes[0])
+
+
+def tally(outcomes: Array, since: Array, edges: Array, fewest: int) -> Array:
     """The numbers of events, and of all rows, that end by each edge; in whole lots of `fewest`.
 
     Lots of rows are rounded down until none is left, so that the last one hides the longest time.
-    The third row counts the events after time 0 that lie at a multiple of each of the `_steps`.
+    The third row counts the events that may have come by then. A visit counts as at its next edge.
     """
-    cells = np.minimum(np.searchsorted(edges, outcomes[0]), len(edges) - 1)
-    counts = np.cumsum([np.bincount(cells, own, len(edges)) for own in (outcomes[1], None)], axis=1)
-    times = outcomes[0, outcomes[1] > 0]
-    ratios = (times / step for step in _steps(edges))
-    whole = [np.sum((own > 0.5) & (np.abs(own - own.round()) < 1e-6)) for own in ratios]
-    return np.vstack([counts, whole]) // fewest * fewest
+    times, events = outcomes
+    cells = np.minimum(np.searchsorted(edges, times), len(edges) - 1)
+    earliest = np.minimum(np.searchsorted(edges, since) + 1, cells)
+    kinds = (cells, events), (cells, None), (earliest, events)
+    counts = np.cumsum([np.bincount(cell, own, len(edges)) for cell, own in kinds], axis=1)
+    return counts // fewest * fewest
 
 
-def resolution(edges: Array, total: Array) -> float:
-    """From the `tally`: the step to which the events' times are rounded, or else 0."""
-    later = max(total[0, -1] - total[0, 0], 1)
-    return float(_steps(edges)[total[2] >= _ON_STEPS * later].max(initial=0))
+def _resolved(cuts: NDArray[np.intp], edges: Array, total: Array) -> list[int]:
+    """Without the cuts at which the visits cannot tell one interval's hazard from the next."""
+    events, _, possible = total
+    final = int(np.searchsorted(events, events[-1]))
+
+    def is_told(start: int, end: int) -> bool:
+        within = events[end] - possible[start]
+        is_long = edges[end] >= 2 * edges[start]
+        return bool(is_long or within >= _SURELY_WITHIN * (events[end] - events[start]))
+
+    kept: list[int] = []
+    for cut in cuts.tolist():
+        if (not kept or is_told(kept[-1], cut)) and is_told(cut, final):
+            kept.append(cut)
+    return kept
 
 
 def intervals(edges: Array, total: Array) -> tuple[Array, Array, Array]:
@@ -70,7 +126,7 @@ def intervals(edges: Array, total: Array) -> tuple[Array, Array, Array]:
     reached = events[-1] / count * np.append(_EARLY_SHARES, np.arange(1, count))
     cuts = np.unique(np.searchsorted(events, reached[reached >= _EVENTS_IN_INTERVAL / 2]))
     cuts = cuts[(events[-1] - events[cuts] >= events[-1] / count / 2) & (cuts < last)]
-    cuts = np.append(cuts, last)
+    cuts = np.array([*_resolved(cuts, edges, total), last])
     at_risk = rows[-1] - (rows + np.append(0, rows[:-1])) / 2
     time = np.diff(np.cumsum(np.maximum(at_risk, 0.5) * np.diff(edges, prepend=0))[cuts], prepend=0)
     own = np.maximum(np.diff(events[cuts], prepend=0), 0.5)
@@ -118,18 +174,24 @@ class OverTime:
     ends: Array  # of the intervals
 
 
-def schoenfeld_sums(terms: Array, predictor: Array, trend: Array, outcomes: Array) -> Array:
+def schoenfeld_sums(
+    terms: Array, predictor: Array, trend: Array, outcomes: Array, absent: Array
+) -> Array:
     """For each term (a row), sums over events, each compared with the site's rows then at risk.
 
     They are of its Schoenfeld residual times 1 and the trend, and of that residual's variance
-    times 1, the trend and its square.
+    times 1, the trend and its square. An event that was seen at a visit was `absent` from those at
+    risk for a share of the gap before it.
     """
-    order = np.argsort(-outcomes[0], kind="stable")
-    times, events = outcomes[:, order]
+    order = np.argsort(-(times := _on_schedule(outcomes)), kind="stable")
+    times, events = times[order], outcomes[1, order]
     x = terms[:, order] - terms.mean(axis=1)[:, None]
     risk = np.exp(predictor - predictor.max())[order]
     last = (np.searchsorted(-times, -times, "right") - 1)[events > 0]
-    total, first, second = (np.cumsum(x**k * risk, axis=1)[:, last] for k in range(3))
+    tied = np.searchsorted(-times, -times)[events > 0]
+    moments = np.array([x**k * risk for k in range(3)])
+    gone = np.cumsum(np.insert(moments * absent[order], 0, 0, axis=2), axis=2)
+    total, first, second = moments.cumsum(axis=2)[..., last] - gone[..., last + 1] + gone[..., tied]
     mean, powers = first / total, trend[order][events > 0] ** np.arange(3)[:, None]
     sums = np.vstack(
         [powers[:2] @ (x[:, events > 0] - mean).T, powers @ (second / total - mean**2).T]

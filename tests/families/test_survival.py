@@ -4,15 +4,18 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
+from statsmodels.base.model import GenericLikelihoodModel
 from typer.testing import CliRunner
 
 from bfsr_flower import BFSRError, load_model
 from bfsr_flower.cli import app
+from bfsr_flower.families.observations import Observations
+from bfsr_flower.families.survival import Survival
 from bfsr_flower.site.policy import Policy
 from bfsr_flower.statistics import follow_up
 from bfsr_flower.statistics.judging.performance import concordance
 from tests.cases import fit, split, values
-from tests.families.outcomes import LINE, design, risk, simulate
+from tests.families.outcomes import LINE, design, risk, score, simulate
 from tests.site.test_policy import under
 
 EVENT, TABLE = {"data.event": "died"}, simulate("survival", 900)
@@ -61,14 +64,96 @@ def test_ties_times_of_zero_and_a_site_without_events():
     assert distance_from_cox(fitted(split(table, 40, 400)), table) < 0.25
 
 
-@pytest.mark.parametrize("step", [1.5, 6])
-def test_heavy_ties_leave_hazard_ratios_and_risks(step):
-    table = TABLE.assign(y=step * np.ceil(TABLE.y / 1.5))
-    model, curve = fitted(table), sm.SurvfuncRight(table.y, table.died)
-    assert distance_from_cox(model, table) < 0.25
-    for time, survival in zip(curve.surv_times[:2], curve.surv_prob[:2], strict=True):
-        risks = model.predict(table, at=time).prediction
-        assert risks.mean() == pytest.approx(1 - survival, abs=0.015)
+UNEVEN, YEARLY = np.array([30, 91, 182, 365, 730, 1826]), np.round(365.25 * np.arange(1, 6))
+
+
+def at_visits(schedule, rows=1500):
+    """With the visits (rows, visits) in days. Half of all rows fail within two years."""
+    table, rng = simulate("survival", rows), np.random.default_rng(1)
+    visits = schedule(np.ones((rows, 1)), rng)
+    times = 4000 * rng.exponential(size=rows) / np.exp(2 * score(table) - 1.5)
+    missed = (visits < times[:, None]).sum(axis=1)
+    own = np.column_stack([np.zeros(rows), visits, visits[:, -1]])
+    since, seen = (own[np.arange(rows), missed + step] for step in (0, 1))
+    return table.assign(y=seen, died=1 * (missed < visits.shape[1]), since=since)
+
+
+def grouped_cox(table):
+    """A row for each patient and visit, with the complementary log-log link."""
+    visits = np.unique(table.y)
+    patient, visit = np.nonzero(table.y.to_numpy()[:, None] >= visits)
+    own = table.iloc[patient]
+    x = np.column_stack([design(own)[:, 1:], np.eye(len(visits))[visit]])
+    family = sm.families.Binomial(sm.families.links.CLogLog())
+    return sm.GLM((own.died * (own.y == visits[visit])).to_numpy(), x, family).fit()
+
+
+def assert_near(model, estimates, errors, near):
+    got, sds = ([values(model, key)[name] for name in ("c1", "c2")] for key in ("value", "sd"))
+    assert np.abs((got - estimates[:2]) / errors[:2]).max() < near
+    np.testing.assert_allclose(sds, errors[:2], rtol=0.1)
+
+
+@pytest.mark.parametrize("visits", [UNEVEN, YEARLY], ids=["uneven", "yearly"])
+def test_events_seen_at_visits_give_the_grouped_model_and_its_risks(visits):
+    table = at_visits(lambda each, rng: each * visits)
+    model, wanted, curve = fitted(table), grouped_cox(table), sm.SurvfuncRight(table.y, table.died)
+    assert_near(model, wanted.params, wanted.bse, 0.05)
+    assert not model.summary()["warning_codes"]
+    for time, survival in zip(curve.surv_times[::2], curve.surv_prob[::2], strict=True):
+        risks = model.predict(table[:600], at=time).prediction
+        assert risks.mean() == pytest.approx(1 - survival, abs=0.025)
+
+
+def test_visits_count_under_secure_sums_and_the_policy():
+    table = at_visits(lambda each, rng: each * UNEVEN)
+    settings, wanted = EVENT | {"privacy.secure_sums": True}, grouped_cox(table)
+    model = under(Policy(), split(table, 100, 500), formula=LINE, **settings)
+    assert_near(model, wanted.params, wanted.bse, 0.25)
+
+
+SCHEDULES = {
+    "by_site": lambda each, rng: np.where(each.cumsum(axis=0) <= 750, UNEVEN, 304 * np.r_[1:7]),
+    "a_few_off": lambda each, rng: np.round(
+        YEARLY + (rng.random(each.shape) < 0.08) * rng.uniform(-90, 90, (len(each), 5))
+    ),
+    "in_windows": lambda each, rng: UNEVEN + rng.integers(-10, 11, (len(each), 6)),
+}
+
+
+@pytest.mark.parametrize("name", SCHEDULES)
+def test_any_schedule_gives_what_knowing_each_last_visit_gives(name):
+    table = at_visits(SCHEDULES[name])
+    x, since, seen, died = design(table), *table[["since", "y", "died"]].to_numpy().T
+
+    class Exponential(GenericLikelihoodModel):
+        def loglikeobs(self, weights):
+            rates = np.exp(x @ weights)
+            return np.log(np.exp(-rates * since) - died * np.exp(-rates * seen))
+
+    wanted = Exponential(died, x).fit([-9.8, 0.06, -1.2], method="newton", disp=False)
+    assert_near(fitted(table), wanted.params[1:], wanted.bse[1:], 0.7)
+
+
+def test_slopes_of_events_between_visits_are_the_derivatives_of_the_deviance():
+    rng, family = np.random.default_rng(0), Survival("log_hazard", 3, 1, 1, *[(1.0, 2.5, 9.0)] * 3)
+    times, events = rng.choice([2.0, 3.0, 4.0], 50), rng.integers(0, 2, 50)
+    since = times - events * rng.choice([0, 0.3, 2], 50)
+    rows = Observations(np.empty((0, 50)), np.array([times, events]), rng.random(50), since=since)
+    predictor, ancillary = rng.normal(-1, 1, 50), rng.normal(size=2)
+    slopes = family.slopes(predictor, ancillary, rows)
+
+    def height(step):
+        return -family.deviances(predictor + step[0], ancillary + step[1:], rows) / 2
+
+    wanted = [(height(step) - height(-step)) / 2e-6 for step in 1e-6 * np.eye(3)]
+    np.testing.assert_allclose([slopes.score, *slopes.ancillary_scores], wanted, atol=1e-6)
+
+
+def test_times_that_are_tied_by_chance_stay_exact():
+    days = np.array([np.ceil(365 * TABLE.y), TABLE.died])
+    assert len(np.unique(days[0])) < 0.9 * len(TABLE)
+    assert follow_up.previous_visits(days) is None
 
 
 def test_hazard_that_falls_steeply_from_the_start():

@@ -39,7 +39,7 @@ class Tilted(Bernoulli):
     def slopes(self, predictor, ancillary, rows):
         score, weights, *_ = super().slopes(predictor + ancillary * rows.x[0] ** 2, ancillary, rows)
         square = rows.x**2
-        return Slopes(score, weights, square * weights, square @ score, square * weights @ square.T)
+        return Slopes(score, weights, square * weights, square * score, square * weights @ square.T)
 
 
 FAMILIES = [Bernoulli("logit"), Poisson("log"), Tilted("logit")]
