@@ -165,13 +165,12 @@ def test_hazard_that_falls_steeply_from_the_start():
 
 
 def test_events_coded_1_and_2_or_as_words():
-    wanted, coded = values(fitted()), fitted(TABLE.assign(died=TABLE.died + 1))
-    assert values(coded) == pytest.approx(wanted)
-    assert coded.summary()["warning_codes"] == ["event_coding"]
+    wanted, coded = values(fitted()), TABLE.assign(died=TABLE.died + 1)
+    with pytest.raises(BFSRError, match="may mean censored"):
+        fitted(coded)
+    assert values(fitted(coded, **{"model.positive_class": "2"})) == pytest.approx(wanted)
     words = TABLE.assign(died=np.where(TABLE.died, "Deceased", "Living"))
-    with pytest.raises(BFSRError, match=r"model\.positive_class"):
-        fitted(words)
-    assert values(fitted(words, **{"model.positive_class": "deceased"})) == pytest.approx(wanted)
+    assert values(fitted(words)) == pytest.approx(wanted)
 
 
 @pytest.mark.parametrize(
@@ -193,10 +192,10 @@ def test_mistakes_are_named(change, settings, cause):
         fitted(TABLE.assign(**change), **settings)
 
 
-def test_time_beside_an_event_column_earns_a_warning():
+def test_time_beside_an_event_column_stops_the_run():
     table = TABLE.rename(columns={"y": "days_followed"})
-    summary = fit(table, target="days_followed", formula="c0 + c1*age").summary()
-    assert "'died'" in summary["warnings"][summary["warning_codes"].index("time_without_event")]
+    with pytest.raises(BFSRError, match="If 'died' says whether it ended"):
+        fit(table, target="days_followed", formula="c0 + c1*age")
 
 
 def test_effect_that_fades_fails_the_check_of_proportional_hazards():
