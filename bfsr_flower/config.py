@@ -110,6 +110,7 @@ class DataConfig(_Section):
     missing_codes: texts.Codes = ()
     detection_limits: DetectionLimits = "refuse"
     categorical: texts.Names = ()
+    reference: texts.ColumnLevels = Field(default_factory=dict)
     exposure: texts.Column = None
     event: texts.Column = None
     weights: texts.Column = None

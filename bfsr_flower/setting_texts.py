@@ -106,24 +106,29 @@ def _read_codes(value: Any) -> Any:
     return items
 
 
-def _read_units(value: Any) -> Any:
-    """`mass:kg,speed:m/s`, a list of such items, or a mapping from columns to units."""
-    if isinstance(value, Mapping):
-        return {str(name): str(unit).strip() for name, unit in value.items()}
-    if isinstance(value, str):
-        value = _split(re.sub(r"^\[(.*)\]$", r"\1", value.strip()))
-    units = {}
-    for item in value if isinstance(value, Iterable) else [value] * (value is not None):
-        name, _, unit = (part.strip() for part in str(item).rpartition(":"))
-        if not (name and unit):
-            raise ValueError("write each as COLUMN:UNIT, such as mass:kg,speed:m/s")
-        if (name := _column_name(name)) in units:
-            raise ValueError(f"it names the column {name!r} twice")
-        units[name] = unit
-    return units
+def _by_column(form: str) -> BeforeValidator:
+    """`mass:kg,speed:m/s`, a list of such items, or a mapping. Either part may be in backticks."""
+
+    def convert(value: Any) -> dict[str, str]:
+        if isinstance(value, Mapping):
+            return {str(name): str(text).strip() for name, text in value.items()}
+        if isinstance(value, str):
+            value = _split(re.sub(r"^\[(.*)\]$", r"\1", value.strip()))
+        texts = {}
+        for item in value if isinstance(value, Iterable) else [value] * (value is not None):
+            if not (match := re.fullmatch(r"(.+):\s*(`.+`|[^:`]+)", str(item).strip())):
+                raise ValueError(f"write each as {form}")
+            name, text = (_column_name(part.strip()) for part in match.groups())
+            if name in texts:
+                raise ValueError(f"it names the column {name!r} twice")
+            texts[name] = text
+        return texts
+
+    return BeforeValidator(convert)
 
 
-ColumnUnits = Annotated[dict[str, str], BeforeValidator(_read_units)]
+ColumnUnits = Annotated[dict[str, str], _by_column("COLUMN:UNIT, such as mass:kg,speed:m/s")]
+ColumnLevels = Annotated[dict[str, str], _by_column("COLUMN:LEVEL, such as arm:placebo,sex:M")]
 Codes = Annotated[tuple[str, ...], BeforeValidator(_read_codes)]
 Names = Annotated[tuple[str, ...], _from_text(column_names)]
 Column = Annotated[str | None, BeforeValidator(lambda v: None if v in (None, "") else str(v))]
@@ -143,11 +148,15 @@ _Range = Annotated[
 Ranges = Annotated[dict[str, _Range], _ASSIGNMENTS]
 
 
+def _part_text(text: str) -> str:
+    return in_backticks(text) if ":" in text else names_text([text])
+
+
 def setting_text(key: str, value: Any) -> str:
     """A setting's value as `--set` takes it."""
     if isinstance(value, Mapping):
-        if key == "search.units":
-            return ",".join(f"{names_text([name])}:{unit}" for name, unit in value.items())
+        if key in ("search.units", "data.reference"):
+            return ",".join(":".join(map(_part_text, item)) for item in value.items())
         own = "normal({0[0]!r},{0[1]!r})" if key == "posterior.priors" else "{}"
         return ",".join(f"{name}={own.format(item)}" for name, item in value.items())
     if isinstance(value, tuple | list):

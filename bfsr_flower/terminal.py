@@ -10,7 +10,9 @@ from typing import Any, Self
 
 import pandas as pd
 from rich import box
-from rich.console import Console
+from rich.cells import cell_len
+from rich.console import Console, ConsoleOptions
+from rich.measure import Measurement
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Column, Table
 from rich.text import Text
@@ -19,7 +21,9 @@ from .formulas.parsing import columns_of
 from .protocol.answers import Columns
 from .results.evidence import records, verdict
 from .results.files import FRONT, REPORT, SUMMARY
-from .results.rounding import beside_sd, contrast_text, effect_texts, short
+from .results.formula_text import digits_that_matter, rounded, unbroken_parts
+from .results.model import load_model, record_of
+from .results.rounding import beside_sd, contrast_text, effect_texts, group_text, p_text, short
 from .study.monitor import Monitor
 
 _FRONT_ROWS = 12
@@ -81,6 +85,28 @@ class ProgressBar(Monitor):
             self._bar.update(self._task, best=best)
 
 
+class _Formula:
+    """A table's cell that ends a line at a space, or else where a long term may be broken."""
+
+    def __init__(self, formula: str) -> None:
+        self._formula = formula
+
+    def __rich_measure__(self, console: Console, options: ConsoleOptions) -> Measurement:
+        return Measurement(1, cell_len(self._formula))
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[Text]:
+        def fits(text: str) -> bool:
+            return cell_len(text.rstrip()) <= options.max_width
+
+        lines = [""]
+        for word in re.split("(?<= )", self._formula):
+            for part in [word] if fits(word) else unbroken_parts(word):
+                if lines[-1] and not fits(lines[-1] + part):
+                    lines.append("")
+                lines[-1] += part
+        yield Text("\n".join(line.rstrip() for line in lines))
+
+
 def _table(*headers: str) -> Table:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for header in headers:
@@ -99,18 +125,26 @@ def _show_front(console: Console, front: pd.DataFrame, sites: list[str]) -> None
     gains = (loss.cummin().shift() - loss).fillna(math.inf).mask(front["recommended"], math.inf)
     for row in front.loc[gains.nlargest(_FRONT_ROWS).index.sort_values()].itertuples():
         figures = f"{loss[row.Index]:.1f}", f"{error[row.Index]:.4g}"
-        cells = str(row.complexity), *figures, row.formula.removeprefix("'")
-        table.add_row(*map(Text, cells), style="bold" if row.recommended else None)
+        cells = str(row.complexity), *figures, _Formula(row.formula.removeprefix("'"))
+        table.add_row(*cells, style="bold" if row.recommended else None)
     console.print(title, table, "", sep="\n")
 
 
-def _show_ratios(console: Console, effects: list[dict[str, Any]]) -> None:
-    if not effects:
+def _show_effects(console: Console, effects: list[dict[str, Any]]) -> None:
+    """Differences can be read from the constants, unless a level interacts."""
+    level_interacts = any(line["where"] and isinstance(line["from"], str) for line in effects)
+    if not effects or (effects[0]["measure"] == "difference" and not level_interacts):
         return
-    table = _table("input", "contrast", effects[0]["measure"], "95% interval")
-    for own in effects:
-        value, low, high = effect_texts(own)
-        table.add_row(Text(own["input"]), Text(contrast_text(own)), value, f"{low} to {high}")
+    has_p = any(line["p_value"] for line in effects)
+    heads = effects[0]["measure"], "95% interval", *["p"] * has_p
+    table = _table("input", "contrast", *heads)
+    for line in effects:
+        value, low, high = effect_texts(line)
+        contrast = contrast_text(line)
+        if line["where"]:
+            contrast += f"\nwhere {group_text(line)}"
+        figures = value, f"{low} to {high}", *[p_text(line["p_value"])] * has_p
+        table.add_row(*map(Text, (line["input"], contrast, *figures)))
     console.print(table, "")
 
 
@@ -168,18 +202,24 @@ def _show_sites(console: Console, scheme: records.SchemeRecord) -> None:
         console.print(f"No figures for {site}: {reason}.", soft_wrap=True)
 
 
+def _equation(folder: Path) -> str:
+    record = record_of(load_model(folder))
+    return f"{record.outcome} = {rounded(record.formulas[0].formula, digits_that_matter(record))}"
+
+
 def _show_fit(console: Console, folder: Path, summary: dict[str, Any]) -> None:
     front = pd.read_csv(folder / FRONT, dtype={"formula": str}, na_filter=False)
     formula = summary["formula"]
     if len(front) > 1:
         _show_front(console, front, [site["name"] for site in summary["sites"]])
 
-    console.print(f"{summary['outcome']} = {formula}", style="bold", soft_wrap=True)
+    console.print(_equation(folder), style="bold", soft_wrap=True)
     console.print(f"{' ' * len(summary['outcome'])} = {summary['template']}\n", soft_wrap=True)
     confirmed = summary["confirmation"] or {}
     units = summary.get("units")
     further = ["unit"] * bool(units) + ["from held-out rows"] * bool(confirmed)
-    table = _table("constant", "value", "95% interval", *further)
+    has_p = any(figures["p_value"] for figures in summary["parameters"].values())
+    table = _table("constant", "value", "95% interval", *["p"] * has_p, *further)
     offsets = {f"offset at {site}": figures for site, figures in summary["site_offsets"].items()}
     offsets |= {f"noise at {site}": own for site, own in summary["site_noise"].items()}
     between = {"SD between sites": summary["site_sd"]} if summary["site_sd"] else {}
@@ -190,7 +230,7 @@ def _show_fit(console: Console, folder: Path, summary: dict[str, Any]) -> None:
         value, low, high = (
             beside_sd(figures[k], figures["sd"]) for k in ("value", "lower_95", "upper_95")
         )
-        cells = [value, f"{low} to {high}"]
+        cells = [value, f"{low} to {high}", *[p_text(figures.get("p_value"))] * has_p]
         if units:
             cells.append(units["parameters"].get(name, ""))
         if own := confirmed.get(name):
@@ -201,7 +241,7 @@ def _show_fit(console: Console, folder: Path, summary: dict[str, Any]) -> None:
     if units and units["notes"]:
         console.print(*units["notes"], "", sep="\n", soft_wrap=True)
 
-    _show_ratios(console, [own for own in summary["effects"] if own["measure"] != "difference"])
+    _show_effects(console, summary["effects"])
     if summary["horizon"]:
         console.print(f"The prediction is {summary['prediction']}.", soft_wrap=True)
     used = [name for name in columns_of(formula) if name in summary["imputed"]]
@@ -224,9 +264,7 @@ def show(folder: Path, remarks: tuple[str, ...] = ()) -> None:
     summary = json.loads((folder / SUMMARY).read_bytes())
     validation = records.ValidationRecord.model_validate(summary["validation"])
     if external := validation.external:
-        console.print(
-            f"{summary['outcome']} = {summary['formula']}\n", style="bold", soft_wrap=True
-        )
+        console.print(_equation(folder) + "\n", style="bold", soft_wrap=True)
         _show_sites(console, external)
     else:
         _show_fit(console, folder, summary)

@@ -1,7 +1,7 @@
 import pytest
 
 from bfsr_flower import BFSRError
-from bfsr_flower.setting_texts import column_names, parse_assignments
+from bfsr_flower.setting_texts import column_names, parse_assignments, setting_text
 from bfsr_flower.study.plan import make_config
 
 
@@ -41,3 +41,12 @@ def test_backticks_protect_a_comma_in_a_name():
 def test_bad_setting_is_refused_with_its_cause(setting, cause):
     with pytest.raises(BFSRError, match=cause):
         make_config(parse_assignments([setting]))
+
+
+def test_reference_levels_are_read_from_text_and_written_back():
+    wanted = {"arm": "usual care", "dose: daily": "1:100, low"}
+    config = make_config({"data.reference": wanted})
+    text = setting_text("data.reference", config.data.reference)
+    assert text == "arm:usual care,`dose: daily`:`1:100, low`"
+    assert make_config(parse_assignments([f"data.reference={text}"])) == config
+    assert make_config({"data.reference": ["arm:0"]}).data.reference == {"arm": "0"}

@@ -26,6 +26,11 @@ def blocks(page, language):
     return "".join(found)
 
 
+def words(text):
+    """Another processor may draw other samples, so only the words must be the same."""
+    return {" ".join(re.sub(r"[-─\d.]+", " ", line).split()) for line in text.splitlines()}
+
+
 def run(folder, *command):
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     done = subprocess.run(
@@ -72,10 +77,6 @@ def test_examples_of_the_outcomes_page_print_what_it_shows_and_find_the_truth(
     exec(blocks(page, "python"), made)
     printed += capsys.readouterr().out
 
-    # Another processor may draw other samples, so only the words must be the same.
-    def words(text):
-        return {" ".join(re.sub(r"[-─\d.]+", " ", line).split()) for line in text.splitlines()}
-
     assert words(blocks(page, "text")) <= words(printed)
     made["survival"] = load_model("results/survival")
     for name, likelihood, effect_of_treatment in [
@@ -97,6 +98,13 @@ def test_examples_of_the_outcomes_page_print_what_it_shows_and_find_the_truth(
         assert summary["warning_codes"] == ["family_chosen"] * (name == "chosen"), name
     risks = [1 - math.exp(-730 / 900 * math.exp(log_ratio)) for log_ratio in (-0.9, 0.6)]
     assert pd.read_csv("risks.csv")["prediction"].tolist() == pytest.approx(risks, abs=0.05)
+
+
+@pytest.mark.slow
+def test_example_of_the_effects_page_prints_what_it_shows(tmp_path):
+    (tmp_path / "docs").symlink_to(ROOT / "docs")
+    printed = run(tmp_path, "bash", "-e", "-c", blocks("docs/effects.md", "sh"))
+    assert words(blocks("docs/effects.md", "text")) <= words(printed)
 
 
 @pytest.mark.slow

@@ -1,4 +1,4 @@
-"""Each input's effect as one number: a ratio or a difference between two of its values."""
+"""Each input's effect: a ratio or a difference between two of its values, in each group of rows."""
 
 import math
 import warnings
@@ -8,65 +8,98 @@ from typing import Any
 import numpy as np
 
 from ..families.links import IDENTITY
-from ..formulas.evaluation import evaluate
-from ..tables.columns import level_value
+from ..formulas.evaluation import Array, Compiled, Evaluator, evaluate
+from ..formulas.tree import constant_names
 from ..tables.encoding import MISSING_LEVEL
 from .fields import Field, fields_of, typical_row
+from .interactions import Group, Interactions, Value, is_nothing
 from .predictive import Ensemble
 from .records import ModelRecord
-
-_MOST_NAMED = 3
-_KEYS = ("input", "from", "to", "measure", "value", "lower_95", "upper_95")
-
-End = tuple[str | float, float]  # as the user knows it, and as its field has it
+from .spans import quoted, spans, thresholds
 
 
-def _reference(field: Field) -> list[str]:
-    """The levels that the formula does not tell apart, if it has such; or else the commonest."""
-    levels = {own.level for own in field.inputs.values()} - {MISSING_LEVEL}
-    if len(field.choices) > 2 and None not in levels:
-        named = {level_value(field.variable, level) for level in levels if level}
-        if len(rest := [label for label, code in field.choices.items() if code not in named]) > 1:
-            return rest
-    base = 0.0 if field.variable.kind == "flag" else field.typical
-    return [label for label, code in field.choices.items() if code == base]
+class _Contrasts:
+    def __init__(self, record: ModelRecord, fields: list[Field]) -> None:
+        self._record, self._ensemble = record, Ensemble.of(record, None)
+        self._typical = typical_row(record, fields)
+        self._template = Compiled(self._ensemble.template)
+        self._interactions = Interactions(self._ensemble, fields, self._typical)
+
+    def _row(self, group: Group) -> Array:
+        row = self._typical.copy()
+        for partner, value in group:
+            partner.fill(row, np.array([value.code]))
+        return row
+
+    def _draws(self, x: Array) -> Array:
+        """Of the predictor, in the shape (draws, rows). No site's offset bears on a contrast."""
+        draws = Evaluator(self._template, x).values(self._ensemble.constants)
+        return np.where(np.isfinite(draws), draws, np.nan)
+
+    def _is_flat(self, x: Array) -> bool:
+        """Whether the formula cannot tell two rows apart. An estimate of 0 has draws that can."""
+        printed, draws = evaluate(self._ensemble.printed, x), self._draws(x)
+        by_draws = is_nothing(np.diff(draws), draws) & np.isfinite(np.diff(draws))
+        return bool(is_nothing(np.diff(printed), printed).all() and by_draws.any())
+
+    def of(self, field: Field) -> Iterator[tuple[Value, Value, Group]]:
+        pairs = []
+        if field.scale and not field.only_absence_counts:
+            for group in self._interactions.groups(field):
+                row = self._row(group)
+                for span in spans(field, thresholds(field, self._ensemble.printed, row)):
+                    # Before the ends are rounded, which may take one past its threshold.
+                    if not self._is_flat(field.rows(row, span)):
+                        low, high = (quoted(field, end, span[1] - span[0]) for end in span)
+                        yield Value(low, low), Value(high, high), group
+        elif not field.only_absence_counts:
+            reference = Value(field.reference, field.choices[field.reference])
+            pairs = [(reference, Value(*level)) for level in field.choices.items()]
+        if field.is_flagged:
+            pairs.append((Value("typical", field.typical), Value(MISSING_LEVEL, math.nan)))
+        for first, second in pairs:
+            for group in self._interactions.groups(field, (first.code, second.code)):
+                yield first, second, group
+
+    def _same_as_reference(self, field: Field, row: Array) -> list[str]:
+        base = field.choices[field.reference]
+        others = (level for level in field.choices.items() if level[0] != field.reference)
+        return [label for label, code in others if self._is_flat(field.rows(row, (base, code)))]
+
+    def line(
+        self, field: Field, first: Value, second: Value, group: Group
+    ) -> dict[str, Any] | None:
+        """None where the formula is undefined or flat."""
+        record, ensemble, row = self._record, self._ensemble, self._row(group)
+        x, chosen = field.rows(row, (first.code, second.code)), record.formulas[0]
+        bounds = np.nanquantile(np.diff(self._draws(x)), [0.025, 0.975])
+        shifts = np.append(np.diff(evaluate(ensemble.printed, x)), bounds)
+        figures = shifts if record.family.link is IDENTITY else np.exp(shifts)
+        if not np.isfinite(figures).all() or self._is_flat(x):
+            return None
+        p_value = None
+        if chosen.wald:
+            names = constant_names(record.template)
+            at = np.array([chosen.values[name] for name in names])
+            slopes = np.diff(Evaluator(self._template, x).jacobian(at)).ravel()
+            p_value = chosen.wald.p_value(shifts[0], dict(zip(names, slopes, strict=True)))
+        is_of_levels = first.shown == field.reference
+        return {
+            "input": field.variable.name,
+            "from": first.shown,
+            "to": second.shown,
+            "measure": record.words.contrast,
+            **dict(zip(("value", "lower_95", "upper_95"), figures.tolist(), strict=True)),
+            "p_value": p_value,
+            "where": {partner.variable.name: value.shown for partner, value in group},
+            "same_as_from": self._same_as_reference(field, row) if is_of_levels else [],
+        }
 
 
-def _ends(field: Field) -> Iterator[tuple[End, End]]:
-    """A round step of at most one SD around the mean; or each level against a reference."""
-    levels = [own.level for own in field.inputs.values()]
-    if MISSING_LEVEL in levels:
-        yield ("typical", field.typical), (MISSING_LEVEL, math.nan)
-    if levels == [MISSING_LEVEL]:
-        return
-    if not (scale := field.scale):
-        reference = _reference(field)
-        label = " or ".join(reference) if len(reference) <= _MOST_NAMED else "the other levels"
-        others = (own for own in field.choices.items() if own[0] not in reference)
-        yield from (((label, field.choices[reference[0]]), own) for own in others)
-    elif scale.spread:
-        unit = 10.0 ** math.floor(math.log10(scale.spread))
-        step = max(unit * digit for digit in (1, 2, 5) if digit == 1 or unit * digit < scale.spread)
-        step = max(step, 1.0) if scale.whole else step
-        start = step * math.floor(scale.mean / step)
-        start += step * (start <= scale.low)
-        low, high = (float(f"{own:.12g}") for own in (start, start + step))
-        yield (low, low), (high, high)
-
-
+@np.errstate(all="ignore")
 def contrasts(record: ModelRecord) -> list[dict[str, Any]]:
-    """The other inputs stay at their typical values."""
-    ensemble, fields = Ensemble.of(record, None), fields_of(record)
-    measure, found = record.words.contrast, []
-    typical = typical_row(record, fields)
-    for field in fields:
-        for (first, a), (second, b) in _ends(field):
-            field.fill(x := np.repeat(typical, 2, axis=1), np.array([a, b]))
-            with warnings.catch_warnings(action="ignore"):  # where the formula is undefined
-                bounds = np.nanquantile(np.diff(ensemble.predictors(x)), [0.025, 0.975])
-                figures = np.append(np.diff(evaluate(ensemble.printed, x)), bounds)
-                figures = figures if record.family.link is IDENTITY else np.exp(figures)
-            if np.isfinite(figures).all():
-                line = field.variable.name, first, second, measure, *figures.tolist()
-                found.append(dict(zip(_KEYS, line, strict=True)))
-    return found
+    """The `effects` of a summary. docs/effects.md describes them."""
+    with warnings.catch_warnings(action="ignore"):  # where the formula is undefined
+        found = _Contrasts(record, fields := fields_of(record))
+        lines = (found.line(field, *ends) for field in fields for ends in found.of(field))
+        return [line for line in lines if line]

@@ -1,6 +1,7 @@
 """The formula's columns as a person fills them in, for the calculator and the effects."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +9,11 @@ import numpy as np
 from ..formulas.evaluation import Array
 from ..tables.columns import Column, input_values, level_value
 from ..tables.encoding import MISSING_LEVEL, Input, Variable
+from ..tables.references import default_reference
 from .records import ColumnRecord, ModelRecord
+
+_ANOTHER = "another value"
+_NO_SHARE = 1e-9  # of the rows; what rounding error leaves of 1 less all levels' shares
 
 
 @dataclass(frozen=True)
@@ -20,6 +25,7 @@ class Field:
     typical: float  # the mean, or the commonest choice
     scale: ColumnRecord | None
     choices: dict[str, float]
+    reference: str = ""  # the choice that effects compare the others with
     rare_counts_as: str = ""  # what a level too rare to be named is taken for, if there were any
 
     @property
@@ -39,6 +45,11 @@ class Field:
         return self.choices
 
     @property
+    def is_flagged(self) -> bool:
+        """Whether the formula has a term for its being missing."""
+        return any(x.level == MISSING_LEVEL for x in self.inputs.values())
+
+    @property
     def only_absence_counts(self) -> bool:
         return all(x.level == MISSING_LEVEL for x in self.inputs.values())
 
@@ -51,6 +62,11 @@ class Field:
         column = Column(self.variable, values, np.isnan(values), np.zeros(len(values), bool))
         for i, wanted in self.inputs.items():
             x[i] = input_values(column, wanted)
+
+    def rows(self, row: Array, values: Sequence[float] | Array) -> Array:
+        """Copies of a row, in which this column has these values."""
+        self.fill(x := np.repeat(row, len(values), axis=1), np.array(values))
+        return x
 
 
 def typical_row(record: ModelRecord, fields: list[Field]) -> Array:
@@ -81,9 +97,20 @@ def fields_of(record: ModelRecord) -> list[Field]:
         labels = {"category": variable.levels, "flag": flags, "number": tuple(means)}
         choices = {label: float(level_value(variable, label)) for label in labels[variable.kind]}
         if variable.kind == "number":
-            choices["another value"] = 2 * max(map(abs, choices.values()), default=0) + 1
+            choices[_ANOTHER] = 2 * max(map(abs, choices.values()), default=0) + 1
         rest = (1 - sum(shares.values())) / max(len(choices) - len(shares), 1)
-        typical = max(choices.values(), key=lambda code: shares.get(code, rest))
+        sizes = {label: shares.get(code, rest) for label, code in choices.items()}
+        typical = choices[max(sizes, key=sizes.__getitem__)]
         rare = record.rare_level_counts_as(variable) if variable.name in record.rare_levels else ""
-        fields.append(Field(variable, in_formula, typical, None, choices, rare))
+        reference = _reference(variable, sizes)
+        fields.append(Field(variable, in_formula, typical, None, choices, reference, rare))
     return fields
+
+
+def _reference(variable: Variable, sizes: dict[str, float]) -> str:
+    """Older models store none, and nor does a column of numbers that a formula takes as levels."""
+    if variable.reference:
+        return variable.reference
+    if variable.kind == "flag":
+        return next(iter(sizes))
+    return _ANOTHER if sizes.get(_ANOTHER, 0) > _NO_SHARE else default_reference(sizes)

@@ -25,6 +25,7 @@ from .folder import claim
 from .migrations import MIGRATIONS, migrated
 from .prediction import predict
 from .records import DIGESTS, FORMAT_VERSION, ModelRecord, RunRecord
+from .rounding import effect_rows
 
 _LARGEST_FILE = 2**29  # bytes
 _EVIDENCE = "validation", "agreement", "stability", "confirmation", "patients", "baseline"
@@ -123,7 +124,10 @@ class Model:
             "bic": chosen.bic,
             "log_evidence": chosen.log_evidence,
             **(run or {}),
-            "parameters": {n: _summarise(x, chosen.draws[n]) for n, x in chosen.values.items()},
+            "parameters": {
+                name: {**_summarise(value, chosen.draws[name]), "p_value": chosen.p_value(name)}
+                for name, value in chosen.values.items()
+            },
             "units": stored["units"],
             "site_offsets": {
                 s: _summarise(x.value, x.draws) for s, x in chosen.site_offsets.items()
@@ -217,7 +221,7 @@ def result_files(model: Model) -> dict[str, bytes]:
 
     record, summary = model._record, model.summary()
     schemes = {kind: own for kind, own in record.validation or () if own}
-    tables = paper_tables(schemes, record.patients, summary["effects"])
+    tables = paper_tables(schemes, record.patients, effect_rows(summary["effects"]))
     texts = {
         files.MODEL: _model_text(record),
         files.SUMMARY: json.dumps(summary, indent=2, ensure_ascii=False, allow_nan=False) + "\n",

@@ -23,6 +23,7 @@ from ..tables.encoding import EVENT, EXPOSURE, MISSING_LEVEL, Encoding, Input, K
 from ..tables.schema import find_column
 from .evidence import records as evidence
 from .evidence.records import Record
+from .wald import WaldRecord
 from .wording import Words, one_unit_of, time_unit, words_of
 
 FORMAT_VERSION = 3
@@ -190,16 +191,25 @@ class PosteriorRecord(FormulaRecord):
     site_sd: OffsetRecord | None = None  # None without offsets
     site_noise: dict[str, OffsetRecord] = Field(default_factory=dict)  # the first parameter's
     memory: MemoryRecord | None  # None: the formula cannot be updated
+    wald: WaldRecord | None = None  # of a given formula that has p-values
 
     @property
     def count(self) -> int:
         """Of the draws. A yes/no formula without constants has none, and counts one a chain."""
         return max(map(len, self.draws.values()), default=self.chains)
 
+    def p_value(self, name: str) -> float | None:
+        """Of a constant being 0. The family's own parameters have none."""
+        if not (self.wald and name in self.wald.root):
+            return None
+        return self.wald.p_value(self.values[name], {name: 1.0})
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.draws.keys() != self.values.keys():
             raise ValueError("values and draws must name the same constants")
+        if self.wald and self.wald.root.keys() != {*filter(is_constant_name, self.values)}:
+            raise ValueError("values and their covariance must name the same constants")
         if bool(self.site_offsets) != bool(self.site_sd):
             raise ValueError("the site offsets and their SD must come together")
         columns = [*self.draws.values(), *(site.draws for site in self.site_offsets.values())]
@@ -277,6 +287,7 @@ class VariableRecord(Record):
     levels: tuple[str, ...] = ()
     missing_codes: tuple[str, ...] = ()
     detection_limits: DetectionLimits = "refuse"
+    reference: str = ""
 
 
 class InputRecord(Record):
@@ -445,6 +456,9 @@ class ModelRecord(Record):
                 raise ValueError(f"the encoding lacks the column of the input {x.name!r}")
             if x.level not in (None, MISSING_LEVEL):
                 level_value(variables[x.column], x.level)
+        for variable in encoding.variables:
+            if variable.reference:
+                level_value(variable, variable.reference)
         for level in encoding.classes:
             level_value(encoding.target, level)
         family = self.family

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+_MOST_NAMED = 2  # levels beside a reference
 _NOISE = 1e-7  # of its own uncertainty: a smaller value is the rounding error of a zero
 
 
@@ -49,10 +50,37 @@ def effect_texts(effect: Mapping[str, Any]) -> list[str]:
     return [*texts] * (3 // len(texts))
 
 
+def _end_text(end: str | float) -> str:
+    return end if isinstance(end, str) else f"{end:.12g}"
+
+
 def contrast_text(effect: Mapping[str, Any]) -> str:
-    """Of one of the summary's `effects`."""
-    ends = (effect["to"], effect["from"])
-    return " against ".join(own if isinstance(own, str) else f"{own:.12g}" for own in ends)
+    """Of one of the summary's `effects`, as is the next."""
+    others = effect["same_as_from"]
+    if len(others) > _MOST_NAMED:
+        others = [f"{len(others)} other levels"]
+    return f"{_end_text(effect['to'])} against " + " or ".join([_end_text(effect["from"]), *others])
+
+
+def group_text(effect: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name} is {_end_text(value)}" for name, value in effect["where"].items())
+
+
+def effect_rows(effects: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """With text in place of mappings and lists, as a spreadsheet needs."""
+    return [
+        effect | {"where": group_text(effect), "same_as_from": " or ".join(effect["same_as_from"])}
+        for effect in effects
+    ]
+
+
+def p_text(p: float | None) -> str:
+    """As journals print it, with a third place wherever two could hide the side of 0.05."""
+    if p is None:
+        return ""
+    if not 0.001 <= p <= 0.99:
+        return "<0.001" if p < 0.5 else ">0.99"
+    return f"{p:.3f}" if p < 0.1 else f"{p:.2f}"
 
 
 def span_texts(value: float, lower: float, upper: float) -> tuple[str, ...]:

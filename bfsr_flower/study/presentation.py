@@ -41,6 +41,7 @@ from ..statistics.mixtures import spread_levels
 from ..statistics.site_curvatures import SiteCurvatures
 from .posterior.inference import Inference
 from .posterior.site_effects import drawn_effects
+from .posterior.wald import wald_record
 
 _DIGITS = 4
 _GIVEN_DIGITS = 12  # a given formula's constants get compared with other software's
@@ -229,6 +230,7 @@ def _posterior_record(
         draws={name: own[1:].tolist() for name, own in columns.items()},
         site_offsets=offsets,
         site_sd=site_sd,
+        wald=wald_record(problem, inference) if given else None,
         memory=MemoryRecord.of(point.vector, inference.sites or curvature, inference.scatter)
         if curvature
         else None,

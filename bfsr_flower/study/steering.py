@@ -75,17 +75,17 @@ def _as_predictor(guess: Node, link: Link) -> Node:
 
 
 def _positions(problem: Problem, name: str) -> list[int]:
-    """An input's; or for a category, those of all its levels but the commonest."""
+    """An input's; or for a category, those of all its levels but the reference."""
     encoding = problem.federation.encoding
-    categories = {column_key(own.name) for own in encoding.variables if own.kind == "category"}
-    if column_key(name) not in categories:
+    categories = {column_key(own.name): own for own in encoding.variables if own.kind == "category"}
+    if not (category := categories.get(column_key(name))):
         return [problem.schema.column(name)]
     levels = [
         i
         for i, x in enumerate(encoding.inputs)
         if column_key(x.column) == column_key(name) and x.level != MISSING_LEVEL
     ]
-    return sorted(levels, key=lambda i: problem.schema.means[i])[:-1] or levels
+    return [i for i in levels if encoding.inputs[i].level != category.reference] or levels
 
 
 def _term(problem: Problem, text: str) -> Node:

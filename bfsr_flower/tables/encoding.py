@@ -21,6 +21,7 @@ class Variable:
     levels: tuple[str, ...] = ()  # of a category, or a flag's if it is written in words
     missing_codes: tuple[str, ...] = ()  # values that stand for a missing one
     detection_limits: DetectionLimits = "refuse"  # as in the setting, for numbers
+    reference: str = ""  # the level that effects compare the others with; a flag's is no if empty
 
 
 @dataclass(frozen=True)

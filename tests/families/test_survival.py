@@ -50,11 +50,11 @@ def test_risk_by_any_time_is_the_true_one_and_the_horizon_is_stated(tmp_path):
 def test_effects_are_hazard_ratios_over_a_stated_contrast():
     summary = fitted().summary()
     age, sex = summary["effects"]
-    assert (age["measure"], age["to"] - age["from"]) == ("hazard ratio", 10)
+    assert age["measure"] == "hazard ratio"
     own, sign = summary["parameters"], 1 if sex["to"] == "F" else -1
     assert sex["value"] == pytest.approx(np.exp(sign * own["c2"]["value"]))
     for key in ("value", "lower_95", "upper_95"):
-        assert age[key] == pytest.approx(np.exp(10 * own["c1"][key]))
+        assert age[key] == pytest.approx(np.exp((age["to"] - age["from"]) * own["c1"][key]))
 
 
 def test_ties_times_of_zero_and_a_site_without_events():

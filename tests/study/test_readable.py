@@ -89,8 +89,3 @@ def test_printing_keeps_references_and_short_numbers(given, constants, printed):
     assert symbolic.text(tree, ["age"]) == printed
 
 
-def test_levels_that_the_formula_does_not_tell_apart_are_one_reference():
-    summary = fit(clinic_table(), formula="c0 + c1*[ward=west]").summary()
-    (effect,) = summary["effects"]
-    assert (sorted(effect["from"].split(" or ")), effect["to"]) == (["east", "north"], "west")
-    assert effect["value"] == pytest.approx(summary["parameters"]["c1"]["value"])

@@ -28,11 +28,20 @@ from ..evidence.records import FIGURE_TITLES, SchemeRecord
 from ..exports.prose import remarks
 from ..exports.recipe import Recipe
 from ..fields import fields_of
+from ..formula_text import digits_that_matter, rounded
 from ..records import FormulaRecord, ModelRecord, RunRecord
-from ..rounding import beside, beside_sd, contrast_text, effect_texts, share, short
+from ..rounding import (
+    beside,
+    beside_sd,
+    contrast_text,
+    effect_texts,
+    group_text,
+    p_text,
+    share,
+    short,
+)
 from ..wording import parameter_titles
 from . import calculator, charts, intervals, overview, performance, text
-from .digits import digits_that_matter, rounded
 from .effects import effects
 
 _MOST_ROWS = 20  # of sites in a table that starts unfolded
@@ -54,6 +63,8 @@ def _page() -> Template:
     environment.globals |= {
         "contrast_text": contrast_text,
         "effect_texts": effect_texts,
+        "group_text": group_text,
+        "p_text": p_text,
         "with_interval": verdict.with_interval,
         "how_to_validate": verdict.HOW_TO_VALIDATE,
         "titles": performance.TITLES,

@@ -43,14 +43,11 @@ def effects(record: ModelRecord, fields: list[Field]) -> Iterator[Effect]:
     typical, label = typical_row(record, fields), record.worded(record.words.label)
     label += record.worded("{per_exposure}")
     for field in fields:
-        is_flagged = any(x.level == MISSING_LEVEL for x in field.inputs.values())
-        choices = field.options | ({MISSING_LEVEL: np.nan} if is_flagged else {})
+        choices = field.options | ({MISSING_LEVEL: np.nan} if field.is_flagged else {})
         values = np.array(list(choices.values()))
         if not field.options:
             values = np.linspace(*field.ends, _POINTS)
-        x = np.repeat(typical, len(values), axis=1)
-        field.fill(x, values)
-        figures = band(ensemble, x)
+        figures = band(ensemble, field.rows(typical, values))
         if not field.options:
             titles = field.variable.name, label
             curve = charts.curve(values, figures, field.typical, (low, high), *titles)

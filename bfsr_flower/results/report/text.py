@@ -10,6 +10,7 @@ from markupsafe import Markup, escape
 from ...cautions import first_few
 from ...formulas.parsing import respelt
 from ...formulas.typesetting import mathml
+from ..formula_text import unbroken_parts
 from ..records import ModelRecord
 
 _MOST_NAMED = 8
@@ -47,8 +48,7 @@ def coded(sentence: str) -> Markup:
 
 
 def breakable(formula: str) -> Markup:
-    """A line may end after a product's sign or a bracket, and so not within a name or a power."""
-    return Markup("<wbr>").join(re.split(r"(?<=[*/(])(?<!\*\*)(?!\*)", formula))
+    return Markup("<wbr>").join(unbroken_parts(formula))
 
 
 def conditions(record: ModelRecord) -> dict[str, str]:

@@ -7,19 +7,28 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from ...cautions import Caution, Doubt
+from ...config import SearchConfig
 from ...errors import BFSRError, suggest
 from ...families.family import Family
 from ...formulas.parsing import columns_of, indicator, parse, split_indicator
 from ...protocol.answers import ColumnReport, Columns
-from ...tables.cells import level_key
+from ...tables.cells import flag_of, level_key
 from ...tables.columns import level_value
 from ...tables.encoding import MISSING_LEVEL, Encoding, Input, Variable
 from ...tables.limits import MAX_INPUTS, MAX_LEVELS
 from ...tables.missing_codes import codes_of, split_code
+from ...tables.references import default_reference
 from ...tables.schema import column_key
 from ..plan import Plan
 from .outcome import Outcome
-from .reports import Reports, kind_of, levels_of, name_of, other_spellings
+from .reports import Reports, kind_of, level_counts, levels_of, name_of, other_spellings
+
+
+def _steering_inputs(search: SearchConfig) -> set[str]:
+    """The keys of the inputs that the settings of a search name."""
+    in_formulas = (name for text in (*search.terms, *search.guesses) for name in columns_of(text))
+    named = *in_formulas, *search.required, *search.increasing, *search.decreasing
+    return {column_key(spelling) for name in named for spelling in (name, f"[{name}]")}
 
 
 class Encoder:
@@ -34,6 +43,8 @@ class Encoder:
         self._impute = config.data.missing == "impute"
         self._in_formula = set(map(column_key, columns_of(plan.formula or "0")))
         self._declared = set(map(column_key, survey.categorical))
+        self._references = {column_key(x): level for x, level in config.data.reference.items()}
+        self._steering = _steering_inputs(config.search)
         self.columns: dict[str, dict[str, ColumnReport]] = {}
         for site, answer in sites.items():
             for report in answer.inputs:
@@ -52,8 +63,14 @@ class Encoder:
         inputs: list[Input] = []
         for _, reports in sorted(self.columns.items()):
             if variable := self._variable(reports):
+                variable = replace(variable, reference=self._reference(variable, reports))
                 variables.append(self._with_codes(variable))
                 inputs += self._inputs(variable, reports)
+        names = {column_key(variable.name): variable.name for variable in variables}
+        for name in self._config.data.reference:
+            if column_key(name) not in names:
+                hint = suggest(name, names.values())
+                raise BFSRError(f"data.reference names no input of this fit: {name!r}. {hint}")
         if len(inputs) > MAX_INPUTS:
             raise BFSRError(
                 f"With their levels the columns make {len(inputs)} inputs, and the limit is "
@@ -146,8 +163,34 @@ class Encoder:
         self.doubts += other_spellings(name, reports)
         return Variable(name, kind, tuple(levels))
 
+    def _reference(self, variable: Variable, reports: Reports) -> str:
+        """The survey counts all rows, so neither a seed nor a fold bears on it."""
+        name, wanted = variable.name, self._references.get(column_key(variable.name))
+        if wanted is None:
+            return default_reference(level_counts(reports)) if variable.kind == "category" else ""
+        if variable.kind == "number":
+            raise BFSRError(
+                f"data.reference: the column {name!r} holds numbers. If they are levels, name it "
+                "in data.categorical too."
+            )
+        levels = variable.levels or ("0", "1")
+        # A flag is read in any spelling, and Hydra's YAML turns no into False.
+        for level in sorted(levels, key=lambda level: level_key(level) != level_key(wanted)):
+            is_same_flag = flag_of(wanted) is not None and flag_of(level) == flag_of(wanted)
+            if level_key(level) == level_key(wanted) or is_same_flag:
+                return level
+        hint = suggest(wanted, levels)
+        raise BFSRError(f"data.reference: the column {name!r} has no level {wanted!r}. {hint}")
+
+    def _levels(self, variable: Variable) -> list[str]:
+        """Each level is an input. Of two, one will do: not the reference, unless a setting asks."""
+        if len(levels := list(variable.levels)) != 2:
+            return levels
+        name = variable.name
+        named = [x for x in levels if column_key(indicator(name, x)) in self._steering]
+        return named or [level for level in levels if level != variable.reference]
+
     def _inputs(self, variable: Variable, reports: Reports) -> list[Input]:
-        """A category has an input for each level, or if it has two, for the first."""
         name, missing = variable.name, sum(report.missing for report in reports.values())
         levels: list[str | None] = []
         asked = self._survey.features or (name,)
@@ -157,10 +200,10 @@ class Encoder:
             elif column_key(name) in self._in_formula:
                 raise BFSRError(
                     f"The column {name!r} holds categories, so the formula must name a level, as "
-                    f"in {indicator(name, variable.levels[0])}."
+                    f"in {indicator(name, self._levels(variable)[0])}."
                 )
             else:
-                levels += variable.levels[: 1 if len(variable.levels) == 2 else None]
+                levels += self._levels(variable)
             if self._impute and missing and not self._given:
                 levels.append(MISSING_LEVEL)
         for parts in filter(None, map(split_indicator, asked)):

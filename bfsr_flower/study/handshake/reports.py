@@ -52,6 +52,15 @@ def levels_of(reports: Iterable[ColumnReport]) -> list[str]:
     return [key if is_data(key) else spellings[key].most_common(1)[0][0] for key in keys]
 
 
+def level_counts(reports: Reports) -> dict[str, int]:
+    """The rows of each of the `levels_of` these."""
+    counts = Counter[str]()
+    for report in reports.values():
+        for label, count in zip(report.levels, report.counts, strict=True):
+            counts[level_key(label)] += count
+    return {level: counts[level_key(level)] for level in levels_of(reports.values())}
+
+
 def stated_order(reports: Collection[ColumnReport]) -> list[str]:
     """The keys of all levels from low to high, if the sites' files settle that; or else none."""
     steps = {pair for report in reports for pair in pairwise(map(level_key, report.order))}

@@ -1,15 +1,22 @@
-"""A given formula has twelve digits in each constant. A reader is shown those that matter."""
+"""A formula as a reader is shown it: with the digits that matter, where a given one has twelve."""
+
+import re
 
 import numpy as np
 
-from ...formulas.evaluation import evaluate
-from ...formulas.parsing import respelt
-from ..predictive import Ensemble
-from ..records import ModelRecord
+from ..formulas.evaluation import evaluate
+from ..formulas.parsing import respelt
+from .predictive import Ensemble
+from .records import ModelRecord
 
 _FEWEST, _MOST = 4, 12
 _WRITTEN = 8  # a number of up to so many digits is the user's own, or has been rounded already
 _HARMLESS = 0.1  # of the formula's standard error
+
+
+def unbroken_parts(formula: str) -> list[str]:
+    """A line may end after a product's sign or a bracket, and so not within a name or a power."""
+    return re.split(r"(?<=[*/(])(?<!\*\*)(?!\*)", formula)
 
 
 def rounded(formula: str, digits: int) -> str:
