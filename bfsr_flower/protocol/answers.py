@@ -71,12 +71,13 @@ class Suspect:
 
 @dataclass(frozen=True)
 class Description:
-    """The arrays have an entry for each input, and then one for the outcome."""
+    """From `means` on, the arrays have an entry for each input, and then one for the outcome."""
 
     rows: int
     patients: int  # in those rows; without `data.group`, as many
     weight: float  # their sum
-    rows_dropped: int
+    losses: Array  # the rows left out for want of an outcome, of another value, and of any weight
+    gaps: Array  # for each of the encoding's columns, the missing values that cost their rows
     rows_held_out: int
     means: Array
     spreads: Array
@@ -100,6 +101,11 @@ class Description:
     is_limited: bool = False  # its policy limits what all the terms of a study tell together
     outline: str = ""  # a digest of the means and SDs of all its rows, if those may be known
     is_rounded: bool = False  # as under secure sums, where a `Summary` has the exact figures
+
+    @property
+    def rows_dropped(self) -> int:
+        """For missing values."""
+        return int(self.losses[:2].sum())
 
     @property
     def mean_weight(self) -> float:

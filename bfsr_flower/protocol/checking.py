@@ -164,6 +164,8 @@ def _fits(request: q.Request, answer: a.Answer, site: str, secure: bool) -> bool
             count = len(request.encoding.inputs)
             return (
                 _shaped(*((array, (count + 1,)) for array in (*arrays, own.imputed, own.unknown)))
+                and _shaped((own.losses, (3,)), (own.gaps, (len(request.encoding.columns),)))
+                and min(*own.losses, *own.gaps) >= 0
                 and min(own.patients, own.weight, own.exposure) > 0
                 and own.patients <= own.rows
                 and own.associations.shape in ((0,), (count + 1,))

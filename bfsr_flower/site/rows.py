@@ -18,7 +18,9 @@ from ..tables.encoding import EVENT, EXPOSURE, GROUP, WEIGHTS, Encoding
 class Rows:
     encoding: Encoding
     usable: Array  # one row for each input, then the outcome, and one for each role
-    dropped: int
+    places: Indices  # of the usable rows, in the site's table
+    losses: Array  # as in `Description`, as is the next
+    gaps: Array
     filled: Mask  # (inputs, usable rows): where a value was imputed
     unknown: Array  # for each input
     fingerprint: str  # empty if they could be guessed, and the site has no key

@@ -9,7 +9,7 @@ from ..families.family import Family
 from ..formulas.evaluation import Array
 from ..phrases import VALID
 from ..tables.columns import input_values, outcome_values, read_column, role_values
-from ..tables.encoding import GROUP, MISSING_LEVEL, WEIGHTS, Encoding
+from ..tables.encoding import EVENT, GROUP, MISSING_LEVEL, WEIGHTS, Encoding
 from ..tables.fingerprints import PUBLIC_KEY, fingerprint, is_guessable, row_hashes
 from ..tables.limits import MAX_CELLS, check_limit
 from ..tables.reading import Table
@@ -54,6 +54,8 @@ def select_rows(table: Table, encoding: Encoding, home: Path | None = None) -> R
     incomplete = np.isnan(values).any(axis=0)
     if (dropped := int(incomplete.sum())) > _MOST_DROPPED * count:
         raise BFSRError(_too_many_dropped(table, encoding, dropped, gaps))
+    events = [i for i, role in enumerate(encoding.roles, width + 1) if role.key == EVENT]
+    no_outcome = np.isnan(values[[width, *events]]).any(axis=0).sum()
     for role, own in zip(encoding.roles, values[width + 1 :], strict=True):
         if role.key == WEIGHTS and (incomplete := incomplete | (own == 0)).all():
             raise BFSRError(f"{table.source}: every weight in {role.variable.name!r} is zero.")
@@ -61,7 +63,15 @@ def select_rows(table: Table, encoding: Encoding, home: Path | None = None) -> R
         values, filled = np.ascontiguousarray(values[:, ~incomplete]), filled[:, ~incomplete]
     key = fingerprint_key(home) if home else None
     return Rows(
-        encoding, values, dropped, filled, unknown, _fingerprint(values, encoding, key), key
+        encoding,
+        values,
+        places=np.flatnonzero(~incomplete),
+        losses=np.array([no_outcome, dropped - no_outcome, incomplete.sum() - dropped], float),
+        gaps=np.array([gaps.get(name, 0) for name in encoding.columns], float),
+        filled=filled,
+        unknown=unknown,
+        fingerprint=_fingerprint(values, encoding, key),
+        key=key,
     )
 
 

@@ -152,7 +152,7 @@ class Modelling(Study):
             if work.method.revises_findings and not (work.given or problem.updates)
             else as_found(problem, work.findings, sample, work.given)
         )
-        counting = [census(problem.federation, work.met.schema)] if self._validates else []
+        counting = [census(problem.federation, work.met)] if self._validates else []
         (chosen, formulas, smaller), baseline, *counted = yield from together(
             posterior, work.fit_baseline(), *counting
         )
@@ -167,7 +167,7 @@ class Modelling(Study):
         self.monitor.report("Validation", 0, 1)
         evidence = {}
         if self._validates:
-            evidence = yield from _evidence(work, problem, chosen, formulas, baseline)
+            evidence = yield from _evidence(work, problem, chosen, formulas, baseline, *counted)
         template, encoding = formulas[0].template, problem.federation.encoding
         warnings = with_imputation_of(template, self._warnings, work.met.sites, encoding)
         unused = encoding.unused(columns_of(template))
@@ -225,6 +225,7 @@ def _evidence(
     chosen: Inference,
     formulas: list[records.PosteriorRecord],
     baseline: Baseline,
+    counted: Sequence[Histogram] = (),
 ) -> Dialogue[dict[str, Any]]:
     """The fields of a `ModelRecord` that say how good the model is."""
     names = list(filter(is_constant_name, formulas[0].values))
@@ -233,7 +234,7 @@ def _evidence(
         confirm(problem, chosen.candidate, work.batches, names),
     )
     judged = judgement.validation.in_sample
-    patients = patients_table(problem.family, work.met, judged)
+    patients = patients_table(problem.family, work.met, judged, counted)
     return {**judgement._asdict(), "confirmation": confirmation, "patients": patients}
 
 

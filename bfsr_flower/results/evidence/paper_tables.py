@@ -5,12 +5,13 @@ from typing import Any
 
 import pandas as pd
 
-from .records import FiguresRecord, PatientsRecord, SchemeRecord
+from .records import FiguresRecord, FlowRecord, PatientsRecord, SchemeRecord, StratumRecord
 
 PATIENTS, PERFORMANCE, EFFECTS = "patients.csv", "performance.csv", "effects.csv"
-CALIBRATION, DECISIONS = "calibration.csv", "decision_curve.csv"
-TABLE_FILES = (PATIENTS, PERFORMANCE, CALIBRATION, DECISIONS, EFFECTS)
+CALIBRATION, DECISIONS, FLOW = "calibration.csv", "decision_curve.csv", "flow.csv"
+TABLE_FILES = (FLOW, PATIENTS, PERFORMANCE, CALIBRATION, DECISIONS, EFFECTS)
 _ENDS = ("lower_95", "upper_95")
+_QUARTILES = ("lower_quartile", "median", "upper_quartile")
 _NO_FIGURES = {"rows_undefined", "calibration_groups", "intervals"}
 Line = Sequence[Any]
 
@@ -22,9 +23,36 @@ def _patients(table: PatientsRecord) -> Iterator[Line]:
         for line, mean, sd, imputed in columns:
             figures: Line = mean, sd, None, None
             if line.level and mean is not None:
-                count = None if site and table.rounded else round(mean * own.rows)
+                count = None if site and table.rounded else round(mean * (own.rows - imputed))
                 figures = None, None, count, mean
             yield *counts, line.column, line.level, *figures, imputed
+
+
+def _stratum(own: StratumRecord) -> pd.DataFrame:
+    figures = zip(own.recorded, own.counts, own.missing, own.quartiles, strict=True)
+    lines = [
+        (own.rows, count, None if count is None else count / recorded, missing, *(q or [None] * 3))
+        for recorded, count, missing, q in figures
+    ]
+    names = "rows", "count", "share", "missing", *_QUARTILES
+    return pd.DataFrame(lines, columns=names, dtype=object)
+
+
+def _first_table(table: PatientsRecord) -> pd.DataFrame:
+    """The classes of the outcome stand side by side, in the lines of all sites together."""
+    names = "rows", "patients", "events", "column", "level", "mean", "sd", "count", "share"
+    # Objects keep whole numbers whole.
+    parts = [pd.DataFrame(_patients(table), columns=["site", *names, "imputed"], dtype=object)]
+    if table.pooled:
+        parts.append(_stratum(table.pooled)[[*_QUARTILES]])
+    parts += [_stratum(own).add_suffix(f" ({name})") for name, own in table.by_outcome.items()]
+    return pd.concat(parts, axis=1)
+
+
+def _flow(flow: FlowRecord) -> Iterator[Line]:
+    for step, rows in flow.model_dump(exclude={"missing"}, exclude_none=True).items():
+        yield step, None, rows
+    yield from (("missing", column, rows) for column, rows in flow.missing.items())
 
 
 def _figures(own: FiguresRecord) -> Iterator[Line]:
@@ -66,15 +94,11 @@ def paper_tables(
     effects: Sequence[Mapping[str, Any]] = (),
 ) -> dict[str, pd.DataFrame]:
     """By their files' names, and only those that have lines."""
-    counts, described = ("rows", "patients", "events"), ("mean", "sd", "count", "share", "imputed")
-    tables = {
-        PATIENTS: pd.DataFrame(
-            _patients(patients) if patients else [],
-            columns=["site", *counts, "column", "level", *described],
-            dtype=object,  # which keeps whole numbers whole
-        ),
-        EFFECTS: pd.DataFrame(effects, dtype=object),
-    }
+    tables = {EFFECTS: pd.DataFrame(effects, dtype=object)}
+    if patients:
+        tables[PATIENTS] = _first_table(patients)
+    if patients and patients.flow:
+        tables[FLOW] = pd.DataFrame(_flow(patients.flow), columns=["step", "column", "rows"])
     for name, lines, columns in (
         (PERFORMANCE, _performance, ("model", "scope", "site", "figure", "value", *_ENDS)),
         (CALIBRATION, _calibration, ("site", "rows", "predicted", "observed", *_ENDS)),

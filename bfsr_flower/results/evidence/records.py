@@ -1,6 +1,6 @@
 """The parts of `model.json` that say how good the model is."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveFloat, model_validator
 
@@ -208,9 +208,32 @@ class CohortRecord(Record):
     rows: int
     patients: int
     events: int | None
-    means: list[float | None]  # None where the site's policy hides a rare value
+    means: list[float | None]  # of the recorded values; None if too few, or a policy hides one
     sds: list[float | None]
     imputed: list[int]  # how many values
+
+
+class StratumRecord(Record):
+    """The patients of all sites in one class of the outcome. The lists are as above."""
+
+    rows: int
+    recorded: list[int]  # how many values the next two rest on
+    missing: list[int | None]  # None where a site's policy blurs it
+    counts: list[int | None]  # of a level
+    quartiles: list[tuple[float, float, float] | None]  # of a number
+
+
+class FlowRecord(Record):
+    """From the sites' files to the rows that a run fitted, or that it validated on."""
+
+    in_files: int
+    no_outcome: int
+    missing_values: int  # in other columns
+    zero_weight: int
+    held_out: int
+    used: int
+    events: int | None  # among those
+    missing: dict[str, int]  # by column, the values whose absence cost their rows
 
 
 class PatientsRecord(Record):
@@ -218,9 +241,16 @@ class PatientsRecord(Record):
     overall: CohortRecord
     sites: dict[str, CohortRecord]  # but for those of very few patients
     rounded: bool = False  # the sites' own means and SDs, as under secure sums
+    pooled: StratumRecord | None = None  # all classes together
+    by_outcome: dict[str, StratumRecord] = Field(default_factory=dict)  # but for very small ones
+    flow: FlowRecord | None = None
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        for stratum in filter(None, [self.pooled, *self.by_outcome.values()]):
+            lists: list[list[Any]] = [stratum.missing, stratum.counts, stratum.quartiles]
+            if {len(stratum.recorded), *map(len, lists)} != {len(self.characteristics)}:
+                raise ValueError("a class's figures do not match the characteristics")
         for own in self.overall, *self.sites.values():
             if {len(own.means), len(own.sds), len(own.imputed)} != {len(self.characteristics)}:
                 raise ValueError("the figures do not match the characteristics")

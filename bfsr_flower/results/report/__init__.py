@@ -57,7 +57,7 @@ def _page() -> Template:
         undefined=StrictUndefined,
         keep_trailing_newline=True,
     )
-    filters = short, beside, beside_sd, share, performance.number
+    filters = short, beside, beside_sd, share, performance.number, text.quartile_texts
     words = text.breakable, text.coded, text.count_text, text.plain, text.side_by_side, text.some
     environment.filters |= {own.__name__: own for own in (*filters, *words)}
     environment.globals |= {

@@ -1,7 +1,8 @@
 """Text as the page sets it. Each function escapes what it is given, or leaves that to Jinja."""
 
+import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from jinja2 import pass_context
@@ -12,6 +13,7 @@ from ...formulas.parsing import respelt
 from ...formulas.typesetting import mathml
 from ..formula_text import unbroken_parts
 from ..records import ModelRecord
+from ..rounding import short
 
 _MOST_NAMED = 8
 _SIGNS = {"*": " \u00b7 ", "**": "^", "-": "\u2212"}
@@ -21,6 +23,14 @@ _WIDTHS = {"longer": 70, "long": 28}  # the characters that fit a printed line, 
 
 def count_text(count: int | None) -> str:
     return "\u2013" if count is None else f"{count:,}"
+
+
+def quartile_texts(quartiles: Sequence[float]) -> list[str]:
+    """The median and then the other two, without zeros that whole numbers would not have."""
+    lower, median, upper = quartiles
+    size = max(abs(lower), abs(upper))
+    digits = 3 + max(math.floor(math.log10(size / (upper - lower))), 0) if upper > lower else 6
+    return [short(own, digits) for own in (median, lower, upper)]
 
 
 def some(names: Iterable[str]) -> str:

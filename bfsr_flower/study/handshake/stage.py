@@ -148,7 +148,7 @@ def _joined(sites: list[Description], total: Summary) -> Description:
     return replace(
         sites[0],
         **vars(total),
-        **over_sites(sum, "rows", "rows_dropped", "rows_held_out", "imputed", "unknown"),
+        **over_sites(sum, "rows", "losses", "gaps", "rows_held_out", "imputed", "unknown"),
         **over_sites(np.minimum.reduce, "lows", "whole"),
         **over_sites(np.maximum.reduce, "highs"),
         refused=(),

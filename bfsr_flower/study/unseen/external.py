@@ -10,7 +10,7 @@ from ...errors import BFSRError
 from ...formulas import tree
 from ...formulas.parsing import columns_of, is_constant_name
 from ...protocol.answers import Inspection
-from ...protocol.dialogue import Ask, Dialogue, among
+from ...protocol.dialogue import Ask, Dialogue, among, together
 from ...protocol.questions import Describe, Inspect, Request
 from ...protocol.secure.keys import FEWEST_SITES
 from ...results.evidence.records import ValidationRecord
@@ -25,6 +25,7 @@ from ..handshake.repeats import absorbed, repeats, runs_of
 from ..handshake.stage import introduce
 from ..monitor import Monitor
 from ..update.stored import inherited
+from ..validation.census import census
 from ..validation.figures import scheme
 from ..validation.patients import patients_table
 from ..validation.predictors import baseline_terms
@@ -86,7 +87,9 @@ class Validating(Study):
         unused = encoding.unused(self._used)
         self._settle(met.doubts(False, old), unused)
         warnings += maybe
-        answers = yield from judge(old, encoding, able, sums)
+        federation = met.federation(dict.fromkeys(able, 1.0), met.schema)
+        counting = [among(able, census(federation, met))] if sums == self.is_secure else []
+        answers, *counted = yield from together(judge(old, encoding, able, sums), *counting)
         reasons = {site: f"its policy asks for {own.shortfall}" for site, own in seen.items()}
         verdicts = reasons | {site: own.in_sample for site, own in answers.items()}
         note = "The model was judged as it is, on rows that had no part in making it."
@@ -102,7 +105,7 @@ class Validating(Study):
         changes = {
             "validation": kept.model_copy(update={"external": found}),
             "development_warnings": old.development_warnings if kept.external else old.warnings,
-            "patients": patients_table(old.family, met, found),
+            "patients": patients_table(old.family, met, found, *counted),
             **presented(warnings, unused, [*seen]),
         }
         return old.model_copy(update=changes)

@@ -1,16 +1,20 @@
 """How each column's values are spread in each class of the outcome, from totals of counts."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from ...formulas.evaluation import Array
+from ...protocol.answers import Description
 from ...protocol.dialogue import Dialogue, Federation
 from ...protocol.questions import Tabulate
 from ...statistics import quantiles
+from ...statistics.judging.bins import FEWEST_IN_BIN
 from ...tables.encoding import MISSING_LEVEL, Encoding
-from ...tables.schema import Schema
+from ..handshake.stage import Introductions
 
 Quartiles = tuple[float, float, float]
 _NOT_ASKED = np.empty(0)
@@ -23,9 +27,9 @@ class Histogram(NamedTuple):
     counts: Array  # (bins, classes)
 
     def quartiles(self, stratum: int | None = None) -> Quartiles | None:
-        """Of one class, or of all. None for a level."""
+        """Of one class, or of all. None for a level, and for too few values."""
         counts = self.counts.sum(axis=1) if stratum is None else self.counts[:, stratum]
-        if len(self.edges) < 2 or not counts.any():
+        if len(self.edges) < 2 or counts.sum() < FEWEST_IN_BIN:
             return None
         lower, median, upper = quantiles.quantiles(self.edges, counts, quantiles.QUARTILES)
         return lower, median, upper
@@ -37,18 +41,39 @@ class Histogram(NamedTuple):
         return quantiles.fine_edges(self.edges, groups, quantiles.QUARTILES)
 
 
-def census(federation: Federation, schema: Schema) -> Dialogue[list[Histogram]]:
+def census(federation: Federation, met: Introductions) -> Dialogue[list[Histogram]]:
     """One for each input, and then one for the outcome. It takes two round trips."""
-    coarse = yield from _counted(federation, _first_edges(federation.encoding, schema))
+    coarse = yield from _counted(federation, _first_edges(met))
     return (yield from _counted(federation, [own.finer() for own in coarse]))
 
 
-def _first_edges(encoding: Encoding, schema: Schema) -> list[Array]:
+def recorded_moments(sites: Collection[Description], encoding: Encoding) -> tuple[Array, Array]:
+    """The means and variances of the inputs and the outcome, without the imputed values."""
+    fills = np.array([*(x.fill or 0.0 for x in encoding.inputs), 0.0])
+    rows, means = np.array([s.rows for s in sites]), np.array([s.means for s in sites])
+    imputed, filled_mean = np.sum([s.imputed for s in sites], axis=0), rows / rows.sum() @ means
+    recorded = np.maximum(rows.sum() - imputed, 1)
+    mean = filled_mean + imputed * (filled_mean - fills) / recorded
+    squares = rows @ (np.square([s.spreads for s in sites]) + (means - mean) ** 2)
+    return mean, np.maximum(squares - imputed * (fills - mean) ** 2, 0) / recorded
+
+
+def two_valued(met: Introductions) -> dict[int, int]:
+    """The lower value of each input that holds two whole numbers in a row, as sex coded 1 and 2."""
+    mean, variance = recorded_moments(met.exact.values(), met.encoding)
+    recorded = replace(met.schema, means=mean[:-1], spreads=np.sqrt(variance[:-1]))
+    return {i: math.floor(mean[i]) for i in recorded.two_valued}
+
+
+def _first_edges(met: Introductions) -> list[Array]:
+    encoding, schema, lower = met.encoding, met.schema, two_valued(met)
     numbers = {variable.name for variable in encoding.variables if variable.kind == "number"}
     edges = []
     for i, x in enumerate(encoding.inputs):
         if x.level == MISSING_LEVEL:
             edges.append(_NOT_ASKED)
+        elif i in lower:
+            edges.append(np.array([lower[i] + 0.5]))
         elif x.level is None and x.column in numbers:
             scale = schema.means[i], schema.spreads[i], schema.lows[i], schema.highs[i]
             edges.append(quantiles.coarse_edges(*scale))

@@ -144,7 +144,14 @@ def test_tables_hold_the_patients_and_the_summarys_figures(models, tmp_path):
     assert [*lines.loc["formula", "new site"]] == pytest.approx(
         wanted["between_sites"]["auc"]["new_site"]
     )
-    assert tables.keys() == {"patients", "performance", "calibration", "decision_curve", "effects"}
+    assert tables.keys() == {
+        "flow",
+        "patients",
+        "performance",
+        "calibration",
+        "decision_curve",
+        "effects",
+    }
     models["y"].save(tmp_path, force=True)
     assert not (tmp_path / "tables" / "decision_curve.csv").exists()
 
