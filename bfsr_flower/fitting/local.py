@@ -1,5 +1,6 @@
 """The curvature of rows that are at hand, and the mode finder on those alone."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ _LARGEST_PEARSON = 1e4  # a row that the model all but rules out gets the weight
 # A deviance is kept as a difference. Of terms this much larger than itself, rounding error is left,
 # which could make an absurd start look the best.
 _MOST_CANCELLED = 1e13
+_MOST_LEVERAGE = 0.75  # beyond it, a residual says too little of the patient's own error
 
 
 class Working(NamedTuple):
@@ -99,12 +101,12 @@ def expand(
     rows: Observations,
     fewest: int = 1,
     prior: OwnPrior | None = None,
-    by_patient: bool = False,
+    inverse: Array | None = None,
 ) -> Curvature | None:
     """None where the formula is undefined on some row.
 
-    With the `prior` of an effect it is the site's part of `SiteCurvatures`. The root
-    `by_patient` is of the patients' scores, whose cross-products are the middle of a sandwich.
+    With the `prior` of an effect it is the site's part of `SiteCurvatures`. With a root of the
+    `inverse` of all rows' curvature, the root is that of the patients' `_scores`.
     """
     constants = point.vector[point.blocks.constants]
     predictor, effect = formula.values(constants), 0.0
@@ -129,10 +131,9 @@ def expand(
         columns = (columns - means[:, None]) * (np.ptp(columns, axis=1, keepdims=True) > 0)
         means[-1] += effect
     weighted = (columns * np.sqrt(weights)).T
-    if by_patient and rows.patients is not None:
-        own = np.unique(rows.patients, return_inverse=True)[1]
-        weighted = np.transpose([np.bincount(own, x * weights * columns[-1]) for x in columns])
     rest = _ancillary_rows(working, len(columns))
+    if inverse is not None:
+        weighted, rest = _scores(working, columns, rows, inverse, fewest), rest[:0]
     if not (np.abs(weighted).max() < 1e300 and np.isfinite(rest).all()):
         return None
     root = compressed(np.vstack([weighted, rest]))
@@ -143,6 +144,30 @@ def expand(
     squares = np.minimum(family.squared_errors(predictions, rows), 1e140)
     errors = rows.count * np.array([squares.mean(), (squares * squares).mean()])
     return Curvature(rows.count, float(weights.sum()), root, means, excess, errors)
+
+
+def _scores(
+    working: Working, columns: Array, rows: Observations, inverse: Array, fewest: int
+) -> Array:
+    """Each patient's, as (patients, columns). Their cross-products are the middle of a sandwich.
+
+    Each is as it would be in a fit without the patient (HC3). Those of fewer than `fewest` rows do
+    not outweigh all others, since the root would then be their values.
+    """
+    slopes, scores = working.slopes, columns * working.weights * columns[-1]
+    beyond_shift = slopes.ancillary_scores - slopes.coupling * working.residuals
+    scores[-1 - len(beyond_shift) : -1] += beyond_shift
+    scores[-1] = working.weights * np.square(inverse.T @ columns[:-1]).sum(axis=0)  # the leverages
+    if rows.patients is not None:
+        patients = np.unique(rows.patients, return_inverse=True)[1]
+        scores = np.array([np.bincount(patients, own) for own in scores])
+    scores = scores[:-1] / (1 - np.minimum(scores[-1], _MOST_LEVERAGE))
+    sizes = np.square(inverse.T @ scores).sum(axis=0) + 1e-300
+    largest = np.sort(sizes)[-math.ceil(fewest * len(sizes) / len(rows)) :]
+    if largest[1:].sum() > sizes.sum() / 2:
+        capped = np.minimum(sizes, largest[0])
+        scores *= np.sqrt(capped / capped.sum() * sizes.sum() / sizes)
+    return np.pad(scores.T, ((0, 0), (0, 1)))
 
 
 def _ancillary_rows(working: Working, width: int) -> Array:

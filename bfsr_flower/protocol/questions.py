@@ -195,7 +195,9 @@ class Expand:
 
     points: tuple[Point, ...]
     effects: tuple[EffectPrior, ...] = ()  # for each point, if sites have any
-    by_patient: bool = False  # give the root of your patients' scores in place of the curvature
+    # For each point, a root of the inverse of all rows' curvature, from which leverages follow.
+    # With them, give the root of your patients' scores in place of the curvature.
+    inverses: tuple[Array, ...] = ()
     centred: bool = False  # take the root about your own means
     rescaled: bool = False  # your power scales your squared errors, and not your number of rows
 
@@ -204,6 +206,10 @@ class Expand:
         """By the formulas' shapes, since many points are often of one formula."""
         formulas = {point.formula.shape: point.formula for point in self.points}
         return {shape: Compiled(formula) for shape, formula in formulas.items()}
+
+    @property
+    def by_patient(self) -> bool:
+        return bool(self.inverses)
 
     @property
     def has_levels(self) -> bool:

@@ -102,6 +102,7 @@ def _curvatures(question: q.Expand, ask: Ask, power: float, withholds: bool) -> 
             return own.rescaled(power)
         return own.weighted(power ** (1 + question.by_patient))
 
+    question = replace(question, inverses=tuple(power**0.5 * own for own in question.inverses))
     blanks = [Curvature.empty(len(point.vector)) for point in question.points]
     parts: list[Curvature | None]
     if not power:

@@ -34,7 +34,7 @@ def reference(name, table):
         "gamma": lambda: sm.GLM(y, x, sm.families.Gamma(log)).fit(),
         "poisson": lambda: sm.GLM(y, x, sm.families.Poisson()).fit(),
         "negative_binomial": lambda: sm.NegativeBinomial(y, x).fit(method="newton", disp=False),
-        "weighted": lambda: sm.WLS(y, x, table.w.to_numpy()).fit(),
+        "weighted": lambda: sm.WLS(y, x, table.w.to_numpy()).fit(cov_type="HC3"),
         "visits": lambda: sm.OLS(y, x).fit(cov_type="cluster", cov_kwds={"groups": table.patient}),
         "site_noise": lambda: sm.WLS(y, x, np.where(table.index < len(y) // 2, 1, 25)).fit(),
     }[name]()

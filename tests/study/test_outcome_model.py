@@ -152,7 +152,7 @@ def test_site_whose_level_is_off_is_pointed_to_site_intercepts():
 def test_weights_of_zero_leave_rows_out_and_negative_ones_are_refused():
     table = linear_table().assign(w=np.tile([0, 1.0, 1.0], 80))
     weighted = fit(table, {"data.weights": "w"}, formula=LINE)
-    kept = fit(table[table.w > 0], formula=LINE)
+    kept = fit(table[table.w > 0], {"data.weights": "w"}, formula=LINE)
     assert values(weighted, "sd") == pytest.approx(values(kept, "sd"), rel=1e-6)
     with pytest.raises(BFSRError, match="cannot be negative"):
         fit(table.assign(w=table.w - 0.5), {"data.weights": "w"}, formula=LINE)
@@ -178,7 +178,7 @@ def test_policy_counts_patients():
     with pytest.raises(BFSRError, match="at least 10 usable rows, of as many patients"):
         under(Policy(), split(table, 270), formula="c0 + c1*age", **options)
     table["rare"] = 1 * table.patient_id.isin(["P1", "P2"])
-    assert under(Policy(), {"all": table}, formula="c0 + c1*rare")
+    assert under(Policy(), {"all": table.drop(columns="patient_id")}, formula="c0 + c1*rare")
     with pytest.raises(BFSRError, match="singles out"):
         under(Policy(), {"all": table}, formula="c0 + c1*rare", **options)
 

@@ -179,9 +179,6 @@ def curvatures(
             prior = question.effects[i].of(rows.site) if question.effects else None
             formula = formulas[point.formula.shape]
             own = guard.blurred(point.formula, formula) if guard else formula
-            parts.append(
-                expand(point, own, family, rows, fewest, prior, question.by_patient)
-                if own
-                else None
-            )
+            inverse = question.inverses[i] if question.inverses else None
+            parts.append(expand(point, own, family, rows, fewest, prior, inverse) if own else None)
     return Curvatures(tuple(guard.coarse(own, family) if guard and own else own for own in parts))

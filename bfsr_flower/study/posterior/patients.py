@@ -1,10 +1,13 @@
-"""Intervals that allow for the likeness of one patient's visits.
+"""Intervals for weighted rows, and for patients with several visits.
 
-Those share one weight, which is right only if they are all alike. So the draws are stretched or
-shrunk about the mode until they have the cluster-robust covariance (Shaby, 2014). Bounds
-truncate that distribution, so its centre is the mode without them.
+A weighted likelihood gives the right intervals only if the weights are precisions. Sampling weights
+are not, and a patient's visits share one weight, which is right only if they are all alike. So the
+draws are stretched or shrunk about the mode until they have the sandwich covariance (Shaby, 2014),
+which is right in every case. Bounds truncate that distribution, so its centre is the mode without
+them.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -21,35 +24,55 @@ from .inference import Inference
 def count_patients(problem: Problem, inferences: Sequence[Inference]) -> Dialogue[None]:
     """A paper's standardised formula, and its updates, keep the cautious intervals."""
     candidates = [inference.candidate for inference in inferences]
-    question = replace(expansion(problem, candidates), by_patient=True)
+    inverses = tuple(
+        own.coordinates.jacobian() @ Spectrum.of(_with_priors(problem, own)[:, :-1]).half_inverse
+        for own in inferences
+    )
+    question = replace(expansion(problem, candidates), inverses=inverses)
     parts = (yield from problem.federation.total(question, "fit")).parts
     for inference, candidate, new in zip(inferences, candidates, parts, strict=True):
-        memory, width = candidate.memory, len(candidate.point.vector)
-        old = memory.scatter if memory else np.empty((0, width))
-        if new and new.slopes.size and old is not None and not candidate.standardised:
-            inference.scatter = compressed(np.vstack([new.slopes, old]))
+        if new and new.slopes.size and not candidate.standardised:
+            inference.scatter = compressed(np.vstack([new.slopes, _earlier(problem, inference)]))
             inference.stretch = _stretch(problem, inference, inference.scatter)
 
 
+def _earlier(problem: Problem, inference: Inference) -> Array:
+    """The root of the absorbed rows' scores. If it was not stored, it is taken to be as assumed."""
+    memory, at = inference.candidate.memory, inference.candidate.point.vector
+    if memory and memory.scatter is not None:
+        return memory.scatter
+    sites = memory.by_site(at) if memory and inference.sites else None
+    if not (old := sites.within if sites else memory and memory.curvature(at)):
+        return np.empty((0, len(at)))
+    return old.slopes * math.sqrt(problem.family.dispersion(old.deviance, old.rows))
+
+
+def _sigma(problem: Problem, inference: Inference) -> float:
+    return math.sqrt(problem.family.dispersion(inference.curvature.deviance, problem.schema.rows))
+
+
+def _with_priors(problem: Problem, inference: Inference) -> Array:
+    """The curvature's root, with a made-up row for each prior."""
+    estimate, sigma = inference.coordinates.estimate, _sigma(problem, inference)
+    priors = np.zeros((len(estimate), len(estimate) + 1))
+    for i, (mean, sd) in problem.beliefs(inference.candidate).items():
+        priors[i, [i, -1]] = sigma / sd, sigma / sd * (mean - estimate[i])
+    return np.vstack([inference.curvature.root, priors])
+
+
 def _stretch(problem: Problem, inference: Inference, scatter: Array) -> tuple[Array, Array]:
-    family, chart, patients = problem.family, inference.coordinates, problem.schema.rows
-    chain = chart.jacobian()
-    sigma = family.dispersion(inference.curvature.deviance, patients) ** 0.5
-    beliefs, misses = np.zeros((2, len(chain)))
-    for position, (mean, sd) in problem.beliefs(inference.candidate).items():
-        beliefs[position], misses[position] = 1 / sd, (mean - chart.estimate[position]) / sd
-    information = np.vstack([inference.curvature.slopes / sigma, np.diag(beliefs)])
-    spectrum = Spectrum.of(information)
-    half, used = spectrum.half_inverse, min(len(spectrum.values) / patients, 0.9)
+    chart, root = inference.coordinates, _with_priors(problem, inference)
+    chain, spectrum = chart.jacobian(), Spectrum.of(root[:, :-1])
+    half, used = spectrum.half_inverse, min(len(spectrum.values) / problem.schema.rows, 0.9)
     # What the priors and the differences between sites say stays as it is.
     within = inference.sites.within.through(chain) if inference.sites else inference.curvature
-    assumed, seen = within.slopes @ half / sigma, scatter @ chain @ half / sigma**2
-    if not family.has_scale:  # a scale's draws already allow for the fitted constants
-        seen /= (1 - used) ** 0.5
+    assumed, seen = within.slopes @ half, scatter @ chain @ half / _sigma(problem, inference)
+    if problem.family.has_scale:  # a scale's draws allow for the fitted constants, as `seen` does
+        seen *= (1 - used) ** 0.5
     # Few patients for each constant cannot show the scatter, so the cautious one keeps a share.
     values, vectors = np.linalg.eigh((1 - used**2) * (seen.T @ seen - assumed.T @ assumed))
     stretch = vectors * (np.sqrt(np.maximum(1 + values, 0)) - 1) @ vectors.T
-    change, centre = half @ stretch @ spectrum.left.T @ information, chart.estimate
+    change, centre = half @ stretch @ spectrum.left.T @ root[:, :-1], chart.estimate
     if inference.limits:
-        centre = centre + spectrum.solve(np.append(inference.curvature.residuals / sigma, misses))
+        centre = centre + spectrum.solve(root[:, -1])
     return -change @ centre, np.eye(len(chain)) + change

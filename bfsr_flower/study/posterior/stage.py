@@ -16,7 +16,7 @@ from ...sampling.priors import Prior
 from ...search.method import Method
 from ...statistics.curvature import Curvature
 from ...statistics.site_curvatures import SiteCurvatures
-from ...tables.encoding import GROUP
+from ...tables.encoding import GROUP, WEIGHTS
 from ..monitor import Monitor
 from .handoff import visit_sites
 from .importance import correct
@@ -59,7 +59,7 @@ def infer(
     if not inferences:
         raise (yield from undefined(problem, candidates[0].point))
     wanting = [own for own, _ in inferences]
-    if problem.federation.encoding.role(GROUP):
+    if any(map(problem.federation.encoding.role, (GROUP, WEIGHTS))):
         yield from count_patients(problem, wanting)
     drawn = yield from _draw(problem, method, wanting, anchors, config, monitor)
     for inference in drawn:
