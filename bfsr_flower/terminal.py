@@ -149,33 +149,35 @@ def _show_effects(console: Console, effects: list[dict[str, Any]]) -> None:
 
 
 def _validation_lines(validation: records.ValidationRecord) -> Iterator[str]:
-    """The most honest figures come last, with their interval and the regression's."""
-    lead = verdict.headline(schemes := verdict.schemes_of(validation))
-    if lead == "external":  # the others are of the model's development, and not of this run
-        schemes = {lead: schemes[lead]}
-    for key, scheme in reversed(schemes.items()):
-        if own := scheme.overall:
-            figures = [
-                text.format(value)
-                for name, text in _FIGURES.items()
-                if (value := getattr(own, name)) is not None
-            ]
-            if ends := own.intervals.get(_first_figure(own)):
-                figures[0] += " ({:.3f} to {:.3f})".format(*ends)
-            optimistic = ", optimistic" * (scheme.optimistic and key != "in_sample")
-            line = f"{records.SCHEME_TITLES[key]} ({scheme.label}{optimistic}, n = {own.rows}): "
-            line += ", ".join(figures)
-            several = scheme.judges > 1
-            yield re.sub("AUC|concordance", r"within-site \g<0>", line) if several else line
-        elif key == lead:
-            yield f"{records.SCHEME_TITLES[key]}: no site gave figures."
-    if lead and (own := (scheme := schemes[lead]).overall):
-        # Where the regression wins, a warning says so.
-        name = _first_figure(own)
-        if name and scheme.baseline and scheme.baseline.better != "baseline":
-            yield from filter(None, [verdict.against_baseline(scheme, name)])
-        if scheme.optimistic and lead != "external":
-            yield f"Every figure above is optimistic. {verdict.HOW_TO_VALIDATE}"
+    """The most honest figures, and how the regression compares. The report has all others."""
+    schemes = verdict.schemes_of(validation)
+    if not (key := verdict.leading(schemes)):
+        return
+    scheme, title = schemes[key], records.SCHEME_TITLES[key]
+    if not (overall := scheme.overall):
+        yield f"{title}: no site gave figures."
+        return
+    name = _first_figure(overall)
+    figures = [
+        text.format(value)
+        for figure, text in _FIGURES.items()
+        if (value := getattr(overall, figure)) is not None
+    ]
+    if ends := overall.intervals.get(name):
+        figures[0] += " ({:.3f} to {:.3f})".format(*ends)
+    label = scheme.label + (", optimistic" if scheme.optimistic else "")
+    line = f"{title} ({label}, n = {overall.rows}): {', '.join(figures)}"
+    yield re.sub("AUC|concordance", r"within-site \g<0>", line) if scheme.judges > 1 else line
+    compared = schemes[verdict.observed(schemes) or key]
+    # Where the regression wins, a warning says so.
+    if (
+        name
+        and compared.baseline
+        and not (compared.optimistic or compared.baseline.better == "baseline")
+    ):
+        yield from filter(None, [verdict.against_baseline(compared, name)])
+    if scheme.optimistic and key != "external":
+        yield f"That figure is optimistic. {verdict.HOW_TO_VALIDATE}"
 
 
 def _first_figure(figures: records.FiguresRecord) -> str:

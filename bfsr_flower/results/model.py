@@ -21,6 +21,7 @@ from ..tables.reading import Table, read_table
 from . import exports, files
 from .contrasts import contrasts
 from .evidence.paper_tables import paper_tables
+from .evidence.verdict import headline
 from .folder import claim
 from .migrations import MIGRATIONS, migrated
 from .prediction import predict
@@ -124,6 +125,7 @@ class Model:
             "bic": chosen.bic,
             "log_evidence": chosen.log_evidence,
             **(run or {}),
+            "headline": headline(record),
             "parameters": {
                 name: {**_summarise(value, chosen.draws[name]), "p_value": chosen.p_value(name)}
                 for name, value in chosen.values.items()

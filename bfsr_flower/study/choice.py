@@ -1,6 +1,5 @@
 """The formulas that a study reports: a searched one that is not sound gives way to the next."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
@@ -16,8 +15,8 @@ from .posterior.inference import Inference
 from .posterior.soundness import fault, tame
 from .presentation import describe_posteriors
 from .readable import readable
+from .selection import Infer
 
-Infer = Callable[[list[Candidate]], Dialogue[list[Inference]]]
 _OF_ONE_FIT = {"separation", "not_converged"}  # warnings that go with the formula they are about
 
 

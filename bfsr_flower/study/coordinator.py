@@ -36,11 +36,13 @@ from .posterior.checks import posterior_warnings
 from .posterior.inference import Inference
 from .posterior.stage import infer
 from .presentation import front
+from .selection import Infer, allowing_for_choice
 from .site_noise import Widths, with_site_noise
 from .units import units_record
 from .unseen.confirmation import confirm
 from .validation.baseline import Baseline, check_baseline, fit_baseline
 from .validation.census import Histogram, Quartiles, census, updated_quartiles
+from .validation.corrected import with_correction
 from .validation.patients import patients_table
 from .validation.stage import validate
 
@@ -146,7 +148,11 @@ class Modelling(Study):
         config = self._config
         work = yield from preparation
         problem, schema, sampling = work.problem, work.problem.schema, time.perf_counter()
-        sample = partial(infer, problem, work.method, config=config.posterior, monitor=self.monitor)
+        sample: Infer = partial(
+            infer, problem, work.method, config=config.posterior, monitor=self.monitor
+        )
+        if work.reference and self._validates:
+            sample = allowing_for_choice(problem, work.reference, sample)
         posterior = (
             revised(problem, work.findings, sample)
             if work.method.revises_findings and not (work.given or problem.updates)
@@ -235,7 +241,16 @@ def _evidence(
     )
     judged = judgement.validation.in_sample
     patients = patients_table(problem.family, work.met, judged, counted)
-    return {**judgement._asdict(), "confirmation": confirmation, "patients": patients}
+    is_searched = not (work.given or problem.updates)
+    validation = with_correction(
+        judgement.validation, problem, chosen, is_searched, work.met.schema.rows
+    )
+    return judgement._asdict() | {
+        "validation": validation,
+        "stability": chosen.allowance and chosen.allowance.stability(),
+        "confirmation": confirmation,
+        "patients": patients,
+    }
 
 
 def _with_verdicts(record: ModelRecord) -> ModelRecord:

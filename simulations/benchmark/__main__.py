@@ -149,7 +149,8 @@ def _measure(part: str, store: Store, options: argparse.Namespace) -> str:
             store.grid(agreement.statin_sites, seed=seeds),
         )
     if part == "honesty":
-        return report.honesty(store.grid(honesty.weak_effects, seed=range(3 * len(seeds))))
+        cells = {"outcome": [*honesty.ROWS], "effects": [*honesty.WEIGHTS]}
+        return report.honesty(store.grid(honesty.default_run, **cells, seed=range(4 * len(seeds))))
     if part == "updates":
         grid = {"law": learning.FORMULAS, "order": learning.ORDERS, "seed": seeds}
         return report.updates(store.grid(learning.batches, **grid))

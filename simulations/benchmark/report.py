@@ -340,12 +340,17 @@ def heart(records: pd.DataFrame) -> str:
 
 
 def honesty(runs: pd.DataFrame) -> str:
-    kinds = ("true", "in_sample", "leave_site_out", "cross_validated")
-    row: dict[str, object] = {f"R², {kind}": f"{runs[kind].mean():.3f}" for kind in kinds}
-    for key in "parameters", "confirmation":
-        covered = runs[key].sum()
-        row[f"Covered, {key}"] = f"{sum(covered) / len(covered):.0%} of {len(covered)}"
-    return _markdown([row])
+    rows = []
+    for (outcome, effects), cell in runs.groupby(["outcome", "effects"], sort=False):
+        row: dict[str, object] = {"Outcome": outcome, "Effects": effects}
+        row |= {kind: f"{cell[kind].mean():.3f}" for kind in ("true", "headline", "in_sample")}
+        for kind, covered in (
+            ("treatment", [*cell.treatment.dropna()]),
+            ("others", cell.others.sum()),
+        ):
+            row[kind] = f"{sum(covered)} of {len(covered)}"
+        rows.append(row)
+    return _markdown(rows)
 
 
 def agreement(shuffled: pd.DataFrame, statin: pd.DataFrame) -> str:

@@ -107,7 +107,7 @@ class DecisionRecord(Record):
 class SchemeRecord(Record):
     """One way to validate."""
 
-    label: Literal["in-sample", "held-out"]
+    label: Literal["in-sample", "corrected", "held-out"]
     optimistic: bool
     note: str
     overall: FiguresRecord | None  # of the sites that gave figures
@@ -129,6 +129,7 @@ class ValidationRecord(Record):
     in_sample: SchemeRecord
     held_out: SchemeRecord | None
     leave_site_out: SchemeRecord | None
+    corrected: SchemeRecord | None = None
     cross_validated: SchemeRecord | None = None
     external: SchemeRecord | None = None  # only in the result of `validate`
 
@@ -136,18 +137,19 @@ class ValidationRecord(Record):
 SCHEME_TITLES = {  # by the fields above, the most flattering first
     "in_sample": "Training rows",
     "leave_site_out": "Leaving one site out",
-    "held_out": "Rows held out",
+    "corrected": "Expected on new rows",
     "cross_validated": "Cross-validated",
+    "held_out": "Rows held out",  # which judge the printed formula, where folds judge others
     "external": "External validation",
 }
 
 
 class StabilityRecord(Record):
-    """The share of the folds whose formulas hold each input, and each term."""
+    """The share of the folds, or of simulated studies, that keep each input and each term."""
 
     inputs: dict[str, float]
     terms: dict[str, float]
-    formulas: list[str]  # one for each fold
+    formulas: list[str]  # one for each fold, if there were any
 
 
 class TrendRecord(Record):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 from ...cautions import Caution
 from ..records import ModelRecord
@@ -30,9 +31,24 @@ def schemes_of(validation: ValidationRecord | None) -> dict[str, SchemeRecord]:
     return {key: own for key, own in kinds if own and (own.judges or own.withheld)}
 
 
-def headline(schemes: dict[str, SchemeRecord]) -> str | None:
+def leading(schemes: dict[str, SchemeRecord]) -> str | None:
     """The key of the most honest scheme that has figures. Nothing stands in for an external one."""
     return next((key for key, own in schemes.items() if own.overall or key == "external"), None)
+
+
+def observed(schemes: dict[str, SchemeRecord]) -> str | None:
+    """The same among those that rows were judged in, which have curves and a baseline."""
+    return leading({key: scheme for key, scheme in schemes.items() if key != "corrected"})
+
+
+def headline(record: ModelRecord) -> dict[str, Any] | None:
+    """The one figure that the terminal and the report lead with."""
+    schemes, name = schemes_of(record.validation), record.family.figures[0]
+    if not (key := leading(schemes)) or not (figures := schemes[key].overall):
+        return None
+    low, high = figures.intervals.get(name, (None, None))
+    value = getattr(figures, name)
+    return {"kind": key, "figure": name, "value": value, "lower_95": low, "upper_95": high}
 
 
 def title_of(name: str) -> str:
@@ -92,7 +108,7 @@ def poor_sites(record: ModelRecord) -> Iterator[Caution]:
     has_offsets = record.encoding.sites
     if has_offsets:
         schemes.pop("leave_site_out", None)
-    key, name = headline(schemes), family.figures[0]
+    key, name = observed(schemes), family.figures[0]
     if key is None or (together := getattr(schemes[key].overall, name, None)) is None:
         return
 

@@ -103,23 +103,23 @@ def _parts(record: ModelRecord, has_inputs: bool) -> dict[str, str]:
 def _validation(
     record: ModelRecord, schemes: dict[str, SchemeRecord], key: str | None
 ) -> dict[str, Any]:
-    """`key` is of the scheme that leads."""
-    if not key:
+    """`key` is of the scheme that has the charts."""
+    if not (key and (lead := verdict.leading(schemes))):
         views = [performance.view(record, *item, charted=False) for item in schemes.items()]
         return {"views": views, "judged": None, "brief": []}
-    judged = schemes[key]
+    judged = schemes[lead]
     views = [
         performance.view(record, own, schemes[own], charted=own == key)
-        for own in dict.fromkeys([key, *schemes])
+        for own in dict.fromkeys([lead, key, *schemes])
     ]
     # Where the sites send no groups of their own, those of the training rows are shown.
-    if not any(own.calibration_groups for own in judged.sites.values()) and key != "external":
+    if not any(own.calibration_groups for own in schemes[key].sites.values()) and key != "external":
         views[-1] = views[-1]._replace(by_site=performance.by_site(record, views[-1].scheme))
     return {
         "views": views,
         "judged": judged,
-        "judged_on": overview.judged_on(record, key, judged),
-        "brief": list(overview.performance(record, judged, key == "external")),
+        "judged_on": overview.judged_on(record, lead, judged),
+        "brief": list(overview.performance(record, judged, schemes[key], key == "external")),
     }
 
 
@@ -164,7 +164,7 @@ def render(record: ModelRecord, run: RunRecord | None, summary: dict[str, Any]) 
 
     digits = digits_that_matter(record)
     chosen, fields, family = record.formulas[0], fields_of(record), record.family
-    key = verdict.headline(schemes := verdict.schemes_of(record.validation))
+    key = verdict.observed(schemes := verdict.schemes_of(record.validation))
     parts, is_external = _parts(record, bool(fields)), key == "external"
     held_out = Counter[str]()
     for batch in record.batches:

@@ -21,8 +21,9 @@ from ..rounding import short
 _JUDGED_ON = {
     "in_sample": "the {rows} that it was fitted to",
     "leave_site_out": "{rows}, with each site left out of the fit in turn",
+    "corrected": "the {rows} that it was fitted to, less what it gained from having seen them",
     "held_out": "{rows} that were kept out of the fit",
-    "cross_validated": "{rows}, by cross-validation",
+    "cross_validated": "{rows}, by cross-validation, of the method and not this very formula",
     "external": "{rows} at the validating sites",
 }
 _RANKINGS = {  # by family
@@ -136,7 +137,7 @@ def grade_scores(record: ModelRecord) -> str:
     return ", counting " + in_words([f"{level} as {score}" for level, score in pairs])
 
 
-def _error(scheme: SchemeRecord, record: ModelRecord) -> str:
+def _error(scheme: SchemeRecord, observed: SchemeRecord, record: ModelRecord) -> str:
     """Of one prediction."""
     assert scheme.overall
     if (own := scheme.overall).rmse is None:
@@ -149,16 +150,16 @@ def _error(scheme: SchemeRecord, record: ModelRecord) -> str:
     if own.rmse < _EXACT * record.target_spread:
         return "None: the predictions are exact, but for rounding."
     text = f"A prediction is typically off by {short(own.rmse)} (RMSE)."
-    if own.coverage_95 is not None:
-        text += f" Of the outcomes, {own.coverage_95:.0%} lie in their 95% intervals."
+    if observed.overall and (covered := observed.overall.coverage_95) is not None:
+        text += f" Of the outcomes, {covered:.0%} lie in their 95% intervals."
     return text
 
 
-def _calibration(scheme: SchemeRecord, record: ModelRecord) -> str:
+def _calibration(scheme: SchemeRecord, observed: SchemeRecord, record: ModelRecord) -> str:
     """Of a risk, which no single outcome can show to be off."""
     assert scheme.overall
     parts = []
-    if record.family.predicts_risk and (curve := scheme.calibration_curve):
+    if record.family.predicts_risk and (curve := observed.calibration_curve):
         gap = np.average([abs(g.observed - g.predicted) for g in curve], 0, [g.rows for g in curve])
         parts.append(
             f"In groups of similar risk, the predicted and the observed risk differ by "
@@ -208,7 +209,7 @@ def _range(scheme: SchemeRecord, name: str, noun: str) -> str:
 def _before(record: ModelRecord, name: str) -> str:
     """The figure to compare an external validation with."""
     schemes = verdict.schemes_of(record.validation)
-    if not (schemes.pop("external", None) and (key := verdict.headline(schemes))):
+    if not (schemes.pop("external", None) and (key := verdict.leading(schemes))):
         return ""
     if not (own := schemes[key].overall) or getattr(own, name) is None:
         return ""
@@ -231,19 +232,21 @@ def judged_on(record: ModelRecord, key: str, scheme: SchemeRecord) -> str:
     return text
 
 
-def performance(record: ModelRecord, scheme: SchemeRecord, is_external: bool) -> Iterator[Line]:
-    """Some may have no text."""
+def performance(
+    record: ModelRecord, scheme: SchemeRecord, observed: SchemeRecord, is_external: bool
+) -> Iterator[Line]:
+    """The `scheme` that leads, and the `observed` one that has curves. Some lines have no text."""
     if not scheme.overall:
         yield Line("How well", "No site gave figures. The reasons are under Performance.", True)
         return
     name = record.family.figures[0]
     yield _skill(scheme, name, record)
     yield Line("In development", _before(record, name))
-    yield Line("Typical error", _error(scheme, record))
-    yield Line("Calibration", _calibration(scheme, record))
+    yield Line("Typical error", _error(scheme, observed, record))
+    yield Line("Calibration", _calibration(scheme, observed, record))
     if not is_external:
         yield _drift(record)
-    yield Line("Across sites", _range(scheme, name, _noun(record)))
+    yield Line("Across sites", _range(observed, name, _noun(record)))
     yield Line("Weak spots", " ".join(own.text for own in verdict.poor_sites(record)), True)
-    beaten = bool(scheme.baseline and scheme.baseline.better == "baseline")
-    yield Line("Comparison", verdict.against_baseline(scheme, name), beaten)
+    beaten = bool(observed.baseline and observed.baseline.better == "baseline")
+    yield Line("Comparison", verdict.against_baseline(observed, name), beaten)

@@ -1,13 +1,15 @@
 """One formula's state during the posterior stage."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
 from ...families.family import Family
 from ...fitting.problem import Candidate
 from ...formulas.evaluation import Array, Evaluator, evaluate
+from ...results.evidence.records import StabilityRecord
 from ...sampling.coordinates import Coordinates
 from ...sampling.importance import Proposal
 from ...sampling.laplace import Laplace
@@ -18,6 +20,14 @@ from ...statistics.site_curvatures import SiteCurvatures
 
 CHAINS = 2
 _LARGEST = 1e150
+
+
+class Allowance(NamedTuple):
+    """For the search that chose a formula."""
+
+    constants: float  # that its terms are worth, with their choice
+    slope: float  # of the outcome on its predictor, in the training rows
+    stability: Callable[[], StabilityRecord]
 
 
 @dataclass
@@ -37,6 +47,7 @@ class Inference:
     scatter: Array | None = None  # the root of the patients' scores, by the point's own values
     log_evidence: float = 0.0
     chains: int = 1
+    allowance: Allowance | None = None
     wild: float = 0.0  # the share of a searched formula's draws that had a pole or an overflow
     diagnostics: dict[str, float] = field(default_factory=dict)
 

@@ -79,7 +79,7 @@ def with_folds(record: ModelRecord, outcomes: Sequence[Outcome], by: str) -> Mod
     assert record.validation
     changes = {
         "validation": record.validation.model_copy(update={"cross_validated": found}),
-        "stability": _stability(records) if records and not record.given else None,
+        "stability": _stability(records) if records and not record.given else record.stability,
         "warnings": record.warnings + _gaps(outcomes, found.withheld, by),
     }
     return record.model_copy(update=changes)

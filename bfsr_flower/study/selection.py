@@ -1,0 +1,219 @@
+"""What it costs that a formula was chosen on the rows that it is fitted to.
+
+The reference's columns and the formula's terms form one regression, whose posterior is averaged
+over all that a search might have chosen. That posterior needs no correction for the choice. It says
+how far the formula's figures flatter it, how far its weights may be from the best ones, and which
+of its terms another study would find. All of it follows from one answer of the sites.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import ndtri
+from scipy.stats import qmc
+
+from ..fitting.problem import Candidate, Problem
+from ..formulas import symbolic
+from ..formulas.evaluation import Array
+from ..formulas.linear import linear_parts, positions
+from ..formulas.tree import Node, anonymous, inputs, labelled
+from ..protocol.dialogue import Dialogue, together
+from ..results.evidence.records import StabilityRecord
+from ..search.measuring import Measured, measure
+from ..search.reference.regression import Reference
+from ..statistics.moments import Indices
+from ..statistics.ridge import Products
+from ..statistics.shrinkage import UNSHRUNK, Shrunk, averaged
+from .posterior.inference import Allowance, Inference
+
+Infer = Callable[[list[Candidate]], Dialogue[list[Inference]]]
+_PLAIN, _CURVED = 0, 1  # the kinds of column
+_SAME = 1 - 1e-6  # a correlation
+_EXACT = 1e-8  # of the outcome's variance; a formula that leaves less was not chosen by chance
+_SOLVABLE = 1e-9  # added to the diagonal of scaled cross-products
+_REPEATS = 512  # of the study, for stability
+
+
+def _parts(candidate: Candidate) -> list[tuple[int | None, Node]]:
+    """Each addend but the intercept: the position of its weight, if it has one, and its term."""
+    parts = linear_parts(candidate.tree)
+    pairs = [*zip(parts.weights, parts.terms, strict=True), (None, parts.fixed)]
+    return [(weight, term) for weight, term in pairs if term and inputs(term)]
+
+
+@dataclass(frozen=True, eq=False)
+class Selection:
+    """Of one formula. The columns are the measured terms and then their derivatives."""
+
+    problem: Problem
+    reference: Reference
+    measured: Measured
+    candidate: Candidate
+
+    @cached_property
+    def _scaled(self) -> tuple[Products, Array]:
+        """And the columns' scales, which are 0 where they are constant or undefined."""
+        measured, every = self.measured, np.arange(self.measured.layout.width)
+        table = measured.moments.products(measured.layout, every[:, None], every)
+        scales = np.sqrt(np.abs(table.diagonal()[:-1])) * measured.moments.defined[:-1]
+        scales[np.setdiff1d(np.arange(len(measured.terms)), measured.usable)] = 0
+        units = np.append(np.divide(1, scales, out=np.zeros(len(scales)), where=scales > 0), 1)
+        table = table * np.outer(units, units)
+        return Products(table[:-1, :-1], table[-1, :-1], float(table[-1, -1])), scales
+
+    @cached_property
+    def _formula(self) -> tuple[Array, Array]:
+        """The predictor as a sum of the columns, and the same for its slope by each constant."""
+        values, scales = self.candidate.point.vector, self._scaled[1]
+        predictor, slopes = np.zeros(len(scales)), np.zeros((len(scales), self.candidate.tree.free))
+        for weight, term in _parts(self.candidate):
+            column, factor = self.measured.position[term], 1.0 if weight is None else values[weight]
+            predictor[column] += factor
+            if weight is not None:
+                slopes[column, weight] = 1
+            inner = positions(term, self.candidate.tree)
+            slopes[self.measured.layout.derivatives[column], inner] += factor
+        return predictor * scales, slopes * scales[:, None]
+
+    @cached_property
+    def _posterior(self) -> tuple[Indices, Shrunk]:
+        """The regression's columns, and its weights."""
+        (products, scales), (predictor, slopes) = self._scaled, self._formula
+        position, columns = self.measured.position, self.reference.columns
+        kinds = {position[t]: _CURVED if g >= 0 else _PLAIN for t, g in columns.groups.items()}
+        required = (term for term in columns.given if term in position)
+        kinds |= dict.fromkeys(map(position.__getitem__, required), UNSHRUNK)
+        basis = [i for i in kinds if scales[i]]
+        chosen = set()
+        for i in np.flatnonzero(slopes.any(axis=1) | (predictor != 0)).tolist():
+            same = np.abs(products.gram[i, basis]) > _SAME
+            if not same.any():
+                # An inner constant is fitted freely, whatever its term is worth.
+                kinds[i] = _CURVED if i < len(position) else UNSHRUNK
+                basis.append(i)
+            chosen.add(basis[int(same.argmax())] if same.any() else i)
+        at, start = np.array(basis, int), np.isin(basis, [*chosen])
+        labels = np.array([kinds[i] for i in basis], int)
+        return at, averaged(products.of(at), self.measured.loss, labels, start, self._noise)
+
+    @property
+    def _noise(self) -> float:
+        (gram, pulls, total), predictor = self._scaled[0], self._formula[0]
+        rss = max(total - predictor @ (2 * pulls - gram @ predictor), 0)
+        return self.measured.loss.noise(rss, self.candidate.tree.free)
+
+    @cached_property
+    def is_open(self) -> bool:
+        """Whether there was a choice to allow for, and the sites have answered for all of it."""
+        scales, terms = self._scaled[1], [term for _, term in _parts(self.candidate)]
+        if not (terms and all(scales[self.measured.position[term]] for term in terms)):
+            return False
+        return self._noise * self.problem.schema.rows > _EXACT * self.measured.total
+
+    @cached_property
+    def freedom(self) -> float:
+        """How many constants the formula is worth: its covariance with the noise (Efron, 2004)."""
+        (gram, pulls, _), (at, fit) = self._scaled[0], self._posterior
+        residuals = pulls - gram[:, at] @ fit.means
+        lead = self._formula[0] @ residuals - fit.means @ residuals[at]
+        return max(float(lead) / fit.noise + fit.freedom, 0.0)
+
+    @property
+    def slope(self) -> float:
+        """Of the outcome on the predictor, in the training rows. Shrinking raises it above 1."""
+        (gram, pulls, _), predictor = self._scaled[0], self._formula[0]
+        return float(predictor @ pulls / max(predictor @ gram @ predictor, 1e-300))
+
+    def _projected(self, design: Array) -> tuple[Array, Array, Array]:
+        """For the best weights of the design's columns, once those are scaled.
+
+        Their posterior mean and covariance, and the covariance of a least squares estimate.
+        """
+        gram, (at, fit) = self._scaled[0].gram, self._posterior
+        inverse = np.linalg.inv(design.T @ gram @ design + _SOLVABLE * np.eye(design.shape[1]))
+        through = inverse @ design.T @ gram[:, at]
+        return through @ fit.means, through @ fit.covariance @ through.T, fit.noise * inverse
+
+    def widen(self, inference: Inference) -> None:
+        """Stretches the weights' draws until they reach as far as the best weights may lie.
+
+        They stay around the printed weights, so the distance to that posterior's mean counts too.
+        """
+        gram, (predictor, slopes) = self._scaled[0].gram, self._formula
+        free, parts = self.candidate.tree.free, linear_parts(self.candidate.tree)
+        design = slopes @ inference.coordinates.jacobian()[:free, :free]
+        sizes = np.sqrt(np.abs(np.einsum("ij,ik,kj->j", design, gram, design)))
+        varying = np.flatnonzero(sizes > 0)
+        design, sizes = design[:, varying] / sizes[varying], sizes[varying]
+        if not (places := np.flatnonzero(np.isin(varying, parts.weights))).size:
+            return
+        mean, covariance, sampling = self._projected(design)
+        noise, beliefs = self._posterior[1].noise, self.problem.beliefs(self.candidate)
+        bias = mean - sampling @ design.T @ gram @ predictor / noise
+        sds = np.array([beliefs.get(i, (0, math.inf))[1] for i in varying.tolist()]) * sizes
+        assumed = np.linalg.inv(np.linalg.inv(sampling) + np.diag(sds**-2.0))
+        block = np.ix_(places, places)
+        root = np.linalg.cholesky(assumed[block])
+        wanted = (covariance + np.outer(bias, bias))[block]
+        values, vectors = np.linalg.eigh(np.linalg.solve(root, np.linalg.solve(root, wanted).T))
+        root = root @ vectors / sizes[places, None]
+        stretch = root * np.sqrt(np.maximum(values, 1)) @ np.linalg.inv(root)
+        weights, points = varying[places], inference.points.copy()
+        centre = points[:, weights].mean(axis=0)
+        points[:, weights] = centre + (points[:, weights] - centre) @ stretch.T
+        inference.points = inference.limits.clipped(points)
+
+    def stability(self) -> StabilityRecord:
+        """The share of simulated studies of this size in which BIC would keep each of these."""
+        names, position = self.problem.schema.inputs, self.measured.position
+        terms = [term for _, term in _parts(self.candidate)]
+        axes = {axis.column: axis.term for axis in self.reference.columns.inputs.axes}
+        normal = ndtri(qmc.Halton(max(len(terms), 1), seed=0).random(_REPEATS))
+
+        def share(group: Sequence[Node]) -> float:
+            if not group or not all(self._scaled[1][position[term]] for term in group):
+                return 0.0
+            columns = [position[term] for term in dict.fromkeys([*group, *terms])]
+            design, count = np.eye(len(self._scaled[1]))[:, columns], len(set(group))
+            mean, covariance, sampling = self._projected(design)
+            spread = np.linalg.cholesky((covariance + sampling)[:count, :count])
+            estimates = mean[:count] + normal[:, :count] @ spread.T
+            gains = (estimates.T * np.linalg.solve(sampling[:count, :count], estimates.T)).sum(
+                axis=0
+            )
+            return round(float((gains > count * math.log(self.problem.schema.rows)).mean()), 2)
+
+        by_input = {
+            name: share([t for t in terms if i in inputs(t)] or ([axes[i]] if i in axes else []))
+            for i, name in enumerate(names)
+        }
+        by_term = {symbolic.template(labelled(anonymous(t)), names): share([t]) for t in terms}
+        return StabilityRecord(
+            inputs=dict(sorted(by_input.items(), key=lambda item: -item[1])),
+            terms=dict(sorted(by_term.items(), key=lambda item: -item[1])),
+            formulas=[],
+        )
+
+
+def allowing_for_choice(problem: Problem, reference: Reference, infer: Infer) -> Infer:
+    """`infer` with wider draws, in the same round trips."""
+
+    def allowing(candidates: list[Candidate]) -> Dialogue[list[Inference]]:
+        terms = (term for candidate in candidates for _, term in _parts(candidate))
+        columns = list(dict.fromkeys([*reference.columns.groups, *terms]))
+        inferences, measured = yield from together(
+            infer(candidates), measure(problem, columns, candidates[0].point)
+        )
+        for inference in inferences:
+            selection = Selection(problem, reference, measured, inference.candidate)
+            if selection.is_open:
+                selection.widen(inference)
+                inference.allowance = Allowance(
+                    selection.freedom, selection.slope, selection.stability
+                )
+        return inferences
+
+    return allowing
