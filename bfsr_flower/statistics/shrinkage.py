@@ -11,6 +11,7 @@ Columns are scaled to a sum of squares of 1, and all variances are in units of t
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import softmax
 
 from ..formulas.evaluation import Array
@@ -59,7 +60,7 @@ def _tilted(
     return share * estimates, share * errors + doubt * estimates**2
 
 
-def averaged(products: Products, loss: Loss, kinds: Indices, start: Array, noise: float) -> Shrunk:
+def averaged(products: Products, loss: Loss, kinds: Indices, start: NDArray[np.bool_], noise: float) -> Shrunk:
     """The columns where `start` holds begin as large ones, and `noise` is a first guess."""
     gram, pulls, total = products
     # Each prior is stood in for by a normal one, with this precision and this pull.

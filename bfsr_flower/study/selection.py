@@ -102,7 +102,7 @@ class Selection:
     @property
     def _noise(self) -> float:
         (gram, pulls, total), predictor = self._scaled[0], self._formula[0]
-        rss = max(total - predictor @ (2 * pulls - gram @ predictor), 0)
+        rss = max(float(total - predictor @ (2 * pulls - gram @ predictor)), 0.0)
         return self.measured.loss.noise(rss, self.candidate.tree.free)
 
     @cached_property
@@ -125,7 +125,7 @@ class Selection:
     def slope(self) -> float:
         """Of the outcome on the predictor, in the training rows. Shrinking raises it above 1."""
         (gram, pulls, _), predictor = self._scaled[0], self._formula[0]
-        return float(predictor @ pulls / max(predictor @ gram @ predictor, 1e-300))
+        return float(predictor @ pulls / (predictor @ gram @ predictor + 1e-300))
 
     def _projected(self, design: Array) -> tuple[Array, Array, Array]:
         """For the best weights of the design's columns, once those are scaled.
