@@ -60,7 +60,9 @@ def _tilted(
     return share * estimates, share * errors + doubt * estimates**2
 
 
-def averaged(products: Products, loss: Loss, kinds: Indices, start: NDArray[np.bool_], noise: float) -> Shrunk:
+def averaged(
+    products: Products, loss: Loss, kinds: Indices, start: NDArray[np.bool_], noise: float
+) -> Shrunk:
     """The columns where `start` holds begin as large ones, and `noise` is a first guess."""
     gram, pulls, total = products
     # Each prior is stood in for by a normal one, with this precision and this pull.

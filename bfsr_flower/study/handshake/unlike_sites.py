@@ -156,7 +156,7 @@ def _other_codes(column: str, samples: Sequence[Sample], is_outcome: bool) -> Do
         return None
     if all(s.whole_range == (1, 2) for s in others):
         found = "only 1 and 2"
-    elif is_outcome and math.prod(pdtr(1, s.mean) ** s.rows for s in flags) < _CHANCE:
+    elif is_outcome and _is_yes_or_no(flags, others):
         found = "other numbers"
     else:
         return None
@@ -166,6 +166,12 @@ def _other_codes(column: str, samples: Sequence[Sample], is_outcome: bool) -> Do
         f"The column {column!r} holds only 0 and 1 {_where(flags)}, and {found} {_where(others)}.",
         "If it means yes or no, code it one way everywhere.",
     )
+
+
+def _is_yes_or_no(flags: Sequence[Sample], others: Sequence[Sample]) -> bool:
+    """Whether so many rows hold only 0 and 1 that they are no count, and no low end of a score."""
+    is_usual = sum(s.rows for s in flags) >= sum(s.rows for s in others)
+    return is_usual and math.prod(pdtr(1, s.mean) ** s.rows for s in flags) < _CHANCE
 
 
 def _other_unit(column: str, samples: Sequence[Sample]) -> Doubt | None:
@@ -201,7 +207,7 @@ def _are_far_apart(lower: Sample, upper: Sample) -> bool:
         for s in (lower, upper)
     )
     is_apart = abs(upper.mean - lower.mean) > _NO_OVERLAP * spreads
-    return is_apart and upper.size - lower.size > _LEAST_FACTOR
+    return is_apart and upper.size - lower.size > _ANY_HOSPITAL
 
 
 def _are_scaled(column: str, lower: Sequence[Sample], upper: Sequence[Sample]) -> bool:
