@@ -10,7 +10,7 @@ from bfsr_flower.formulas import symbolic
 from bfsr_flower.formulas.parsing import parse
 from bfsr_flower.formulas.tree import with_constants
 
-from ..cases import clinic_table, fit, values
+from ..cases import fit, values
 
 GAMMA = {"model.likelihood": "gamma"}
 
@@ -87,5 +87,3 @@ def test_a_power_law_under_a_log_link_is_a_product_in_updates_and_when_given_bac
 def test_printing_keeps_references_and_short_numbers(given, constants, printed):
     tree = with_constants(parse(given, lambda _: 0), constants)
     assert symbolic.text(tree, ["age"]) == printed
-
-
