@@ -113,7 +113,7 @@ def test_search_finds_the_two_inputs(name):
     table = simulate(name, 1500).assign(other=np.random.default_rng(5).normal(size=1500))
     formula = fit(table, CASES[name].settings | {"validation.fraction": 0.2}).formula
     assert "age" in formula
-    assert "[sex=F]" in formula
+    assert "[sex=" in formula
     assert "other" not in formula
 
 

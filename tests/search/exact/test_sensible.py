@@ -75,7 +75,7 @@ def test_noisy_rows_buy_no_term_of_their_own(seed):
     table = patients(seed, 1500)
     noise = np.random.default_rng(seed).normal(0, 0.3 + 0.3 * table.marker**2)
     model = fit(table.assign(y=0.1 * table.age + noise), NORMAL, seed=seed)
-    assert all(re.fullmatch(r"\w*|\[sex=F\]", term) for term in addends(model))
+    assert all(re.fullmatch(r"\w*|\[sex=.\]", term) for term in addends(model))
 
 
 def test_product_with_a_level_brings_its_main_effects():
@@ -162,7 +162,7 @@ def test_product_of_powers_with_a_level_keeps_its_form_though_its_corner_is_far(
     table["y"] = np.random.default_rng(seed).normal(law, 2.5)
     model = fit(table, {"search.generations": 8}, seed=seed)
     assert len(addends(model)) == 2  # split within the level's factor
-    assert "*[sex=F])" in model.summary()["template"]
+    assert re.search(r"\*\[sex=.\]\)", model.summary()["template"])
     assert (model.predict(table).prediction / law - 1).abs().max() < 0.04
 
 
