@@ -80,7 +80,8 @@ def update(
         sites: Each site's name and new rows, with the columns of the model's study.
         seed: One seed gives one result. The default is 0.
         settings: ``"update.forgetting"``, ``"posterior.sampler"``, ``"posterior.draws"``,
-            ``"data.accept"``, ``"validation.fraction"`` or ``"privacy.secure_sums"``.
+            ``"data.accept"``, ``"validation.fraction"``, ``"validation.subgroups"`` or
+            ``"privacy.secure_sums"``.
 
     Raises:
         BFSRError: For a mistake in the input, such as rows that the model already holds.
@@ -102,8 +103,8 @@ def validate(
     Args:
         model: A model, or the path that `load_model` opens.
         sites: Each site's name and rows, with the outcome and the formula's columns.
-        settings: ``"data.accept"``, or ``"privacy.secure_sums"``, which is otherwise as for the
-            model.
+        settings: ``"data.accept"``, ``"validation.subgroups"``, or ``"privacy.secure_sums"``, which
+            is otherwise as for the model.
 
     Raises:
         BFSRError: For a mistake in the input, such as a missing column.

@@ -99,6 +99,7 @@ class ValidationConfig(_Section):
     fraction: float = Field(default=0.0, ge=0, le=0.9)
     folds: int = Field(default=0, ge=0, le=20)
     by: Literal["rows", "sites"] = "rows"
+    subgroups: texts.Names = ()
 
 
 # What a value such as <0.5 counts as.

@@ -135,6 +135,8 @@ def _is_possible(figures: Performance | str) -> bool:
         and min(figures.outcome_variance, figures.squared_error, figures.pairs) >= 0
         and min(figures.calibration[:, 1:].min(), figures.scatter.diagonal().min()) >= 0
         and (other is None or (other.rows == figures.rows and _is_possible(other)))
+        and len(figures.subgroups) == len(figures.subgroup_names)
+        and all(_is_possible(own) for own in figures.subgroups if own)
         and (other is None) == (paired is None)
         and (paired is None or (paired.shape == square and paired.diagonal().min() >= 0))
     )

@@ -158,7 +158,10 @@ def _moved(own: Performance, by: float) -> Performance:
     groups[:, 1:3] += by
     baseline = own.baseline and _moved(own.baseline, by)
     mean = own.outcome_mean + by
-    return replace(own, outcome_mean=mean, bins=table, groups=groups, baseline=baseline)
+    parts = tuple(part and _moved(part, by) for part in own.subgroups)
+    return replace(
+        own, outcome_mean=mean, bins=table, groups=groups, baseline=baseline, subgroups=parts
+    )
 
 
 def _vector(question: Appraise, family: Family, own: Performance | str) -> Array:
@@ -170,7 +173,10 @@ def _vector(question: Appraise, family: Family, own: Performance | str) -> Array
         if own.baseline and own.paired is not None:
             others = _sums(question, family, own.baseline)
             paired = _plain(own.paired, _uncentring(own, own.baseline), family)
-    return np.append(_flat(sums), np.where(lacks, np.nan, _flat(others | {"paired": paired})))
+    tables = [_flat(sums), np.where(lacks, np.nan, _flat(others | {"paired": paired}))]
+    for part in [None] * len(question.subgroups) if isinstance(own, str) else own.subgroups:
+        tables.append(_flat(_sums(question, family, part) if part else _blank(question)))
+    return np.concatenate(tables)
 
 
 def _flat(sums: Sums) -> Array:
@@ -191,9 +197,14 @@ def _named(numbers: Iterator[float], like: Sums) -> Sums | None:
 def _read(numbers: Iterator[float], question: Appraise, family: Family) -> Performance | str:
     sums = _named(numbers, _blank(question))
     others = _named(numbers, _blank(question) | {"paired": np.zeros(_SQUARE)})
+    parts = [_named(numbers, _blank(question)) for _ in question.subgroups]
     if not sums:
         return "the figures are too large to add up"
-    found = _performance(family, sums)
+    found = replace(
+        _performance(family, sums),
+        subgroup_names=question.subgroups,
+        subgroups=tuple(_performance(family, own) if own else None for own in parts),
+    )
     if others:
         baseline = _performance(family, others)
         paired = _centred(others["paired"], _uncentring(found, baseline), family)

@@ -27,7 +27,7 @@ from ..statistics.follow_up import OverTime
 from ..statistics.judging.performance import Joint, Performance
 from ..statistics.moments import Moments
 from ..statistics.site_curvatures import SiteCurvatures
-from ..tables.encoding import Encoding, Fold, Holdout, Input, Role, Variable
+from ..tables.encoding import Encoding, Fold, Holdout, Input, Role, Subgroup, Variable
 from .answers import (
     Answer,
     Chains,
@@ -43,7 +43,7 @@ from .questions import Frame, Pooled, Predictor, Question, Request, Sealed, Subj
 
 VERSION = 2
 _PARTS = (
-    *(Request, Encoding, Input, Variable, Role, Holdout, Fold, *FAMILIES.values()),
+    *(Request, Encoding, Input, Variable, Role, Holdout, Fold, Subgroup, *FAMILIES.values()),
     *(Sealed, Subject, Frame, Terms, Point, Prior, EffectPrior, Predictor),
     *(Pooled, Limits, SiteCurvatures, Earlier, Alarm),
     *(Reply, Refusal, ColumnReport, PatientColumn, Suspect, Measurement, Moments, Curvature),

@@ -84,7 +84,7 @@ class Tally:
 class Tabulate:
     """In each class of the outcome, how many recorded values lie in each bin of each column?"""
 
-    edges: tuple[Array, ...]  # for each input and then the outcome; empty if it is not wanted
+    edges: tuple[Array, ...]  # for each input, the outcome and any subgroups; empty if not wanted
 
     @property
     def bins(self) -> list[int]:
@@ -330,6 +330,7 @@ class Appraise:
     kinds: tuple[str, ...]  # of the figures, as `Validation` names them
     edges: Array  # of the cells of predictions in which bins are added up
     centre: float  # about which outcomes and predictions are summed; 0 for a risk
+    subgroups: tuple[str, ...] = ()  # the names of the encoding's
 
 
 @dataclass(frozen=True)

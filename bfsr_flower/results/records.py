@@ -311,7 +311,7 @@ class EncodingRecord(Record):
     @classmethod
     def of(cls, encoding: Encoding) -> Self:
         own = asdict(encoding)
-        del own["holdout"]  # which is for one run
+        del own["holdout"], own["subgroups"]  # which are for one run
         own["roles"] = {role.key: asdict(role.variable) for role in encoding.roles}
         own["event_classes"] = [level for role in encoding.roles for level in role.classes]
         return cls(**own)

@@ -15,6 +15,7 @@ import numpy as np
 from ..formulas.tree import Node
 from ..protocol.answers import Refusal, Reply
 from ..protocol.questions import Request
+from ..tables.encoding import Encoding
 
 _LARGEST_TABLE = 500  # numbers; a larger one in an answer follows from the question and the rows
 
@@ -45,7 +46,7 @@ class AuditLog:
             "time": now.isoformat(timespec="seconds"),
             "run": self._run,
             "asked": type(request.question).__name__ if request else None,
-            "columns": encoding and encoding.columns,
+            "columns": encoding and _columns(encoding),
             "sent": type(reply.answer).__name__,
             "reason": reply.answer.reason if isinstance(reply.answer, Refusal) else None,
             "secure_sums": secure,
@@ -56,6 +57,10 @@ class AuditLog:
             log.write(json.dumps(line) + "\n")
             log.flush()
             os.fsync(log.fileno())
+
+
+def _columns(encoding: Encoding) -> list[str]:
+    return [*dict.fromkeys([*encoding.columns, *(own.name for own in encoding.grouped_by)])]
 
 
 def _plain(value: Any, names: list[str], largest: float) -> Any:

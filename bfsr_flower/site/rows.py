@@ -27,6 +27,7 @@ class Rows:
     key: bytes | None = field(repr=False)  # the site's own, for fingerprints
     held: Indices = field(default_factory=lambda: np.empty(0, np.intp))  # positions in `usable`
     site: int | None = None  # where the site stands among those that have effects
+    grouped: Array = field(default_factory=lambda: np.empty((0, 0)))  # each subgroup's column
 
     @cached_property
     def secret(self) -> bytes:
@@ -42,6 +43,11 @@ class Rows:
     def imputed(self) -> Indices:
         """How many of each input's values in the fitted rows."""
         return self.filled.sum(axis=1) - self.filled[:, self.held].sum(axis=1)
+
+    def grouped_in(self, held_out: bool) -> Array:
+        """The `grouped` values of the held-out rows, or else of the fitted ones."""
+        values = self.grouped.reshape(-1, len(self.places))
+        return values[:, self.held] if held_out else np.delete(values, self.held, axis=1)
 
     @property
     def held_out(self) -> Observations:

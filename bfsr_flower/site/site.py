@@ -5,10 +5,14 @@ from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 
+import numpy as np
+
 from ..errors import BFSRError
+from ..formulas.evaluation import Array
 from ..formulas.parsing import split_indicator
 from ..protocol import questions as q
 from ..protocol.answers import Answer, Columns, Counts
+from ..tables.columns import read_column
 from ..tables.encoding import Encoding, Variable
 from ..tables.missing_codes import split_code
 from ..tables.reading import Table
@@ -98,7 +102,7 @@ class Site:
             check_codes(code for variable in variables for code in variable.missing_codes)
 
     def _select(self, encoding: Encoding) -> Rows:
-        plain = replace(encoding, sites=(), holdout=None, weight_unit=1.0)
+        plain = replace(encoding, sites=(), holdout=None, weight_unit=1.0, subgroups=())
         if self.rows is None or self.rows.encoding != plain:
             self.rows, self._parts = None, {}  # frees the old rows first
             self.rows = self._read(plain)
@@ -106,9 +110,16 @@ class Site:
             # An earlier stage's encoding of the same part is not asked about again.
             self._parts = {e: r for e, r in self._parts.items() if e.holdout != encoding.holdout}
             place = encoding.sites.index(self.name) if self.name in encoding.sites else None
-            rows = replace(self.rows, encoding=encoding, site=place)
+            grouped = self._grouped(encoding, self.rows)
+            rows = replace(self.rows, encoding=encoding, site=place, grouped=grouped)
             self._parts[encoding] = hold_out(rows, self.policy, self.name)
         return self._parts[encoding]
+
+    def _grouped(self, encoding: Encoding, rows: Rows) -> Array:
+        self._check_offered(own.name for own in encoding.grouped_by)
+        self._check_codes(encoding.grouped_by)
+        values = {v: read_column(self.table, v).values[rows.places] for v in encoding.grouped_by}
+        return np.array([values[own.variable] for own in encoding.subgroups])
 
     def _read(self, encoding: Encoding) -> Rows:
         self._check_offered(encoding.columns)
@@ -197,11 +208,11 @@ class Site:
             case q.Rank():
                 return rank(question, family, fitted, policy)
             case q.Validate():
-                verdict = validate(question, family, fitted, rows.held_out, by_patient, self.name)
+                verdict = validate(question, family, fitted, rows, by_patient, self.name)
                 return kept_back(verdict) if withholds else verdict
             case q.Appraise():
                 asked = replace(question.about, own=False)
-                return validate(asked, family, fitted, rows.held_out, by_patient, self.name)
+                return validate(asked, family, fitted, rows, by_patient, self.name)
         raise BFSRError("It does not know the question.")
 
     def _survey(self, question: q.Survey) -> Columns:

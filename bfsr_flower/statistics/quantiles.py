@@ -48,9 +48,14 @@ def _roundest(low: float, high: float) -> float:
     return next((own for own in candidates if low < own <= high), high)
 
 
+def values_in(edges: Array, bins: Indices) -> Array:
+    """What the values in each of these bins are taken to be."""
+    ends = np.concatenate([edges[:1], edges, edges[-1:]]).tolist()
+    return np.array([_roundest(*ends[i : i + 2]) for i in bins])
+
+
 def quantiles(edges: Array, counts: Array, shares: Sequence[float]) -> list[float]:
     """Between two rows they are interpolated, as by default in NumPy and R."""
-    ends = np.concatenate([edges[:1], edges, edges[-1:]]).tolist()
     bins, weights = _bins_of(counts, shares)
-    below, above = (np.array([_roundest(*ends[i : i + 2]) for i in own]) for own in bins)
+    below, above = (values_in(edges, own) for own in bins)
     return [float(f"{value:.14g}") for value in below + weights * (above - below)]

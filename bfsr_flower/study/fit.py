@@ -37,6 +37,7 @@ from .handshake.stage import (
     held_out_share,
     introduce,
 )
+from .handshake.subgroups import with_subgroups
 from .monitor import Monitor, Silent
 from .outcome_model import advise, preferred_family
 from .plan import Plan
@@ -104,7 +105,7 @@ class Fitting(Modelling):
             own = _Repetition(self._plan, outset.problem, self.monitor)
             return (yield from own._model(own._prepare((yield from own._set_out(agreed, fold)))))
 
-        folds = run_folds(repeat, agreed.encoding, agreed.rows, config.validation, config.seed)
+        folds = run_folds(repeat, outset.met.encoding, agreed.rows, config.validation, config.seed)
         record, outcomes = yield from together(whole, folds)
         return with_folds(record, outcomes, config.validation.by)
 
@@ -147,9 +148,10 @@ class Fitting(Modelling):
         self, agreed: Agreement, holdout: Holdout | Fold | None
     ) -> Dialogue[tuple[Introductions, Federation]]:
         encoding = replace(agreed.encoding, holdout=holdout)
-        met = yield from introduce(
-            encoding, agreed.family, Describe(), self._warnings, self.is_secure
-        )
+        meeting = introduce(encoding, agreed.family, Describe(), self._warnings, self.is_secure)
+        if self._validates:
+            meeting = with_subgroups(meeting, encoding, agreed.family, self._config)
+        met = yield from meeting
         limit = self.method.size_limit(agreed.family, met.schema.rows)
         self._config = self._config.with_size_limit(limit)
         if self._validates:  # a repetition has some of the same rows

@@ -65,6 +65,16 @@ class Fold:
 
 
 @dataclass(frozen=True)
+class Subgroup:
+    """The rows whose value in a column lies above `low` and up to `high`. It drops no others."""
+
+    name: str
+    variable: Variable
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
 class Encoding:
     """It goes with every question after the survey, since sites keep no state."""
 
@@ -76,6 +86,7 @@ class Encoding:
     sites: tuple[str, ...] = ()  # those that have an effect of their own, in a point's order
     holdout: Holdout | Fold | None = None
     weight_unit: float = 1.0  # the average weight among the first rows, which counts as 1
+    subgroups: tuple[Subgroup, ...] = ()  # in which a model is also judged
 
     def role(self, key: str) -> Variable | None:
         return next((role.variable for role in self.roles if role.key == key), None)
@@ -92,8 +103,12 @@ class Encoding:
 
     @property
     def in_use(self) -> list[Variable]:
-        """All that it reads."""
+        """All that its rows are made of."""
         return [*self.variables, self.target, *(role.variable for role in self.roles)]
+
+    @property
+    def grouped_by(self) -> list[Variable]:
+        return [*dict.fromkeys(own.variable for own in self.subgroups)]
 
     @property
     def columns(self) -> list[str]:

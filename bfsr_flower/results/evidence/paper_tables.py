@@ -9,7 +9,8 @@ from .records import FiguresRecord, FlowRecord, PatientsRecord, SchemeRecord, St
 
 PATIENTS, PERFORMANCE, EFFECTS = "patients.csv", "performance.csv", "effects.csv"
 CALIBRATION, DECISIONS, FLOW = "calibration.csv", "decision_curve.csv", "flow.csv"
-TABLE_FILES = (FLOW, PATIENTS, PERFORMANCE, CALIBRATION, DECISIONS, EFFECTS)
+SUBGROUPS = "subgroups.csv"
+TABLE_FILES = (FLOW, PATIENTS, PERFORMANCE, SUBGROUPS, CALIBRATION, DECISIONS, EFFECTS)
 _ENDS = ("lower_95", "upper_95")
 _QUARTILES = ("lower_quartile", "median", "upper_quartile")
 _NO_FIGURES = {"rows_undefined", "calibration_groups", "intervals"}
@@ -74,6 +75,11 @@ def _performance(scheme: SchemeRecord) -> Iterator[Line]:
             yield "formula", "new site", None, name, found.mean, *found.new_site
 
 
+def _subgroups(scheme: SchemeRecord) -> Iterator[Line]:
+    for name, own in scheme.subgroups.items():
+        yield from ((name, *line) for line in _figures(own))
+
+
 def _calibration(scheme: SchemeRecord) -> Iterator[Line]:
     for point in scheme.calibration_curve:
         yield None, point.rows, point.predicted, point.observed, point.lower_95, point.upper_95
@@ -101,6 +107,7 @@ def paper_tables(
         tables[FLOW] = pd.DataFrame(_flow(patients.flow), columns=["step", "column", "rows"])
     for name, lines, columns in (
         (PERFORMANCE, _performance, ("model", "scope", "site", "figure", "value", *_ENDS)),
+        (SUBGROUPS, _subgroups, ("subgroup", "figure", "value", *_ENDS)),
         (CALIBRATION, _calibration, ("site", "rows", "predicted", "observed", *_ENDS)),
         (DECISIONS, _decisions, ("threshold", "formula", "baseline", "treat_all")),
     ):

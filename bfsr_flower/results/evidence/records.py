@@ -49,7 +49,12 @@ class FiguresRecord(Record):
     intervals: dict[str, _Ends] = Field(default_factory=dict)  # 95%; by figure
 
 
-FIGURE_TITLES = {  # by the fields above
+class SubgroupRecord(FiguresRecord):
+    predicted: float  # on average, as is the next, which has an interval
+    observed: float
+
+
+FIGURE_TITLES = {  # by the fields of `FiguresRecord`
     "r2": "R²",
     "rmse": "RMSE",
     "coverage_50": "In 50% interval",
@@ -118,6 +123,7 @@ class SchemeRecord(Record):
     between_sites: dict[str, BetweenSitesRecord] = Field(default_factory=dict)  # by figure
     calibration_curve: list[BandRecord] = Field(default_factory=list)  # of all sites' rows
     decision_curve: DecisionRecord | None = None  # where the prediction is a risk
+    subgroups: dict[str, SubgroupRecord] = Field(default_factory=dict)  # of all sites' rows
 
     @property
     def judges(self) -> int:

@@ -12,6 +12,8 @@ from .intervals import MOST_SITES, Interval, Plot, of_usual_width, on_one_axis
 TITLES = FIGURE_TITLES | {
     "calibration_intercept": "Calibration intercept",
     "calibration_slope": "Calibration slope",
+    "predicted": "Mean predicted",
+    "observed": "Mean observed",
 }
 
 
@@ -24,10 +26,26 @@ class View(NamedTuple):
     calibration: charts.Chart | None
     by_site: charts.Chart | None
     decisions: charts.Chart | None
+    subgroups: Plot | None
+
+    def of_subgroups(self) -> "View":
+        """With the columns of their table: discrimination, and then calibration."""
+        groups = self.scheme.subgroups.values()
+        wanted = (
+            *self.names[:1],
+            "calibration_intercept",
+            "calibration_slope",
+            "predicted",
+            "observed",
+        )
+        names = [n for n in wanted if any(getattr(own, n) is not None for own in groups)]
+        return self._replace(names=[*dict.fromkeys(names)])
 
 
 def number(value: float | None, name: str, figures: FiguresRecord) -> str:
     """A value of the figure `name`, or an end of its interval."""
+    if name in ("predicted", "observed") and value is not None:
+        return beside(value, figures.rmse) if figures.brier is None else f"{value:.1%}"
     if name == "calibration_intercept" and figures.r2 is not None and value:
         return beside(value, figures.rmse)
     return figure_text(name, value, 2 if name.startswith("calibration") else 3)
@@ -53,10 +71,26 @@ def _forest(scheme: SchemeRecord, name: str) -> Plot | None:
         pooled.append(Interval("Average site", "pooled random", *mean))
         pooled.append(Interval("A new site", "pooled random", between.mean, *between.new_site))
 
+    return _plot([*sites, *pooled], spanned, name)
+
+
+def _subgroups(scheme: SchemeRecord, name: str) -> Plot | None:
+    groups = [
+        Interval(group, "point", getattr(own, name), *own.intervals[name])
+        for group, own in scheme.subgroups.items()
+        if name in own.intervals
+    ]
+    if not (groups and (own := scheme.overall) and name in own.intervals):
+        return None
+    pooled = Interval("All", "pooled", getattr(own, name), *own.intervals[name])
+    return _plot([*groups, pooled], [*groups, pooled], name)
+
+
+def _plot(intervals: list[Interval], spanned: list[Interval], name: str) -> Plot:
     def texts(*figures: float) -> tuple[str, ...]:
         return tuple(figure_text(name, own, 2) for own in figures)
 
-    return on_one_axis([*sites, *pooled], spanned, TITLES[name], CHANCE[name], texts)
+    return on_one_axis(intervals, spanned, TITLES[name], CHANCE[name], texts)
 
 
 def _axes(record: ModelRecord) -> tuple[str, str]:
@@ -75,7 +109,7 @@ def view(record: ModelRecord, key: str, scheme: SchemeRecord, charted: bool) -> 
     names = [name for name in order if any(getattr(own, name) is not None for own in every)]
     table = SCHEME_TITLES[key], scheme, names, any(own.events is not None for own in every)
     if not charted:
-        return View(*table, None, None, None, None)
+        return View(*table, None, None, None, None, None)
     pooled = charts.calibration(scheme.calibration_curve, *_axes(record))
     return View(
         *table,
@@ -83,4 +117,5 @@ def view(record: ModelRecord, key: str, scheme: SchemeRecord, charted: bool) -> 
         pooled,
         None if pooled and len(scheme.sites) < 2 else by_site(record, scheme),
         charts.decisions(scheme.decision_curve) if scheme.decision_curve else None,
+        _subgroups(scheme, family.figures[0]),
     )

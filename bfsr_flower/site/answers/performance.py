@@ -1,5 +1,6 @@
 """How well a predictor, and the baseline beside it, does on some of a site's rows."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -18,12 +19,14 @@ from ...statistics.judging.performance import Calibration, Performance
 from ...statistics.moments import Indices
 from ..disclosure import singles_out
 from ..policy import Policy, allows
+from ..subgroups import Cuts, Grouping, allowed_members
 from .estimates import best_fit
 
 LARGEST = 1e70  # of a prediction that counts as defined
 _MOST_CELLS = 2 * 10**7  # rows times draws; a long table has a narrow posterior, and needs few
 _FEWEST_DRAWS = 25
 _BLOCK_CELLS = 2**18
+_SUBGROUP_BINS = 20, 10, 8, 6, 5, 4, 3, 2, 1  # tried in turn, until they single out no rows
 _SHIFT = with_constants(parse("c0 + x", lambda _: 0), [0.0])
 _LINE = with_constants(parse("c0 + c1*x", lambda _: 0), [0.0, 1.0])
 
@@ -39,6 +42,9 @@ class _Predicted(NamedTuple):
         predictions = family.expected(values, point.ancillary, rows.offset)
         return cls(values, predictions, family.deviances(values, point.ancillary, rows))
 
+    def take(self, rows: Indices | NDArray[np.bool_]) -> "_Predicted":
+        return _Predicted(*(array[rows] for array in self))
+
     @property
     def defined(self) -> NDArray[np.bool_]:
         return (np.abs(self[:2]) < LARGEST).all(axis=0) & np.isfinite(self.deviances)
@@ -51,30 +57,48 @@ class _Partition:
     """
 
     def __init__(
-        self, predictions: Array | None, family: Family, rows: Observations, policy: Policy | None
+        self,
+        predictions: Array | None,
+        family: Family,
+        rows: Observations,
+        policy: Policy | None,
+        most: int | None = None,
     ) -> None:
+        """With `most`, there are at most so many bins."""
         rows, self._is_risk = replace(rows, x=rows.x[:0]), family.predicts_risk
-
-        def allowed(chosen: Indices) -> bool:
-            if policy is None or not allows(policy, own := rows.take(chosen)):
-                return policy is None
-            # An event after the horizon does not count towards a risk.
-            return not self._is_risk or allows(
-                policy, replace(own, strata=np.sign(family.observed(own)))
-            )
-
-        self.groups = [] if predictions is None else bins.calibration_groups(predictions, allowed)
-        self.observed, self._bins = np.array(family.observed(rows), float), self.groups
+        self._rows, self._family, self._policy = rows, family, policy
+        self.order, allowed = predictions, self.allowed
+        self.groups = (
+            []
+            if predictions is None
+            else bins.calibration_groups(predictions, allowed, most or bins.GROUPS)
+        )
+        self.observed, self.bins = np.array(family.observed(rows), float), self.groups
         for group in self.groups:
             self.observed[group] = family.observed(rows.take(group))
-        if predictions is not None and self._is_risk:
+        if predictions is not None and self._is_risk and not most:
             cut = (bins.at_thresholds(group, predictions, allowed) for group in self.groups)
-            self._bins = [own for group in cut for own in group]
-        self._bins = self._bins or [np.arange(len(rows))]
-        self._tells_classes = bool(self.groups) or allowed(self._bins[0])
+            self.bins = [own for group in cut for own in group]
+        self.bins = self.bins or [np.arange(len(rows))]
+        self._tells_classes = bool(self.groups) or allowed(self.bins[0])
+
+    def allowed(self, chosen: Indices) -> bool:
+        policy = self._policy
+        if policy is None or not allows(policy, own := self._rows.take(chosen)):
+            return policy is None
+        # An event after the horizon does not count towards a risk.
+        return not self._is_risk or allows(
+            policy, replace(own, strata=np.sign(self._family.observed(own)))
+        )
+
+    def within(self, chosen: Indices, most: int) -> "_Partition":
+        """Of these rows alone."""
+        assert self.order is not None
+        rows = self._rows.take(chosen)
+        return _Partition(self.order[chosen], self._family, rows, self._policy, most)
 
     def binned(self, predictions: Array) -> Array:
-        table = bins.binned(predictions, self.observed, self._bins, self._is_risk)
+        table = bins.binned(predictions, self.observed, self.bins, self._is_risk)
         table[:, bins.COVARIANCE] *= self._tells_classes
         return table
 
@@ -86,6 +110,7 @@ def judge(
     rows: Observations,
     policy: Policy | None,
     earlier: Point | None = None,
+    groupings: Sequence[Grouping] = (),
 ) -> Performance | str:
     """Text says why there are no figures. Rows that were judged `earlier` keep those bins."""
     rows = replace(rows, weights=None)
@@ -96,7 +121,7 @@ def judge(
         before = _Predicted.by(earlier, family, rows)
         order = before.predictions[defined] if (before.defined == defined).all() else None
     if undefined := int((~defined).sum()):
-        own, rows = _Predicted(*(array[defined] for array in own)), rows.take(defined)
+        own, rows = own.take(defined), rows.take(defined)
     if not (len(rows) and allows(policy, rows)) or 0 < undefined < fewest:
         # The figures without so few rows, taken from those with them, would be theirs.
         return "the formula is undefined on some of its rows"
@@ -108,8 +133,18 @@ def judge(
         for i in ([] if earlier else partition.groups)
     ]
     found, measures = _performance(predictor.point, own, covered, partition, family, rows)
+    labels = [column._replace(labels=column.labels[defined]) for column in groupings]
+    parts, wants_bins = {}, family.classes == 2
+    for name, (i, cut) in _subgroups(labels, partition, own.values, fewest, wants_bins).items():
+        chosen = own.take(i), covered[:, i], cut
+        parts[name] = _performance(predictor.point, *chosen, family, rows.take(i))[0]
+    names = tuple(name for column in groupings for name in column.names)
     found = replace(
-        found, rows_undefined=undefined, groups=np.reshape(groups, (-1, 3 + len(covered)))
+        found,
+        rows_undefined=undefined,
+        groups=np.reshape(groups, (-1, 3 + len(covered))),
+        subgroup_names=names,
+        subgroups=tuple(map(parts.get, names)),
     )
     if not (point := predictor.baseline):
         return found
@@ -123,6 +158,30 @@ def judge(
     measures[[performance.IN_50, performance.IN_95]] = 0
     paired = performance.scatter(measures, rows.patients, family.figures)
     return replace(found, baseline=baseline, paired=paired)
+
+
+def _subgroups(
+    groupings: Sequence[Grouping], whole: _Partition, values: Array, fewest: int, wants_bins: bool
+) -> dict[str, tuple[Indices, _Partition]]:
+    """The rows and the bins of those that may have figures.
+
+    Only yes/no `wants_bins`, for its figures across sites. It gets as many as it may have.
+    """
+
+    def allowed(chosen: Indices) -> bool:
+        is_lopsided = fewest > 1 and singles_out(values[None, chosen], fewest)[0]
+        return whole.allowed(chosen) and not is_lopsided
+
+    found: dict[str, tuple[Indices, _Partition]] = {}
+    cuts = Cuts(whole.bins, len(values), fewest)
+    for names, labels in groupings if whole.order is not None else ():
+        members = allowed_members(labels, allowed)
+        for most in _SUBGROUP_BINS if wants_bins else (1,):
+            parts = {names[label]: (i, whole.within(i, most)) for label, i in members.items()}
+            if cuts.admit([i[own] for i, part in parts.values() for own in part.bins]):
+                found |= parts
+                break
+    return found
 
 
 def _performance(

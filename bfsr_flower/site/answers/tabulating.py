@@ -13,8 +13,10 @@ from ..small_cells import in_runs, without_small_cells
 
 def tabulate(question: Tabulate, rows: Rows, policy: Policy | None) -> Counts:
     own, encoding = rows.fitted, rows.encoding
-    values = np.vstack([np.where(np.delete(rows.filled, rows.held, axis=1), np.nan, own.x), own.y])
+    recorded = np.where(np.delete(rows.filled, rows.held, axis=1), np.nan, own.x)
+    values = np.vstack([recorded, own.y, rows.grouped_in(held_out=False)])
     names = [*(x.column for x in encoding.inputs), encoding.target.name]
+    names += [group.variable.name for group in encoding.subgroups]
     classes = np.zeros(len(own), int) if own.strata is None else own.strata.astype(int)
     fewest, tables = policy.min_category if policy else 1, dict[int, Array]()
     for name in dict.fromkeys(names):

@@ -16,6 +16,8 @@ from ...statistics.follow_up import RISK_GROUPS, OverTime
 from ...statistics.judging.performance import Performance
 from ..disclosure import objection
 from ..policy import Policy, allows
+from ..rows import Rows
+from ..subgroups import groupings
 from .estimates import own_estimates
 from .performance import LARGEST, judge
 
@@ -24,12 +26,14 @@ def validate(
     question: Validate,
     family: Family,
     fitted: Observations,
-    held_out: Observations,
+    rows: Rows,
     policy: Policy | None,
     site: str,
 ) -> Validation:
     on_rows = policy and policy.for_patients(fitted.patients)
     width = dict(question.widths).get(site)
+
+    held_out = family.coarsened(rows.held_out, on_rows.min_category if on_rows else 1)
 
     def judged(
         predictor: Predictor, own: Observations, earlier: Point | None = None
@@ -43,10 +47,10 @@ def validate(
             predictor.draws[:, predictor.point.blocks.parameters.start] = width
         if predictor.baseline and objection(on_rows, predictor.baseline.formula, fitted):
             predictor = replace(predictor, baseline=None)
-        return judge(predictor, family, own, policy, earlier)
+        columns = groupings(rows.encoding.subgroups, rows.grouped_in(own is held_out))
+        return judge(predictor, family, own, policy, earlier, columns)
 
     refit = question.left_out
-    held_out = family.coarsened(held_out, on_rows.min_category if on_rows else 1)
     in_sample = judged(question.model, fitted)
     return Validation(
         in_sample=in_sample,

@@ -47,10 +47,10 @@ def _cut(order: Indices, places: Indices, allowed: Allowed) -> list[Indices]:
     return [order[a:b] for a, b in pairwise([*cuts, len(order)]) if enough(a, b)]
 
 
-def calibration_groups(predictions: Array, allowed: Allowed) -> list[Indices]:
-    """Up to ten groups of like size. Ties stay together, and one not allowed joins the next."""
+def calibration_groups(predictions: Array, allowed: Allowed, most: int = GROUPS) -> list[Indices]:
+    """Up to so many groups of like size. Ties stay together, and one not allowed joins the next."""
     order, rows = np.argsort(predictions, kind="stable"), len(predictions)
-    count, ordered = min(GROUPS, rows // FEWEST_IN_BIN), predictions[order]
+    count, ordered = min(most, rows // FEWEST_IN_BIN), predictions[order]
     firsts = ordered[np.arange(count) * rows // max(count, 1)]
     return _cut(order, np.searchsorted(ordered, firsts), allowed)
 
@@ -81,14 +81,20 @@ def calibration_curve(bins: Array, visits: float, risks: bool) -> list[tuple[int
     places = (np.cumsum(bins[:, ROWS]) - bins[:, ROWS] / 2) / total
     groups = (places * min(GROUPS, total // (2 * FEWEST_IN_BIN))).astype(int)
     for own in (bins[groups == group] for group in np.unique(groups)):
-        if (rows := float(own[:, ROWS].sum())) >= FEWEST_IN_BIN:
-            shares, count = own[:, ROWS] / rows, rows / visits
-            predicted, mean = (shares @ own[:, [PREDICTED, OBSERVED]]).tolist()
-            variance = shares @ (own[:, VARIANCE] + (own[:, OBSERVED] - mean) ** 2)
-            error = math.sqrt(variance / max(count - 1, 1))
-            observed = Figure(mean, error, count, SHARE if risks else PLAIN, risks * count)
-            curve.append((round(rows), predicted, observed))
+        if own[:, ROWS].sum() >= FEWEST_IN_BIN:
+            curve.append(calibration_point(own, visits, risks))
     return curve
+
+
+def calibration_point(bins: Array, visits: float, risks: bool) -> tuple[int, float, Figure]:
+    """Of all these bins together."""
+    rows = float(bins[:, ROWS].sum())
+    shares, count = bins[:, ROWS] / rows, rows / visits
+    predicted, mean = (shares @ bins[:, [PREDICTED, OBSERVED]]).tolist()
+    variance = shares @ (bins[:, VARIANCE] + (bins[:, OBSERVED] - mean) ** 2)
+    error = math.sqrt(variance / max(count - 1, 1))
+    observed = Figure(mean, error, count, SHARE if risks else PLAIN, risks * count)
+    return round(rows), predicted, observed
 
 
 class Risks(NamedTuple):

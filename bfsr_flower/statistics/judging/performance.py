@@ -73,6 +73,8 @@ class Performance:
     baseline: "Performance | None" = None  # on the same rows, in the same bins
     paired: Array | None = None  # with that, the scatter of the formula's measures less its
     joint: Joint | None = None
+    subgroup_names: tuple[str, ...] = ()
+    subgroups: "tuple[Performance | None, ...]" = ()  # for each name, if it has figures
 
     @property
     def trials(self) -> float:

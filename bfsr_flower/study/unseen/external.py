@@ -23,6 +23,7 @@ from ..grouping import presented
 from ..handshake.data_checks import with_imputation_of
 from ..handshake.repeats import absorbed, repeats, runs_of
 from ..handshake.stage import introduce
+from ..handshake.subgroups import with_subgroups
 from ..monitor import Monitor
 from ..update.stored import inherited
 from ..validation.census import census
@@ -31,7 +32,7 @@ from ..validation.patients import patients_table
 from ..validation.predictors import baseline_terms
 from .stored import judge
 
-_SECURE, _ACCEPT = "privacy.secure_sums", "data.accept"
+_SECURE, _ACCEPT, _SUBGROUPS = "privacy.secure_sums", "data.accept", "validation.subgroups"
 _ABOUT_FITTING = ("constant_column", "policy_refuses_input")  # warnings that are idle here
 
 
@@ -39,9 +40,10 @@ class Validating(Study):
     def __init__(
         self, model: Model, monitor: Monitor | None = None, settings: Mapping[str, Any] = {}
     ) -> None:
-        if others := sorted(settings.keys() - {_SECURE, _ACCEPT}):
+        if others := sorted(settings.keys() - {_SECURE, _ACCEPT, _SUBGROUPS}):
             raise BFSRError(
-                f"A validation cannot change {others[0]}. It takes only {_ACCEPT} and {_SECURE}."
+                f"A validation cannot change {others[0]}. It takes only {_ACCEPT}, {_SECURE} "
+                f"and {_SUBGROUPS}."
             )
         self._old, self._insists = record_of(model), _SECURE in settings
         super().__init__(inherited(self._old, settings), monitor)
@@ -60,6 +62,8 @@ class Validating(Study):
         given: dict[str, Any] = {_SECURE: self._config.privacy.secure_sums} if self._insists else {}
         if accept := self._config.data.accept:
             given[_ACCEPT] = accept
+        if subgroups := self._config.validation.subgroups:
+            given[_SUBGROUPS] = subgroups
         return as_options(given)
 
     def _command(self) -> list[str]:
@@ -81,15 +85,19 @@ class Validating(Study):
         sums = self.is_secure and len(able) == len(seen)
         overlap, maybe = yield from self._overlap(whole, seen)
         encoding = self._encoding(set.intersection(*({*seen[site].readable} for site in able)))
-        met = yield from among(able, introduce(encoding, old.family, Describe(), warnings, sums))
+        can_count = sums or not self.is_secure
+        meeting = introduce(encoding, old.family, Describe(), warnings, sums)
+        met = yield from among(
+            able, with_subgroups(meeting, encoding, old.family, self._config, can_count)
+        )
         warnings[:] = with_imputation_of(old.formulas[0].template, warnings, met.sites, encoding)
         warnings[:] = [own for own in warnings if own.code not in _ABOUT_FITTING]
         unused = encoding.unused(self._used)
         self._settle(met.doubts(False, old), unused)
         warnings += maybe
         federation = met.federation(dict.fromkeys(able, 1.0), met.schema)
-        counting = [among(able, census(federation, met))] if sums == self.is_secure else []
-        answers, *counted = yield from together(judge(old, encoding, able, sums), *counting)
+        counting = [among(able, census(federation, met))] if can_count else []
+        answers, *counted = yield from together(judge(old, met.encoding, able, sums), *counting)
         reasons = {site: f"its policy asks for {own.shortfall}" for site, own in seen.items()}
         verdicts = reasons | {site: own.in_sample for site, own in answers.items()}
         note = "The model was judged as it is, on rows that had no part in making it."

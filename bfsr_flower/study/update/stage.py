@@ -30,6 +30,7 @@ from ..coordinator import Groundwork, Modelling
 from ..handshake.data_checks import one_class_sites
 from ..handshake.repeats import absorbed, repeats
 from ..handshake.stage import Introductions, held_out_share, introduce
+from ..handshake.subgroups import with_subgroups
 from ..monitor import Monitor
 from ..site_noise import Widths, merged, noise_powers, own_widths
 from .drift import check_drift, drift_warnings
@@ -206,9 +207,8 @@ class Updating(Modelling):
         """The handshake, which refuses rows that the model holds already."""
         question = Describe(absorbed(self._old.batches))
         encoding = replace(self._old.encoding, sites=(), holdout=held_out_share(self._config))
-        met = yield from introduce(
-            encoding, self._old.family, question, self._warnings, self.is_secure
-        )
+        meeting = introduce(encoding, self._old.family, question, self._warnings, self.is_secure)
+        met = yield from with_subgroups(meeting, encoding, self._old.family, self._config)
         used = {name for record in self._old.formulas for name in columns_of(record.template)}
         doubts = [*self._repeats(met), *met.doubts(False, self._old)]
         self._settle(doubts, encoding.unused(used))

@@ -31,6 +31,7 @@ CHANGEABLE = (
     "posterior.draws",
     "update.forgetting",
     "validation.fraction",
+    "validation.subgroups",
     "privacy.secure_sums",
 )
 # Settings that are not inherited. What the user has checked and accepted were the old rows.
@@ -41,6 +42,7 @@ _ONE_RUN = (
     "validation.fraction",
     "validation.folds",
     "validation.by",
+    "validation.subgroups",
 )
 _USED = ("method", "search.temperature", "posterior.bounds", *CHANGEABLE)
 

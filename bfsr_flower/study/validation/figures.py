@@ -11,7 +11,7 @@ from ...protocol.answers import IN_SUMS_ONLY
 from ...protocol.dialogue import TOGETHER
 from ...results.evidence import records
 from ...statistics.judging import performance
-from ...statistics.judging.bins import Risks, calibration_curve
+from ...statistics.judging.bins import FEWEST_IN_BIN, Risks, calibration_curve, calibration_point
 from ...statistics.judging.intervals import Figure, between_sites
 from ...statistics.judging.performance import Performance
 
@@ -58,7 +58,31 @@ def scheme(
         },
         calibration_curve=_calibration_curve(family, parts) if sites else [],
         decision_curve=_decision_curve(parts) if sites and family.predicts_risk else None,
+        subgroups=_subgroups(family, sites),
     )
+
+
+def _subgroups(family: Family, sites: Mapping[str, Parts]) -> dict[str, records.SubgroupRecord]:
+    """But for those of very few patients."""
+    by_name: dict[str, dict[str, list[Performance]]] = {}
+    for site, own in sites.items():
+        for part in own:
+            for name, group in zip(part.subgroup_names, part.subgroups, strict=True):
+                by_site = by_name.setdefault(name, {})
+                if group:
+                    by_site.setdefault(site, []).append(group)
+    found = {}
+    for name, by_site in by_name.items():
+        if performance.patients_in(parts := _joined(by_site)) >= FEWEST_IN_BIN:
+            bins, visits = performance.pooled_bins(parts), performance.visits_in(parts)
+            _, predicted, observed = calibration_point(bins, visits, family.predicts_risk)
+            figures = dict(_record(parts, _figures(family, by_site), False))
+            if ends := observed.interval():
+                figures["intervals"] |= {"observed": ends}
+            found[name] = records.SubgroupRecord(
+                **figures, predicted=predicted, observed=observed.value
+            )
+    return found
 
 
 def _joined(sites: Mapping[str, Parts]) -> Parts:

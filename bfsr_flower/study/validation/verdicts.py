@@ -31,7 +31,8 @@ def verdicts_on(
         if all(isinstance(own, str) for own in given) and given.count(IN_SUMS_ONLY) >= fewest:
             summed.append(kind)
     if summed:
-        together = Appraise(question, tuple(summed), *_grid(federation.family))
+        names = tuple(own.name for own in federation.encoding.subgroups)
+        together = Appraise(question, tuple(summed), *_grid(federation.family), names)
         answers[TOGETHER] = yield from federation.total(together, "evaluate")
     return answers
 
