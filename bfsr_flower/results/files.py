@@ -3,6 +3,7 @@
 import csv
 import io
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -15,7 +16,12 @@ from ..formulas.parsing import is_constant_name
 from .records import FormulaRecord, PosteriorRecord
 
 MODEL, SUMMARY, FRONT, POSTERIOR = "model.json", "summary.json", "front.csv", "posterior.nc"
-REPORT, TABLES = "report.html", "tables"
+REPORT, METHODS, TABLES, FIGURES = "report.html", "methods.txt", "tables", "figures"
+# The files in `FIGURES` that are a result's. Any others are the user's own.
+FIGURE_FILE = re.compile(
+    r"(calibration(-by-site)?|decision-curve|performance-by-(site|subgroup)|survival"
+    r"|search-(sizes|pareto|progress)|(effect|agreement)-[0-9]+-[a-z0-9_]*)\.svg"
+)
 RESULT_FILES = (MODEL, SUMMARY, FRONT, POSTERIOR, REPORT)
 _LONGEST_HEADER = 100_000
 

@@ -12,10 +12,10 @@ import filelock
 
 from ..errors import BFSRError
 from .evidence.paper_tables import TABLE_FILES
-from .files import MODEL, RESULT_FILES, TABLES, writing
+from .files import FIGURE_FILE, FIGURES, METHODS, MODEL, RESULT_FILES, TABLES, writing
 
 _LOCK, _WORK = ".lock", ".replacing"
-_NAMES = (*RESULT_FILES, *(f"{TABLES}/{name}" for name in TABLE_FILES))
+_NAMES = (*RESULT_FILES, METHODS, *(f"{TABLES}/{name}" for name in TABLE_FILES))
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class ResultFolder:
             for name, content in files.items():
                 with writing(self.path / name):
                     _store(new / name, content)
-            for name in _NAMES:
+            for name in self._names():
                 with writing(old := self.path / name):
                     old.parent.mkdir(exist_ok=True)
                     if old.exists():
@@ -50,6 +50,12 @@ class ResultFolder:
         finally:
             self.settle()
 
+    def _names(self) -> list[str]:
+        """Of the old result and of the new one, whose figures need not be the same."""
+        folders = (own / FIGURES for own in (self.path, *(self.path / _WORK).glob("*")))
+        found = {name for folder in folders if folder.is_dir() for name in os.listdir(folder)}
+        return [*_NAMES, *(f"{FIGURES}/{n}" for n in sorted(found) if FIGURE_FILE.fullmatch(n))]
+
     def _switch(self, work: Path) -> None:
         shown = work / "shown"
 
@@ -60,11 +66,11 @@ class ResultFolder:
         try:
             point(shown, work / "old")
         except OSError:  # as on a memory stick, or on Windows
-            for name in _NAMES:
+            for name in self._names():
                 (self.path / name).unlink(missing_ok=True)
             (work / "new").rename(shown)
             return
-        for name in _NAMES:
+        for name in self._names():
             point(self.path / name, shown / name)
         point(shown, work / "new")
 
@@ -73,7 +79,7 @@ class ResultFolder:
             return
         source = work / "shown" if (work / "shown").exists() else work / "old"
         with writing(self.path):
-            for name in _NAMES:
+            for name in self._names():
                 if (source / name).exists():
                     (source / name).replace(self.path / name)
                 elif not (self.path / name).exists():  # a link to nothing

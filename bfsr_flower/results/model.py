@@ -21,6 +21,7 @@ from ..tables.reading import Table, read_table
 from . import exports, files
 from .contrasts import contrasts
 from .evidence.paper_tables import paper_tables
+from .evidence.sample_size import sample_size
 from .evidence.verdict import headline
 from .folder import claim
 from .migrations import MIGRATIONS, migrated
@@ -126,6 +127,7 @@ class Model:
             "log_evidence": chosen.log_evidence,
             **(run or {}),
             "headline": headline(record),
+            "sample_size": sample_size(record),
             "parameters": {
                 name: {**_summarise(value, chosen.draws[name]), "p_value": chosen.p_value(name)}
                 for name, value in chosen.values.items()
@@ -228,7 +230,7 @@ def result_files(model: Model) -> dict[str, bytes]:
         files.MODEL: _model_text(record),
         files.SUMMARY: json.dumps(summary, indent=2, ensure_ascii=False, allow_nan=False) + "\n",
         files.FRONT: files.spreadsheet_text(model.front()),
-        files.REPORT: render(record, model._run, summary),
+        **render(record, model._run, summary),
         **{f"{files.TABLES}/{name}": files.spreadsheet_text(own) for name, own in tables.items()},
     }
     contents = {name: text.encode() for name, text in texts.items()}

@@ -16,7 +16,8 @@ QUARTILES = (0.25, 0.5, 0.75)
 _ABOUT_THE_MEAN = np.linspace(-3, 3, 25)  # in SDs; a quartile lies within 1.8 of the mean
 # Of a typical size. In a skewed column the quartiles may lie far below both mean and SD.
 _ABOUT_ZERO = 2.0 ** np.arange(-30, 8)
-_FINE_BINS = 240  # in all, which are shared among the bins that hold a quantile
+_STEPS = 128  # in a bin that holds a quantile, which makes a fine one 1/512 of an SD or less
+_MOST_COUNTS = 3000  # in the fine bins of all groups, which bounds an answer's size
 
 
 def coarse_edges(mean: float, sd: float, low: float = -math.inf, high: float = math.inf) -> Array:
@@ -35,7 +36,7 @@ def fine_edges(edges: Array, groups: Sequence[Array], shares: Sequence[float]) -
     """For the quantiles of each group, whose counts are in the bins of these `edges`."""
     wanted = {int(i) for own in groups if own.any() for i in _bins_of(own, shares)[0].flat}
     inner = [i for i in wanted if 0 < i < len(edges)]
-    steps = max(_FINE_BINS // max(len(inner), 1), 2)
+    steps = min(max(_MOST_COUNTS // max(len(groups) * len(inner), 1), 2), _STEPS)
     cuts = (np.linspace(edges[i - 1], edges[i], steps + 1) for i in inner)
     return np.unique(np.concatenate([edges[[0, -1]], *cuts]))
 

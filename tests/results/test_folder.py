@@ -18,14 +18,16 @@ from bfsr_flower.results.folder import claim
 from tests.cases import linear_table
 
 OLD = dict.fromkeys([*RESULT_FILES, "tables/patients.csv", "tables/effects.csv"], b"old")
+OLD["figures/effect-1-age.svg"] = b"old"
 NEW = dict.fromkeys([*RESULT_FILES, "tables/patients.csv", "tables/performance.csv"], b"new")
-MINE = {"notes.txt": b"mine", "tables/mine.csv": b"mine"}
+NEW["figures/effect-1-sex.svg"] = b"new"
+MINE = {"notes.txt": b"mine", "tables/mine.csv": b"mine", "figures/mine.svg": b"mine"}
 FIT = ["fit", "a.csv", "--target", "y", "--formula", "c0 + c1*a", "--out", "out"]
 FIT += ["--set", "posterior.sampler=laplace"]
 
 
 def visible(folder):
-    paths = [*folder.glob("[!.]*"), *folder.glob("tables/*")]
+    paths = [*folder.glob("[!.]*"), *folder.glob("tables/*"), *folder.glob("figures/*")]
     return {p.relative_to(folder).as_posix(): p.read_bytes() for p in paths if p.is_file()}
 
 

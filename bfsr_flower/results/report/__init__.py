@@ -14,7 +14,7 @@ from importlib.resources import files
 from typing import Any
 
 import numpy as np
-from jinja2 import Environment, PackageLoader, StrictUndefined, Template
+from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from ...cautions import OF_SAMPLERS
@@ -25,9 +25,11 @@ from ...setting_texts import setting_text
 from ...tables.encoding import EXPOSURE
 from ..evidence import verdict
 from ..evidence.records import FIGURE_TITLES, SchemeRecord
+from ..evidence.sample_size import sample_size_text
 from ..exports.prose import remarks
 from ..exports.recipe import Recipe
 from ..fields import fields_of
+from ..files import METHODS, REPORT
 from ..formula_text import digits_that_matter, rounded
 from ..records import FormulaRecord, ModelRecord, RunRecord
 from ..rounding import (
@@ -43,6 +45,8 @@ from ..rounding import (
 from ..wording import parameter_titles
 from . import calculator, charts, intervals, overview, performance, text
 from .effects import effects
+from .figures import figure_files
+from .methods import methods
 
 _MOST_ROWS = 20  # of sites in a table that starts unfolded
 # Each uses those before it.
@@ -50,7 +54,7 @@ _SCRIPTS = "formula.js", "distributions.js", "prediction.js", "form.js", "page.j
 
 
 @cache
-def _page() -> Template:
+def _environment() -> Environment:
     environment = Environment(
         loader=PackageLoader(__name__),
         autoescape=True,
@@ -71,7 +75,7 @@ def _page() -> Template:
         "shift_unit": shift_unit,
         "most_rows": _MOST_ROWS,
     }
-    return environment.get_template("page.html")
+    return environment
 
 
 def _static(name: str) -> str:
@@ -95,6 +99,7 @@ def _parts(record: ModelRecord, has_inputs: bool) -> dict[str, str]:
         ("drift", "Drift", own and record.drift),
         ("rivals", "Other formulas", own),
         ("diagnostics", "Diagnostics", own),
+        ("methods", "Methods", True),
         ("reproduce", "Reproducing", True),
     ]
     return {name: title for name, title, applies in parts if applies}
@@ -158,7 +163,19 @@ def _search(record: ModelRecord, run: RunRecord | None) -> dict[str, Any]:
     }
 
 
-def render(record: ModelRecord, run: RunRecord | None, summary: dict[str, Any]) -> str:
+def render(record: ModelRecord, run: RunRecord | None, summary: dict[str, Any]) -> dict[str, str]:
+    """The page, its figures and its methods, by their paths in a result folder."""
+    page = _page(record, run, summary)
+    return {
+        REPORT: _environment().get_template("page.html").render(page),
+        METHODS: page["methods"] + "\n",
+        **figure_files(_environment(), page),
+    }
+
+
+def _page(record: ModelRecord, run: RunRecord | None, summary: dict[str, Any]) -> dict[str, Any]:
+    """All that the templates are given."""
+
     def typeset(formula: FormulaRecord, outcome: str = "") -> Markup:
         return text.typeset(record, rounded(formula.formula, digits), outcome)
 
@@ -175,7 +192,9 @@ def render(record: ModelRecord, run: RunRecord | None, summary: dict[str, Any]) 
         shown_apart.append("baseline_better")
     script = "\n".join(['"use strict";', calculator.declarations(), *map(_static, _SCRIPTS)])
     digest = hashlib.sha256(script.encode()).digest()
-    return _page().render(
+    return dict(
+        methods=methods(record, run, summary),
+        sample_size=sample_size_text(summary["sample_size"]),
         heading=overview.heading(record, is_external),
         origin=overview.origin(record, schemes.get("external")),
         predicts=overview.predicts(record, fields),

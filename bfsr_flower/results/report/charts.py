@@ -16,6 +16,7 @@ from ..evidence.records import BandRecord, CurveRecord, DecisionRecord, SchemeRe
 from ..records import FormulaRecord
 
 _INK, _ACCENT, _FAINT = "#1f5f8b", "#c2410c", "#8a949e"
+_POINTS = 72  # in an inch
 _SETTINGS: Any = {
     "axes.edgecolor": _FAINT,
     "axes.formatter.limits": (-4, 7),
@@ -31,10 +32,22 @@ _SETTINGS: Any = {
 
 
 class Chart(NamedTuple):
-    image: str  # the address of an inline SVG
+    svg: str
+    width: float  # in points, as is the next
+    height: float
     x: str
     y: str
     legend: Sequence[tuple[str, "Mark"]] = ()
+
+    @property
+    def image(self) -> str:
+        """Its address, for a page."""
+        return "data:image/svg+xml;base64," + base64.b64encode(self.svg.encode()).decode()
+
+    @property
+    def drawing(self) -> str:
+        """What lies within its outermost element, for another SVG."""
+        return self.svg.partition("<svg")[2].partition(">")[2].rpartition("</svg>")[0]
 
 
 class Mark(NamedTuple):
@@ -70,8 +83,8 @@ def _chart(
         draw(axes)
         blank = dict.fromkeys(("Creator", "Date", "Format", "Type"))
         figure.savefig(file, format="svg", metadata=blank)
-    image = "data:image/svg+xml;base64," + base64.b64encode(file.getvalue()).decode()
-    return Chart(image, x, y, list(legend))
+    size = (_POINTS * figure.get_size_inches()).round(1).tolist()
+    return Chart(file.getvalue().decode(), size[0], size[1], x, y, list(legend))
 
 
 def curve(

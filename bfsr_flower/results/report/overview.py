@@ -41,7 +41,7 @@ class Line(NamedTuple):
     alert: bool = False
 
 
-def _counted(count: int, noun: str) -> str:
+def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + "s" * (count != 1)
 
 
@@ -67,14 +67,14 @@ def heading(record: ModelRecord, is_external: bool) -> str:
 
 def origin(record: ModelRecord, external: SchemeRecord | None) -> str:
     noun, rows = _noun(record), sum(site.rows for site in record.sites)
-    study = f"{_counted(rows, noun)} at {_counted(len(record.sites), 'site')}"
+    study = f"{counted(rows, noun)} at {counted(len(record.sites), 'site')}"
     if external:
-        sites = _counted(external.judges + len(external.withheld), "site")
+        sites = counted(external.judges + len(external.withheld), "site")
         return f"The model was developed on {study}. It is tested here, unchanged, at {sites}."
     if last := updates(record):
         added = sum(batch.rows for batch in record.batches if batch.update == last)
         text = (
-            f"This is update {last} of an earlier model. It adds {_counted(added, noun)} from "
+            f"This is update {last} of an earlier model. It adds {counted(added, noun)} from "
             f"{_newest_sites(record)}, which makes {study}. The constants were fitted anew."
         )
     elif record.given:
@@ -191,7 +191,7 @@ def _range(scheme: SchemeRecord, name: str, noun: str) -> str:
     if 1 < len(large) < len(values):  # or the ends would be those of chance at the smallest
         values, among = large, f", among the {len(large)} sites with {FEWEST_ROWS} {noun}s or more"
     low, high = (
-        f"{figure_text(name, value, 2)} at {site!r} ({_counted(scheme.sites[site].rows, noun)})"
+        f"{figure_text(name, value, 2)} at {site!r} ({counted(scheme.sites[site].rows, noun)})"
         for value, site in (values[0], values[-1])
     )
     text = f"{FIGURE_TITLES[name]} runs from {low} to {high}{among}."
@@ -218,7 +218,7 @@ def _before(record: ModelRecord, name: str) -> str:
 
 
 def judged_on(record: ModelRecord, key: str, scheme: SchemeRecord) -> str:
-    rows = _counted(scheme.overall.rows if scheme.overall else 0, _noun(record))
+    rows = counted(scheme.overall.rows if scheme.overall else 0, _noun(record))
     text = f"Judged on {_JUDGED_ON[key].format(rows=rows)}."
     if scheme.overall and scheme.overall.events is not None:
         what = "event" if record.family.is_timed else "outcome"

@@ -7,7 +7,12 @@ from scipy.special import expit, logit, ndtri
 
 from ...fitting.problem import Problem
 from ...formulas.tree import inputs
-from ...results.evidence.records import FiguresRecord, SchemeRecord, ValidationRecord
+from ...results.evidence.records import (
+    FiguresRecord,
+    SchemeRecord,
+    SubgroupRecord,
+    ValidationRecord,
+)
 from ..posterior.inference import Inference
 
 _RANKINGS = ("auc", "auc_pooled", "concordance")
@@ -87,6 +92,11 @@ def corrected(in_sample: SchemeRecord, optimism: Optimism, note: str) -> SchemeR
         counts = figures.model_dump(include={"rows", "rows_undefined", "events"})
         return FiguresRecord(**counts, **values, intervals=intervals)
 
+    def in_subgroup(own: SubgroupRecord) -> SubgroupRecord:
+        figures = dict(changed(own))
+        figures["intervals"] |= {n: ends for n, ends in own.intervals.items() if n == "observed"}
+        return SubgroupRecord(**figures, predicted=own.predicted, observed=own.observed)
+
     return SchemeRecord(
         label="corrected",
         optimistic=False,
@@ -95,6 +105,7 @@ def corrected(in_sample: SchemeRecord, optimism: Optimism, note: str) -> SchemeR
         sites={site: changed(figures) for site, figures in in_sample.sites.items()},
         withheld=in_sample.withheld,
         together=in_sample.together,
+        subgroups={name: in_subgroup(own) for name, own in in_sample.subgroups.items()},
     )
 
 

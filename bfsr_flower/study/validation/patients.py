@@ -10,7 +10,7 @@ from ...protocol.answers import Description
 from ...protocol.dialogue import TOGETHER
 from ...results.evidence import records
 from ...statistics.judging.bins import FEWEST_IN_BIN
-from ...tables.encoding import EVENT, Encoding
+from ...tables.encoding import EVENT, MISSING_LEVEL, Encoding
 from ..handshake.stage import Introductions
 from .census import Histogram, recorded_moments, two_valued
 
@@ -38,10 +38,10 @@ def patients_table(
         (mean, variance), recorded = recorded_moments(own, encoding), rows - imputed
         sd = np.sqrt(variance * recorded / np.maximum(recorded - 1, 1))
         # The other levels of a column would tell how many rows have one that a policy hides.
-        hidden = {
-            lines[i].column for i in own[0].refused if len(own) == 1 and not own[0].spreads[i]
-        }
+        rare = [i for i in own[0].refused if len(own) == 1 and not own[0].spreads[i]]
+        hidden = {lines[i].column for i in rare if lines[i].level != MISSING_LEVEL}
         few = (imputed > 0) & (recorded < FEWEST_IN_BIN)
+        few[rare] = True
         is_shown = [x.column not in hidden and not few[i] for i, x in enumerate(lines)]
 
         def shown(values: Array) -> list[float | None]:
