@@ -96,7 +96,7 @@ def fields_of(record: ModelRecord) -> list[Field]:
         flags = variable.levels or ("0", "1")
         labels = {"category": variable.levels, "flag": flags, "number": tuple(means)}
         choices = {label: float(level_value(variable, label)) for label in labels[variable.kind]}
-        if variable.kind == "number":
+        if variable.kind == "number" and 1 - sum(shares.values()) > _NO_SHARE:
             choices[_ANOTHER] = 2 * max(map(abs, choices.values()), default=0) + 1
         rest = (1 - sum(shares.values())) / max(len(choices) - len(shares), 1)
         sizes = {label: shares.get(code, rest) for label, code in choices.items()}
@@ -113,4 +113,4 @@ def _reference(variable: Variable, sizes: dict[str, float]) -> str:
         return variable.reference
     if variable.kind == "flag":
         return next(iter(sizes))
-    return _ANOTHER if sizes.get(_ANOTHER, 0) > _NO_SHARE else default_reference(sizes)
+    return _ANOTHER if _ANOTHER in sizes else default_reference(sizes)

@@ -241,3 +241,11 @@ def test_terminal_report_and_files_give_the_groups(interacting, saved, open_repo
     rows = pd.read_csv(folder / "tables/effects.csv").query("input == 'arm'")
     assert rows["where"].tolist() == ["sex is M", "sex is F"]
     assert women in json.loads((folder / "summary.json").read_text())["effects"]
+
+
+def test_numbers_that_a_formula_takes_as_levels_are_compared_with_those_that_occur():
+    table = TABLE.assign(stage=np.minimum(TABLE.index % 4, 2))
+    some = fit(table, formula="c0 + c1*[stage=1] + c2*[stage=2]")
+    every = fit(table, formula="c0*[stage=0] + c1*[stage=1] + c2*[stage=2]")
+    assert ends(some, "stage") == [("another value", "1"), ("another value", "2")]
+    assert ends(every, "stage") == [("2", "0"), ("2", "1")]

@@ -80,6 +80,13 @@ def test_repeated_visits_have_a_cluster_robust_test():
     assert_like(p_values(model), peer.pvalues[1:], 0.05)
 
 
+def test_weighted_rows_have_a_sandwich_test():
+    table = weak_table(400).eval("weight = 0.2 + 5*b**2")
+    model = fit(table, {"data.weights": "weight"}, formula=f"c0 + {SUM}")
+    peer = smf.wls("y ~ a + b", table, weights=table.weight).fit(cov_type="HC1", use_t=True)
+    assert_like(p_values(model), peer.pvalues[1:], 0.05)
+
+
 def test_a_trait_of_few_sites_is_tested_as_their_means_would_be():
     table = weak_table(300).assign(site=np.arange(300) // 50).eval("b = site % 2")
     table["y"] += np.array([0, 3, 1, 2, -1, 1.5])[table.site]
