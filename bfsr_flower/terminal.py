@@ -142,7 +142,7 @@ def _show_effects(console: Console, effects: list[dict[str, Any]]) -> None:
         value, low, high = effect_texts(line)
         contrast = contrast_text(line)
         if line["where"]:
-            contrast += f"\nwhere {group_text(line)}"
+            contrast += f"\nwhere {group_text(line['where'])}"
         figures = value, f"{low} to {high}", *[p_text(line["p_value"])] * has_p
         table.add_row(*map(Text, (line["input"], contrast, *figures)))
     console.print(table, "")

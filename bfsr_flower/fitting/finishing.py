@@ -15,6 +15,7 @@ from ..protocol.dialogue import Dialogue
 from .constraints import within_safe_ranges
 from .pooled import Fit, fit_pooled, objective_of, undefined, warn_unless_converged
 from .problem import SUPPORT, Candidate, Findings, Problem
+from .references import against_references
 
 _PLAUSIBLE = 2.5  # log odds for one SD of a term, or for yes against no (Gelman and others, 2008)
 _TOLERANCE = 1e-4  # a searched formula's constants are rounded to a tenth of a standard error
@@ -22,9 +23,17 @@ _TOLERANCE = 1e-4  # a searched formula's constants are rounded to a tenth of a 
 
 def finish(problem: Problem, findings: Findings) -> Dialogue[Findings]:
     """A searched formula's inner constants move only to undo blur, and then within safe ranges."""
+    found = findings.supported
+    findings = replace(
+        findings,
+        supported=[against_references(candidate, problem) for candidate in found],
+        front=[against_references(candidate, problem) for candidate in findings.front],
+    )
+    pairs = zip(found, findings.supported, strict=True)
+    has_other_priors = any(old.priors and old.tree != new.tree for old, new in pairs)
     if problem.is_limited:
         findings = replace(findings, supported=(yield from _unblurred(problem, findings.supported)))
-    if problem.family.is_least_squares and not problem.effects:
+    if problem.family.is_least_squares and not (problem.effects or has_other_priors):
         return findings  # the search's own weights are the mode
     fits = yield from _fitted(problem, findings.supported, bend=False)
     if not fits:

@@ -12,7 +12,7 @@ from ..formulas.evaluation import Array, Compiled, Evaluator, evaluate
 from ..formulas.tree import constant_names
 from ..tables.encoding import MISSING_LEVEL
 from .fields import Field, fields_of, typical_row
-from .interactions import Group, Interactions, Value, is_nothing
+from .interactions import Group, Interactions, Value, is_nothing, row_of, where
 from .predictive import Ensemble
 from .records import ModelRecord
 from .spans import quoted, spans, thresholds
@@ -24,12 +24,6 @@ class _Contrasts:
         self._typical = typical_row(record, fields)
         self._template = Compiled(self._ensemble.template)
         self._interactions = Interactions(self._ensemble, fields, self._typical)
-
-    def _row(self, group: Group) -> Array:
-        row = self._typical.copy()
-        for partner, value in group:
-            partner.fill(row, np.array([value.code]))
-        return row
 
     def _draws(self, x: Array) -> Array:
         """Of the predictor, in the shape (draws, rows). No site's offset bears on a contrast."""
@@ -46,7 +40,7 @@ class _Contrasts:
         pairs = []
         if field.scale and not field.only_absence_counts:
             for group in self._interactions.groups(field):
-                row = self._row(group)
+                row = row_of(group, self._typical)
                 for span in spans(field, thresholds(field, self._ensemble.printed, row)):
                     # Before the ends are rounded, which may take one past its threshold.
                     if not self._is_flat(field.rows(row, span)):
@@ -70,7 +64,7 @@ class _Contrasts:
         self, field: Field, first: Value, second: Value, group: Group
     ) -> dict[str, Any] | None:
         """None where the formula is undefined or flat."""
-        record, ensemble, row = self._record, self._ensemble, self._row(group)
+        record, ensemble, row = self._record, self._ensemble, row_of(group, self._typical)
         x, chosen = field.rows(row, (first.code, second.code)), record.formulas[0]
         bounds = np.nanquantile(np.diff(self._draws(x)), [0.025, 0.975])
         shifts = np.append(np.diff(evaluate(ensemble.printed, x)), bounds)
@@ -91,7 +85,7 @@ class _Contrasts:
             "measure": record.words.contrast,
             **dict(zip(("value", "lower_95", "upper_95"), figures.tolist(), strict=True)),
             "p_value": p_value,
-            "where": {partner.variable.name: value.shown for partner, value in group},
+            "where": where(group),
             "same_as_from": self._same_as_reference(field, row) if is_of_levels else [],
         }
 

@@ -25,9 +25,24 @@ _ROUNDING = 1e-11  # of the predictor; a smaller change is none
 class Value(NamedTuple):
     shown: str | float  # as the user knows it
     code: float  # as its field has it
+    alike: tuple[str | float, ...] = ()  # further levels at which an effect is the same
 
 
 Group = list[tuple[Field, Value]]
+
+
+def row_of(group: Group, typical: Array) -> Array:
+    row = typical.copy()
+    for partner, value in group:
+        partner.fill(row, np.array([value.code]))
+    return row
+
+
+def where(group: Group) -> dict[str, str | float]:
+    return {
+        partner.variable.name: " or ".join(map(str, (shown, *alike))) if alike else shown
+        for partner, (shown, _, alike) in group
+    }
 
 
 def is_nothing(changes: Array, predictors: Array) -> NDArray[np.bool_]:
@@ -113,7 +128,7 @@ class Interactions:
 
 def _merged(levels: list[Value], classes: list[int]) -> list[Value]:
     """One value for the levels of each class."""
-    labels: dict[int, list[str]] = {}
+    labels: dict[int, list[str | float]] = {}
     for level, first in zip(levels, classes, strict=True):
-        labels.setdefault(first, []).append(str(level.shown))
-    return [Value(" or ".join(names), levels[first].code) for first, names in labels.items()]
+        labels.setdefault(first, []).append(level.shown)
+    return [levels[first]._replace(alike=tuple(names[1:])) for first, names in labels.items()]

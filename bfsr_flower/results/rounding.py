@@ -55,21 +55,25 @@ def _end_text(end: str | float) -> str:
 
 
 def contrast_text(effect: Mapping[str, Any]) -> str:
-    """Of one of the summary's `effects`, as is the next."""
+    """Of one of the summary's `effects`."""
     others = effect["same_as_from"]
     if len(others) > _MOST_NAMED:
         others = [f"{len(others)} other levels"]
     return f"{_end_text(effect['to'])} against " + " or ".join([_end_text(effect["from"]), *others])
 
 
-def group_text(effect: Mapping[str, Any]) -> str:
-    return ", ".join(f"{name} is {_end_text(value)}" for name, value in effect["where"].items())
+def group_text(where: Mapping[str, str | float]) -> str:
+    return ", ".join(f"{name} is {_end_text(value)}" for name, value in where.items())
 
 
 def effect_rows(effects: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """With text in place of mappings and lists, as a spreadsheet needs."""
     return [
-        effect | {"where": group_text(effect), "same_as_from": " or ".join(effect["same_as_from"])}
+        effect
+        | {
+            "where": group_text(effect["where"]),
+            "same_as_from": " or ".join(effect["same_as_from"]),
+        }
         for effect in effects
     ]
 

@@ -4,7 +4,6 @@ That happens before the posterior stage, so the draws and the memory are of the 
 """
 
 import math
-from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -22,18 +21,13 @@ from ..formulas.tree import (
     Node,
     branch,
     constant,
-    constant_name,
     constant_names,
     constants,
-    input_,
     is_scalar,
     join,
-    map_leaves,
     number,
     operands,
     parameters,
-    walk,
-    with_constants,
 )
 from ..tables.schema import Schema
 
@@ -45,8 +39,6 @@ def readable(candidate: Candidate, problem: Problem) -> Candidate:
     candidate = replace(candidate, point=candidate.point.of(_with_hinges(candidate.tree)))
     if problem.config.terms:  # those stay as the user wrote them
         return candidate
-    for levels, reference in _categories(problem):
-        candidate = _against_reference(candidate, levels, reference)
     schema, old = problem.schema, candidate.tree
     new, ratios = _rewritten(old, schema, safe_box(schema), whole=True), tuple[str, ...]()
     # A site's effect is added to the intercept, so `--formula` needs that as it is.
@@ -62,44 +54,6 @@ def readable(candidate: Candidate, problem: Problem) -> Candidate:
             priors[name] = priors[name][0] * now / was, priors[name][1] * abs(now / was)
     ratios = tuple(name for name in ratios if name not in priors)
     return replace(candidate, point=candidate.point.of(new), priors=priors, ratios=ratios)
-
-
-def _categories(problem: Problem) -> Iterator[tuple[set[Node], Node]]:
-    """The levels and the reference of each category in which every row has a usable level."""
-    encoding = problem.federation.encoding
-    for variable in encoding.variables:
-        places = {
-            x.level: i
-            for i, x in enumerate(encoding.inputs)
-            if x.column == variable.name and x.level in variable.levels and i in problem.varying
-        }
-        is_complete = abs(problem.schema.means[[*places.values()]].sum() - 1) < 1e-9
-        if variable.reference in places and is_complete:
-            yield {*map(input_, places.values())}, input_(places[variable.reference])
-
-
-def _against_reference(candidate: Candidate, levels: set[Node], reference: Node) -> Candidate:
-    """Where all levels but one have a weight, the reference becomes the one without."""
-    tree = candidate.tree
-    parts, leaves = linear_parts(tree), parameters(tree)
-    weights = {
-        term: i for i, term in zip(parts.weights, parts.terms, strict=True) if term in levels
-    }
-    if (
-        parts.intercept is None
-        or len(weights) != len(levels) - 1
-        or reference not in weights
-        or sum(node == reference for _, node in walk(tree)) > 1
-        or any(constant_name(leaves[i].label) in candidate.priors for i in weights.values())
-    ):
-        return candidate
-    (omitted,), values = levels.difference(weights), np.array(constants(tree))
-    shift = values[weights[reference]]
-    values[[*weights.values()]] -= shift
-    values[weights[reference]] = -shift
-    values[parts.intercept] += shift
-    tree = map_leaves(with_constants(tree, values), lambda x: omitted if x == reference else x)
-    return replace(candidate, point=candidate.point.of(tree))
 
 
 def _with_hinges(tree: Node) -> Node:

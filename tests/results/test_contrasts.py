@@ -105,6 +105,18 @@ def test_a_search_spells_its_formula_against_the_reference():
         assert found == pytest.approx(dict(means.drop(reference) - means[reference]), abs=0.03)
 
 
+def test_a_yes_no_search_is_fitted_against_the_reference():
+    table = trial(1500, seed=1)[["ward"]]
+    score = table.ward.map({"north": -1.5, "east": 0, "west": 1.5})
+    table["y"] = 1 * (np.random.default_rng(2).logistic(size=1500) < score)
+    guess = "c0 + c1*[ward=north] + c2*[ward=west]"
+    model = fit(table, {"search.guesses": [guess], "search.generations": 0})
+    peer = smf.logit("y ~ C(ward, Treatment('north'))", table).fit(disp=0)
+    assert "[ward=north]" not in model.formula
+    ratios = [line["value"] for line in effects(model, "ward")]
+    assert np.log(ratios) == pytest.approx([*peer.params[1:]], abs=peer.bse.max())
+
+
 def test_a_setting_may_name_the_reference_of_two_levels():
     settings = {"search.terms": ["age*[sex=M]"], "search.generations": 0}
     model = fit(TABLE[["sex", "age", "y"]], settings)
@@ -240,6 +252,7 @@ def test_terminal_report_and_files_give_the_groups(interacting, saved, open_repo
     assert f"{abs(values(interacting)['c3']):.4g}*[arm=drug]*[sex=F]" in printed
     rows = pd.read_csv(folder / "tables/effects.csv").query("input == 'arm'")
     assert rows["where"].tolist() == ["sex is M", "sex is F"]
+    assert all(f"arm, where sex is {sex} drug" in page for sex in "FM")
     assert women in json.loads((folder / "summary.json").read_text())["effects"]
 
 

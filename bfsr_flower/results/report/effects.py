@@ -1,4 +1,4 @@
-"""How the prediction follows one column, with the others at their typical values."""
+"""How the prediction follows one column, in each group, with the others at typical values."""
 
 import warnings
 from collections.abc import Iterator
@@ -9,8 +9,10 @@ import numpy as np
 from ...formulas.evaluation import Array
 from ...tables.encoding import MISSING_LEVEL
 from ..fields import Field, typical_row
+from ..interactions import Interactions, row_of, where
 from ..predictive import Ensemble
 from ..records import ModelRecord
+from ..rounding import group_text
 from . import charts, intervals
 
 _POINTS = 121
@@ -19,6 +21,7 @@ _REACH = 5  # of a curve's axis, in the predictor's typical spreads
 
 class Effect(NamedTuple):
     field: Field
+    title: str  # with the levels at which it holds, if it interacts with any
     curve: charts.Chart | None
     plot: intervals.Plot | None  # of a field with choices
 
@@ -42,19 +45,25 @@ def effects(record: ModelRecord, fields: list[Field]) -> Iterator[Effect]:
     low, high = family.expected(ends, ensemble.ancillary, None).tolist()
     typical, label = typical_row(record, fields), record.worded(record.words.label)
     label += record.worded("{per_exposure}")
+    interactions = Interactions(ensemble, fields, typical)
     for field in fields:
         choices = field.options | ({MISSING_LEVEL: np.nan} if field.is_flagged else {})
-        values = np.array(list(choices.values()))
-        if not field.options:
-            values = np.linspace(*field.ends, _POINTS)
-        figures = band(ensemble, field.rows(typical, values))
-        if not field.options:
-            titles = field.variable.name, label
-            curve = charts.curve(values, figures, field.typical, (low, high), *titles)
-            yield Effect(field, curve, None)
-        else:
-            found = [
-                intervals.Interval(name, "point", a, b, c)
-                for name, (a, b, c) in zip(choices, figures.T.tolist(), strict=True)
-            ]
-            yield Effect(field, None, intervals.on_one_axis(found, found, label))
+        values = (
+            np.array([*choices.values()]) if field.options else np.linspace(*field.ends, _POINTS)
+        )
+        for group in interactions.groups(field):
+            # Levels that share an effect need not share a prediction.
+            group = [(x, value._replace(alike=())) for x, value in group if x.options]
+            title = name = field.variable.name
+            if group:
+                title += f", where {group_text(where(group))}"
+            figures = band(ensemble, field.rows(row_of(group, typical), values))
+            if not field.options:
+                curve = charts.curve(values, figures, field.typical, (low, high), name, label)
+                yield Effect(field, title, curve, None)
+            else:
+                found = [
+                    intervals.Interval(level, "point", a, b, c)
+                    for level, (a, b, c) in zip(choices, figures.T.tolist(), strict=True)
+                ]
+                yield Effect(field, title, None, intervals.on_one_axis(found, found, label))
