@@ -29,7 +29,7 @@ def _figures(page: Mapping[str, Any]) -> Iterator[tuple[str, str, Chart | Plot |
     for number, effect in enumerate(page["effects"], 1):
         name = effect.field.variable.name
         plain = re.sub("[^a-z0-9]+", "_", name.lower())[:_LONGEST_NAME]
-        yield f"effect-{number}-{plain}", name, effect.curve or effect.plot
+        yield f"effect-{number}-{plain}", effect.title, effect.curve or effect.plot
     if "survival" in parts:
         yield "survival", "Survival by risk group (training rows)", page["curves"]
     for number, (name, plot) in enumerate(
