@@ -80,6 +80,7 @@ class Family(ABC):
 
     has_level: ClassVar[bool] = False  # among its parameters, so that a formula needs no intercept
     has_scale: ClassVar[bool] = False
+    has_boundary: ClassVar[bool] = False  # its last parameter may run off to a simpler family
     is_least_squares: ClassVar[bool] = False  # the deviance sums (outcome - predictor)^2, weighted
     is_timed: ClassVar[bool] = False  # it needs a `tally`, and is checked `over_time`
     predicts_outcomes: ClassVar[bool] = False  # its intervals are for them, not for the prediction
@@ -172,6 +173,10 @@ class Family(ABC):
     def ancillary_change(self, step: Array, ancillary: Array) -> Array:
         """How far to go on a Newton step that no trial will check."""
         return step / max(1.0, np.abs(step).max(initial=0))
+
+    def distance_from_boundary(self, last: Array) -> Array:
+        """If it `has_boundary`: on a scale where the information is about the same everywhere."""
+        raise NotImplementedError
 
     @abstractmethod
     def deviances(self, predictor: Array, ancillary: Array, rows: Observations) -> Array:

@@ -17,12 +17,17 @@ from .poisson import Poisson
 class NegativeBinomial(Poisson):
     name: ClassVar[str] = "negative_binomial"
     powers_of_width: ClassVar[tuple[float, ...]] = (0.0,)
+    has_boundary: ClassVar[bool] = True
 
     @property
     def ancillary(self) -> Mapping[str, Normal]:
         """Where counts are Poisson's the rows only bound alpha from above, and the prior stands."""
         extra = max(self.sd**2 - self.mean, 0.1 * self.mean) / self.mean**2
         return {"alpha": (math.log(extra), 4.0)}
+
+    def distance_from_boundary(self, last: Array) -> Array:
+        """The logarithm of a typical count's variance over Poisson's."""
+        return np.logaddexp(0, last + math.log(self.mean))
 
     def log_density(self, y: Array, mean: Array, parameters: Array) -> Array:
         size = np.exp(-parameters)

@@ -28,6 +28,7 @@ class StudentT(NumericFamily):
     name: ClassVar[str] = "student_t"
     links: ClassVar[tuple[Link, ...]] = (IDENTITY, LOG)
     in_outcome_unit: ClassVar[tuple[str, ...]] = (SIGMA, "scale")
+    has_boundary: ClassVar[bool] = True
     gives_mean: ClassVar[bool] = False
     powers_of_width: ClassVar[tuple[float, ...]] = (2.0, 0.0)
 
@@ -40,6 +41,10 @@ class StudentT(NumericFamily):
         change, df = np.clip(step, -1, 1), _unpacked(ancillary)[1].item()
         by_em = math.log(max(1 + step[0] * 2 * df / (df + 3), _LEAST_SHARE)) / 2
         return np.array([max(change[0], by_em, key=abs), change[1]])
+
+    def distance_from_boundary(self, last: Array) -> Array:
+        """The information on 1/df falls about as 1/(1 + 3/df)^2."""
+        return np.log1p(3 / (_FEWEST_DF + np.exp(last)))
 
     def reported(self, parameters: Array, residual_sd: Array, level: Array) -> dict[str, Array]:
         own = super().reported(parameters, residual_sd, level)

@@ -9,8 +9,10 @@ from collections.abc import Sequence
 from typing import Protocol
 
 import numpy as np
+import scipy
 
 from ..formulas.evaluation import Array
+from .matching import matched, quantiles, transported
 from .priors import Prior
 from .proposals import StudentT
 
@@ -18,6 +20,8 @@ WORST_PARETO_K = 0.7
 _FEWEST_USABLE = 0.02  # of the points
 _NEGLIGIBLE = 600.0  # a log ratio so far below the largest is zero in float64, once squared too
 _FEWEST_IN_TAIL_FIT = 25
+# Of an approximation's mass. If more is misplaced, so may be how its coordinates go together.
+_MOST_MOVED = 0.3
 
 
 class Proposal(Protocol):
@@ -71,7 +75,8 @@ class ImportanceSample:
         log_prior = prior.log_density(prior.standardise(new)) - prior.log_volume
         self._log_joint = np.append(self._log_joint, log_likelihoods + log_prior)
         densities = [math.log(share) + q.log_density(self._points) for q, share in self._used]
-        ratios = self._log_joint - np.logaddexp.reduce(densities, axis=0)
+        self._log_proposed = np.logaddexp.reduce(densities, axis=0)
+        ratios = self._log_joint - self._log_proposed
         self._log_ratios = np.where(np.isfinite(ratios), ratios, -np.inf)
         if not self.lost:
             self._weights, self.pareto_k = smooth_weights(self._log_ratios)
@@ -95,7 +100,19 @@ class ImportanceSample:
             weights = weights**0.7 / (weights**0.7).sum()
         self._waiting = [StudentT.fit(self._points, weights)]
 
-    def resample(self, chains: int, draws: int, rng: np.random.Generator) -> Array:
+    @np.errstate(all="ignore")
+    def moved(self, approximation: Proposal, draws: Array, directions: Array) -> Array | None:
+        """An approximation's draws as the posterior's, or None if the two are too far apart."""
+        usable = np.isfinite(self._log_ratios)
+        ratios = (approximation.log_density(self._points) - self._log_proposed)[usable]
+        before, after = map(scipy.special.softmax, (ratios, self._log_ratios[usable]))
+        if not np.abs(after - before).sum() / 2 <= _MOST_MOVED:
+            return None
+        return transported(draws, directions, self._points[usable], before, after)
+
+    def resample(
+        self, chains: int, draws: int, directions: Array, rng: np.random.Generator
+    ) -> Array:
         """So many draws in all. Each chain has its own share of the points, for R-hat's sake."""
         count, results = draws // chains, []
         for chain in range(chains):
@@ -104,4 +121,6 @@ class ImportanceSample:
             levels = total[-1] * (np.arange(count) + rng.random()) / count
             chosen = np.searchsorted(total[:-1], levels)
             results.append(self._points[own][rng.permutation(chosen)])
-        return np.concatenate(results)
+        usable = self._weights > 0
+        wanted = quantiles(self._points[usable], directions, count * chains, self._weights[usable])
+        return matched(np.concatenate(results), directions, wanted)

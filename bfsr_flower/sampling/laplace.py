@@ -5,6 +5,7 @@ squares, for a formula that is linear in its constants, the result is exact.
 """
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -59,13 +60,8 @@ class Laplace:
 
     def _zoomed_grid(self) -> Array:
         reach = min(30 * float(np.linalg.norm(self._prior.root[-1])), _WIDEST)
-        grid = self._prior.mean[-1] + np.linspace(-reach, reach, _GRID)
-        for _ in range(3):
-            heights = self._log_joint_within(grid[:, None])
-            inside = np.flatnonzero(heights > heights.max() - 25)
-            ends = max(inside[0] - 1, 0), min(inside[-1] + 1, _GRID - 1)
-            grid = np.linspace(grid[ends[0]], grid[ends[1]], _GRID)
-        return grid[:, None]
+        ends = self._prior.mean[-1] - reach, self._prior.mean[-1] + reach
+        return zoomed(lambda grid: self._log_joint_within(grid[:, None]), *ends)[:, None]
 
     def _log_joint(self, log_scale: Array) -> Array:
         """Of the rows and each log scale (count, 0 or 1), with the rest integrated out."""
@@ -115,6 +111,17 @@ class Laplace:
         if self._region:
             density[~self._region.holds(points)] = -np.inf
         return np.where(np.isnan(density), -np.inf, density)
+
+
+def zoomed(log_density: Callable[[Array], Array], low: float, high: float) -> Array:
+    """An even grid over the part of a range that holds a density's mass."""
+    grid = np.linspace(low, high, _GRID)
+    for _ in range(3):
+        heights = log_density(grid)
+        inside = np.flatnonzero(heights > heights.max() - 25)
+        ends = max(inside[0] - 1, 0), min(inside[-1] + 1, _GRID - 1)
+        grid = np.linspace(grid[ends[0]], grid[ends[1]], _GRID)
+    return grid
 
 
 def _variance(log_scale: Array) -> Array:

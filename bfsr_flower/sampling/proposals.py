@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from ..formulas.evaluation import Array
+from .laplace import balanced_normal
 from .priors import Prior, fit_normal
 
 _DEGREES = 10.0
@@ -25,8 +26,9 @@ class StudentT:
         return cls(fit_normal(points, weights))
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
+        """Balanced, so that averages over them carry little noise."""
         stretch = np.sqrt(_DEGREES / rng.chisquare(_DEGREES, size=(count, 1)))
-        return self.normal.points(rng.standard_normal((count, len(self.normal.mean))) * stretch)
+        return self.normal.points(balanced_normal(count, len(self.normal.mean), rng) * stretch)
 
     def log_density(self, points: Array) -> Array:
         size, z = len(self.normal.mean), self.normal.standardise(points)

@@ -6,9 +6,13 @@ site's posterior with the pooled Laplace approximation, so that either can cover
 
 With site effects, bounds or secure sums nothing is handed off, and it corrects the Laplace
 approximation alone.
+
+Resampling would leave its noise in the published limits. So where the Laplace approximation is
+near, the weights only say how to move its evenly spread draws.
 """
 
 import math
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -18,7 +22,7 @@ from ...fitting.spread import SpreadPrior
 from ...formulas.evaluation import Array
 from ...protocol.dialogue import Dialogue
 from ...protocol.questions import Predictor, Weigh
-from ...sampling.importance import WORST_PARETO_K, ImportanceSample
+from ...sampling.importance import WORST_PARETO_K, ImportanceSample, Proposal
 from ...sampling.priors import log_normal
 from ...sampling.proposals import StudentT
 from .inference import CHAINS, Inference
@@ -29,19 +33,28 @@ _OVERSAMPLING = 4  # proposals in a round, for each draw that is kept
 _WITH_EFFECTS = 2  # the same, where each costs a quadrature
 
 
-def _first_sample(
-    problem: Problem, inference: Inference, draws: int, rng: np.random.Generator
-) -> ImportanceSample:
-    if inference.sites:
-        mixture = SpreadMixture(problem, inference)
-        wider = StudentT.fit(inference.usable_draws(mixture, draws, rng))
-        return ImportanceSample(
-            with_spread(inference.prior), (mixture, wider), _WITH_EFFECTS * draws
-        )
-    laplace = inference.laplace()
-    heavier = StudentT.fit(inference.usable_draws(laplace, draws, rng))
-    proposals = StudentT.fit(inference.points), laplace, heavier
-    return ImportanceSample(inference.prior, proposals, _OVERSAMPLING * draws)
+class _Correction(NamedTuple):
+    inference: Inference
+    laplace: Proposal
+    even: Array  # draws of that approximation
+    sample: ImportanceSample
+
+    @classmethod
+    def of(cls, problem: Problem, inference: Inference, draws: int) -> Self:
+        laplace = SpreadMixture(problem, inference) if inference.sites else inference.laplace()
+        wider = StudentT.fit(even := inference.even_draws(laplace, draws))
+        if inference.sites:
+            prior = with_spread(inference.prior)
+            sample = ImportanceSample(prior, (laplace, wider), _WITH_EFFECTS * draws)
+        else:
+            proposals = laplace, wider, StudentT.fit(inference.points)
+            sample = ImportanceSample(inference.prior, proposals, _OVERSAMPLING * draws)
+        return cls(inference, laplace, even, sample)
+
+    @property
+    def is_settled(self) -> bool:
+        sample, enough = self.sample, len(self.even) / 2
+        return sample.lost or (sample.pareto_k <= WORST_PARETO_K and sample.effective >= enough)
 
 
 def _log_likelihoods(
@@ -71,31 +84,31 @@ def _log_likelihoods(
     return totals
 
 
-def correct(
-    problem: Problem, inferences: list[Inference], draws: int, rng: np.random.Generator
-) -> Dialogue[None]:
-    """Takes one round trip, and more while the weights are poor."""
-    pairs = [(inference, _first_sample(problem, inference, draws, rng)) for inference in inferences]
-    unsettled = pairs
+def correct(problem: Problem, inferences: list[Inference], draws: int) -> Dialogue[None]:
+    """Takes one round trip, and more while the weights are poor.
+
+    Its random numbers are fixed, so the seed bears only on where the hand-offs put their proposal.
+    """
+    corrections = [_Correction.of(problem, inference, draws) for inference in inferences]
+    unsettled, rng = corrections, np.random.default_rng(1)
     for _ in range(_MOST_ROUNDS):
-        proposed = [sample.propose(rng) for _, sample in unsettled]
-        totals = yield from _log_likelihoods(problem, [own for own, _ in unsettled], proposed)
-        for (_, sample), total in zip(unsettled, totals, strict=True):
-            sample.weigh(total)
-        unsettled = [
-            (inference, s)
-            for inference, s in unsettled
-            if not (s.lost or (s.pareto_k <= WORST_PARETO_K and s.effective >= draws / 2))
-        ]
-        if not unsettled:
+        proposed = [own.sample.propose(rng) for own in unsettled]
+        totals = yield from _log_likelihoods(problem, [c.inference for c in unsettled], proposed)
+        for own, total in zip(unsettled, totals, strict=True):
+            own.sample.weigh(total)
+        if not (unsettled := [own for own in unsettled if not own.is_settled]):
             break
-        for _, sample in unsettled:
-            sample.adapt()
-    for inference, sample in pairs:
+        for own in unsettled:
+            own.sample.adapt()
+    for inference, laplace, even, sample in corrections:
         # If the sample is lost, the earlier draws stand, and get a warning.
         inference.diagnostics["ess_importance"] = 0.0 if sample.lost else sample.effective
         if not sample.lost:
-            inference.keep(sample.resample(CHAINS, draws, rng))
+            directions = inference.directions()
+            points = sample.moved(laplace, even, directions)
+            if points is None:
+                points = sample.resample(CHAINS, draws, directions, rng)
+            inference.keep(points)
             inference.chains = CHAINS
             inference.log_evidence = sample.log_evidence
             if math.isfinite(sample.pareto_k):

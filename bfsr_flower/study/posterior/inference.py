@@ -5,21 +5,28 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 
 from ...families.family import Family
+from ...fitting.level import LEVEL
 from ...fitting.problem import Candidate
 from ...formulas.evaluation import Array, Evaluator, evaluate
+from ...formulas.tree import constant_names
 from ...results.evidence.records import StabilityRecord
+from ...sampling.boundary import BoundaryLaplace
 from ...sampling.coordinates import Coordinates
 from ...sampling.importance import Proposal
 from ...sampling.laplace import Laplace
 from ...sampling.limits import Limits, Region
+from ...sampling.matching import matched, quantiles
 from ...sampling.priors import Prior, unidentified
 from ...statistics.curvature import Curvature
 from ...statistics.site_curvatures import SiteCurvatures
 
 CHAINS = 2
 _LARGEST = 1e150
+_STEP = 1e-6  # for derivatives
+_FOR_QUANTILES = 16_000  # draws, whose 95% limits are off by 0.4% of the interval
 
 
 class Allowance(NamedTuple):
@@ -69,7 +76,7 @@ class Inference:
 
     def laplace(self, prior: Prior | None = None, curvature: Curvature | None = None) -> Laplace:
         estimate = self.coordinates.estimate
-        return Laplace(
+        return (BoundaryLaplace if self.family.has_boundary else Laplace)(
             prior or self.prior, estimate, curvature or self.curvature, self.family, self.region
         )
 
@@ -81,6 +88,32 @@ class Inference:
         if usable.any() and not usable.all():
             points[~usable] = rng.choice(points[usable], int((~usable).sum()))
         return points
+
+    def even_draws(self, laplace: Proposal, count: int) -> Array:
+        """As the nodes of a quadrature rule, they take no seed."""
+        rng, directions = np.random.default_rng(0), self.directions()
+        draws = self.usable_draws(laplace, count, rng)
+        if count >= _FOR_QUANTILES / 2:
+            return draws
+        many = self.usable_draws(laplace, _FOR_QUANTILES, rng)
+        return matched(draws, directions, quantiles(many, directions, count))
+
+    def directions(self) -> Array:
+        """Those of the published parameters, among the points that `keep` takes."""
+        point, first = self.candidate.point, int(bool(self.sites))
+        published = np.eye(size := len(point.vector))
+        if self.family.has_level:
+            is_level = np.array([name == LEVEL for name in constant_names(point.formula)], bool)
+            steps = _STEP * np.eye(size + 1, size)
+            level = steps[:, point.blocks.constants] @ is_level
+            ancillary = point.ancillary + steps[:, point.blocks.ancillary]
+            table = np.array([*self.family.reported(ancillary, np.ones(size + 1), level).values()])
+            published = np.vstack([published[: len(is_level)], table[:, :-1] - table[:, -1:]])
+        published = published @ self.coordinates.jacobian()
+        published = published @ self.stretch[1] if self.stretch else published
+        return np.asarray(
+            scipy.linalg.block_diag(np.eye(first), published, np.eye(len(self.prior.mean) - size))
+        )
 
     def keep(self, points: Array) -> None:
         """As its draws. With site effects they start with the logarithm of the spread."""

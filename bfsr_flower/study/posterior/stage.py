@@ -91,7 +91,7 @@ def _draw(
 ) -> Dialogue[list[Inference]]:
     rng = np.random.default_rng([problem.seed, _STREAM, problem.updates])
     if problem.effects:
-        yield from _draw_with_effects(problem, inferences, config, rng)
+        yield from _draw_with_effects(problem, inferences, config)
         return inferences
     # A formula with nothing to sample has its evidence without any sampler.
     open_, sampled = [own for own in inferences if len(own.prior.mean)], []
@@ -102,19 +102,19 @@ def _draw(
         # A chain that met no hand-off needs no correction, and is kept as it ran.
         handed_on = len(problem.federation.sites) > 1 or config.sampler not in MCMC_SAMPLERS
         if sampled and method.corrects_handoffs and (handed_on or problem.updates):
-            yield from correct(problem, sampled, len(sampled[0].points), rng)
+            yield from correct(problem, sampled, len(sampled[0].points))
     rest = [own for own in inferences if not (sampled and len(own.prior.mean))]
     for inference in rest:
         laplace = inference.laplace()
-        inference.points = inference.usable_draws(laplace, config.draws, rng)
+        inference.points = inference.even_draws(laplace, config.draws)
         inference.log_evidence, inference.chains = laplace.log_evidence, 1
     if config.sampler != "laplace" and open_ and on_totals:
-        yield from correct(problem, open_, CHAINS * math.ceil(config.draws / CHAINS), rng)
+        yield from correct(problem, open_, CHAINS * math.ceil(config.draws / CHAINS))
     return sampled + rest
 
 
 def _draw_with_effects(
-    problem: Problem, inferences: list[Inference], config: PosteriorConfig, rng: np.random.Generator
+    problem: Problem, inferences: list[Inference], config: PosteriorConfig
 ) -> Dialogue[None]:
     """No site samples: a normal could not hand on what a few sites say of the spread.
 
@@ -123,9 +123,9 @@ def _draw_with_effects(
     inexact, count = [], CHAINS * math.ceil(config.draws / CHAINS)
     for inference in inferences:
         mixture = SpreadMixture(problem, inference)
-        inference.keep(inference.usable_draws(mixture, config.draws, rng))
+        inference.keep(inference.even_draws(mixture, config.draws))
         inference.log_evidence = mixture.log_evidence
         if linear_parts(inference.candidate.tree).bends or not problem.family.is_least_squares:
             inexact.append(inference)
     if config.sampler != "laplace" and inexact and not problem.updates:
-        yield from correct(problem, inexact, count, rng)
+        yield from correct(problem, inexact, count)
