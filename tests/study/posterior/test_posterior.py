@@ -118,7 +118,7 @@ def test_closing_round_gives_the_pooled_posterior_in_any_order(pooled_decay, ord
     """The sites see disjoint ranges of t, and the smallest has 15 rows."""
     table, reference = pooled_decay
     sites = dict(zip(order, split(table, 15, 45).values(), strict=True))
-    model = fit(sites, SMC, formula="c0 + c1*exp(c2*t)")
+    model = fit(sites, SMC | {"data.accept": "unit_differs"}, formula="c0 + c1*exp(c2*t)")
     assert_matches(model, *reference, effective=DRAWS / 2, evidence_error=0.06)
     assert model.summary()["diagnostics"]["pareto_k"] < 0.7
     assert {*model.summary()["warning_codes"]} <= {"unit_differs", "poor_at_site"}  # ranges differ
@@ -219,7 +219,7 @@ def test_paper_warns_when_its_estimate_and_posterior_disagree():
     table, options = linear_table(), {"formula": "c0 + c1*a + c2*b", "method": "paper"}
     assert not fit(table, **options).summary()["warnings"]
     unlike = split(table.assign(y=table.y + table.a**2).sort_values("a"), 200)
-    assert "outside their own posteriors" in fit(unlike, **options).summary()["warnings"][0]
+    assert "value_outside_interval" in fit(unlike, **options).summary()["warning_codes"]
 
 
 @pytest.mark.parametrize(("pole", "held"), [(13.05, True), (15.3, False)])
