@@ -20,7 +20,8 @@ from .ridge import FLAT, Loss, Products, ridge
 
 UNSHRUNK = -1  # the kind of a column whose weight has a flat prior
 _SMALL = np.append(1e-3, np.geomspace(0.03, 30, 13))  # the variances that small weights may share
-_NO_EFFECT = 0.25  # the prior chance that they are as good as zero
+_NO_EFFECT = 0.1  # the prior chance that they are as good as zero
+_EVEN_SDS = 2.0  # up to this their SD is as likely to be anywhere, and beyond it its logarithm
 _LARGE_SHARES = np.array([0.002, 0.01, 0.04, 0.15, 0.5])
 _LEAST_LARGE, _LARGE_STEPS = 5.0, 16
 _TURNS, _DAMPING = 25, 0.5
@@ -39,7 +40,8 @@ def _priors(total: float) -> tuple[Array, Array, Array]:
     shares = np.repeat(_LARGE_SHARES, len(_SMALL))
     small = np.tile(np.eye(len(_SMALL)), len(_LARGE_SHARES)) * (1 - shares)
     chances = np.vstack([small, np.tile(shares / _LARGE_STEPS, (_LARGE_STEPS, 1))])
-    sizes = np.append(_NO_EFFECT, np.full(len(_SMALL) - 1, (1 - _NO_EFFECT) / (len(_SMALL) - 1)))
+    sds = np.minimum(np.sqrt(_SMALL[1:]), _EVEN_SDS)
+    sizes = np.append(_NO_EFFECT, (1 - _NO_EFFECT) * sds / sds.sum())
     return np.append(_SMALL, large), chances, np.tile(sizes, len(_LARGE_SHARES))
 
 

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import ndtri
 from scipy.stats import qmc
 
@@ -34,6 +35,7 @@ _PLAIN, _CURVED = 0, 1  # the kinds of column
 _SAME = 1 - 1e-6  # a correlation
 _EXACT = 1e-8  # of the outcome's variance; a formula that leaves less was not chosen by chance
 _SOLVABLE = 1e-9  # added to the diagonal of scaled cross-products
+_WIDEST = 3.0  # times; beyond that the rows alone say next to nothing of a weight
 _REPEATS = 512  # of the study, for stability
 
 
@@ -79,8 +81,8 @@ class Selection:
         return predictor * scales, slopes * scales[:, None]
 
     @cached_property
-    def _posterior(self) -> tuple[Indices, Shrunk]:
-        """The regression's columns, and its weights."""
+    def _basis(self) -> tuple[Indices, Indices, NDArray[np.bool_]]:
+        """The regression's columns, their kinds, and which of them the formula has."""
         (products, scales), (predictor, slopes) = self._scaled, self._formula
         position, columns = self.measured.position, self.reference.columns
         kinds = {position[t]: _CURVED if g >= 0 else _PLAIN for t, g in columns.groups.items()}
@@ -95,9 +97,15 @@ class Selection:
                 kinds[i] = _CURVED if i < len(position) else UNSHRUNK
                 basis.append(i)
             chosen.add(basis[int(same.argmax())] if same.any() else i)
-        at, start = np.array(basis, int), np.isin(basis, [*chosen])
         labels = np.array([kinds[i] for i in basis], int)
-        return at, averaged(products.of(at), self.measured.loss, labels, start, self._noise)
+        return np.array(basis, int), labels, np.isin(basis, [*chosen])
+
+    @cached_property
+    def _posterior(self) -> tuple[Indices, Shrunk]:
+        """Those columns, and their weights."""
+        at, kinds, chosen = self._basis
+        products = self._scaled[0].of(at)
+        return at, averaged(products, self.measured.loss, kinds, chosen, self._noise)
 
     @property
     def _noise(self) -> float:
@@ -113,19 +121,16 @@ class Selection:
             return False
         return self._noise * self.problem.schema.rows > _EXACT * self.measured.total
 
-    @cached_property
-    def freedom(self) -> float:
-        """How many constants the formula is worth: its covariance with the noise (Efron, 2004)."""
-        (gram, pulls, _), (at, fit) = self._scaled[0], self._posterior
-        residuals = pulls - gram[:, at] @ fit.means
-        lead = self._formula[0] @ residuals - fit.means @ residuals[at]
-        return max(float(lead) / fit.noise + fit.freedom, 0.0)
+    def allowance(self) -> Allowance:
+        """A formula is worth as many constants as its covariance with the noise (Efron, 2004).
 
-    @property
-    def slope(self) -> float:
-        """Of the outcome on the predictor, in the training rows. Shrinking raises it above 1."""
-        (gram, pulls, _), predictor = self._scaled[0], self._formula[0]
-        return float(predictor @ pulls / (predictor @ gram @ predictor + 1e-300))
+        The residuals show that, but for weights that are not shrunk, of which each is worth one.
+        """
+        (gram, pulls, _), (at, fit) = self._scaled[0], self._posterior
+        predictor, (_, kinds, chosen) = self._formula[0], self._basis
+        by_chance = float(predictor @ (pulls - gram[:, at] @ fit.means)) / fit.noise
+        constants = max(by_chance, 0.0) + int((chosen & (kinds == UNSHRUNK)).sum())
+        return Allowance(constants, float(predictor @ pulls) / fit.noise, self.stability)
 
     def _projected(self, design: Array) -> tuple[Array, Array, Array]:
         """For the best weights of the design's columns, once those are scaled.
@@ -141,6 +146,7 @@ class Selection:
         """Stretches the weights' draws until they reach as far as the best weights may lie.
 
         They stay around the printed weights, so the distance to that posterior's mean counts too.
+        None is left narrower than it would be without its own shrinking.
         """
         gram, (predictor, slopes) = self._scaled[0].gram, self._formula
         free, parts = self.candidate.tree.free, linear_parts(self.candidate.tree)
@@ -161,6 +167,9 @@ class Selection:
         values, vectors = np.linalg.eigh(np.linalg.solve(root, np.linalg.solve(root, wanted).T))
         root = root @ vectors / sizes[places, None]
         stretch = root * np.sqrt(np.maximum(values, 1)) @ np.linalg.inv(root)
+        unshrunk = 1 / np.maximum(1 / assumed.diagonal() - sds**-2.0, _SOLVABLE / noise)
+        reached = root**2 @ np.maximum(values, 1) * sizes[places] ** 2
+        stretch *= np.sqrt(np.clip(unshrunk[places] / reached, 1, _WIDEST**2))[:, None]
         weights, points = varying[places], inference.points.copy()
         centre = points[:, weights].mean(axis=0)
         points[:, weights] = centre + (points[:, weights] - centre) @ stretch.T
@@ -211,9 +220,7 @@ def allowing_for_choice(problem: Problem, reference: Reference, infer: Infer) ->
             selection = Selection(problem, reference, measured, inference.candidate)
             if selection.is_open:
                 selection.widen(inference)
-                inference.allowance = Allowance(
-                    selection.freedom, selection.slope, selection.stability
-                )
+                inference.allowance = selection.allowance()
         return inferences
 
     return allowing

@@ -33,7 +33,7 @@ class Allowance(NamedTuple):
     """For the search that chose a formula."""
 
     constants: float  # that its terms are worth, with their choice
-    slope: float  # of the outcome on its predictor, in the training rows
+    signal: float  # its predictor's covariance with the outcome, in the same unit
     stability: Callable[[], StabilityRecord]
 
 

@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+import numpy as np
 from scipy.special import expit, logit, ndtri
 
 from ...fitting.problem import Problem
@@ -23,7 +24,7 @@ class Optimism(NamedTuple):
     constants: float  # that the terms are worth, with their choice
     levels: float  # the intercept, or one for each site
     rows: float  # counted in patients
-    slope: float = 1.0  # of the outcome on the predictor, in the training rows
+    signal: float | None = None  # of which those constants give a part by chance, if it is known
 
 
 def with_correction(
@@ -43,7 +44,7 @@ def with_correction(
     tree, levels = chosen.candidate.tree, max(problem.effects, 1)
     share = min(rows / problem.schema.rows, 1)
     if allowance := chosen.allowance:
-        optimism = Optimism(allowance.constants, levels, rows, allowance.slope)
+        optimism = Optimism(allowance.constants, levels, rows, allowance.signal)
     elif is_searched and inputs(tree):
         return validation
     else:
@@ -110,12 +111,11 @@ def corrected(in_sample: SchemeRecord, optimism: Optimism, note: str) -> SchemeR
 
 
 def _real_share(figures: FiguresRecord, optimism: Optimism) -> float:
-    """Of a ranking's log odds. Each constant adds 1 to the square of its z-score by chance."""
-    for name in _RANKINGS:
-        if (value := getattr(figures, name)) and (ends := figures.intervals.get(name)):
-            if value <= 0.5 or not optimism.constants:
-                return 1.0
-            centre = logit(min(value, 1 - 0.5 / optimism.rows))
-            error = abs(centre - logit(min(max(ends[0], 1e-9), 1 - 1e-9))) / ndtri(0.975)
-            return max(1 - optimism.constants * max(optimism.slope, 0) * (error / centre) ** 2, 0)
-    return 1.0
+    """Of a ranking's log odds. Where no signal is known, the square of its z-score stands in."""
+    signal = optimism.signal
+    name = next((name for name in _RANKINGS if name in figures.intervals), None)
+    if signal is None and name:
+        ends = getattr(figures, name), figures.intervals[name][0]
+        centre, low = logit(np.clip(ends, 1e-9, 1 - 0.5 / optimism.rows))
+        signal = (ndtri(0.975) * centre / max(centre - low, 1e-9)) ** 2
+    return max(1 - optimism.constants / signal, 0.0) if signal and signal > 0 else 1.0
