@@ -46,6 +46,20 @@ def _parts(candidate: Candidate) -> list[tuple[int | None, Node]]:
     return [(weight, term) for weight, term in pairs if term and inputs(term)]
 
 
+def _scaled(measured: Measured) -> tuple[Products, Array]:
+    """The cross-products of all columns, and their scales: 0 if constant or undefined."""
+    every = np.arange(measured.layout.width)
+    table = measured.moments.products(measured.layout, every[:, None], every)
+    scales = np.sqrt(np.abs(table.diagonal()[:-1])) * measured.moments.defined[:-1]
+    scales[np.setdiff1d(np.arange(len(measured.terms)), measured.usable)] = 0
+    units = np.append(np.divide(1, scales, out=np.zeros(len(scales)), where=scales > 0), 1)
+    table = table * np.outer(units, units)
+    # Rounding, or the noise that a policy adds, can leave some combination a negative variance.
+    values, vectors = np.linalg.eigh(table[:-1, :-1])
+    gram = vectors * np.maximum(values, 0) @ vectors.T
+    return Products(gram, table[-1, :-1], float(table[-1, -1])), scales
+
+
 @dataclass(frozen=True, eq=False)
 class Selection:
     """Of one formula. The columns are the measured terms and then their derivatives."""
@@ -53,23 +67,14 @@ class Selection:
     problem: Problem
     reference: Reference
     measured: Measured
+    products: Products
+    scales: Array
     candidate: Candidate
-
-    @cached_property
-    def _scaled(self) -> tuple[Products, Array]:
-        """And the columns' scales, which are 0 where they are constant or undefined."""
-        measured, every = self.measured, np.arange(self.measured.layout.width)
-        table = measured.moments.products(measured.layout, every[:, None], every)
-        scales = np.sqrt(np.abs(table.diagonal()[:-1])) * measured.moments.defined[:-1]
-        scales[np.setdiff1d(np.arange(len(measured.terms)), measured.usable)] = 0
-        units = np.append(np.divide(1, scales, out=np.zeros(len(scales)), where=scales > 0), 1)
-        table = table * np.outer(units, units)
-        return Products(table[:-1, :-1], table[-1, :-1], float(table[-1, -1])), scales
 
     @cached_property
     def _formula(self) -> tuple[Array, Array]:
         """The predictor as a sum of the columns, and the same for its slope by each constant."""
-        values, scales = self.candidate.point.vector, self._scaled[1]
+        values, scales = self.candidate.point.vector, self.scales
         predictor, slopes = np.zeros(len(scales)), np.zeros((len(scales), self.candidate.tree.free))
         for weight, term in _parts(self.candidate):
             column, factor = self.measured.position[term], 1.0 if weight is None else values[weight]
@@ -83,7 +88,7 @@ class Selection:
     @cached_property
     def _basis(self) -> tuple[Indices, Indices, NDArray[np.bool_]]:
         """The regression's columns, their kinds, and which of them the formula has."""
-        (products, scales), (predictor, slopes) = self._scaled, self._formula
+        products, scales, (predictor, slopes) = self.products, self.scales, self._formula
         position, columns = self.measured.position, self.reference.columns
         kinds = {position[t]: _CURVED if g >= 0 else _PLAIN for t, g in columns.groups.items()}
         required = (term for term in columns.given if term in position)
@@ -104,19 +109,19 @@ class Selection:
     def _posterior(self) -> tuple[Indices, Shrunk]:
         """Those columns, and their weights."""
         at, kinds, chosen = self._basis
-        products = self._scaled[0].of(at)
+        products = self.products.of(at)
         return at, averaged(products, self.measured.loss, kinds, chosen, self._noise)
 
     @property
     def _noise(self) -> float:
-        (gram, pulls, total), predictor = self._scaled[0], self._formula[0]
+        (gram, pulls, total), predictor = self.products, self._formula[0]
         rss = max(float(total - predictor @ (2 * pulls - gram @ predictor)), 0.0)
         return self.measured.loss.noise(rss, self.candidate.tree.free)
 
     @cached_property
     def is_open(self) -> bool:
         """Whether there was a choice to allow for, and the sites have answered for all of it."""
-        scales, terms = self._scaled[1], [term for _, term in _parts(self.candidate)]
+        scales, terms = self.scales, [term for _, term in _parts(self.candidate)]
         if not (terms and all(scales[self.measured.position[term]] for term in terms)):
             return False
         return self._noise * self.problem.schema.rows > _EXACT * self.measured.total
@@ -126,7 +131,7 @@ class Selection:
 
         The residuals show that, but for weights that are not shrunk, of which each is worth one.
         """
-        (gram, pulls, _), (at, fit) = self._scaled[0], self._posterior
+        (gram, pulls, _), (at, fit) = self.products, self._posterior
         predictor, (_, kinds, chosen) = self._formula[0], self._basis
         by_chance = float(predictor @ (pulls - gram[:, at] @ fit.means)) / fit.noise
         constants = max(by_chance, 0.0) + int((chosen & (kinds == UNSHRUNK)).sum())
@@ -137,7 +142,7 @@ class Selection:
 
         Their posterior mean and covariance, and the covariance of a least squares estimate.
         """
-        gram, (at, fit) = self._scaled[0].gram, self._posterior
+        gram, (at, fit) = self.products.gram, self._posterior
         inverse = np.linalg.inv(design.T @ gram @ design + _SOLVABLE * np.eye(design.shape[1]))
         through = inverse @ design.T @ gram[:, at]
         return through @ fit.means, through @ fit.covariance @ through.T, fit.noise * inverse
@@ -148,7 +153,7 @@ class Selection:
         They stay around the printed weights, so the distance to that posterior's mean counts too.
         None is left narrower than it would be without its own shrinking.
         """
-        gram, (predictor, slopes) = self._scaled[0].gram, self._formula
+        gram, (predictor, slopes) = self.products.gram, self._formula
         free, parts = self.candidate.tree.free, linear_parts(self.candidate.tree)
         design = slopes @ inference.coordinates.jacobian()[:free, :free]
         sizes = np.sqrt(np.abs(np.einsum("ij,ik,kj->j", design, gram, design)))
@@ -160,19 +165,22 @@ class Selection:
         noise, beliefs = self._posterior[1].noise, self.problem.beliefs(self.candidate)
         bias = mean - sampling @ design.T @ gram @ predictor / noise
         sds = np.array([beliefs.get(i, (0, math.inf))[1] for i in varying.tolist()]) * sizes
-        assumed = np.linalg.inv(np.linalg.inv(sampling) + np.diag(sds**-2.0))
+        information = design.T @ gram @ design / noise + np.diag(sds**-2.0 + _SOLVABLE / noise)
+        assumed = np.linalg.inv(information)
         block = np.ix_(places, places)
         root = np.linalg.cholesky(assumed[block])
         wanted = (covariance + np.outer(bias, bias))[block]
         values, vectors = np.linalg.eigh(np.linalg.solve(root, np.linalg.solve(root, wanted).T))
-        root = root @ vectors / sizes[places, None]
+        root = root @ vectors
         stretch = root * np.sqrt(np.maximum(values, 1)) @ np.linalg.inv(root)
         unshrunk = 1 / np.maximum(1 / assumed.diagonal() - sds**-2.0, _SOLVABLE / noise)
-        reached = root**2 @ np.maximum(values, 1) * sizes[places] ** 2
+        reached = root**2 @ np.maximum(values, 1)
         stretch *= np.sqrt(np.clip(unshrunk[places] / reached, 1, _WIDEST**2))[:, None]
         weights, points = varying[places], inference.points.copy()
         centre = points[:, weights].mean(axis=0)
-        points[:, weights] = centre + (points[:, weights] - centre) @ stretch.T
+        points[:, weights] = (
+            centre + (points[:, weights] - centre) * sizes[places] @ stretch.T / sizes[places]
+        )
         inference.points = inference.limits.clipped(points)
 
     def stability(self) -> StabilityRecord:
@@ -183,10 +191,10 @@ class Selection:
         normal = ndtri(qmc.Halton(max(len(terms), 1), seed=0).random(_REPEATS))
 
         def share(group: Sequence[Node]) -> float:
-            if not group or not all(self._scaled[1][position[term]] for term in group):
+            if not group or not all(self.scales[position[term]] for term in group):
                 return 0.0
             columns = [position[term] for term in dict.fromkeys([*group, *terms])]
-            design, count = np.eye(len(self._scaled[1]))[:, columns], len(set(group))
+            design, count = np.eye(len(self.scales))[:, columns], len(set(group))
             mean, covariance, sampling = self._projected(design)
             spread = np.linalg.cholesky((covariance + sampling)[:count, :count])
             estimates = mean[:count] + normal[:, :count] @ spread.T
@@ -216,8 +224,9 @@ def allowing_for_choice(problem: Problem, reference: Reference, infer: Infer) ->
         inferences, measured = yield from together(
             infer(candidates), measure(problem, columns, candidates[0].point)
         )
+        scaled = _scaled(measured)
         for inference in inferences:
-            selection = Selection(problem, reference, measured, inference.candidate)
+            selection = Selection(problem, reference, measured, *scaled, inference.candidate)
             if selection.is_open:
                 selection.widen(inference)
                 inference.allowance = selection.allowance()
