@@ -35,6 +35,9 @@ _CENTRE_FOR_A_ROW = 0.15
 _FAR_FROM_ZERO = 100  # SDs; the noise of such an outcome cannot be seen to grow with it
 _MORE_ERROR, _MORE_ERROR_ROWS = 1.1, 20  # on few rows, least squares flatters its own errors
 _MORE_ERROR_OF_A_CENTRE = 1.01  # if the noise is symmetric, its centre is the mean
+# A centre is not the mean if they lie further apart than both so many standard errors of the mean,
+# and this share of the noise's SD.
+_CLEAR_BIAS, _HARMLESS_BIAS = 2.0, 0.1
 _LEAST_MEAN = 0.1  # of the outcome's, where a fit starts in a family that needs one above zero
 _MOST_FAMILIES = 2  # in which the reference is fitted
 _WORTH_A_CHANGE = 1.005  # times the squared error
@@ -198,12 +201,23 @@ def _most_error(problem: Problem, carriers: float) -> float:
 
 
 def _squared_error(problem: Problem, point: Point) -> Dialogue[float]:
-    """In the outcome's variances. It is read off a normal log likelihood."""
-    family = problem.family
+    """In the outcome's variances. It is infinite for a centre of the noise that is not its mean."""
+    family, rows = problem.family, problem.schema.rows
     normal = Gaussian(IDENTITY.name, family.mean, family.sd)
-    question = Compare(point, (normal,), (np.log([[family.sd]]),))
-    ((height,),) = (yield from problem.federation.total(question, "evaluate")).values
-    return -2 * float(height) - problem.schema.rows * math.log(math.tau * family.sd**2)
+
+    def shifted(by: float) -> Dialogue[float]:
+        """It is read off a normal log likelihood."""
+        formula = branch("add", point.formula, number(by)) if by else point.formula
+        question = Compare(replace(point, formula=formula), (normal,), (np.log([[family.sd]]),))
+        ((height,),) = (yield from problem.federation.total(question, "evaluate")).values
+        return -2 * float(height) - rows * math.log(math.tau * family.sd**2)
+
+    if not isinstance(family, NumericFamily) or family.gives_mean:
+        return (yield from shifted(0))
+    error, up, down = yield from together(*map(shifted, (0, family.sd, -family.sd)))
+    bias, sd = (up - down) / 4 / rows, math.sqrt(max(error, 0) / rows)
+    is_biased = abs(bias) > sd * max(_HARMLESS_BIAS, _CLEAR_BIAS / math.sqrt(rows))
+    return math.inf if is_biased else float(error)
 
 
 def parameters_of(problem: Problem, candidate: Candidate) -> Array:
@@ -268,9 +282,10 @@ def with_family(problem: Problem, family: Family) -> Problem:
 def advise(problem: Problem, preferred: Sequence[Preference]) -> None:
     if preferred:
         other, gain, _ = preferred[0]
+        caveat = "" if other.gives_mean else " It predicts the mean only if the noise is symmetric."
         problem.warn(
             "family_fits_better",
             f"The noise {NOISE[other.name]}, so the intervals of a {problem.family.name} model may "
             f"mislead. Try model.likelihood={other.name}: it lowers the BIC by about "
-            f"{gain:.0f}.",
+            f"{gain:.0f}.{caveat}",
         )

@@ -128,6 +128,17 @@ def test_site_intercepts_go_with_it(name):
     assert model.predict(table[:5], site="site03").prediction.notna().all()
 
 
+@pytest.mark.parametrize("name", CASES)
+@pytest.mark.quick_cases("survival|ordinal")
+def test_searched_constants_and_predictions_lie_well_within_their_intervals(name):
+    table = simulate(name, 300)
+    model = fit(table, CASES[name].settings | {"search.generations": 2})
+    for own in model.summary()["parameters"].values():
+        assert 0.15 < (own["value"] - own["lower_95"]) / (own["upper_95"] - own["lower_95"]) < 0.85
+    found = model.predict(table)
+    assert found.prediction.between(found.lower_50, found.upper_50).mean() > 0.98
+
+
 def inside(name, model, new):
     """For each new row, the chance that its interval holds. A count's end holds in part."""
     if name == "survival":

@@ -35,6 +35,17 @@ def test_search_takes_the_family_of_the_noise_and_a_given_formula_is_told(name):
     assert f"model.likelihood={name}" in warning(given, "family_fits_better")
 
 
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.quick_cases("0")
+def test_prediction_is_the_mean_where_the_noise_has_one_long_tail(seed):
+    rng = np.random.default_rng(seed)
+    table = pd.DataFrame({"smokes": rng.integers(0, 2, 300)})
+    preterm = (rng.random(300) < 0.14) * rng.uniform(800, 2300, 300)
+    table["y"] = 3600 - 300 * table.smokes - preterm + rng.normal(0, 330, 300)
+    found = fit(table, {"search.generations": 1}).predict(table)
+    assert found.prediction.mean() == pytest.approx(table.y.mean(), abs=10)
+
+
 def test_search_takes_the_link_of_the_law():
     table, noise = linear_table(1500), np.random.default_rng(1).gamma(60, 1 / 60, 1500)
     summary = fit(table.assign(y=(9 * table.a + 0.8 * table.b - 20) * noise)).summary()

@@ -1,5 +1,6 @@
 """One formula's state during the posterior stage."""
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -25,6 +26,7 @@ from ...statistics.site_curvatures import SiteCurvatures
 
 CHAINS = 2
 _LARGEST = 1e150
+_TAIL = 0.025  # of the draws, beyond either limit of a published interval
 _STEP = 1e-6  # for derivatives
 _FOR_QUANTILES = 16_000  # draws, whose 95% limits are off by 0.4% of the interval
 
@@ -72,7 +74,20 @@ class Inference:
             offset, matrix = self.stretch
             located, scale = np.split(self.points, [len(offset)], axis=1)
             self.points = np.hstack([offset + located @ matrix.T, scale])
+        lows, highs = self.limits.ends(len(self.coordinates.estimate))
+        for i in self.limits.positions:
+            self._reach(i, lows[i], 1)
+            self._reach(i, highs[i], -1)
         self.points = self.limits.clipped(self.points)
+
+    def _reach(self, position: int, bound: float, inwards: int) -> None:
+        """An estimate at a bound lies outside a central interval, unless that tail is on it too."""
+        values, estimate = self.points[:, position] - bound, self.coordinates.estimate[position]
+        tail = np.argsort(inwards * values)[: math.ceil(_TAIL * len(values)) + 1]
+        if np.isfinite(bound) and abs(estimate - bound) < inwards * values[tail[-1]] < values.std():
+            slopes = np.polynomial.polynomial.polyfit(values, self.points, 1)[1]
+            self.points[tail] -= np.outer(values[tail], slopes)
+            self.points[tail, position] = bound
 
     def laplace(self, prior: Prior | None = None, curvature: Curvature | None = None) -> Laplace:
         estimate = self.coordinates.estimate

@@ -49,6 +49,7 @@ def test_draws_follow_the_truncated_t(sampler, errors):
     whole = stats.t(wanted.df_resid, wanted.params.a, wanted.bse.a)
     assert_truncated(draws(model, "c1"), whole, low)
     assert values(model)["c1"] == pytest.approx(max(low, wanted.params.a), 1e-10)
+    assert values(model, "lower_95")["c1"] <= values(model)["c1"] * (1 + 1e-10)
     assert not codes(model) & {"not_converged", "value_outside_interval", "poor_sampling"}
 
 
