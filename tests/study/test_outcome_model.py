@@ -101,7 +101,7 @@ def test_intervals_of_a_search_hold_where_no_family_has_the_shape_of_the_noise(t
 def test_one_outcome_far_off_is_named_and_does_not_shape_the_formula():
     table = linear_table().eval("y = y + 40")
     table.loc[130, "y"] *= 10
-    model = fit(table)
+    model = fit(table, {"data.accept": "lone_value"})
     assert model.summary()["template"] == LINE
     assert "'site01'" in warning(model, "stray_outcome")
 
