@@ -7,11 +7,12 @@ from ..formulas.evaluation import Array
 from ..statistics.moments import Indices
 
 _MOST_NODES = 200  # of the solver, which bounds its work in the same way on any machine
+_MOST_CELLS = 400  # a larger table can take the solver a minute
 _MOST_DIGITS = 7  # after the point, of a column that counts as rounded
 
 
 def without_small_cells(table: Array, fewest: int) -> Array:
-    """The nearest table in which each count is 0 or at least `fewest`. All zeros if there is none.
+    """The nearest table in which each count is 0 or at least `fewest`. All zeros if none is found.
 
     Its rows and columns keep their sums, so that no difference from those gives a small count
     back. Only a row with a small sum is lost, to the largest one.
@@ -22,6 +23,8 @@ def without_small_cells(table: Array, fewest: int) -> Array:
         table[rare] = 0
     if not ((table > 0) & (table < fewest)).any():
         return table
+    if table.size > _MOST_CELLS:
+        return 0 * table
     # The unknowns are the cells, and then each one's distance from its true count.
     (rows, columns), cells, one = table.shape, table.ravel(), np.eye(table.size)
     summing = np.vstack([np.repeat(np.eye(rows), columns, axis=1), np.tile(np.eye(columns), rows)])

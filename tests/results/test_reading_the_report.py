@@ -301,6 +301,7 @@ def test_external_validation_has_a_report_of_its_own(open_report, saved, capsys)
         "patients",
         "calculator",
         "constants",
+        "methods",
         "reproduce",
     ]
     shift = page.inner_text("#recalibration tr:has-text('higher') td:nth-child(3)").split()[0]

@@ -124,6 +124,7 @@ class SchemeRecord(Record):
     calibration_curve: list[BandRecord] = Field(default_factory=list)  # of all sites' rows
     decision_curve: DecisionRecord | None = None  # where the prediction is a risk
     subgroups: dict[str, SubgroupRecord] = Field(default_factory=dict)  # of all sites' rows
+    subgroups_withheld: list[str] = Field(default_factory=list)  # too small, or by the policies
 
     @property
     def judges(self) -> int:

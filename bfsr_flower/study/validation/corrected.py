@@ -107,6 +107,7 @@ def corrected(in_sample: SchemeRecord, optimism: Optimism, note: str) -> SchemeR
         withheld=in_sample.withheld,
         together=in_sample.together,
         subgroups={name: in_subgroup(own) for name, own in in_sample.subgroups.items()},
+        subgroups_withheld=in_sample.subgroups_withheld,
     )
 
 

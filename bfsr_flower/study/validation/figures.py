@@ -58,7 +58,10 @@ def scheme(
         },
         calibration_curve=_calibration_curve(family, parts) if sites else [],
         decision_curve=_decision_curve(parts) if sites and family.predicts_risk else None,
-        subgroups=_subgroups(family, sites),
+        subgroups=(subgroups := _subgroups(family, sites)),
+        subgroups_withheld=[
+            n for part in parts[:1] for n in part.subgroup_names if n not in subgroups
+        ],
     )
 
 

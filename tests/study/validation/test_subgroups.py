@@ -115,6 +115,15 @@ def test_survival_has_harrells_concordance_and_kaplan_and_meiers_risk():
         assert own["observed"] == pytest.approx(1 - curve.surv_prob[curve.surv_times <= 200][-1])
 
 
+def test_rare_level_is_named_and_has_no_figures():
+    table = patients(200)
+    table.loc[:4, "sex"] = "X"
+    model = fitted({"only": table}, "y", {"validation.subgroups": "sex"}, Policy())
+    found = model.summary()["validation"]["corrected"]
+    assert ([*found["subgroups"]], found["subgroups_withheld"]) == (["sex=F", "sex=M"], ["sex=X"])
+    assert b"No figures for sex=X" in result_files(model)["report.html"]
+
+
 def test_rest_of_a_few_rows_takes_others_in():
     labels = np.repeat([0, 1, -1], [100, 6, 1])
     given = allowed_members(labels, lambda rows: len(rows) >= 10)
