@@ -87,7 +87,9 @@ def findings(rows: Rows) -> Iterator[Finding]:
         if variable.kind == "category":
             continue
         codes = missing_codes(values)
-        if cannot_be_zero(variable.name) and has_stray_zeros(values[~np.isin(values, codes)]):
+        rest = values[~np.isin(values, codes)]
+        is_blank = variable.kind == "number" and len(rest) >= FEWEST_VALUES and not rest.any()
+        if cannot_be_zero(variable.name) and (is_blank or has_stray_zeros(rest)):
             codes.append(0.0)
         if codes:
             yield Finding(variable, "missing_code", codes)

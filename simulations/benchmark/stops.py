@@ -36,7 +36,8 @@ def doubts(
     agreed = talk(agree(Plan(target, make_config(settings)), []), answerers)
     met = talk(introduce(agreed.encoding, agreed.family, Describe(), []), answerers)
     shared = shared_rows({site.name: site.rows for site in sites if site.rows})
-    return [*agreed.doubts, *met.doubts(is_searched=True), *shared]
+    found = *agreed.doubts, *met.doubts(is_searched=True), *shared
+    return [doubt for doubt in found if not doubt.is_slight]
 
 
 def _hospital(rng: np.random.Generator, rows: int, outcome: str) -> pd.DataFrame:

@@ -21,7 +21,7 @@ def is_accepted(doubt: Doubt, accept: Iterable[str]) -> bool:
 def settle(
     doubts: Iterable[Doubt], accept: tuple[str, ...], unused: Collection[str] = ()
 ) -> list[Caution]:
-    """A warning for each doubt, if all are accepted or about `unused` columns.
+    """A warning for each doubt, if all are accepted, slight or about `unused` columns.
 
     Otherwise one error lists the others.
     """
@@ -30,7 +30,7 @@ def settle(
         if is_accepted(doubt, accept):
             text = f"Accepted in data.accept: {doubt.finding}"
             warnings.append(Caution(doubt.code, text, doubt.column))
-        elif doubt.column in unused:
+        elif doubt.is_slight or doubt.column in unused:
             warnings.append(Caution(doubt.code, doubt.finding, doubt.column))
         else:
             remaining.append(doubt)

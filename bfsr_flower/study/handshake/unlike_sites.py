@@ -6,6 +6,7 @@ hospital does not. In an update or a validation, the model's training rows count
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +28,7 @@ _LEAST_FACTOR = math.log(1.8)  # pounds to kilograms is 2.2
 _ANY_HOSPITAL = math.log(5)  # stays and laboratory values differ by up to this between hospitals
 _LITTLE_OVERLAP = 2.5  # SDs between two sites' logarithms, for a smaller factor to count
 _NO_OVERLAP = 4.0  # times the sum of two SDs, between their means
+_ABRUPT = 1.9  # the same for even slices of one range is 1.73
 _STANDARD_ERRORS = 5.0  # many, since a study has many columns and sites
 _VAGUE = 0.4  # a mean with this relative error rests on a few rows of a long tail
 _CHANCE = 1e-4  # that a site's counts all stay below 2
@@ -82,12 +84,17 @@ def unlike_columns(
     exposures = {site.exposure for site in sites.values()}
     if not encoding.classes and len(exposures | {trained.family.exposure if trained else 1.0}) == 1:
         columns.append((encoding.target.name, -1))
+    varying = {}
     for column, place in columns:
         samples = _samples(sites, column, place)
         if trained:
             samples.append(_training_sample(trained, column, place))
-        samples = [sample for sample in samples if sample.spread]
-        if doubt := _other_codes(column, samples, place == -1) or _other_unit(column, samples):
+        varying[column, place] = [sample for sample in samples if sample.spread]
+    is_cut = any(map(_are_slices, varying.values()))
+    for (column, place), samples in varying.items():
+        if (doubt := _other_codes(column, samples, place == -1)) or (
+            not is_cut and (doubt := _other_unit(column, samples))
+        ):
             yield doubt
     yield from _reversed_outcome(sites, encoding, trained)
     if trained:
@@ -174,6 +181,21 @@ def _is_yes_or_no(flags: Sequence[Sample], others: Sequence[Sample]) -> bool:
     return is_usual and math.prod(pdtr(1, s.mean) ** s.rows for s in flags) < _CHANCE
 
 
+def _are_slices(samples: Sequence[Sample]) -> bool:
+    """Whether each site's values end abruptly where the next one's begin.
+
+    The rows were then split by this column, and all that follows it may differ by any factor.
+    """
+    ordered = sorted(samples, key=lambda sample: sample.mean)
+    for lower, upper in pairwise(ordered):
+        spreads = lower.spread + upper.spread
+        spacing = sum((s.high - s.low) / s.rows for s in (lower, upper))
+        meet = -spreads / 2 < upper.low - lower.high < 2 * spacing  # the ends are rounded outward
+        if not meet or upper.mean - lower.mean > _ABRUPT * spreads:
+            return False
+    return len(ordered) > 1 and all(s.whole_range not in ((0, 1), (1, 2)) for s in ordered)
+
+
 def _other_unit(column: str, samples: Sequence[Sample]) -> Doubt | None:
     """Another unit splits the sites into two groups, at the widest gap between their sizes."""
     known = (s for s in samples if (s.mean or s.is_signed) and s.error < _VAGUE)
@@ -234,9 +256,9 @@ def _are_scaled(column: str, lower: Sequence[Sample], upper: Sequence[Sample]) -
     # A shorter follow-up has fewer events, and a sicker hospital more.
     if shares.all() and abs(math.log(shares[1] / shares[0])) > factor / 3:
         return False
-    if factor - error > _ANY_HOSPITAL:
-        return True
     spread = math.sqrt(math.log1p(variations.max() ** 2))  # of the logarithms
+    if factor - error > max(_ANY_HOSPITAL, spread):
+        return True
     return factor > _LITTLE_OVERLAP * spread and not (is_duration(column) or shares.any())
 
 

@@ -110,6 +110,16 @@ def test_longer_stays_and_wards_of_one_hospital_are_no_mistake():
     assert not found(sites, "y")
 
 
+def test_sites_that_hold_slices_of_one_curve_are_no_mistake():
+    table = pd.DataFrame({"t": np.linspace(0, 1.2, 60)}).eval("y = 2.5*exp(-5*t) + 0.1")
+    assert not doubts(split(table, 20, 20))
+    assert not doubts(split(table, 30))
+
+
+def test_site_whose_weights_are_all_zero_has_a_code_for_missing():
+    assert found(study("y", weight=0.0), "y") == [("missing_code", "weight")]
+
+
 @pytest.mark.slow
 def test_under_one_in_a_hundred_sound_studies_stop():
     studies = map(sound_study, range(1000, 1300))
