@@ -52,7 +52,7 @@ def test_methods_say_what_the_run_did(model, open_report):
     for words in (
         "on 588 patients at 2 sites",
         f"were {NAME} and ward.",
-        "Of 600 rows, we excluded 12 with other missing values.",
+        "Of 600 rows, we excluded 12 with a missing value.",
         "proportional hazards",
         "had to hold ward",
         "by Laplace's method.",

@@ -307,7 +307,8 @@ def test_external_validation_has_a_report_of_its_own(open_report, saved, capsys)
     shift = page.inner_text("#recalibration tr:has-text('higher') td:nth-child(3)").split()[0]
     assert float(shift) == pytest.approx(9, abs=0.5)
     assert "does badly at 'higher'" in brief(page)["Weak spots"]
-    assert page.locator("#patients thead th").all_inner_texts() == ["", "All sites", *sites]
+    heads = page.locator("#patients thead th").all_inner_texts()
+    assert heads == ["", "All", "", "All sites", *sites]
     assert f"{table.b[:100].mean():.1f} (" in page.inner_text("#patients")
     show(saved(model))
     text = capsys.readouterr().out

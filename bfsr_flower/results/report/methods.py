@@ -128,7 +128,7 @@ def _dropped(record: ModelRecord) -> Iterator[str]:
     if flow := record.patients and record.patients.flow:
         reasons = {
             "without an outcome": flow.no_outcome,
-            "with other missing values": flow.missing_values,
+            "with a missing value": flow.missing_values,
             "with a weight of zero": flow.zero_weight,
         }
         if dropped := [f"{rows:,} {reason}" for reason, rows in reasons.items() if rows]:
