@@ -99,7 +99,7 @@ class Doubt(NamedTuple):
     column: str  # empty if it is about whole rows
     finding: str
     remedy: str
-    is_slight: bool = False  # too slight to change the result, so a warning will do
+    is_slight: bool = False  # too slight or too often chance to stop for, so only a warning
 
 
 def first_few(items: Iterable[object], most: int) -> str:

@@ -31,7 +31,7 @@ def settle(
             text = f"Accepted in data.accept: {doubt.finding}"
             warnings.append(Caution(doubt.code, text, doubt.column))
         elif doubt.is_slight or doubt.column in unused:
-            warnings.append(Caution(doubt.code, doubt.finding, doubt.column))
+            warnings.append(Caution(doubt.code, f"{doubt.finding} {doubt.remedy}", doubt.column))
         else:
             remaining.append(doubt)
     if remaining:

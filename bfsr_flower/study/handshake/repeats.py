@@ -13,7 +13,7 @@ from ...results.records import BatchRecord
 from ...tables.fingerprints import FEWEST_IN_OUTLINE, OUTLINE_STEP, outline
 
 _SURE = 1e-6  # a match that chance gives more often than this is no reason to refuse
-_TELLING = 0.002  # and one that it gives more often than this, none to ask
+_RARE, _TELLING = 0.002, 0.05  # one that it gives more often than these, none to stop, or to warn
 
 
 class Repeat(NamedTuple):
@@ -101,13 +101,13 @@ def twins(sites: Mapping[str, Description], is_rounded: bool) -> Iterator[Doubt]
     by_figures: dict[str, str] = {}
     for name, site in sites.items():
         if site.fingerprint and by_rows.setdefault(site.fingerprint, name) != name:
-            first, verb = by_rows[site.fingerprint], "hold"
+            first, verb, chance = by_rows[site.fingerprint], "hold", 0.0
         else:  # rows that could be guessed have no fingerprint, or one under the site's own key
             figures = outline(site.rows, site.means, site.spreads, site.covariances)
             if site.rows_held_out:  # each site holds out other rows
                 figures = site.outline or figures
             first, verb = by_figures.setdefault(figures, name), "seem to hold"
-            if first == name or math.prod(_chances(site, is_rounded)) > _TELLING:
+            if first == name or (chance := math.prod(_chances(site, is_rounded))) > _TELLING:
                 continue
         finding = f"Sites {first!r} and {name!r} {verb} the same rows, which count twice."
-        yield Doubt("same_rows", "", finding, "Leave one of them out.")
+        yield Doubt("same_rows", "", finding, "Leave one of them out.", chance > _RARE)

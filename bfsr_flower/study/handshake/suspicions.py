@@ -118,9 +118,12 @@ def giveaways(
         # An input that is unrelated to this one can correlate with the outcome by `unexplained`.
         second = np.delete(sizes, i).max() - unexplained
         carries = second * math.sqrt(schema.rows) > _STANDARD_ERRORS
-        if is_namesake or (sizes[i] > _EQUAL and (is_copy or carries)):
+        is_sure = is_namesake or (sizes[i] > _EQUAL and (carries or bool(encoding.classes)))
+        if is_sure or (sizes[i] > _EQUAL and is_copy):
             finding = (
                 f"The input {name!r} nearly equals the outcome: their correlation is "
                 f"{correlations[i]:.4f}."
             )
-            yield Doubt("input_equals_outcome", encoding.inputs[i].column, finding, _LEAVE_OUT)
+            yield Doubt(
+                "input_equals_outcome", encoding.inputs[i].column, finding, _LEAVE_OUT, not is_sure
+            )

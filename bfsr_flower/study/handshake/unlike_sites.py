@@ -30,6 +30,8 @@ _LITTLE_OVERLAP = 2.5  # SDs between two sites' logarithms, for a smaller factor
 _NO_OVERLAP = 4.0  # times the sum of two SDs, between their means
 _ABRUPT = 1.9  # the same for even slices of one range is 1.73
 _STANDARD_ERRORS = 5.0  # many, since a study has many columns and sites
+_RELATED = 3.0  # standard errors of a correlation
+_LIKE_SHAPE = 0.1  # between the logarithms of two coefficients of variation, beyond chance
 _VAGUE = 0.4  # a mean with this relative error rests on a few rows of a long tail
 _CHANCE = 1e-4  # that a site's counts all stay below 2
 # Associations with the outcome, in standard errors.
@@ -79,22 +81,19 @@ class Sample(NamedTuple):
 def unlike_columns(
     sites: Mapping[str, Description], encoding: Encoding, trained: ModelRecord | None = None
 ) -> Iterator[Doubt]:
-    columns = [(x.column, i) for i, x in enumerate(encoding.inputs) if x.level is None]
+    places = {i: x.column for i, x in enumerate(encoding.inputs) if x.level is None}
+    places[-1] = encoding.target.name
+    samples = {place: _samples(sites, name, place, trained) for place, name in places.items()}
+    is_cut = any(map(_are_slices, samples.values()))
+    related = [samples[i] for i in places if i >= 0 and _goes_with_outcome(sites, i)]
     # Counts over unlike times at risk differ in size, whatever their rate.
     exposures = {site.exposure for site in sites.values()}
-    if not encoding.classes and len(exposures | {trained.family.exposure if trained else 1.0}) == 1:
-        columns.append((encoding.target.name, -1))
-    varying = {}
-    for column, place in columns:
-        samples = _samples(sites, column, place)
-        if trained:
-            samples.append(_training_sample(trained, column, place))
-        varying[column, place] = [sample for sample in samples if sample.spread]
-    is_cut = any(map(_are_slices, varying.values()))
-    for (column, place), samples in varying.items():
-        if (doubt := _other_codes(column, samples, place == -1)) or (
-            not is_cut and (doubt := _other_unit(column, samples))
-        ):
+    if encoding.classes or len(exposures | {trained.family.exposure if trained else 1.0}) > 1:
+        del places[-1]
+    for place, column in places.items():
+        partners = related if place == -1 else [samples[-1]] if samples[place] in related else []
+        doubt = _other_codes(column, samples[place], place == -1)
+        if doubt := doubt or (None if is_cut else _other_unit(column, samples[place], partners)):
             yield doubt
     yield from _reversed_outcome(sites, encoding, trained)
     if trained:
@@ -117,9 +116,20 @@ def _unknown_levels(
                 )
 
 
-def _samples(sites: Mapping[str, Description], column: str, i: int) -> list[Sample]:
+def _goes_with_outcome(sites: Mapping[str, Description], i: int) -> bool:
+    """Within some site. Under secure sums that is not known."""
+    return any(
+        abs(site.covariances[i]) * math.sqrt(site.patients)
+        > _RELATED * site.spreads[i] * site.spreads[-1]
+        for site in sites.values()
+    )
+
+
+def _samples(
+    sites: Mapping[str, Description], column: str, i: int, trained: ModelRecord | None
+) -> list[Sample]:
     """Without the sites where imputation, or a few wrong values, explain the figures."""
-    return [
+    found = [
         Sample(
             name,
             site.patients,
@@ -135,6 +145,9 @@ def _samples(sites: Mapping[str, Description], column: str, i: int) -> list[Samp
         and site.imputed[i] < site.rows / 2
         and all(suspect.column != column for suspect in site.suspects)
     ]
+    if trained:
+        found.append(_training_sample(trained, column, i))
+    return [sample for sample in found if sample.spread]
 
 
 def _training_sample(trained: ModelRecord, column: str, place: int) -> Sample:
@@ -196,8 +209,13 @@ def _are_slices(samples: Sequence[Sample]) -> bool:
     return len(ordered) > 1 and all(s.whole_range not in ((0, 1), (1, 2)) for s in ordered)
 
 
-def _other_unit(column: str, samples: Sequence[Sample]) -> Doubt | None:
-    """Another unit splits the sites into two groups, at the widest gap between their sizes."""
+def _other_unit(
+    column: str, samples: Sequence[Sample], partners: Sequence[Sequence[Sample]]
+) -> Doubt | None:
+    """Another unit splits the sites into two groups, at the widest gap between their sizes.
+
+    The `partners` go with this column: an input's outcome, or the outcome's inputs.
+    """
     known = (s for s in samples if (s.mean or s.is_signed) and s.error < _VAGUE)
     if len(ordered := sorted(known, key=lambda sample: sample.size)) < 2:
         return None
@@ -209,16 +227,31 @@ def _other_unit(column: str, samples: Sequence[Sample]) -> Doubt | None:
         (lower, upper),
         key=lambda group: sum(math.inf if s.site is None else s.rows for s in group),
     )
-    figures = [
-        f"{sample.mean:.4g} ± {sample.spread:.2g} {_where([sample])}"
-        for sample in (max(group, key=lambda s: (s.site is None, s.rows)) for group in (odd, usual))
-    ]
+    pair = [max(group, key=lambda s: (s.site is None, s.rows)) for group in (odd, usual)]
+    if any(_moves_along(pair, partner) for partner in partners):
+        return None
+    figures = [f"{sample.mean:.4g} ± {sample.spread:.2g} {_where([sample])}" for sample in pair]
     return Doubt(
         "unit_differs",
         column,
         f"The column {column!r} may be in another unit {_where(odd)}: it is {figures[0]}, and "
         f"{figures[1]}.",
         "Convert it to one unit.",
+    )
+
+
+def _moves_along(pair: Sequence[Sample], partner: Sequence[Sample]) -> bool:
+    """Whether the partner differs between these two sites too, so that the difference is real.
+
+    Both may be in other units, though, and then each keeps its shape closely.
+    """
+    other = [sample for sample in partner if sample.site in (pair[0].site, pair[1].site)]
+    if len(other) < 2 or abs(other[0].mean - other[1].mean) < other[0].spread + other[1].spread:
+        return False
+    slack = _LIKE_SHAPE + math.sqrt(sum(2 / sample.rows for sample in pair))
+    return not all(
+        a.mean * b.mean > 0 and abs(math.log(a.variation / b.variation)) < slack
+        for a, b in (pair, other)
     )
 
 
@@ -285,7 +318,8 @@ def _reversed_outcome(
     sites: Mapping[str, Description], encoding: Encoding, trained: ModelRecord | None
 ) -> Iterator[Doubt]:
     """All that strongly goes with yes elsewhere goes with no at one site, or with neither."""
-    found = []
+    found, columns = [], {x.name: x.column for x in encoding.inputs}
+    columns[encoding.target.name] = encoding.target.name
     for name, site in sites.items():
         others = {other: sites[other] for other in sites if other != name}
         here = directions({name: site}, encoding)
@@ -299,10 +333,14 @@ def _reversed_outcome(
         }
         if not agreement or max(agreement.values()) >= _NOTICEABLE:
             continue
+        # One input may truly act the other way at a site, so that alone is too little.
         shares = here.event_share, usual.event_share
         is_mirrored = abs(sum(shares) - 1) < _MIRRORED < abs(shares[0] - shares[1])
+        against = {columns[x] for x, z in agreement.items() if -z > _NOTICEABLE}
         witness = min(agreement, key=agreement.__getitem__)
-        if -agreement[witness] >= (_NOTICEABLE if is_mirrored else _STRONG):
+        is_general = len(against) > 1 or encoding.target.name in against
+        strength = -agreement[witness]
+        if (is_mirrored and strength >= _NOTICEABLE) or (is_general and strength >= _STRONG):
             found.append((site.patients, name, witness))
     # Sound sites seem reversed too, if the others' rows are mostly those of a reversed one.
     column = (encoding.role(EVENT) or encoding.target).name

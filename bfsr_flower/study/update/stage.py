@@ -236,7 +236,7 @@ class Updating(Modelling):
                 f"Site {own.site!r} has as many rows, with the same means, as {own.batch.site!r} "
                 f"had in {_occasion(own.batch)}. That can be chance."
             )
-            yield Doubt("same_rows", "", text, "If they are the same rows, leave them out.")
+            yield Doubt("same_rows", "", text, "If they are the same rows, leave them out.", True)
 
     def _powers(self, met: Introductions, noise: Widths) -> tuple[tuple[float, ...], float]:
         """The new rows' powers, and a factor for the old ones'.
