@@ -7,7 +7,6 @@ have the same inputs at every site, so the sites' means lie on each input's regr
 outcome. Confounding moves them off it.
 """
 
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -15,15 +14,13 @@ from scipy.special import fdtrc
 
 from ..families.family import Family
 from ..formulas.evaluation import Array
+from .handshake.samples import Sample, are_slices
 from .handshake.stage import Introductions
 
 _CHANCE = 0.001  # of a false finding, shared among the inputs
 _ROUNDING = 0.05  # SDs, by which secure sums may move a site's mean
 _FAR_APART = 0.25  # the share of the outcome's variance that lies between the sites
 _SAME_WIDTH = 0.1  # in the logarithm of a site's SD, beyond two standard errors
-# Slices of one distribution overlap only by the rounding of their ends, and end within two SDs of
-# their means: an even slice at 1.73. Both are in SDs of the sites' outcomes.
-_SLICES_OVERLAP, _SLICES_REACH = 0.5, 1.9
 
 
 class _Sites(NamedTuple):
@@ -56,14 +53,13 @@ def _standardised(met: Introductions) -> _Sites:
     )
 
 
-def _are_slices(met: Introductions) -> bool:
-    """Whether each site's outcomes are cut off where the next one's begin."""
-    for lower, upper in pairwise(sorted(met.sites.values(), key=lambda own: own.means[-1])):
-        width = (lower.spreads[-1] + upper.spreads[-1]) / 2
-        overlap, gap = lower.highs[-1] - upper.lows[-1], upper.means[-1] - lower.means[-1]
-        if overlap > _SLICES_OVERLAP * width or gap > 2 * _SLICES_REACH * width:
-            return False
-    return True
+def _was_split(met: Introductions) -> bool:
+    """Whether one table was cut into sites by its outcome, or by a measurement."""
+    measured = (i for i in range(len(met.schema.inputs)) if i not in met.schema.whole)
+    return any(
+        are_slices(Sample.of(name, site, i) for name, site in met.sites.items())
+        for i in (-1, *measured)
+    )
 
 
 def _odd_widths(met: Introductions, shares: Array, family: Family) -> Array:
@@ -116,7 +112,7 @@ def differ_beyond_outcomes(met: Introductions, family: Family) -> bool:
     sites = _standardised(met)
     if family.classes == 2:  # a regression on two values cannot bend
         return _inputs_differ(sites, 0.0)
-    if _are_slices(met):
+    if _was_split(met):
         return False
     if family.is_timed:  # censoring hides the outcome, so no regression on it can be trusted
         return _any_is_clear(sites, sites.shares @ _beyond(sites.means, _ROUNDING) ** 2)

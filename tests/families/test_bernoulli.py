@@ -87,8 +87,8 @@ def test_papers_methods_rank_patients(method):
         ((False, True), {}, "1", 1),
         ((2, 10), {}, "10", 1),
         (("alive", "Dead"), {}, "Dead", 1),
-        (("control", "case"), {}, "control", -1),
-        (("control", "case"), {"model.positive_class": "CASE"}, "case", 1),
+        (("control", "case"), {}, "case", 1),
+        (("control", "case"), {"model.positive_class": "CONTROL"}, "control", -1),
         ((0, 1), {"model.positive_class": 0}, "0", -1),
     ],
 )

@@ -6,8 +6,6 @@ hospital does not. In an update or a validation, the model's training rows count
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
 from scipy.special import pdtr
@@ -18,6 +16,7 @@ from ...results.records import DirectionsRecord, ModelRecord
 from ...tables.encoding import EVENT, Encoding
 from ...tables.names import is_duration
 from .data_checks import by_column
+from .samples import Sample, are_slices
 
 _FEWEST_ROWS = 4  # at a site, for its mean and SD to say anything
 _FEWEST_FOR_CODES = 10  # in fewer rows a grade often lacks its lowest or its highest value
@@ -28,7 +27,6 @@ _LEAST_FACTOR = math.log(1.8)  # pounds to kilograms is 2.2
 _ANY_HOSPITAL = math.log(5)  # stays and laboratory values differ by up to this between hospitals
 _LITTLE_OVERLAP = 2.5  # SDs between two sites' logarithms, for a smaller factor to count
 _NO_OVERLAP = 4.0  # times the sum of two SDs, between their means
-_ABRUPT = 1.9  # the same for even slices of one range is 1.73
 _STANDARD_ERRORS = 5.0  # many, since a study has many columns and sites
 _RELATED = 3.0  # standard errors of a correlation
 _LIKE_SHAPE = 0.1  # between the logarithms of two coefficients of variation, beyond chance
@@ -39,52 +37,17 @@ _STRONG, _NOTICEABLE = 4, 2
 _MIRRORED = 0.15  # how near to 1 two shares of yes must add up, and how far from equal they lie
 
 
-class Sample(NamedTuple):
-    """One column at one site."""
-
-    site: str | None  # None: the training rows
-    rows: float
-    mean: float
-    spread: float
-    low: float
-    high: float
-    is_whole: bool
-    event_share: float = 0.0  # if the column is a follow-up time, and that share is known
-
-    @property
-    def whole_range(self) -> tuple[int, int] | None:
-        return (math.ceil(self.low), math.floor(self.high)) if self.is_whole else None
-
-    @property
-    def is_signed(self) -> bool:
-        return self.low < 0 < self.high and abs(self.mean) < self.spread
-
-    @property
-    def size(self) -> float:
-        """The logarithm of a typical value's size, which a change of unit shifts."""
-        return math.log(math.hypot(self.mean, self.spread) if self.is_signed else abs(self.mean))
-
-    @property
-    def variation(self) -> float:
-        """The SD relative to that size, which a change of unit leaves alone."""
-        if self.is_signed:  # only the largest value shows how long the tails are
-            return max(self.high, -self.low) / 2 / math.exp(self.size)
-        step = 0.5 if self.is_whole else 0.0  # a grade that is mostly 1 could well be 2 elsewhere
-        return max(self.spread, step) / abs(self.mean)
-
-    @property
-    def error(self) -> float:
-        """The standard error of `size`."""
-        return self.variation / math.sqrt(self.rows)
-
-
 def unlike_columns(
     sites: Mapping[str, Description], encoding: Encoding, trained: ModelRecord | None = None
 ) -> Iterator[Doubt]:
     places = {i: x.column for i, x in enumerate(encoding.inputs) if x.level is None}
     places[-1] = encoding.target.name
     samples = {place: _samples(sites, name, place, trained) for place, name in places.items()}
-    is_cut = any(map(_are_slices, samples.values()))
+    # If the rows were split by a column, all that follows it may differ by any factor. Two sites'
+    # ranges meet too often by chance, as those of kilograms and pounds do.
+    is_cut = len(sites) > 2 and any(
+        are_slices(s for s in column if not s.is_coded) for column in samples.values()
+    )
     related = [samples[i] for i in places if i >= 0 and _goes_with_outcome(sites, i)]
     # Counts over unlike times at risk differ in size, whatever their rate.
     exposures = {site.exposure for site in sites.values()}
@@ -130,16 +93,7 @@ def _samples(
 ) -> list[Sample]:
     """Without the sites where imputation, or a few wrong values, explain the figures."""
     found = [
-        Sample(
-            name,
-            site.patients,
-            site.means[i],
-            site.spreads[i],
-            site.lows[i],
-            site.highs[i],
-            bool(site.whole[i]),
-            max(site.event_share, 0.5 / site.rows) if i == -1 and len(site.associations) else 0.0,
-        )
+        Sample.of(name, site, i)
         for name, site in sites.items()
         if site.patients >= _FEWEST_ROWS
         and site.imputed[i] < site.rows / 2
@@ -192,21 +146,6 @@ def _is_yes_or_no(flags: Sequence[Sample], others: Sequence[Sample]) -> bool:
     """Whether so many rows hold only 0 and 1 that they are no count, and no low end of a score."""
     is_usual = sum(s.rows for s in flags) >= sum(s.rows for s in others)
     return is_usual and math.prod(pdtr(1, s.mean) ** s.rows for s in flags) < _CHANCE
-
-
-def _are_slices(samples: Sequence[Sample]) -> bool:
-    """Whether each site's values end abruptly where the next one's begin.
-
-    The rows were then split by this column, and all that follows it may differ by any factor.
-    """
-    ordered = sorted(samples, key=lambda sample: sample.mean)
-    for lower, upper in pairwise(ordered):
-        spreads = lower.spread + upper.spread
-        spacing = sum((s.high - s.low) / s.rows for s in (lower, upper))
-        meet = -spreads / 2 < upper.low - lower.high < 2 * spacing  # the ends are rounded outward
-        if not meet or upper.mean - lower.mean > _ABRUPT * spreads:
-            return False
-    return len(ordered) > 1 and all(s.whole_range not in ((0, 1), (1, 2)) for s in ordered)
 
 
 def _other_unit(
