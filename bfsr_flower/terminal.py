@@ -253,7 +253,7 @@ def _show_fit(console: Console, folder: Path, summary: dict[str, Any]) -> None:
         chosen = sorted(stability["inputs"].items(), key=lambda own: -own[1])
         inputs = columns_of(formula)
         if shares := ", ".join(f"{name} {part:.0%}" for name, part in chosen if name in inputs):
-            console.print(f"Share of the folds that chose each input: {shares}", soft_wrap=True)
+            console.print(f"Share of repeats that keep each input: {shares}", soft_wrap=True)
     sites = ", ".join(f"{site['name']} ({site['rows']} rows)" for site in summary["sites"])
     if len(summary["sites"]) > _MOST_SITES:
         sites = f"{len(summary['sites'])}, with {sum(s['rows'] for s in summary['sites'])} rows"

@@ -176,11 +176,12 @@ class Selection:
         unshrunk = 1 / np.maximum(1 / assumed.diagonal() - sds**-2.0, _SOLVABLE / noise)
         reached = root**2 @ np.maximum(values, 1)
         stretch *= np.sqrt(np.clip(unshrunk[places] / reached, 1, _WIDEST**2))[:, None]
-        weights, points = varying[places], inference.points.copy()
-        centre = points[:, weights].mean(axis=0)
-        points[:, weights] = (
-            centre + (points[:, weights] - centre) * sizes[places] @ stretch.T / sizes[places]
-        )
+        located, points = self.candidate.point.blocks.located, inference.points.copy()
+        shifts = points[:, located] - points[:, located].mean(axis=0)
+        weights = shifts[:, varying[places]] * sizes[places]
+        # The intercept and the other constants follow the weights, as they do within the draws.
+        follows = np.linalg.lstsq(weights, shifts)[0]
+        points[:, located] += (weights @ stretch.T - weights) @ follows
         inference.points = inference.limits.clipped(points)
 
     def stability(self) -> StabilityRecord:

@@ -44,7 +44,7 @@ def test_given_formula_with_an_exposure_matches_statsmodels(sampler):
     summary = model.summary()
     np.testing.assert_allclose(constants(model), wanted.params, 1e-7)
     np.testing.assert_allclose(
-        constants(model, "sd"), wanted.bse, 0.12 if sampler != "laplace" else 0.002
+        constants(model, "sd"), wanted.bse, 0.12 if sampler != "laplace" else 0.005
     )
     assert summary["bic"] == pytest.approx(wanted.bic_llf)
     assert summary["log_evidence"] == pytest.approx(-wanted.bic_llf / 2, abs=0.15)

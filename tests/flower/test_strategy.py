@@ -25,7 +25,9 @@ def site(name):
 
 
 def test_one_seed_gives_one_model(tmp_path):
-    first, again, other = (fit(linear_table(), seed=seed) for seed in (5, 5, 6))
+    first, again, other = (
+        fit(linear_table(), {"validation.fraction": 0.2}, seed=seed) for seed in (5, 5, 6)
+    )
     first.save(tmp_path / "first.json")
     again.save(tmp_path / "again.json")
     assert (tmp_path / "first.json").read_bytes() == (tmp_path / "again.json").read_bytes()

@@ -180,7 +180,7 @@ def test_level_too_rare_to_be_named_is_predicted_as_it_was_fitted(tmp_path):
     new = clinic_table(60, 2)
     new.loc[:5, "ward"] = "annex"
     judged = validate(model, {"new": new}).summary()
-    assert any("It counts as east or north." in text for text in judged["warnings"])
+    assert "rare_level" in judged["warning_codes"]
     rmse = np.sqrt(np.mean((model.predict(new).prediction - new.y) ** 2))
     assert judged["validation"]["external"]["overall"]["rmse"] == pytest.approx(rmse)
     assert update(model, {"new": new}).summary()["batches"][-1]["rows"] == 60

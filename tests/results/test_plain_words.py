@@ -203,7 +203,8 @@ def test_unusual_row_is_blamed_on_the_input_that_is_wild(open_report):
     age = rng.uniform(50, 90, 2000)
     table = pd.DataFrame({"age": age, "kappa": rng.lognormal(age / 35 - 2, 0.3)})
     table.loc[0, "kappa"] = 21
-    model = fit(table.assign(y=rng.normal(size=2000)), formula="c0 + c1*age + c2*kappa")
+    accept = {"data.accept": "lone_value"}
+    model = fit(table.assign(y=rng.normal(size=2000)), accept, formula="c0 + c1*age + c2*kappa")
     note = model.predict(pd.DataFrame({"age": [65], "kappa": [20]})).note[0]
     assert note == "unusual combination: check kappa"
     page = open_report(model)

@@ -228,9 +228,10 @@ def test_first_screen_says_what_is_predicted_and_how_well(open_report):
     assert "'depression' (20% of rows)" in page.inner_text("#warnings")
 
 
-def test_first_screen_and_terminal_say_how_to_get_an_honest_figure(open_report, saved, capsys):
-    evidence = brief(open_report(pareto_model()))["Evidence"]
-    show(saved(pareto_model()))
+def test_method_without_a_reference_says_how_to_get_an_honest_figure(open_report, saved, capsys):
+    model = fit(linear_table(), {"search.population": 20, "search.offspring": 20}, method="paper")
+    evidence = brief(open_report(model))["Evidence"]
+    show(saved(model))
     assert "No honest figure" in evidence
     for text in evidence, capsys.readouterr().out:
         assert all(way in text for way in ("validation.folds=5", "fraction", "bfsr validate"))
@@ -263,11 +264,11 @@ def test_samplers_warnings_are_under_its_diagnostics(open_report):
     assert page.locator("p.alert a[href='#diagnostics']").count() == 1
 
 
-def test_folds_lead_and_bring_stability_and_confirmation(open_report, saved, capsys):
+def test_held_out_rows_lead_and_confirm_and_folds_bring_stability(open_report, saved, capsys):
     model = fit(linear_table(), {"validation.folds": 2, "validation.fraction": 0.25})
     page, summary = open_report(model), model.summary()
-    lines, own = brief(page), summary["validation"]["cross_validated"]["overall"]
-    assert "by cross-validation" in lines["Evidence"]
+    lines, own = brief(page), summary["validation"]["held_out"]["overall"]
+    assert "kept out of the fit" in lines["Evidence"]
     assert "No honest figure" not in lines["Evidence"]
     assert (
         "R² {:.2f}, 95% interval {:.2f} to {:.2f}".format(own["r2"], *own["intervals"]["r2"])

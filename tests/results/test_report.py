@@ -157,6 +157,7 @@ def test_search_report_gives_its_warnings_and_labels_its_figures(open_report):
     assert page.locator("section").first.get_attribute("id") == "warnings"
     assert [" ".join(h.split()) for h in page.locator("#performance > h3").all_text_contents()] == [
         "Rows held out held-out",
+        "Expected on new rows corrected",
         "Leaving one site out held-out optimistic",
         "Training rows in-sample",
     ]

@@ -48,6 +48,11 @@ class Sample(NamedTuple):
         return self.low < 0 < self.high and abs(self.mean) < self.spread
 
     @property
+    def sign(self) -> float:
+        """From -1, if all values are alike and negative, to 1."""
+        return self.mean / math.hypot(self.mean, self.spread)
+
+    @property
     def size(self) -> float:
         """The logarithm of a typical value's size, which a change of unit shifts."""
         return math.log(math.hypot(self.mean, self.spread) if self.is_signed else abs(self.mean))

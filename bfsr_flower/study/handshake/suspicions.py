@@ -34,7 +34,7 @@ _TEXTS: dict[Suspicion, tuple[str, str]] = {
 }
 _WITHIN_REACH = 2  # times as far from the mean as other sites' values go
 _MOST_ROWS = 0.75  # a strong input may be one that only cases have at a site, but not at most
-_FEWEST_ROWS = 10
+_FEWEST_ROWS, _MANY_ROWS = 10, 50
 # Correlations with the outcome. A law can have any, so each needs a second sign.
 _NEARLY_EQUAL, _EQUAL = 0.98, 0.999
 _STANDARD_ERRORS = 4.0
@@ -111,6 +111,7 @@ def giveaways(
     spreads = np.where(schema.spreads > 0, schema.spreads, math.inf) * schema.target_spread
     correlations = np.sum(products, axis=0)[:-1] / schema.rows / spreads
     sizes = np.abs(correlations)
+    is_class = bool(encoding.classes) and schema.rows >= _MANY_ROWS  # which follows no law
     for i in np.flatnonzero(sizes > _NEARLY_EQUAL):
         name, unexplained = schema.inputs[i], math.sqrt(max(1 - sizes[i] ** 2, 0))
         is_namesake = len(schema.target) > 2 and schema.target.lower() in words_of(name).split()
@@ -118,7 +119,7 @@ def giveaways(
         # An input that is unrelated to this one can correlate with the outcome by `unexplained`.
         second = np.delete(sizes, i).max() - unexplained
         carries = second * math.sqrt(schema.rows) > _STANDARD_ERRORS
-        is_sure = is_namesake or (sizes[i] > _EQUAL and (carries or bool(encoding.classes)))
+        is_sure = is_namesake or (sizes[i] > _EQUAL and (carries or is_class))
         if is_sure or (sizes[i] > _EQUAL and is_copy):
             finding = (
                 f"The input {name!r} nearly equals the outcome: their correlation is "

@@ -30,6 +30,7 @@ _NO_OVERLAP = 4.0  # times the sum of two SDs, between their means
 _STANDARD_ERRORS = 5.0  # many, since a study has many columns and sites
 _RELATED = 3.0  # standard errors of a correlation
 _LIKE_SHAPE = 0.1  # between the logarithms of two coefficients of variation, beyond chance
+_LIKE_SIGN = 0.6  # of `Sample.sign`, which no factor changes
 _VAGUE = 0.4  # a mean with this relative error rests on a few rows of a long tail
 _CHANCE = 1e-4  # that a site's counts all stay below 2
 # Associations with the outcome, in standard errors.
@@ -56,7 +57,9 @@ def unlike_columns(
     for place, column in places.items():
         partners = related if place == -1 else [samples[-1]] if samples[place] in related else []
         doubt = _other_codes(column, samples[place], place == -1)
-        if doubt := doubt or (None if is_cut else _other_unit(column, samples[place], partners)):
+        if not (doubt or is_cut):
+            doubt = _other_unit(column, samples[place], partners, place == -1)
+        if doubt:
             yield doubt
     yield from _reversed_outcome(sites, encoding, trained)
     if trained:
@@ -149,7 +152,7 @@ def _is_yes_or_no(flags: Sequence[Sample], others: Sequence[Sample]) -> bool:
 
 
 def _other_unit(
-    column: str, samples: Sequence[Sample], partners: Sequence[Sequence[Sample]]
+    column: str, samples: Sequence[Sample], partners: Sequence[Sequence[Sample]], is_outcome: bool
 ) -> Doubt | None:
     """Another unit splits the sites into two groups, at the widest gap between their sizes.
 
@@ -160,7 +163,10 @@ def _other_unit(
         return None
     cut = 1 + int(np.diff([sample.size for sample in ordered]).argmax())
     lower, upper = ordered[:cut], ordered[cut:]
-    if not (_are_far_apart(lower[-1], upper[0]) or _are_scaled(column, lower, upper)):
+    # An outcome that is only shifted has another level, as intercepts or drift will show.
+    may_shift = not is_outcome or math.log(upper[0].spread / lower[-1].spread) > _ANY_HOSPITAL
+    is_apart = may_shift and _are_far_apart(lower[-1], upper[0])
+    if not (is_apart or _are_scaled(column, lower, upper)):
         return None
     odd, usual = sorted(
         (lower, upper),
@@ -209,14 +215,14 @@ def _are_scaled(column: str, lower: Sequence[Sample], upper: Sequence[Sample]) -
     groups = lower, upper
     weights = [np.array([sample.rows for sample in group]) for group in groups]
     rows = np.array([weight.sum() for weight in weights])
-    sizes, variations, shares = np.transpose(
+    sizes, variations, shares, signs = np.transpose(
         [
-            np.average([(s.size, s.variation, s.event_share) for s in group], 0, weight)
+            np.average([(s.size, s.variation, s.event_share, s.sign) for s in group], 0, weight)
             for group, weight in zip(groups, weights, strict=True)
         ]
     )
     factor, error = sizes[1] - sizes[0], variations.max() * math.sqrt((1 / rows).sum())
-    if factor < max(_STANDARD_ERRORS * error, _LEAST_FACTOR):
+    if factor < max(_STANDARD_ERRORS * error, _LEAST_FACTOR) or np.ptp(signs) > _LIKE_SIGN:
         return False
     # Sites that were split by this column, or by one that follows it, form no two groups.
     if 2 * max(map(_width, groups)) > upper[0].size - lower[-1].size:

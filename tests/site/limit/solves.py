@@ -194,7 +194,11 @@ def read_from_a_histogram(by_site):
             t.label: i for i, t in enumerate(part.terms) if t.op == "input" and i in part.base
         }
         for i, term in enumerate(part.terms):
-            if inputs(term) == {CREATININE} and np.isfinite(sums[i]):
+            if (
+                inputs(term) == {CREATININE}
+                and np.isfinite(sums[i])
+                and np.abs(values[i]).max() < 1e30
+            ):
                 powers += [values[i] ** k for k in range(1, 5)]
                 totals += [*sum(_raw_powers(own.moments, layout, i) for own in answers)]
                 for j in layout.columns([i]):

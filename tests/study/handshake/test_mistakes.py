@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 
+import bfsr_flower
 from bfsr_flower import BFSRError, load_model, update, validate
 from bfsr_flower.api import run_study
 from bfsr_flower.results.model import record_of
@@ -131,7 +132,7 @@ def test_exact_law_over_many_orders_of_magnitude_draws_no_alarm():
         10 ** np.random.default_rng(0).uniform(-3, 3, (300, 2)), columns=["n", "t"]
     )
     table["y"] = 1.380649e-23 * table.n * table.t
-    model = fit(table)
+    model = bfsr_flower.fit(split(table, 100, 100), "y", settings={"posterior.sampler": "laplace"})
     assert set(model.summary()["warning_codes"]) <= {"family_chosen"}
     predicted = model.predict(table)
     assert table.y.between(predicted.lower_95, predicted.upper_95).all()

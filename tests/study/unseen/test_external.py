@@ -60,10 +60,8 @@ def test_training_rows_are_recognised_however_they_are_dealt(model):
 
 
 def test_other_units_and_other_spellings_are_named(model):
-    assert (
-        "unit_differs"
-        in validate(model, {"new": NEW.eval("age = 12 * age")}).summary()["warning_codes"]
-    )
+    with pytest.raises(BFSRError, match="unit_differs:age"):
+        validate(model, {"new": NEW.eval("age = 12 * age")})
     with pytest.raises(BFSRError, match="level of 'sex'"):
         validate(model, {"new": NEW.assign(sex=NEW.sex.map({"F": "woman", "M": "man"}))})
 

@@ -225,7 +225,8 @@ def test_real_sites_give_the_local_result_but_for_their_fingerprints(tmp_path):
 @pytest.mark.parametrize("settings", [{}, SECURE])
 def test_two_sites_with_the_same_coarse_rows_are_noticed(tmp_path, settings):
     frames = FRAMES | {"west": FRAMES["south"][::-1]}
-    warnings = run_tapped(study(FORMULA, settings), sites(frames, tmp_path)).summary()["warnings"]
+    accepting = study(FORMULA, settings | {"data.accept": "same_rows"})
+    warnings = run_tapped(accepting, sites(frames, tmp_path)).summary()["warnings"]
     assert any("'south' and 'west' seem to hold the same rows" in text for text in warnings)
 
 

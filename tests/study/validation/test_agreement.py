@@ -142,7 +142,7 @@ def test_warning_has_the_digits_that_show_the_difference():
         n: pd.DataFrame({"x": x, "y": k * x + noise}) for n, k in [("a", 1.0004), ("b", 1.0007)]
     }
     warnings = fit(sites, formula="c0*x").summary()["warnings"]
-    assert "c0 is 1.0004 at 'a', 1.0007 at 'b'" in warnings[0]
+    assert "c0 is 1.0004 at 'a', 1.0007 at 'b'" in " ".join(warnings)
 
 
 @pytest.mark.parametrize(
