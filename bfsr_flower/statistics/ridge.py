@@ -150,7 +150,7 @@ def grouped_ridge(
     shared = np.full(kinds.max(initial=0) + 1, variances[moves].mean() if len(own) else noise)
     by_group = shared[kinds]
     for _ in range(turns):
-        penalties = np.clip(noise / np.maximum(variances, 1e-300), FLAT, _GONE)
+        penalties = np.clip(noise / np.maximum(variances, noise / _GONE + 1e-300), FLAT, _GONE)
         fit = ridge(products, penalties, loss)
         noise = loss.noise(fit.rss, 1 + fit.freedom.sum())
         freedom = np.bincount(own, fit.freedom[moves], len(kinds)).clip(1e-6)
