@@ -32,7 +32,7 @@ _TEXTS: dict[Suspicion, tuple[str, str]] = {
         "Give the time from each patient's start instead, such as in days.",
     ),
 }
-_WITHIN_REACH = 2  # times as far from the mean as other sites' values go
+_LEAST_REACH = 2.0  # times the other sites' largest value
 _MOST_ROWS = 0.75  # a strong input may be one that only cases have at a site, but not at most
 _FEWEST_ROWS, _MANY_ROWS = 10, 50
 # Correlations with the outcome. A law can have any, so each needs a second sign.
@@ -77,20 +77,23 @@ def _is_within_reach(
     column: str,
     trained: ModelRecord | None,
 ) -> bool:
-    ends = [
-        end
+    figures = [
+        (other.lows[place], other.means[place], other.highs[place])
         for other in others
         if all(suspect.column != column for suspect in other.suspects)
-        for end in (other.lows[place], other.highs[place])
     ]
     for stored in trained.inputs if trained else ():
         if stored.name == column:
-            ends += [stored.low, stored.high]
-    if not ends:
+            figures.append((stored.low, stored.mean, stored.high))
+    if not figures:
         return False
-    room = (_WITHIN_REACH - 1) * (max(ends) - min(ends))
-    low = min(ends) - room if min(ends) <= 0 else min(ends) / _WITHIN_REACH
-    return bool(low <= site.lows[place] and site.highs[place] <= max(ends) + room)
+    lows, means, highs = np.transpose(figures)
+    low, mean, high = lows.min(), means.mean(), highs.max()
+    if low < 0 or not mean:
+        return bool(2 * low - high <= site.lows[place] and site.highs[place] <= 2 * high - low)
+    # The longer the tail of an amount is, the further its next value may lie.
+    reach = max(high / mean, _LEAST_REACH)
+    return bool(low / reach <= site.lows[place] and site.highs[place] <= high * reach)
 
 
 def giveaways(
