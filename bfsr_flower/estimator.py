@@ -23,8 +23,9 @@ from .results.model import Model, predict_table, record_of
 from .statistics.judging.performance import concordance
 from .study.update.stage import NothingNewError
 from .study.update.stored import CHANGEABLE
-from .tables.cells import level_key
+from .tables.cells import flag_of, level_key
 from .tables.encoding import EVENT, WEIGHTS
+from .tables.names import yes_by_words
 from .tables.readers.columnar import as_pandas
 from .tables.reading import Table
 from .tables.schema import column_key
@@ -299,7 +300,17 @@ class BFSRClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
             raise BFSRError(f"y has a class besides {self.classes_.tolist()}.")
         # Text has no order of its own, so it goes on as it is, and data.order must list it.
         is_text = self._is_ordinal and y.dtype.kind in "OU"
-        return y if is_text or self._setting("data.order") else np.searchsorted(self.classes_, y)
+        if is_text or self._setting("data.order"):
+            return y
+        places = np.searchsorted(self.classes_, y)
+        return 1 - places if self._first_is_yes else places
+
+    @property
+    def _first_is_yes(self) -> bool:
+        """As `died` is beside `survived`. Otherwise the formula is of the last of `classes_`."""
+        labels = [*map(str, self.classes_)]
+        is_first = (*map(flag_of, labels),) == (1, 0) or yes_by_words(labels) == labels[0]
+        return is_first and not self._is_ordinal
 
     def partial_fit(
         self, X: Any, y: Any, classes: Any = None, *, sites: Any = None, sample_weight: Any = None
@@ -316,7 +327,8 @@ class BFSRClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         """Each class's probability, or NaN with a warning. `sites` matters with site intercepts."""
         found = self._predictions(X, sites)
         if not self._is_ordinal:
-            return np.column_stack([1 - found["prediction"], found["prediction"]])
+            chances = np.column_stack([1 - found["prediction"], found["prediction"]])
+            return chances[:, ::-1] if self._first_is_yes else chances
         levels = [*map(level_key, record_of(self.model_).encoding.classes)]
         labels = map(level_key, map(str, self._outcome(self.classes_, first=False)))
         return found.filter(regex="^probability_").to_numpy()[:, [*map(levels.index, labels)]]

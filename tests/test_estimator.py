@@ -212,3 +212,12 @@ def test_regressor_with_an_exposure_takes_counts_of_0_and_1_for_a_rate():
     settings = {"data.exposure": "years", "posterior.sampler": "laplace"}
     estimator = BFSRRegressor(formula="exp(c0 + c1*a)", settings=settings).fit(rows, 1 * counts)
     assert estimator.predict(rows[:2].assign(years=10.0)) == pytest.approx([1, 1], rel=0.01)
+
+
+@pytest.mark.parametrize(("yes", "no"), [("died", "survived"), ("ja", "nee"), ("b", "a")])
+def test_classifiers_formula_is_for_the_class_that_means_yes(yes, no):
+    is_yes = X.a + np.random.default_rng(0).logistic(size=len(X)) > 5
+    labels = np.where(is_yes, yes, no)
+    estimator = BFSRClassifier(formula="c0 + c1*a", settings=QUICK).fit(X, labels)
+    assert estimator.model_.summary()["parameters"]["c1"]["value"] > 0
+    assert estimator.score(X, labels) > 0.7

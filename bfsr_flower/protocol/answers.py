@@ -19,7 +19,9 @@ from ..statistics.judging.performance import Performance
 from ..statistics.moments import Layout, Moments, pool
 
 Content = Literal["empty", "0/1", "yes/no", "numbers", "text", "faulty", "unusable"]
-Suspicion = Literal["missing_code", "lone_value", "input_equals_outcome", "outcome_is_date"]
+Suspicion = Literal[
+    "missing_code", "lone_value", "input_equals_outcome", "outcome_is_date", "repeated_patients"
+]
 # In place of a site's figures, where they may leave only in a secure sum.
 IN_SUMS_ONLY = "its figures may leave it only in a secure sum with enough other sites'"
 _PLAIN_SUMS = "deviance", "excess", "score", "ancillary_score", "ancillary_information"

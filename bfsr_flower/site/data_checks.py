@@ -71,18 +71,24 @@ def _are_dates(name: str, values: Array) -> bool:
 def findings(rows: Rows) -> Iterator[Finding]:
     encoding, width = rows.encoding, len(rows.encoding.inputs)
     variables = {own.name: own for own in encoding.variables}
-    columns = [
-        (variables[x.column], values if x.fill is None else values[values != x.fill])
-        for x, values in zip(encoding.inputs, rows.usable, strict=False)
-        if x.level is None
-    ]
+    patients = rows.everything.patients
+
+    def each_once(values: Array) -> Array:
+        """A value that all of a patient's visits repeat is no heap."""
+        return values if patients is None else np.unique(patients + 1j * values).imag
+
+    columns = []
+    for x, values in zip(encoding.inputs, rows.usable, strict=False):
+        if x.level is None:
+            values = each_once(values)
+            columns.append((variables[x.column], values[values != x.fill]))
     outcome = rows.usable[width]
     if encoding.classes and encoding.target.kind == "number":  # it is held as positions
         outcome = np.array(encoding.classes, float)[outcome.astype(int)]
-    columns.append((encoding.target, outcome))
+    columns.append((encoding.target, each_once(outcome)))
     for role, values in zip(encoding.roles, rows.usable[width + 1 :], strict=True):
         if not role.classes and role.key not in (GROUP, WEIGHTS):
-            columns.append((role.variable, values))
+            columns.append((role.variable, each_once(values)))
     for variable, values in columns:
         if variable.kind == "category":
             continue

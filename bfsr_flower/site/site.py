@@ -11,9 +11,9 @@ from ..errors import BFSRError
 from ..formulas.evaluation import Array
 from ..formulas.parsing import split_indicator
 from ..protocol import questions as q
-from ..protocol.answers import Answer, Columns, Counts
+from ..protocol.answers import Answer, Columns, Counts, PatientColumn, Suspect
 from ..tables.columns import read_column
-from ..tables.encoding import Encoding, Variable
+from ..tables.encoding import GROUP, Encoding, Variable
 from ..tables.missing_codes import split_code
 from ..tables.reading import Table
 from ..tables.schema import column_key
@@ -31,7 +31,7 @@ from .answers.local_fits import fit_locally
 from .answers.measuring import curvatures, measure, score
 from .answers.rounded import column_sums, rounded_columns, rounded_description, summary
 from .answers.sampling import sample, weigh
-from .answers.survey import survey
+from .answers.survey import patients_in, survey
 from .answers.tabulating import tabulate
 from .answers.validation import kept_back, validate
 from .holdout import hold_out
@@ -84,6 +84,10 @@ class Site:
             table = table.part(table.frame.iloc[:, offered])
             table.discreet = True
         return table
+
+    @cached_property
+    def _patients(self) -> PatientColumn | None:
+        return patients_in(self.table)
 
     def _offers(self, name: str) -> bool:
         offered = self.policy.columns if self.policy else None
@@ -178,6 +182,9 @@ class Site:
                 if any(family.invalid(own.outcomes).any() for own in (fitted, rows.held_out)):
                     raise invalid_outcome(self.table, encoding, family)
                 found = with_directions(describe(question, rows, policy), rows)
+                if not encoding.role(GROUP) and (ids := self._patients) and ids.repeats:
+                    suspect = Suspect(ids.name, "repeated_patients")
+                    found = replace(found, suspects=(*found.suspects, suspect))
                 if withholds:
                     found = replace(found, associations=0 * found.associations)
                 return rounded_description(found) if secure else with_outline(found, rows, policy)

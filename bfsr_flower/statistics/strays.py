@@ -24,7 +24,8 @@ _LONGER_CODE = 700
 _MOST_LONE = 3
 # A slip of the unit or the decimal point changes a value and its distance from the median by at
 # least the first factor. The second needs less evidence, since few tails are that long.
-_LONE_FACTOR, _GROSS_FACTOR, _GROSS_CHANCE = 5, 100, 0.05
+_LONE_FACTOR, _GROSS_FACTOR = 5, 100
+_LONE_CHANCE, _GROSS_CHANCE = 1e-3, 0.05
 _MOST_OFFSET = 4  # median distances; a zero further off says nothing about the tail
 _SPIKE = 5  # how many times as often as any neighbour a code inside the range must occur
 
@@ -120,7 +121,7 @@ def lone_values(values: Array) -> list[float]:
         tail = tail if tail.any() else np.r_[0, ordered[:-count]]
         offset = min(abs(middle), _MOST_OFFSET * np.median(ordered)) or np.median(ordered)
         chance = count**2 * _chance(np.log(tail + offset), np.log(least + offset), count)
-        if chance < (_GROSS_CHANCE if least > _GROSS_FACTOR * reach else _CHANCE):
+        if chance < (_GROSS_CHANCE if least > _GROSS_FACTOR * reach else _LONE_CHANCE):
             found = np.unique(values[np.abs(shifts) >= least])
             ratios = found / middle if middle else np.zeros(len(found))
             return found[(ratios > _LONE_FACTOR) | (ratios < 1 / _LONE_FACTOR)].tolist()

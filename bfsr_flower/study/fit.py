@@ -34,6 +34,7 @@ from .handshake.stage import (
     agree,
     check_can_fit,
     federate,
+    first_doubts,
     held_out_share,
     introduce,
 )
@@ -155,7 +156,7 @@ class Fitting(Modelling):
         limit = self.method.size_limit(agreed.family, met.schema.rows)
         self._config = self._config.with_size_limit(limit)
         if self._validates:  # a repetition has some of the same rows
-            self._settle(agreed.doubts + met.doubts(self._plan.formula is None))
+            self._settle(first_doubts(agreed, met))
         check_can_fit(met, self._warnings)
         return met, (yield from federate(met, self._config))
 
@@ -183,9 +184,7 @@ class Fitting(Modelling):
 
     def _prepare(self, outset: _Outset) -> Dialogue[Groundwork]:
         (met, problem, reference, findings), text, config = outset, self._plan.formula, self._config
-        # Rows of unlike weights, or sites of unlike noise, would pass for heavy tails.
-        judges = self.method.chooses_family and not (config.data.weights or config.model.site_noise)
-        chooses = judges and text is None and config.model.likelihood == AUTO
+        judges, chooses = self._plan.judges_family, self._plan.chooses_family
         noise = dict[str, Width]()
         if text is None:
             searching = Searching(self.method, config, self.monitor, met.sites)

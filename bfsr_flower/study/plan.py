@@ -98,6 +98,17 @@ class Plan:
     exclude: tuple[str, ...] = ()
     formula: str | None = None
 
+    @property
+    def judges_family(self) -> bool:
+        """Rows of unlike weights, or sites of unlike noise, would pass for heavy tails."""
+        config = self.config
+        is_even = not (config.data.weights or config.model.site_noise)
+        return METHODS[config.method].chooses_family and is_even
+
+    @property
+    def chooses_family(self) -> bool:
+        return self.judges_family and self.formula is None and self.config.model.likelihood == AUTO
+
     def survey(self) -> Survey:
         """The columns to ask about. A given formula needs only those that it names."""
         inputs, data = self.features, self.config.data

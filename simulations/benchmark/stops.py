@@ -17,7 +17,7 @@ from bfsr_flower.protocol.questions import Describe
 from bfsr_flower.site.overlap import shared_rows
 from bfsr_flower.site.site import Site
 from bfsr_flower.study.handshake.preflight import talk
-from bfsr_flower.study.handshake.stage import agree, introduce
+from bfsr_flower.study.handshake.stage import agree, first_doubts, introduce
 from bfsr_flower.study.plan import Plan, make_config
 from bfsr_flower.tables.reading import Table
 
@@ -36,7 +36,7 @@ def doubts(
     agreed = talk(agree(Plan(target, make_config(settings)), []), answerers)
     met = talk(introduce(agreed.encoding, agreed.family, Describe(), []), answerers)
     shared = shared_rows({site.name: site.rows for site in sites if site.rows})
-    found = *agreed.doubts, *met.doubts(is_searched=True), *shared
+    found = *first_doubts(agreed, met), *shared
     return [doubt for doubt in found if not doubt.is_slight]
 
 

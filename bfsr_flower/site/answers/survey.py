@@ -95,7 +95,7 @@ def _patients(table: Table, group: str | None) -> Array | None:
     return whole.frame.iloc[:, whole.position(name)].factorize()[0].astype(float)
 
 
-def _patient_column(table: Table) -> PatientColumn | None:
+def patients_in(table: Table) -> PatientColumn | None:
     whole = table.with_all_columns()
     if not (name := patient_column(whole)):
         return None
@@ -166,7 +166,7 @@ def _survey(table: Table, question: Survey) -> Columns:
         else None,
         "" if question.event else likely_event(table, target),
         likely_entry(table, target, patients) if question.event else "",
-        None if question.group else _patient_column(table),
+        None if question.group else patients_in(table),
         tuple(name for name, _ in map(split_code, question.missing_codes) if table.has(name)),
     )
 

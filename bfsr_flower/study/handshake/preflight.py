@@ -12,7 +12,7 @@ from ...protocol.questions import Describe, Request
 from ...tables.encoding import EVENT
 from ..plan import Plan
 from .doubts import settle
-from .stage import agree, held_out_share, introduce
+from .stage import agree, first_doubts, held_out_share, introduce
 
 T = TypeVar("T")
 
@@ -35,7 +35,7 @@ def preflight(plan: Plan, answer: Callable[[Request], Answer], site: str) -> lis
     encoding, family = agreed.encoding, agreed.family
     encoding = replace(encoding, holdout=held_out_share(plan.config))
     met = talk(introduce(encoding, family, Describe(), warnings), {site: answer})
-    warnings += settle(agreed.doubts + met.doubts(plan.formula is None), plan.config.data.accept)
+    warnings += settle(first_doubts(agreed, met), plan.config.data.accept)
     if not met.schema.target_spread:
         text = "The outcome has the same value in every row, so other sites must differ."
         warnings.append(Caution("constant_column", text))

@@ -170,6 +170,18 @@ def federate(met: Introductions, config: Config) -> Dialogue[Federation]:
     return federation
 
 
+def first_doubts(agreed: Agreement, met: Introductions) -> list[Doubt]:
+    """Of a new study. A search that may take heavy tails is not misled by a lone outcome."""
+    plan, target = agreed.plan, met.encoding.target.name
+    is_robust = plan.chooses_family and met.family.is_least_squares
+    return agreed.doubts + [
+        doubt._replace(is_slight=True)
+        if is_robust and (doubt.code, doubt.column) == ("lone_value", target)
+        else doubt
+        for doubt in met.doubts(plan.formula is None)
+    ]
+
+
 def check_can_fit(met: Introductions, warnings: list[Caution]) -> None:
     schema = met.schema
     if schema.rows < _FEWEST_ROWS:

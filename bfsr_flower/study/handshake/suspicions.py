@@ -27,6 +27,10 @@ _TEXTS: dict[Suspicion, tuple[str, str]] = {
         "`bfsr check` shows a site the row, which it can correct.",
     ),
     "input_equals_outcome": ("Only cases have a value of {column!r} at {sites}.", _LEAVE_OUT),
+    "repeated_patients": (
+        "Patients have several rows at {sites}, but the model counts each row as another patient.",
+        "Keep one row for each patient, or fit the model again with data.group.",
+    ),
     "outcome_is_date": (
         "The outcome {column!r} seems to hold dates at {sites}.",
         "Give the time from each patient's start instead, such as in days.",
@@ -53,6 +57,8 @@ def suspect_columns(
         column, place = suspect.column, places.get(suspect.column)
         names = [name for name, site in sites.items() if suspect in site.suspects]
         others = [site for name, site in sites.items() if name not in names]
+        if suspect.kind == "repeated_patients" and not trained:
+            continue  # a first fit has settled that after the survey
         if suspect.kind == "lone_value" and place is not None:
             names = [
                 name
@@ -67,6 +73,8 @@ def suspect_columns(
         if names:
             finding, remedy = _TEXTS[suspect.kind]
             where = first_few(map(repr, names), _MOST_NAMED)
+            if trained and suspect.kind == "missing_code":  # a model keeps the codes that it has
+                remedy = "`bfsr check` shows a site the code and its rows. Empty those cells."
             yield Doubt(suspect.kind, column, finding.format(column=column, sites=where), remedy)
 
 

@@ -246,6 +246,25 @@ def test_repeated_patients_are_grouped_as_if_the_user_had_said_so():
     assert values(apart, "sd")["c1"] < values(model, "sd")["c1"] / 2
 
 
+def test_repeated_patients_stop_the_update_or_validation_of_a_model_without_groups():
+    first = {name: table.drop_duplicates("patient_id") for name, table in visits().items()}
+    model = fit(first, formula="c0 + c1*a")
+    for run in update, validate:
+        assert "several rows at 'later'" in stopped(run, model, {"later": visits()["site01"]})[0]
+
+
+def test_value_that_one_patient_repeats_at_each_visit_is_no_code():
+    pressures = np.r_[98, np.random.default_rng(0).normal(135, 9, 19).round()]
+    table = visits()["site00"].assign(sbp=np.repeat(pressures, 8))
+    assert not doubts({"all": table})
+
+
+def test_lone_outcome_stops_a_given_formula_but_not_a_search():
+    sites = study("y", y=lambda t: t.y.mask(t.index == 400, 10 * t.y))
+    assert not doubts(sites)
+    assert "lone_value:y" in stopped(fit, sites, formula="c0 + c1*age")[0]
+
+
 def test_repeats_stop_the_run_where_the_patients_are_not_plain():
     sites = visits()
     sites["site00"] = sites["site00"].drop(columns="patient_id")
