@@ -6,6 +6,7 @@ import pytest
 import statsmodels.api as sm
 
 from bfsr_flower import load_model, update
+from bfsr_flower.results.model import record_of
 from simulations.benchmark.honesty import default_run
 from tests.cases import fit, linear_table, values
 
@@ -63,6 +64,13 @@ def test_held_out_rows_lead_before_folds_since_they_judge_the_printed_formula():
 def test_update_at_a_known_site_has_an_honest_figure(searched):
     summary = update(searched, {"site00": weak_table(100, 1)}).summary()
     assert not summary["validation"][summary["headline"]["kind"]]["optimistic"]
+
+
+def test_shrunk_weights_are_not_taken_for_separation_in_an_update():
+    tables = (weak_table(400, seed).eval("y = y - x0 > 0") for seed in (0, 1))
+    model = fit(next(tables))
+    assert record_of(model).formulas[0].priors
+    assert "rough_memory" not in update(model, {"new": next(tables)}).summary()["warning_codes"]
 
 
 @pytest.mark.slow

@@ -192,8 +192,8 @@ class Updating(Modelling):
                     "The new rows moved the constants to another optimum, where the old rows are "
                     "remembered only roughly. Fit all rows afresh if you can.",
                 )
-        weak = self._old.formulas[0].priors.keys() - self._config.posterior.priors.keys()
-        if weak and problem.family.can_separate:
+        # A search's shrunk weights have priors too, so the priors alone do not show this.
+        if any(warning.code == "separation" for warning in self._old.warnings):
             problem.warn(
                 "rough_memory",
                 "The first rows set no upper limit on the weights, so those keep a weak prior, and "
