@@ -67,7 +67,8 @@ def test_update_at_a_known_site_has_an_honest_figure(searched):
 
 
 def test_shrunk_weights_are_not_taken_for_separation_in_an_update():
-    tables = (weak_table(400, seed).eval("y = y - x0 > 0") for seed in (0, 1))
+    outcome = "y = y - x0 + 0.2*(x5 + x6 + x7 + x8 + x9 + x10) > 0"
+    tables = (weak_table(400, seed).eval(outcome) for seed in (0, 1))
     model = fit(next(tables))
     assert record_of(model).formulas[0].priors
     assert "rough_memory" not in update(model, {"new": next(tables)}).summary()["warning_codes"]

@@ -235,7 +235,7 @@ def _are_scaled(column: str, lower: Sequence[Sample], upper: Sequence[Sample]) -
     if shares.all() and abs(math.log(shares[1] / shares[0])) > factor / 3:
         return False
     spread = math.sqrt(math.log1p(variations.max() ** 2))  # of the logarithms
-    if factor - error > max(_ANY_HOSPITAL, spread):
+    if factor - 2 * error > max(_ANY_HOSPITAL, spread):
         return True
     return factor > _LITTLE_OVERLAP * spread and not (is_duration(column) or shares.any())
 
