@@ -15,6 +15,7 @@ DoubtCode = Literal[
     "unit_differs",
     "coding_differs",
     "levels_differ",
+    "column_lacking",
     "input_equals_outcome",
     "same_rows",
     "repeated_patients",

@@ -107,7 +107,7 @@ DetectionLimits = Literal["refuse", "limit", "half", "root_two"]
 
 
 class DataConfig(_Section):
-    missing: Literal["drop", "impute"] = "drop"
+    missing: Literal["multiple", "impute", "drop"] = "multiple"
     missing_codes: texts.Codes = ()
     detection_limits: DetectionLimits = "refuse"
     categorical: texts.Names = ()

@@ -67,7 +67,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     @property
     def _imputes(self) -> bool:
-        return self._setting("data.missing") == "impute"
+        return self._setting("data.missing") != "drop"
 
     @property
     def formula_(self) -> str:
@@ -94,7 +94,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         if not self._imputes and (gaps := frame.isna().any()).any():
             raise BFSRError(
                 f"The column {gaps.idxmax()!r} of X has missing values (NaN). Impute them first, "
-                'or pass settings={"data.missing": "impute"}.'
+                "or leave data.missing at its default."
             )
         return frame
 

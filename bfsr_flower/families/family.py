@@ -134,6 +134,10 @@ class Family(ABC):
         """With its predictions for this time."""
         raise BFSRError("Only a survival model gives a risk by a time, so leave the time out.")
 
+    def time_columns(self, rows: Observations) -> Array:
+        """What stands for the outcome when an input is imputed, as (columns, rows)."""
+        raise NotImplementedError
+
     def coarsened(self, rows: Observations, fewest: int) -> Observations:
         """The rows, changed so that no sum that it needs rests on fewer than so many."""
         return rows

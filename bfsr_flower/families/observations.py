@@ -19,6 +19,8 @@ class Observations:
     strata: Array | None = None  # (rows,): the outcome's class, or whether a time had the event
     patients: Array | None = None  # (rows,): whose each row is, where one may have several
     since: Array | None = None  # (rows,): the visit before each event, if events are seen at visits
+    # If these hold imputed values: the rows as they were recorded, of which they are copies.
+    source: "Observations | None" = None
 
     def __len__(self) -> int:
         return int(self.outcomes.shape[1])
@@ -30,13 +32,16 @@ class Observations:
     @cached_property
     def count(self) -> int:
         """How many they count as: their patients, whatever the weights."""
+        if self.source:
+            return self.source.count
         return len(self if self.patients is None else np.unique(self.patients))
 
     def take(self, rows: Any) -> "Observations":
         """The rows that a slice, a mask or an array of positions picks."""
         names = "x", "outcomes", "weights", "offset", "strata", "patients", "since"
         arrays = ((name, getattr(self, name)) for name in names)
-        return replace(self, **{name: own[..., rows] for name, own in arrays if own is not None})
+        taken = {name: own[..., rows] for name, own in arrays if own is not None}
+        return replace(self, **taken, source=None)
 
     def weighted(self, values: Array) -> Array:
         """Values (..., rows), each times its row's weight."""

@@ -92,6 +92,15 @@ class Survival(Family):
     def telling_rows(self, rows: Observations) -> int:
         return int(rows.outcomes[1].sum())
 
+    def time_columns(self, rows: Observations) -> Array:
+        """The event and the cumulative hazard, as White and Royston (2009) advise.
+
+        Where an effect is strong, an input follows that hazard's logarithm more closely.
+        """
+        cumulative = self.rates @ self._at_risk(rows.y)
+        early = self.rates[0] * self.ends[0] / 4
+        return np.array([rows.outcomes[1], cumulative, np.log(cumulative + early)])
+
     def coarsened(self, rows: Observations, fewest: int) -> Observations:
         def in_lots(values: Array) -> Array:
             moved = values.copy()

@@ -141,7 +141,9 @@ def expand(
     if -excess > _MOST_CANCELLED * (abs(working.deviance) + rows.count):
         return None
     predictions = family.expected(predictor, point.ancillary, rows.offset)
-    squares = np.minimum(family.squared_errors(predictions, rows), 1e140)
+    squares = np.minimum(family.squared_errors(predictions, rows), 1e140)[
+        : len(rows.source or rows)
+    ]
     errors = rows.count * np.array([squares.mean(), (squares * squares).mean()])
     return Curvature(rows.count, float(weights.sum()), root, means, excess, errors)
 

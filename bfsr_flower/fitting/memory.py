@@ -27,9 +27,11 @@ class Memory:
         curvature: Curvature | SiteCurvatures,
         anchors: Array,
         scatter: Array | None = None,
+        imputed: Array | None = None,
     ) -> None:
         """`anchors` resemble the absorbed rows. `SiteCurvatures` come back from `by_site` only."""
         self._site_weights, self.scatter = np.empty(0), scatter  # the root of patients' scores
+        self.imputed = imputed  # likewise of the scores' covariance between imputations
         if isinstance(sites := curvature, SiteCurvatures):  # their means move as made-up rows do
             self._site_weights = sites.weights
             curvature = replace(sites.within, root=np.vstack([sites.within.root, sites.means]))
@@ -62,6 +64,7 @@ class Memory:
         other = copy.copy(self)
         other._kept = kept * self._kept
         other.scatter = None if self.scatter is None else kept * self.scatter
+        other.imputed = None if self.imputed is None else kept * self.imputed
         return other
 
     def _residuals(self, at: Array) -> Array:

@@ -69,6 +69,8 @@ class Problem:
     updates: int = 0  # of the model, this one included
     warnings: list[Caution] = field(default_factory=list)
     bounds: Mapping[str, Interval] = field(default_factory=dict)  # of a given formula's constants
+    incomplete_rows: int = 0  # of this run, in which values are drawn
+    recorded: Mapping[int, float] = field(default_factory=dict)  # the share, of inputs with gaps
 
     def warn(self, code: Code, text: str) -> None:
         self.warnings.append(Caution(code, text))

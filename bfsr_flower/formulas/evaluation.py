@@ -174,11 +174,14 @@ class Compiled:
 
 
 class Evaluator:
-    """One formula on fixed rows, at many constants. What no constant affects is computed once."""
+    """One formula on fixed rows, at many constants. What no constant affects is computed once.
+
+    For `values` at a matrix of draws, the inputs may differ by draw: (inputs, draws, rows).
+    """
 
     def __init__(self, formula: Node | Compiled, x: Array) -> None:
         self._code = formula if isinstance(formula, Compiled) else Compiled(formula)
-        self._rows = x.shape[1]
+        self._rows = x.shape[-1]
         self._registers = _execute(self._code.fixed_steps, self._code.program.load(x))
         self._last: tuple[bytes, list[Any]] | None = None
 

@@ -18,7 +18,7 @@ from ..statistics.follow_up import OverTime
 from ..statistics.judging.performance import Performance
 from ..statistics.moments import Layout, Moments, pool
 
-Content = Literal["empty", "0/1", "yes/no", "numbers", "text", "faulty", "unusable"]
+Content = Literal["absent", "empty", "0/1", "yes/no", "numbers", "text", "faulty", "unusable"]
 Suspicion = Literal[
     "missing_code", "lone_value", "input_equals_outcome", "outcome_is_date", "repeated_patients"
 ]
@@ -36,7 +36,7 @@ class ColumnReport:
     spread: float = 0.0
     levels: tuple[str, ...] = ()  # but for those of very few rows
     counts: tuple[int, ...] = ()
-    remark: str = ""  # where it is faulty, what makes it unusable, or where its first text is
+    remark: str = ""  # what makes it absent, faulty or unusable, or where its first text is
     order: tuple[str, ...] = ()  # those levels from low to high, if its file says
 
 
@@ -95,6 +95,7 @@ class Description:
     most_constants: int | None  # that the site's policy allows in a formula
     refused: tuple[int, ...]  # inputs that single out rows, so that its policy refuses them
     suspects: tuple[Suspect, ...] = ()
+    incomplete: int = 0  # the rows in which the imputation model will draw a value
     # For yes/no and follow-up times: roughly the share of yes or of events, and each column's
     # correlation with those, in whole standard errors.
     event_share: float = 0.0

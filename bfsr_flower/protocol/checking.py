@@ -167,6 +167,7 @@ def _fits(request: q.Request, answer: a.Answer, site: str, secure: bool) -> bool
             return (
                 _shaped(*((array, (count + 1,)) for array in (*arrays, own.imputed, own.unknown)))
                 and _shaped((own.losses, (3,)), (own.gaps, (len(request.encoding.columns),)))
+                and own.incomplete <= own.rows
                 and min(*own.losses, *own.gaps) >= 0
                 and min(own.patients, own.weight, own.exposure) > 0
                 and own.patients <= own.rows
@@ -200,7 +201,7 @@ def _fits(request: q.Request, answer: a.Answer, site: str, secure: bool) -> bool
                 and _shaped(*shapes, (own.figures, (len(asked.figures), count)))
                 and bool((own.deviances >= request.family.least_deviance).all())
             )
-        case q.CountOutside() | q.Rank(), a.Counts():
+        case q.CountOutside() | q.Rank() | q.Regress() | q.Redraw(), a.Counts():
             return own.values.shape == counts_shape(request)
         case q.Measure(), a.Measurements() if len(asked.parts) == len(own.parts):
             return all(map(_fits_measurement, asked.parts, own.parts))

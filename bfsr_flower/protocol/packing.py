@@ -24,6 +24,7 @@ from ..sampling.priors import Prior
 from ..statistics.changes import Alarm, Earlier
 from ..statistics.curvature import Curvature
 from ..statistics.follow_up import OverTime
+from ..statistics.imputation import Column, Imputation, Regression, Scale
 from ..statistics.judging.performance import Joint, Performance
 from ..statistics.moments import Moments
 from ..statistics.site_curvatures import SiteCurvatures
@@ -41,13 +42,14 @@ from .answers import (
 )
 from .questions import Frame, Pooled, Predictor, Question, Request, Sealed, Subject, Terms
 
-VERSION = 2
+VERSION = 3
 _PARTS = (
     *(Request, Encoding, Input, Variable, Role, Holdout, Fold, Subgroup, *FAMILIES.values()),
     *(Sealed, Subject, Frame, Terms, Point, Prior, EffectPrior, Predictor),
     *(Pooled, Limits, SiteCurvatures, Earlier, Alarm),
     *(Reply, Refusal, ColumnReport, PatientColumn, Suspect, Measurement, Moments, Curvature),
     *(Chains, Performance, Joint, Estimates, OverTime),
+    *(Imputation, Column, Regression, Scale),
 )
 _TYPES = {kind.__name__: kind for kind in (*get_args(Question), *get_args(Answer), *_PARTS)}
 _LEAVES = {"input": input_, "number": number, "constant": constant}

@@ -19,6 +19,7 @@ from ..sampling.limits import Limits
 from ..sampling.priors import Prior
 from ..statistics.changes import Earlier
 from ..statistics.curvature import Curvature
+from ..statistics.imputation import OUTCOME_COLUMNS, Imputation
 from ..statistics.moments import Layout
 from ..statistics.site_curvatures import SiteCurvatures
 from ..tables.encoding import Encoding, Fold, Holdout
@@ -42,14 +43,7 @@ class Survey:
     missing_codes: tuple[str, ...] = ()  # as in the setting
     classes: tuple[str, ...] = ()  # of the target or the event, as far as the settings name them
     detection_limits: DetectionLimits = "refuse"  # as in the setting
-
-
-@dataclass(frozen=True)
-class AddUp:
-    """Under secure sums, for imputation: give the sum of each of these columns of the survey."""
-
-    survey: Survey
-    columns: tuple[str, ...]
+    imputes: bool = False  # so that a site may lack one of the `features`
 
 
 @dataclass(frozen=True)
@@ -78,6 +72,16 @@ class Inspect:
 @dataclass(frozen=True)
 class Tally:
     """Give the family's counts of your times, from which a baseline's intervals follow."""
+
+
+@dataclass(frozen=True)
+class Regress:
+    """Complete your rows with the encoding's imputation model, and give the sums that refit it."""
+
+    def sizes(self, model: Imputation) -> list[int]:
+        """Of all columns' cross-products, and then of each regression's with five more sums."""
+        regressions = ((len(own.predictors) + 2) ** 2 + 5 for own in model.regressions)
+        return [(1 + len(model.scales) + OUTCOME_COLUMNS) ** 2, *regressions]
 
 
 @dataclass(frozen=True)
@@ -214,6 +218,15 @@ class Expand:
     @property
     def has_levels(self) -> bool:
         return bool(self.effects) and not self.by_patient
+
+
+@dataclass(frozen=True)
+class Redraw:
+    """Impute so many times. Give your rows with gaps, and each time their scores at each point."""
+
+    points: tuple[Point, ...]
+    effects: tuple[EffectPrior, ...]  # as in `Expand`
+    count: int
 
 
 @dataclass(frozen=True)
@@ -354,8 +367,8 @@ class Bundle:
 
 # Under secure sums, the answers to these leave a site only under a mask.
 Summable = (
-    AddUp | Summarise | Tally | Score | CountOutside | Measure | Expand | Weigh | Compare | Rank
-) | (Appraise | Tabulate)
+    Summarise | Tally | Score | CountOutside | Measure | Expand | Weigh | Compare | Rank
+) | (Appraise | Tabulate | Regress | Redraw)
 _Own = Survey | Inspect | Describe | Vet | Gauge | Watch | Approach | Validate | FitLocally | Sample
 Question = Summable | _Own | Propose | Bundle
 

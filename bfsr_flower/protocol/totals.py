@@ -96,7 +96,9 @@ def counts_shape(request: q.Request) -> tuple[int, ...]:
             return question.lows.shape
         case q.Tabulate() if request.encoding:
             return sum(question.bins), request.encoding.strata
-        case q.AddUp():
-            return (len(question.columns),)
+        case q.Regress() if request.encoding and request.encoding.imputation:
+            return (sum(question.sizes(request.encoding.imputation)),)
+        case q.Redraw():
+            return (1 + question.count * sum(len(point.vector) for point in question.points),)
     assert request.family
     return request.family.tally(Observations(np.empty((0, 0)), np.empty((2, 0))), 1).shape

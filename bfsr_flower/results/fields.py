@@ -80,7 +80,7 @@ def typical_row(record: ModelRecord, fields: list[Field]) -> Array:
 def fields_of(record: ModelRecord) -> list[Field]:
     used, fields = record.used, []
     for variable in record.encoding.variables:
-        own = {i: x for i, x in enumerate(record.encoding.inputs) if x.column == variable.name}
+        own = {i: x for i, x in enumerate(record.predicting.inputs) if x.column == variable.name}
         if used.isdisjoint(own):
             continue
         plain = next((record.inputs[i] for i, x in own.items() if x.level is None), None)

@@ -79,7 +79,8 @@ def _site_sd(offsets: Content) -> Content:
 def _from_2(old: Content) -> Content:
     """Its baseline was the plain regression. Offsets that came from format 1 lacked their SD.
 
-    It stored that secure sums were off, which was then the default and no choice.
+    It stored that secure sums were off, which was then the default and no choice. If it
+    imputed at all, it did so in predictions too.
     """
     if plain := old.get("baseline"):
         plain = plain | {"terms": {}, "prior_sds": [0.0] * len(plain["weights"])}
@@ -89,8 +90,10 @@ def _from_2(old: Content) -> Content:
     settings = old["settings"]
     if (privacy := settings.get("privacy", {})).get("secure_sums") is False:
         settings = settings | {"privacy": privacy | {"secure_sums": "auto"}}
+    fills = any(x.get("fill") is not None for x in old["encoding"]["inputs"])
     return old | {
         "format_version": 3,
+        "encoding": old["encoding"] | {"fills_predictions": fills},
         "baseline": plain,
         "formulas": [chosen, *rivals],
         "batches": safe_batches(old),

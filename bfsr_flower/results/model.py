@@ -17,6 +17,7 @@ from ..errors import BFSRError
 from ..formulas import typesetting
 from ..formulas.evaluation import evaluate
 from ..formulas.tree import constant_names, with_constants
+from ..tables.encoding import MISSING_LEVEL
 from ..tables.reading import Table, read_table
 from . import exports, files
 from .contrasts import contrasts
@@ -141,8 +142,8 @@ class Model:
             "effects": contrasts(record),
             "imputed": {
                 x.name: {"value": x.fill, "rows": imputed[x.column]}
-                for x in encoding.inputs
-                if x.fill is not None
+                for x in record.predicting.inputs
+                if x.level != MISSING_LEVEL and (x.fill is not None or imputed[x.column])
             },
             "diagnostics": dict(chosen.diagnostics),
             "rivals": [

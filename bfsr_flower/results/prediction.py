@@ -1,5 +1,6 @@
 """A model's predictions for a table: its inputs, its site, the intervals and the notes."""
 
+from dataclasses import replace
 from functools import cache
 from itertools import compress
 
@@ -42,7 +43,10 @@ def predict(
     """
     used = sorted(record.used)
     notes = _Notes(len(table.frame))
-    x, gaps = _inputs(record, used, table, notes, lenient)
+    x, is_filled, gaps = _inputs(record, used, table, notes, lenient)
+    known_x = np.where(is_filled, np.nan, x)
+    if record.filler:
+        x = np.where(is_filled, record.filler.filled(known_x), x)
     offset = _offset(record, table, notes)
     family = record.family if at is None else record.family.by(_time(at))
     classes = record.encoding.classes if family.class_responses(ONE) else ()
@@ -57,6 +61,8 @@ def predict(
         given = x[:, rows], None if offset is None else offset[rows]
         with _thread_pools().limit(limits=1, user_api="blas"):  # more threads round differently
             predictive = ensemble.predictive(*given)
+            if record.filler:
+                ensemble.widen(predictive, record.filler, known_x[:, rows], given[1])
         for name, column in {
             "prediction": ensemble.prediction(*given),
             **predictive,
@@ -73,7 +79,7 @@ def predict(
         outside = valid & ((x[i] < own.low) | (x[i] > own.high))
         notes.add(outside, f"extrapolated: {own.name} is outside {own.low:.12g} to {own.high:.12g}")
         in_range &= ~outside
-    _note_unusual(record, x, in_range, notes)
+    _note_unusual(record, x, in_range & ~is_filled.any(axis=0), notes)
     notes.add(complete & ~valid, "no prediction: the formula is undefined for this row")
     notes.add(
         valid & (defined < 0.99), "interval unreliable: undefined for some plausible constants"
@@ -117,18 +123,21 @@ def _offset(record: ModelRecord, table: Table, notes: _Notes) -> Array | None:
 
 def _inputs(
     record: ModelRecord, used: list[int], table: Table, notes: _Notes, lenient: bool
-) -> tuple[Array, dict[str, Mask]]:
-    """The inputs, with NaN where a row cannot be predicted; and notes on other missing values."""
-    encoding, gaps = record.encoding, {}
+) -> tuple[Array, Mask, dict[str, Mask]]:
+    """The inputs, with NaN where a row cannot be predicted; where they are filled; and notes."""
+    encoding, gaps = record.predicting, {}
     x = np.zeros((len(encoding.inputs), len(table.frame)))
+    is_filled = np.zeros_like(x, bool)
     for variable in encoding.variables:
         own = {i: encoding.inputs[i] for i in used if encoding.inputs[i].column == variable.name}
         if not own:
             continue
-        column = read_column(table, variable)
+        may_be_absent = variable.may_be_absent and encoding.fills_predictions
+        column = read_column(table, replace(variable, may_be_absent=may_be_absent))
         for i, wanted in own.items():
             x[i] = input_values(column, wanted)
-        if variable.detection_limits != "refuse":
+            is_filled[i] = column.missing & (wanted.fill is not None)
+        if variable.detection_limits != "refuse" and table.has(variable.name):
             beyond = np.logical_or(*table.cells_of(variable).beyond_limits)
             notes.add(beyond, f"substituted: {variable.name} is beyond a limit of detection")
         unknown = f"{variable.name} has a level that is not known"
@@ -147,4 +156,4 @@ def _inputs(
             gaps[f"missing: {variable.name} is missing, which has a term of its own"] = (
                 column.missing
             )
-    return x, gaps
+    return x, is_filled, gaps

@@ -7,9 +7,10 @@ import scipy
 from numpy.typing import NDArray
 
 from ..families.family import PREDICTIVE, Draws, Family
-from ..formulas.evaluation import SMALL_BUFFER, Array, evaluate
+from ..formulas.evaluation import SMALL_BUFFER, Array, Evaluator, evaluate
 from ..formulas.tree import Node, constant_names, input_, parameters, with_numbers
 from ..statistics.expansion import BLOCK_ROWS, LOT_ROWS, batches
+from ..statistics.filling import Filler
 from ..statistics.mixtures import spread_levels
 from .predictors import Predictors
 from .records import ModelRecord
@@ -110,6 +111,20 @@ class Ensemble(NamedTuple):
             own = None if offset is None else offset[rows]
             keep(rows, self.family.predictive(_defined(values), self.parameters, own))
         return result
+
+    @np.errstate(all="ignore")
+    def widen(
+        self, found: dict[str, Array], filler: Filler, x: Array, offset: Array | None
+    ) -> None:
+        """Replaces the `predictive` figures of rows with NaN in `x`. Each draw fills them anew."""
+        for rows in batches(np.flatnonzero(np.isnan(x).any(axis=0)), BLOCK_ROWS):
+            inputs = filler.scattered(x[:, rows], len(self.effects))
+            values = Evaluator(self.template, inputs).values(self.constants) + self.effects[:, None]
+            own = None if offset is None else offset[rows]
+            for name, figures in self.family.predictive(
+                _defined(values.T), self.parameters, own
+            ).items():
+                found[name][rows] = figures
 
 
 def _defined(predictors: Array) -> Array:

@@ -1,7 +1,7 @@
 """The contents of `model.json`, format version 3. docs/files.md describes each field."""
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from functools import cached_property, lru_cache
 from typing import Any, Self
 
@@ -16,6 +16,7 @@ from ..formulas.parsing import is_constant_name, parse
 from ..formulas.tree import ONE, Node, inputs
 from ..statistics.changes import AlarmKind
 from ..statistics.curvature import Curvature
+from ..statistics.filling import Filler
 from ..statistics.site_curvatures import SiteCurvatures
 from ..tables.cells import flag_of, level_key
 from ..tables.columns import level_value
@@ -23,6 +24,7 @@ from ..tables.encoding import EVENT, EXPOSURE, MISSING_LEVEL, Encoding, Input, K
 from ..tables.schema import find_column
 from .evidence import records as evidence
 from .evidence.records import Record
+from .imputation_record import ImputationRecord
 from .wald import WaldRecord
 from .wording import Words, one_unit_of, time_unit, words_of
 
@@ -130,9 +132,16 @@ class MemoryRecord(Record):
     # With site intercepts, `summary` is within sites, and each site has its weight and means here.
     sites: list[list[float]] = Field(default_factory=list)
     patients: list[list[float]] = Field(default_factory=list)  # the root of their scores
+    imputations: list[list[float]] = Field(default_factory=list)  # and of those between imputations
 
     @classmethod
-    def of(cls, at: Array, rows: Curvature | SiteCurvatures, scatter: Array | None = None) -> Self:
+    def of(
+        cls,
+        at: Array,
+        rows: Curvature | SiteCurvatures,
+        scatter: Array | None = None,
+        imputed: Array | None = None,
+    ) -> Self:
         sites = []
         if isinstance(rows, SiteCurvatures):
             sites, rows = np.column_stack([rows.weights, rows.means]).tolist(), rows.within
@@ -146,6 +155,7 @@ class MemoryRecord(Record):
             kurtosis=rows.kurtosis,
             sites=sites,
             patients=[] if scatter is None else scatter.tolist(),
+            imputations=[] if imputed is None else imputed.tolist(),
         )
 
     @model_validator(mode="after")
@@ -155,7 +165,7 @@ class MemoryRecord(Record):
             raise ValueError("the memory does not match the number of constants")
         if any(len(own) != len(rows) or own[0] < 0 for own in self.sites):
             raise ValueError("the memory of a site is impossible")
-        if any(len(own) != len(self.estimate) for own in self.patients):
+        if any(len(own) != len(self.estimate) for own in (*self.patients, *self.imputations)):
             raise ValueError("the memory of the patients is impossible")
         return self
 
@@ -288,6 +298,7 @@ class VariableRecord(Record):
     missing_codes: tuple[str, ...] = ()
     detection_limits: DetectionLimits = "refuse"
     reference: str = ""
+    may_be_absent: bool = False
 
 
 class InputRecord(Record):
@@ -307,10 +318,13 @@ class EncodingRecord(Record):
     sites: tuple[str, ...]  # those with intercepts of their own
     event_classes: tuple[str, ...] = ()
     weight_unit: PositiveFloat = 1.0
+    imputation: ImputationRecord | None = None
+    fills_predictions: bool = False
 
     @classmethod
     def of(cls, encoding: Encoding) -> Self:
-        own = asdict(encoding)
+        own = asdict(replace(encoding, imputation=None))
+        own["imputation"] = encoding.imputation and ImputationRecord.of(encoding.imputation)
         del own["holdout"], own["subgroups"]  # which are for one run
         own["roles"] = {role.key: asdict(role.variable) for role in encoding.roles}
         own["event_classes"] = [level for role in encoding.roles for level in role.classes]
@@ -325,7 +339,15 @@ class EncodingRecord(Record):
             for key, own in sorted(self.roles.items())
         )
         return Encoding(
-            target, self.classes, variables, inputs, roles, self.sites, weight_unit=self.weight_unit
+            target,
+            self.classes,
+            variables,
+            inputs,
+            roles,
+            self.sites,
+            weight_unit=self.weight_unit,
+            imputation=self.imputation.restored() if self.imputation else None,
+            fills_predictions=self.fills_predictions,
         )
 
 
@@ -371,6 +393,26 @@ class ModelRecord(Record):
     @cached_property
     def encoding(self) -> Encoding:
         return self.stored_encoding.restored()
+
+    @cached_property
+    def predicting(self) -> Encoding:
+        """As a prediction reads a table: an input's `fill` is its mean, or None if it is needed."""
+        encoding, model = self.encoding, self.encoding.imputation
+        fills: list[float | None] = [x.fill for x in encoding.inputs]
+        if not encoding.fills_predictions:
+            fills, model = [None] * len(fills), None
+        for i, scale in enumerate(model.scales if model else ()):
+            if model and fills[i] is not None:
+                fills[i] = float(scale.plain(model.moments[0][i]))
+        inputs = tuple(
+            replace(x, fill=fill) for x, fill in zip(encoding.inputs, fills, strict=True)
+        )
+        return replace(encoding, inputs=inputs, imputation=model)
+
+    @cached_property
+    def filler(self) -> Filler | None:
+        """Of a prediction's gaps. Models from before format 3 have none, and take the means."""
+        return self.predicting.filler(self.used)
 
     @cached_property
     def family(self) -> Family:
@@ -451,6 +493,8 @@ class ModelRecord(Record):
         encoding, variables = self.encoding, {v.name: v for v in self.encoding.variables}
         if tuple(x.name for x in encoding.inputs) != self.names:
             raise ValueError("the inputs and their encoding do not agree")
+        if encoding.imputation and len(encoding.imputation.scales) != len(self.inputs):
+            raise ValueError("the inputs and their imputation do not agree")
         for x in encoding.inputs:
             if x.column not in variables:
                 raise ValueError(f"the encoding lacks the column of the input {x.name!r}")

@@ -38,11 +38,8 @@ def suspects(rows: Rows) -> Iterator[Suspect]:
     if _are_dates(encoding.target.name, rows.everything.y):
         yield Suspect(encoding.target.name, "outcome_is_date")
     if (cases := cases_of(rows.everything, encoding)) is not None:
-        for x, values in zip(encoding.inputs, rows.usable, strict=False):
-            present = values != 0
-            if x.level is None and x.fill is not None:
-                present &= values != x.fill
-            if _only_in(present, cases):
+        for x, values, gaps in zip(encoding.inputs, rows.usable, rows.filled, strict=False):
+            if _only_in((values != 0) & ~gaps, cases):
                 yield Suspect(x.column, "input_equals_outcome")
 
 
@@ -73,15 +70,16 @@ def findings(rows: Rows) -> Iterator[Finding]:
     variables = {own.name: own for own in encoding.variables}
     patients = rows.everything.patients
 
-    def each_once(values: Array) -> Array:
+    def each_once(values: Array, chosen: Mask | slice = slice(None)) -> Array:
         """A value that all of a patient's visits repeat is no heap."""
-        return values if patients is None else np.unique(patients + 1j * values).imag
+        if patients is None:
+            return values[chosen]
+        return np.unique((patients + 1j * values)[chosen]).imag
 
     columns = []
-    for x, values in zip(encoding.inputs, rows.usable, strict=False):
+    for x, values, gaps in zip(encoding.inputs, rows.usable, rows.filled, strict=False):
         if x.level is None:
-            values = each_once(values)
-            columns.append((variables[x.column], values[values != x.fill]))
+            columns.append((variables[x.column], each_once(values, ~gaps)))
     outcome = rows.usable[width]
     if encoding.classes and encoding.target.kind == "number":  # it is held as positions
         outcome = np.array(encoding.classes, float)[outcome.astype(int)]

@@ -59,6 +59,7 @@ def objection(policy: Policy | None, tree: Node, rows: Observations) -> str:
     """Why the policy refuses a whole formula; empty if it does not."""
     if policy is None:
         return ""
+    rows = rows.source or rows
     slopes = jacobian(tree, rows.x)
     if len(slopes) > (most := policy.most_constants(len(rows))):
         return f"it allows at most {most} constants on so few rows (max_constants_per_row)"

@@ -1,17 +1,21 @@
 """A site's encoded rows."""
 
 import hashlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
+from ..errors import BFSRError
+from ..families.family import Family
 from ..families.observations import Observations
 from ..formulas.evaluation import Array
 from ..statistics.follow_up import previous_visits
+from ..statistics.imputation import Chains, Imputation
 from ..statistics.moments import Indices
 from ..tables.cells import Mask
 from ..tables.encoding import EVENT, EXPOSURE, GROUP, WEIGHTS, Encoding
+from .completion import completed
 
 
 @dataclass(frozen=True)
@@ -21,18 +25,60 @@ class Rows:
     places: Indices  # of the usable rows, in the site's table
     losses: Array  # as in `Description`, as is the next
     gaps: Array
-    filled: Mask  # (inputs, usable rows): where a value was imputed
+    filled: Mask  # (inputs, usable rows): where a value is missing, and has a placeholder
     unknown: Array  # for each input
     fingerprint: str  # empty if they could be guessed, and the site has no key
     key: bytes | None = field(repr=False)  # the site's own, for fingerprints
     held: Indices = field(default_factory=lambda: np.empty(0, np.intp))  # positions in `usable`
     site: int | None = None  # where the site stands among those that have effects
     grouped: Array = field(default_factory=lambda: np.empty((0, 0)))  # each subgroup's column
+    fewest_gaps: int = 1  # patients that lack a value, for it to be drawn; see `to_draw`
+    _chains: list[Chains] = field(default_factory=list, init=False, repr=False)
 
     @cached_property
     def secret(self) -> bytes:
         """What only someone who has these rows knows."""
-        return hashlib.sha256(np.ascontiguousarray(self.usable).data).digest()
+        recorded = self.usable.copy()
+        recorded[: len(self.filled)][self.filled] = 0
+        return hashlib.sha256(recorded.data).digest()
+
+    @cached_property
+    def to_draw(self) -> Mask:
+        """As `filled`, without the columns that very few patients lack.
+
+        Those keep their placeholder. Sums with one value and with another would differ by just
+        these patients.
+        """
+        every = self.everything
+        nameless = replace(every, x=every.x[:0])
+        counts = np.array([nameless.take(gaps).count for gaps in self.filled], int)
+        return self.filled & (counts >= self.fewest_gaps)[:, None]
+
+    @cached_property
+    def gaps_in_fit(self) -> Mask:
+        return np.delete(self.to_draw, self.held, axis=1)
+
+    @property
+    def imputation(self) -> Imputation:
+        if not self.encoding.imputation:
+            raise BFSRError("The question needs an imputation model, and came without one.")
+        return self.encoding.imputation
+
+    def chains(self, family: Family) -> Chains:
+        """The fitted rows, completed by the encoding's imputation model."""
+        if not self._chains:
+            model = self.imputation
+            self._chains.append(
+                completed(model, family, self.fitted, self.gaps_in_fit, self.secret)
+            )
+        return self._chains[0]
+
+    def with_gaps(self, rows: Observations, held_out: bool) -> Observations:
+        """The held-out or the fitted rows, with NaN where a prediction has to fill a value."""
+        if not self.encoding.imputation:
+            return rows
+        gaps = self.to_draw[:, self.held] if held_out else self.gaps_in_fit
+        return replace(rows, x=np.where(gaps, np.nan, rows.x), source=None)
 
     @cached_property
     def fitted(self) -> Observations:

@@ -97,9 +97,9 @@ def invalid_outcome(table: Table, encoding: Encoding, family: Family) -> BFSRErr
 def _too_many_dropped(table: Table, encoding: Encoding, dropped: int, gaps: dict[str, int]) -> str:
     worst = sorted((name for name in gaps if gaps[name]), key=lambda name: -gaps[name])
     listed = ", ".join(f"{name!r} ({gaps[name]})" for name in worst[:10])
-    ways = "Leave such columns out with --exclude, or impute them with --set data.missing=impute."
-    if gaps[encoding.target.name] > _MOST_DROPPED * len(table.frame):
-        ways = "An outcome is never imputed, so remove the rows that have none."
+    ways = "Leave such columns out with --exclude, or impute them with --set data.missing=multiple."
+    if {variable.name for variable in encoding.variables}.isdisjoint(worst[:1]):
+        ways = "Only inputs are imputed, and never an outcome. Remove the rows that have none."
     return (
         f"{table.source} would lose {dropped} of its {len(table.frame)} rows to missing values, "
         f"which is more than a fifth. Values are missing in {listed}. {ways}"

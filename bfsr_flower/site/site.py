@@ -26,14 +26,16 @@ from .answers.description import (
     with_outline,
 )
 from .answers.detection_limits import substitutions
+from .answers.imputing import redraw, regress
 from .answers.inspection import inspect
 from .answers.local_fits import fit_locally
 from .answers.measuring import curvatures, measure, score
-from .answers.rounded import column_sums, rounded_columns, rounded_description, summary
+from .answers.rounded import rounded_columns, rounded_description, summary
 from .answers.sampling import sample, weigh
 from .answers.survey import patients_in, survey
 from .answers.tabulating import tabulate
 from .answers.validation import kept_back, validate
+from .completion import first_copy, stacked
 from .holdout import hold_out
 from .limit.guard import Ledgers
 from .limit.journal import InFolder, Journals
@@ -44,6 +46,16 @@ from .shares import share_of, with_own_effect
 
 # The questions that sum terms or likelihoods, and so fall under a policy's limit.
 _LIMITED = q.Measure | q.Expand | q.Score | q.Sample | q.Weigh | q.Compare | q.FitLocally
+_COMPLETED = _LIMITED | q.Rank | q.Validate | q.Appraise  # those that need imputed values
+
+
+def _takes_each_row_once(question: q.Question) -> bool:
+    """It counts rows or patients, and so is answered from one imputation."""
+    if isinstance(question, q.Measure):
+        return not question.weighted
+    if isinstance(question, q.Expand):
+        return question.by_patient
+    return not isinstance(question, _LIMITED)
 
 
 class Site:
@@ -106,7 +118,9 @@ class Site:
             check_codes(code for variable in variables for code in variable.missing_codes)
 
     def _select(self, encoding: Encoding) -> Rows:
-        plain = replace(encoding, sites=(), holdout=None, weight_unit=1.0, subgroups=())
+        plain = replace(
+            encoding, sites=(), holdout=None, weight_unit=1.0, subgroups=(), imputation=None
+        )
         if self.rows is None or self.rows.encoding != plain:
             self.rows, self._parts = None, {}  # frees the old rows first
             self.rows = self._read(plain)
@@ -126,11 +140,12 @@ class Site:
         return np.array([values[own.variable] for own in encoding.subgroups])
 
     def _read(self, encoding: Encoding) -> Rows:
-        self._check_offered(encoding.columns)
+        self._check_offered(own.name for own in encoding.in_use if not own.may_be_absent)
         self._check_codes(encoding.in_use)
         rows = select_rows(self.table, encoding, self.home)
         if self.policy:
             check_counts(self.policy, rows.everything.count, class_sizes(rows.everything))
+            return replace(rows, fewest_gaps=self.policy.min_category)
         return rows
 
     def answer(self, request: q.Request, secure: bool = False, withholds: bool = False) -> Answer:
@@ -151,8 +166,6 @@ class Site:
         policy, question = self.policy, request.question
         if isinstance(question, q.Survey):
             return rounded_columns(self._survey(question)) if secure else self._survey(question)
-        if isinstance(question, q.AddUp):
-            return column_sums(self._survey(question.survey), question.columns)
         if isinstance(question, q.Inspect):
             self._check_offered(question.needed.columns)
             self._check_codes(question.needed.in_use + question.whole.in_use)
@@ -177,6 +190,13 @@ class Site:
             pools = secure and policy.count_all_rows
             guard = self._ledgers.guard(request, rows, policy, pools)
             fitted = guard.weighted(fitted)
+        if encoding.imputation and isinstance(question, _COMPLETED) and rows.gaps_in_fit.any():
+            copies = rows.chains(family).x
+            if _takes_each_row_once(question):
+                fitted = first_copy(fitted, copies)
+            else:
+                fitted, origins = stacked(fitted, copies, rows.gaps_in_fit)
+                guard = guard and replace(guard, origins=origins)
         match question := with_own_effect(question, family, fitted):
             case q.Describe():
                 if any(family.invalid(own.outcomes).any() for own in (fitted, rows.held_out)):
@@ -192,6 +212,12 @@ class Site:
                 return summary(describe(q.Describe(), rows, policy))
             case q.Tally():
                 return Counts(family.tally(rows.fitted, policy.min_category if policy else 1))
+            case q.Regress():
+                is_hidden = secure or not policy
+                share = min(fitted.count / (request.pooled or 1), 1) if is_hidden else 1
+                return regress(family, rows, policy, share)
+            case q.Redraw():
+                return redraw(question, family, rows, policy, request.power_of(self.name))
             case q.Tabulate():
                 return tabulate(question, rows, policy)
             case q.CountOutside():

@@ -39,6 +39,7 @@ from .handshake.stage import (
     introduce,
 )
 from .handshake.subgroups import with_subgroups
+from .imputation import straight_inputs, with_imputation
 from .monitor import Monitor, Silent
 from .outcome_model import advise, preferred_family
 from .plan import Plan
@@ -158,7 +159,10 @@ class Fitting(Modelling):
         if self._validates:  # a repetition has some of the same rows
             self._settle(first_doubts(agreed, met))
         check_can_fit(met, self._warnings)
-        return met, (yield from federate(met, self._config))
+        federation, straight = (yield from federate(met, self._config)), set[int]()
+        if text := self._plan.formula:
+            straight = straight_inputs(agreed.family.link.predictor(parse(text, met.schema.column)))
+        return met, (yield from with_imputation(federation, met, met.schema, straight))
 
     def _problem(self, met: Introductions, federation: Federation) -> Problem:
         is_search, config = self._plan.formula is None, self._config
@@ -169,6 +173,8 @@ class Fitting(Modelling):
             config.seed,
             warnings=self._warnings,
             bounds=config.posterior.bounds,
+            incomplete_rows=met.incomplete_rows,
+            recorded={i: share for i, share in enumerate(met.recorded.tolist()) if share < 1},
         )
         problem = _under_policies(problem, met, is_search)
         limiting = [name for name, site in met.sites.items() if site.is_limited]

@@ -131,7 +131,7 @@ class Plan:
         graded = possible_families(self.config)[0].classes == ANY_CLASSES
         further = (*data.roles.values(),), data.event, data.group, graded, data.missing_codes
         classes = (*data.order, *filter(None, [self.config.model.positive_class]))
-        limits = data.detection_limits
+        reading = data.detection_limits, data.missing != "drop"
         return Survey(
-            self.target, inputs, self.exclude, data.categorical, *further, classes, limits
+            self.target, inputs, self.exclude, data.categorical, *further, classes, *reading
         )

@@ -231,7 +231,9 @@ def _posterior_record(
         site_offsets=offsets,
         site_sd=site_sd,
         wald=wald_record(problem, inference) if given else None,
-        memory=MemoryRecord.of(point.vector, inference.sites or curvature, inference.scatter)
+        memory=MemoryRecord.of(
+            point.vector, inference.sites or curvature, inference.scatter, inference.imputed
+        )
         if curvature
         else None,
     )

@@ -35,7 +35,9 @@ def level_value(variable: Variable, level: str) -> float:
 
 
 def read_column(table: Table, variable: Variable) -> Column:
-    if variable.kind == "number":
+    if variable.may_be_absent and not table.has(variable.name):
+        values = np.full(len(table.frame), np.nan)
+    elif variable.kind == "number":
         values = table.numbers_of(variable)
     elif variable.kind == "category":
         known = {level_key(level): i for i, level in enumerate(variable.levels)}

@@ -6,6 +6,8 @@ from typing import Literal
 
 from ..config import DetectionLimits
 from ..formulas.parsing import indicator
+from ..statistics.filling import Filler
+from ..statistics.imputation import Imputation
 
 MISSING_LEVEL = "missing"  # no real level, since that spelling means a missing value
 EVENT, EXPOSURE, GROUP, WEIGHTS = "event", "exposure", "group", "weights"  # the keys of a `Role`
@@ -22,6 +24,7 @@ class Variable:
     missing_codes: tuple[str, ...] = ()  # values that stand for a missing one
     detection_limits: DetectionLimits = "refuse"  # as in the setting, for numbers
     reference: str = ""  # the level that effects compare the others with; a flag's is no if empty
+    may_be_absent: bool = False  # a site without the column has only missing values of it
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,7 @@ class Input:
 
     column: str
     level: str | None = None
-    fill: float | None = None  # for a missing value, if those are imputed
+    fill: float | None = None  # about its mean, which holds a gap's place; None drops the row
 
     @property
     def name(self) -> str:
@@ -87,9 +90,17 @@ class Encoding:
     holdout: Holdout | Fold | None = None
     weight_unit: float = 1.0  # the average weight among the first rows, which counts as 1
     subgroups: tuple[Subgroup, ...] = ()  # in which a model is also judged
+    imputation: Imputation | None = None  # once it is fitted, if any value is missing
+    fills_predictions: bool = False  # or else a prediction needs every input of the formula
 
     def role(self, key: str) -> Variable | None:
         return next((role.variable for role in self.roles if role.key == key), None)
+
+    def filler(self, inputs: Collection[int]) -> Filler | None:
+        """For the gaps in a formula of these inputs."""
+        if not self.imputation:
+            return None
+        return Filler.of(self.imputation, inputs, [x.column for x in self.inputs])
 
     def unused(self, inputs: Collection[str]) -> set[str]:
         """The columns that a formula of these inputs does not need."""

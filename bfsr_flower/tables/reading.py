@@ -61,14 +61,18 @@ class Table:
     def has(self, name: str) -> bool:
         return column_key(name) in self._positions
 
+    def lacks(self, name: str) -> str:
+        """The message for a column that it does not have."""
+        # In a file without a header, the names would be a patient's values.
+        doubtful = self.discreet or any(map(is_data, self.columns))
+        known = get_close_matches(name, self.columns, n=1) if doubtful else self.columns
+        hint = suggest(name, known) if known else "Check that a row names the columns."
+        return f"{self.source} has no column {name!r}. {hint}"
+
     def position(self, name: str) -> int:
         """The column called `name`, whatever its case and padding."""
         if not self.has(name):
-            # In a file without a header, the names would be a patient's values.
-            doubtful = self.discreet or any(map(is_data, self.columns))
-            known = get_close_matches(name, self.columns, n=1) if doubtful else self.columns
-            hint = suggest(name, known) if known else "Check that a row names the columns."
-            raise BFSRError(f"{self.source} has no column {name!r}. {hint}")
+            raise BFSRError(self.lacks(name))
         if len(found := self._positions[column_key(name)]) > 1:
             raise BFSRError(
                 f"{self.source} has {len(found)} columns called {name!r}, counting other letter "

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ...formulas import typesetting
+from ...formulas import symbolic, typesetting
 from ...formulas.parsing import quote
 from ...tables.encoding import EXPOSURE
 from .recipe import Recipe
@@ -17,7 +17,10 @@ def remarks(recipe: Recipe) -> Iterator[str]:
         yield f"The prediction is this rate times {quote(exposure.name)}."
     if recipe.record.encoding.sites:
         yield f"This is for {'an average site' if recipe.site is None else repr(recipe.site)}."
-    for source in recipe.sources.values():
+    names = recipe.record.names
+    for i, source in recipe.sources.items():
+        if i >= len(names):  # it only says where a fill applies
+            continue
         x, name = source.wanted, quote(source.wanted.name)
         if x.level is not None:
             yield f"{name} is 1 where {quote(x.column)} is {x.level}, and 0 elsewhere."
@@ -28,7 +31,11 @@ def remarks(recipe: Recipe) -> Iterator[str]:
             yield f"In {quote(x.column)}, a level too rare to be named counts as {stand_in}."
         if codes := source.variable.missing_codes:
             yield f"In {quote(x.column)}, {' or '.join(codes)} means that the value is missing."
-        if x.fill is not None:
+        if i in recipe.fills:
+            fill = symbolic.text(recipe.fills[i], names)
+            yield f"Where {quote(x.column)} is missing, {name} counts as {fill}."
+            yield f"Within another input's fill, a missing {name} counts as {x.fill!r}."
+        elif x.fill is not None:
             yield f"Where {quote(x.column)} is missing, {name} counts as {x.fill!r}."
 
 
@@ -40,6 +47,6 @@ def text(recipe: Recipe) -> str:
 
 def latex(recipe: Recipe) -> str:
     record = recipe.record
-    formula = typesetting.latex(recipe.tree, record.names)
+    formula = typesetting.latex(recipe.printed, record.names)
     comments = ("% " + " ".join(line.split()) for line in dict.fromkeys(remarks(recipe)))
     return "\n".join([f"{typesetting.latex_text(record.outcome)} = {formula}", *comments, ""])

@@ -9,11 +9,12 @@ from ...errors import BFSRError, suggest
 from ...families.links import IDENTITY
 from ...formulas.notation import Notation
 from ...formulas.operators import Function
-from ...formulas.tree import Node, input_, inputs, join, number, with_numbers
+from ...formulas.tree import Node, branch, input_, inputs, join, map_leaves, number, with_numbers
 from ...tables.cells import ABSENT, FLAGS, MISSING, coded_numbers
 from ...tables.columns import level_value
 from ...tables.encoding import EXPOSURE, MISSING_LEVEL, Input, Variable
 from ...tables.schema import column_key
+from ..fills import fill_formulas
 from ..records import ModelRecord
 
 MISSING_LEVELS = sorted(MISSING)
@@ -81,13 +82,15 @@ class Source:
 class Recipe:
     record: ModelRecord
     formula: str
-    tree: Node
+    printed: Node
+    tree: Node  # the same, with each missing input filled
     sources: dict[int, Source]  # by the input's position
     site: str | None
+    fills: dict[int, Node]  # of the inputs for which other inputs say more than the mean does
 
     @classmethod
     def of(cls, record: ModelRecord, site: str | None) -> Self:
-        chosen, encoding, printed = record.formulas[0], record.encoding, record.printed
+        chosen, encoding, printed = record.formulas[0], record.predicting, record.printed
         text, offsets = chosen.formula, chosen.site_offsets
         if site is not None:
             if not offsets:
@@ -99,13 +102,24 @@ class Recipe:
             printed = link.formula(join("add", (link.predictor(printed), number(effect))))
             text = link.shifted_text(text, effect)
         variables = {variable.name: variable for variable in encoding.variables}
-        sources = {}
-        for n, i in enumerate(sorted(inputs(printed)), 1):
-            x = encoding.inputs[i]
+        sources, fills = {}, fill_formulas(record.filler)
+        wanted = [*encoding.inputs, *(Input(x.column, MISSING_LEVEL) for x in encoding.inputs)]
+
+        def filled(leaf: Node) -> Node:
+            if leaf.op != "input" or leaf.label not in fills:
+                return leaf
+            change = branch("add", fills[leaf.label], number(-(wanted[leaf.label].fill or 0)))
+            return branch(
+                "add", leaf, branch("mul", input_(len(encoding.inputs) + leaf.label), change)
+            )
+
+        computed = map_leaves(printed, filled)
+        for n, i in enumerate(sorted(inputs(computed)), 1):
+            x = wanted[i]
             sources[i] = Source(f"x{n}", variables[x.column], x, x.column in record.rare_levels)
         if exposure := encoding.role(EXPOSURE):
             sources[_EXPOSURE] = Source("exposure", exposure, Input(exposure.name))
-        return cls(record, text, printed, sources, site)
+        return cls(record, text, printed, computed, sources, site, fills)
 
     def code(self, language: "Language", value: str = "") -> "Code":
         """Writes a tree with the sources' symbols, and with this name for the formula's value."""
@@ -147,7 +161,7 @@ class Recipe:
     def categories(self) -> list[Source]:
         """One source for each column of categories."""
         own = (s for s in self.sources.values() if s.variable.kind == "category")
-        return list({source.variable: source for source in own}.values())
+        return list({s.variable: s for s in own}.values())
 
 
 @dataclass(frozen=True)

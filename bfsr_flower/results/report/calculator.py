@@ -1,6 +1,6 @@
 """The report's calculator. The scripts in `static/` get the model and the functions from here."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,10 +8,12 @@ import numpy as np
 from ...families.numeric import NumericFamily
 from ...formulas.operators import FUNCTIONS
 from ...formulas.tree import Node, input_, parameters
+from ...statistics.filling import Filler
 from ...tables.cells import ABSENT, MISSING, NUMBER, coded_numbers
 from ...tables.columns import level_value
 from ...tables.encoding import EXPOSURE, MISSING_LEVEL
 from ..fields import Field
+from ..fills import bounded, fill_formulas, unbounded
 from ..predictive import Ensemble
 from ..records import ModelRecord
 from ..rounding import beside
@@ -29,7 +31,7 @@ def _nested(tree: Node, positions: dict[int, int]) -> list[Any]:
     return [tree.op, tree.label if tree.op == "input" else positions[tree.label]]
 
 
-def _field(field: Field) -> dict[str, Any]:
+def _field(field: Field, helped: Collection[int]) -> dict[str, Any]:
     own = []
     for i, x in field.inputs.items():
         counts_missing = x.level == MISSING_LEVEL
@@ -46,17 +48,38 @@ def _field(field: Field) -> dict[str, Any]:
         "whole": bool(scale and scale.whole),
         "codes": [*map(str.lower, codes), *coded_numbers(codes)],
         "rareCountsAs": field.rare_counts_as,
-        "missingCountsAs": _stand_in(field),
+        "missingCountsAs": _stand_in(field, helped),
     }
 
 
-def _stand_in(field: Field) -> str:
+def _stand_in(field: Field, helped: Collection[int]) -> str:
     """What a missing value is replaced with, in words; empty if nothing uses its value."""
     if not (fills := [x for x in field.inputs.values() if x.fill is not None]):
         return ""
+    if any(i in helped for i in field.inputs):
+        return "what is usual beside the other values"
     if field.options or not field.scale or any(x.level for x in fills):
         return "the average over the study's rows"
-    return f"{beside(fills[0].fill, field.scale.spread)}, the study's mean"
+    return f"{beside(fills[0].fill, field.scale.spread)}, as is usual in the study"
+
+
+def _fills(filler: Filler, draws: int) -> list[dict[str, Any]]:
+    """They follow `Filler.scattered`."""
+    scales, found = filler.model.scales, []
+    for i, weights, deviations in zip(
+        filler.used, filler.weights, filler.deviations(draws), strict=True
+    ):
+        found.append(
+            {
+                "at": i,
+                "unbounded": _nested(unbounded(filler, i), {}),
+                "bounded": _nested(bounded(scales[i], input_(0)), {}),
+                "spread": scales[i].spread,
+                "weights": weights.tolist(),
+                "deviations": deviations.tolist(),
+            }
+        )
+    return found
 
 
 def data(record: ModelRecord, fields: Sequence[Field]) -> dict[str, Any]:
@@ -90,7 +113,8 @@ def data(record: ModelRecord, fields: Sequence[Field]) -> dict[str, Any]:
         "numbers": NUMBER,
         "missing": sorted(MISSING | ABSENT),
         "mayMeanZero": _MAY_MEAN_ZERO,
-        "fields": list(map(_field, fields)),
+        "fields": [_field(field, fill_formulas(record.filler)) for field in fields],
+        "fills": _fills(record.filler, len(ensembles[0].effects)) if record.filler else [],
         "checks": [
             [{"distance": _nested(own.distance, {}), "columns": own.columns} for own in check]
             for check in checks(record)

@@ -6,7 +6,7 @@ from typing import Any
 from ...config import flatten
 from ...phrases import in_words
 from ...setting_texts import setting_text
-from ...tables.encoding import EVENT, EXPOSURE, GROUP, WEIGHTS
+from ...tables.encoding import EVENT, EXPOSURE, GROUP, MISSING_LEVEL, WEIGHTS
 from ..evidence import verdict
 from ..evidence.records import SchemeRecord
 from ..evidence.sample_size import sample_size_text
@@ -138,8 +138,18 @@ def _dropped(record: ModelRecord) -> Iterator[str]:
 def _missing(record: ModelRecord, settings: Settings) -> Iterator[str]:
     yield from _dropped(record)
     if imputed := sorted({name for batch in record.batches for name in batch.imputed}):
-        flags = "" if record.given else ", and whether a value was missing was itself a candidate"
-        yield f"Missing values of {in_words(imputed)} were replaced by the pooled mean{flags}."
+        if record.encoding.imputation:
+            yield (
+                f"Missing values of {in_words(imputed)} were multiply imputed by chained "
+                "equations, which held the outcome, the other predictors and a random intercept "
+                "for each site. Variances were combined by Rubin's rules. Performance was assessed "
+                "with each missing value filled from the model's other predictors, without the "
+                "outcome."
+            )
+        else:
+            yield f"Missing values of {in_words(imputed)} were replaced by the pooled mean."
+    if not record.given and any(x.level == MISSING_LEVEL for x in record.encoding.inputs):
+        yield "Whether a value was missing was itself a candidate predictor."
     if limit := _LIMITS.get(settings.get("data.detection_limits", "")):
         yield f"A value below a detection limit counted as {limit}."
 

@@ -25,6 +25,7 @@ class Prices:
     plain: frozenset[Node]  # the inputs, and the logarithms of skewed ones
     ordinary: Mapping[Node, float]  # the ridge penalties of those that do not stand out
     units: UnitRules | None
+    recorded: Mapping[int, float]  # the share of the rows, for each input with gaps
     unexplained: float = 1.0  # by the best formula so far
     lag: float = 0.0  # of that formula behind the reference
     inflations: Mapping[Node, float] = field(default_factory=dict)
@@ -60,7 +61,9 @@ class Prices:
     def of_term(self, term: Node) -> float:
         """With its weight."""
         if (price := self._known.get(term)) is None:
-            price = self._known[term] = self._of_term(term)
+            # Imputed values repeat what the recorded ones say, and so multiply a term's gain.
+            share = min((self.recorded.get(i, 1.0) for i in inputs(term)), default=1.0)
+            price = self._known[term] = self._of_term(term) / share
         return price
 
     def _of_term(self, term: Node) -> float:
@@ -116,7 +119,7 @@ def first_prices(reference: Reference, rules: Rules, shrinks: bool) -> Prices:
     ordinary = {term: own for term, own in ordinary.items() if term not in problem.terms}
     rarity = 2 * math.log(max(len(axes) / (1 + len(strong)), 1))
     penalty, units = problem.config.size_penalty, rules.forms[True].units
-    return Prices(problem.schema.rows, penalty, rarity, plain, ordinary, units)
+    return Prices(problem.schema.rows, penalty, rarity, plain, ordinary, units, problem.recorded)
 
 
 @lru_cache(maxsize=2**13)

@@ -27,14 +27,15 @@ def describe(question: Describe, rows: Rows, policy: Policy | None) -> Descripti
     own = rows.fitted
     centred = own.y - own.y.mean()
     figures = []
-    fills = [*(x.fill for x in rows.encoding.inputs), None]
-    for values, fill in zip((*own.x, own.y), fills, strict=True):
+    gaps = [*np.delete(rows.filled, rows.held, axis=1), np.zeros(len(own), bool)]
+    for values, is_missing in zip((*own.x, own.y), gaps, strict=True):
         if policy:
             values = without_rare(values, policy.min_category)
         spread = float(values.std()) if np.ptp(values) else 0.0
-        low, high = 0.0 - _bound(-values, spread, policy), _bound(values, spread, policy)
+        recorded = values if is_missing.all() else values[~is_missing]
+        low, high = 0.0 - _bound(-recorded, spread, policy), _bound(recorded, spread, policy)
         covariance = (values - values.mean()) @ centred / len(values)
-        whole = ((values % 1 == 0) | (values == fill)).all()
+        whole = ((values % 1 == 0) | is_missing).all()
         figures.append((values.mean(), spread, low, high, covariance, whole))
     means, spreads, lows, highs, covariances, wholes = np.array(figures).T
     if policy:
@@ -64,6 +65,7 @@ def describe(question: Describe, rows: Rows, policy: Policy | None) -> Descripti
             if policy and singles_out(x[None], policy.min_term_rows)[0]
         ),
         suspects=tuple(dict.fromkeys(suspects(rows))),
+        incomplete=int(rows.gaps_in_fit.any(axis=0).sum()),
         counts_all_rows=bool(policy and policy.count_all_rows),
         is_limited=bool(policy and policy.has_limit),
     )

@@ -37,7 +37,10 @@ def fit_locally(
             precision = np.nan_to_num(jacobian * weights @ jacobian.T, posinf=0, neginf=0)
             precisions.append(defined[-1] * precision.ravel())
     return LocalFits(
-        len(rows), np.array(defined, bool), np.concatenate(fits), np.concatenate(precisions)
+        len(rows.source or rows),
+        np.array(defined, bool),
+        np.concatenate(fits),
+        np.concatenate(precisions),
     )
 
 

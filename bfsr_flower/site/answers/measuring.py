@@ -48,7 +48,7 @@ def measure(
 def _refused(part: Terms, rows: Observations, policy: Policy) -> NDArray[np.bool_]:
     """The columns of each term that singles out rows, or of which a derivative does."""
     concentration = Concentration(policy.min_term_rows)
-    for _, block in _blocks(*part.code, rows.x):
+    for _, block in _blocks(*part.code, (rows.source or rows).x):
         concentration.add(block[:-1])
     refused = np.append(concentration.singles_out(), False)
     for term, derivatives in enumerate(part.layout.derivatives):

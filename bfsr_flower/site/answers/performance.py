@@ -11,12 +11,13 @@ from ...families.family import Family
 from ...families.observations import Observations
 from ...formulas.evaluation import Array, Evaluator, evaluate
 from ...formulas.parsing import parse
-from ...formulas.tree import with_constants
+from ...formulas.tree import inputs, with_constants
 from ...protocol.questions import Predictor
 from ...sampling.blocks import Point
 from ...statistics.judging import bins, performance
 from ...statistics.judging.performance import Calibration, Performance
 from ...statistics.moments import Indices
+from ...tables.encoding import Encoding
 from ..disclosure import singles_out
 from ..policy import Policy, allows
 from ..subgroups import Cuts, Grouping, allowed_members
@@ -37,8 +38,13 @@ class _Predicted(NamedTuple):
     deviances: Array
 
     @classmethod
-    def by(cls, point: Point, family: Family, rows: Observations) -> "_Predicted":
-        values = rows.shifted(evaluate(point.formula, rows.x), point.effects)
+    def by(
+        cls, point: Point, family: Family, rows: Observations, encoding: Encoding | None
+    ) -> "_Predicted":
+        """A gap is filled as in a prediction, and so without the row's outcome."""
+        filler = encoding and encoding.filler(inputs(point.formula))
+        x = filler.filled(rows.x) if filler else rows.x
+        values = rows.shifted(evaluate(point.formula, x), point.effects)
         predictions = family.expected(values, point.ancillary, rows.offset)
         return cls(values, predictions, family.deviances(values, point.ancillary, rows))
 
@@ -111,14 +117,15 @@ def judge(
     policy: Policy | None,
     earlier: Point | None = None,
     groupings: Sequence[Grouping] = (),
+    encoding: Encoding | None = None,
 ) -> Performance | str:
     """Text says why there are no figures. Rows that were judged `earlier` keep those bins."""
     rows = replace(rows, weights=None)
-    own = _Predicted.by(predictor.point, family, rows)
+    own = _Predicted.by(predictor.point, family, rows, encoding)
     fewest, defined = policy.for_patients(rows.patients).min_term_rows if policy else 1, own.defined
     order: Array | None = own.predictions[defined]
     if earlier:
-        before = _Predicted.by(earlier, family, rows)
+        before = _Predicted.by(earlier, family, rows, encoding)
         order = before.predictions[defined] if (before.defined == defined).all() else None
     if undefined := int((~defined).sum()):
         own, rows = own.take(defined), rows.take(defined)
@@ -127,7 +134,8 @@ def judge(
         return "the formula is undefined on some of its rows"
     if policy and singles_out(own.values[None], fewest)[0]:
         return "a few predictions lie far from all others, which singles rows out"
-    partition, covered = _Partition(order, family, rows, policy), _covered(predictor, family, rows)
+    partition = _Partition(order, family, rows, policy)
+    covered = _covered(predictor, family, rows, encoding)
     groups = [
         [len(i), own.predictions[i].mean(), partition.observed[i].mean(), *covered[:, i].sum(1)]
         for i in ([] if earlier else partition.groups)
@@ -148,7 +156,7 @@ def judge(
     )
     if not (point := predictor.baseline):
         return found
-    plain = _Predicted.by(point, family, rows)
+    plain = _Predicted.by(point, family, rows, encoding)
     columns = np.array([plain.values, plain.values - own.values])
     if not plain.defined.all() or (policy and singles_out(columns, fewest).any()):
         return found
@@ -199,6 +207,7 @@ def _performance(
     measures = np.array(
         [np.ones(len(y)), errors, y, (y - y.mean()) ** 2, own.deviances, *inside, ranked.influences]
     )
+    is_whole = ~np.isnan(rows.x[sorted(inputs(point.formula))]).any(axis=0)
     lines = (Point(line, ancillary=point.ancillary) for line in (_SHIFT, _LINE))
     found = Performance(
         rows=len(y),
@@ -217,7 +226,8 @@ def _performance(
         groups=np.empty((0, 3 + len(covered))),
         bins=partition.binned(own.predictions),
         scatter=performance.scatter(measures, rows.patients, family.figures),
-        has_stray=family.has_stray(own.predictions, rows),
+        has_stray=bool(is_whole.any())
+        and family.has_stray(own.predictions[is_whole], rows.take(is_whole)),
     )
     return found, measures
 
@@ -235,14 +245,18 @@ def _calibration(line: Point, family: Family, scores: Observations) -> list[Cali
     return [*map(Calibration, fit.values, fit.unit_errors**-2, errors)][::-1]
 
 
-def _covered(predictor: Predictor, family: Family, rows: Observations) -> Array:
+def _covered(
+    predictor: Predictor, family: Family, rows: Observations, encoding: Encoding | None
+) -> Array:
     if not len(draws := predictor.draws):
         return np.empty((0, len(rows)))
     draws = draws[:: -(-len(draws) // max(_MOST_CELLS // len(rows), _FEWEST_DRAWS))]
     blocks, step, counts = predictor.point.blocks, max(_BLOCK_CELLS // len(draws), 1), []
+    filler = encoding and encoding.filler(inputs(predictor.point.formula))
     for start in range(0, len(rows), step):
         own = rows.take(slice(start, start + step))
-        values: Array = Evaluator(predictor.point.formula, own.x).values(draws[:, blocks.constants])
+        x = filler.scattered(own.x, len(draws)) if filler and np.isnan(own.x).any() else own.x
+        values: Array = Evaluator(predictor.point.formula, x).values(draws[:, blocks.constants])
         values = own.shifted(values, draws[:, blocks.effects])
         counts.append(family.covered(values, draws[:, blocks.parameters], own))
     return np.hstack(counts)

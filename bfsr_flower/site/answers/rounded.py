@@ -5,8 +5,7 @@ from dataclasses import fields, replace
 
 import numpy as np
 
-from ...protocol.answers import ColumnReport, Columns, Counts, Description, Summary
-from ...tables.schema import column_key
+from ...protocol.answers import ColumnReport, Columns, Description, Summary
 
 
 def _two_digits(value: float) -> float:
@@ -31,11 +30,6 @@ def rounded_columns(exact: Columns) -> Columns:
     event = exact.event and rounded(exact.event)
     inputs = tuple(map(rounded, exact.inputs))
     return replace(exact, target=rounded(exact.target), inputs=inputs, event=event)
-
-
-def column_sums(exact: Columns, names: tuple[str, ...]) -> Counts:
-    sums = {column_key(own.name): (exact.rows - own.missing) * own.mean for own in exact.inputs}
-    return Counts(np.array([sums.get(column_key(name), 0.0) for name in names]))
 
 
 def rounded_description(exact: Description) -> Description:

@@ -123,7 +123,8 @@ def _survey(table: Table, question: Survey) -> Columns:
     for name in wanted:
         parts = None if table.has(name) else split_indicator(name)
         if column_key(name := parts[0] if parts else name) not in skipped:
-            if name and not (question.features is None and is_bookkeeping(table, name)):
+            is_redcaps = question.features is None and is_bookkeeping(table, name)
+            if name and not is_redcaps and (table.has(name) or not question.imputes):
                 name = table.columns[table.position(name)]
             names[name] = names.get(name, False) or bool(parts)
     if len(names) > MAX_INPUTS:
@@ -139,6 +140,8 @@ def _survey(table: Table, question: Survey) -> Columns:
     def report(name: str, indicated: bool) -> ColumnReport:
         if not name:
             return ColumnReport(name, "unusable", remark="has no name")
+        if not table.has(name):
+            return ColumnReport(name, "absent", remark=table.lacks(name))
         declared = column_key(name) in categorical
         if question.features is None and not declared and is_bookkeeping(table, name):
             return ColumnReport(name, "unusable", remark="is REDCap's own")

@@ -48,7 +48,8 @@ def validate(
         if predictor.baseline and objection(on_rows, predictor.baseline.formula, fitted):
             predictor = replace(predictor, baseline=None)
         columns = groupings(rows.encoding.subgroups, rows.grouped_in(own is held_out))
-        return judge(predictor, family, own, policy, earlier, columns)
+        own = rows.with_gaps(own, own is held_out)
+        return judge(predictor, family, own, policy, earlier, columns, rows.encoding)
 
     refit = question.left_out
     in_sample = judged(question.model, fitted)

@@ -74,6 +74,7 @@ class Guard:
     blur: float  # that was asked for
     most: float  # noise that is usual
     max_leverage: float
+    origins: Indices | None = None  # with copies of imputed rows: which fitted row each one is
 
     def terms(self, terms: tuple[Node, ...]) -> list[Verdict]:
         return self._admit(terms, _TERMS)
@@ -104,7 +105,7 @@ class Guard:
         """None if it is refused."""
         leaves = parameters(formula := labelled(formula))
         place = {leaf.label: i for i, leaf in enumerate(leaves)}
-        count = len(self.rows.fitted)
+        count = len(self._places)
         slopes = np.zeros((len(leaves), count))
         for term, weight, verdict in self._of_formula(formula):
             if verdict is None:
@@ -141,7 +142,8 @@ class Guard:
         """For each row that is summed, its place among the watched ones, or else -1."""
         places = np.full(len(self.ledger.weights), -1)
         places[self.ledger.watched] = np.arange(len(self.ledger.watched))
-        return np.delete(places, self.rows.held)
+        places = np.delete(places, self.rows.held)
+        return places if self.origins is None else places[self.origins]
 
     def change(self, column: Scaled, rows: slice) -> Array:
         """What is added to a column, on some of the rows that are summed."""

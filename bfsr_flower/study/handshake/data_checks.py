@@ -45,8 +45,8 @@ def _imputation(
         listed = ", ".join(f"{name!r} ({share(counts[name] / rows)} of rows)" for name in names)
         yield Caution(
             "values_imputed",
-            f"Missing values were imputed by the mean over all sites, in {listed}. The intervals "
-            "treat them as known.",
+            f"Missing values of {listed} were imputed from the other columns. That takes it that "
+            "those explain why a value is missing.",
         )
 
 
@@ -67,6 +67,8 @@ def constant_columns(sites: Mapping[str, Description], encoding: Encoding) -> It
             if set(places).intersection((site := sites[name]).refused):
                 continue
             is_empty = site.imputed[places[0]] >= site.rows
+            if is_empty and any(v.may_be_absent for v in encoding.variables if v.name == column):
+                continue
             what = "no value" if is_empty else "the same value in every row"
             text = f"Site {name!r} has {what} of {column!r}, which varies at other sites."
             yield Caution("constant_column", text, column)

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 
-from ...cautions import Caution, Doubt
+from ...cautions import Caution, Doubt, first_few
 from ...config import SearchConfig
 from ...errors import BFSRError, suggest
 from ...families.family import Family
@@ -23,6 +23,11 @@ from ..plan import Plan
 from .outcome import Outcome
 from .reports import Reports, kind_of, level_counts, levels_of, name_of, other_spellings
 
+_FEWEST_RECORDED = 10  # values, from which the others of a mostly empty column can be imputed
+# For the search to be offered whether a value is missing, so many rows must have it and lack it,
+_FEWEST_FOR_A_TERM = 20
+_MOST_BETWEEN_SITES = 0.25  # and at most this share of its variance may lie between the sites.
+
 
 def _steering_inputs(search: SearchConfig) -> set[str]:
     """The keys of the inputs that the settings of a search name."""
@@ -32,23 +37,25 @@ def _steering_inputs(search: SearchConfig) -> set[str]:
 
 
 class Encoder:
-    def __init__(
-        self, plan: Plan, sites: Mapping[str, Columns], sums: Mapping[str, float] | None = None
-    ) -> None:
-        """`sums` are those of columns over all sites, where the sites' means are rounded."""
-        self._sums = sums or {}
+    def __init__(self, plan: Plan, sites: Mapping[str, Columns]) -> None:
         survey, config, self._formula = plan.survey(), plan.config, plan.formula
         self._survey, self._sites, self._config = survey, sites, config
         self._given = plan.formula is not None
-        self._impute = config.data.missing == "impute"
+        self._missing = config.data.missing
         self._in_formula = set(map(column_key, columns_of(plan.formula or "0")))
         self._declared = set(map(column_key, survey.categorical))
         self._references = {column_key(x): level for x, level in config.data.reference.items()}
         self._steering = _steering_inputs(config.search)
         self.columns: dict[str, dict[str, ColumnReport]] = {}
+        self._absent: dict[str, str] = {}  # by a column's key, what the first site without it says
         for site, answer in sites.items():
             for report in answer.inputs:
-                self.columns.setdefault(column_key(report.name), {})[site] = report
+                if report.content == "absent":
+                    self._absent.setdefault(
+                        column_key(report.name), f"Site {site!r}: {report.remark}"
+                    )
+                else:
+                    self.columns.setdefault(column_key(report.name), {})[site] = report
         self.warnings = [
             Caution("file_reading", f"Site {site!r}: {text}")
             for site, answer in sites.items()
@@ -63,7 +70,11 @@ class Encoder:
         inputs: list[Input] = []
         for _, reports in sorted(self.columns.items()):
             if variable := self._variable(reports):
-                variable = replace(variable, reference=self._reference(variable, reports))
+                reference, is_lacked = (
+                    self._reference(variable, reports),
+                    len(reports) < len(self._sites),
+                )
+                variable = replace(variable, reference=reference, may_be_absent=is_lacked)
                 variables.append(self._with_codes(variable))
                 inputs += self._inputs(variable, reports)
         names = {column_key(variable.name): variable.name for variable in variables}
@@ -89,6 +100,7 @@ class Encoder:
         columns = tuple(variables), tuple(inputs), tuple(roles)
         given = None if self._formula is None else parse(self._formula, lambda _: 0)
         encoding = Encoding(self._with_codes(outcome.target), outcome.classes, *columns)
+        encoding = replace(encoding, fills_predictions=self._missing == "impute")
         return encoding, outcome.family(given)
 
     def _with_codes(self, variable: Variable) -> Variable:
@@ -97,6 +109,8 @@ class Encoder:
         return replace(variable, missing_codes=codes, detection_limits=limits)
 
     def _check_names(self) -> None:
+        if unknown := sorted(self._absent.keys() - self.columns.keys()):
+            raise BFSRError(self._absent[unknown[0]])
         names = [name_of(reports) for reports in self.columns.values()]
         for name in self._survey.exclude:
             if not any(name in answer.excluded for answer in self._sites.values()):
@@ -128,6 +142,36 @@ class Encoder:
         text = f"The column {name!r} was set aside: it {reason}."
         self.warnings.append(Caution("column_set_aside", text))
 
+    @property
+    def _rows(self) -> int:
+        return sum(site.rows for site in self._sites.values())
+
+    def _recorded(self, reports: Reports) -> dict[str, int]:
+        """How many values each site has of a column."""
+        return {
+            name: site.rows - reports[name].missing if name in reports else 0
+            for name, site in self._sites.items()
+        }
+
+    def _note_absence(self, name: str, site: str, reports: Reports) -> None:
+        """The column is imputed there, unless the site seems to have it under another name."""
+        if self._missing == "drop":
+            lacking = (repr(name_of(own)) for own in self.columns.values() if site not in own)
+            raise BFSRError(
+                f"Site {site!r} lacks columns that other sites have: {', '.join(lacking)}. "
+                "Give each column one name at all sites, or leave it out with --exclude."
+            )
+        others = [
+            repr(name_of(own))
+            for own in self.columns.values()
+            if site in own and own.keys().isdisjoint(reports) and own[site].content != "unusable"
+        ]
+        finding = f"Site {site!r} lacks the column {name!r}, so all its values there are imputed."
+        if others:
+            finding += f" It has {first_few(others, 3)}, which may be the same."
+        remedy = "Give each column one name at all sites, or leave it out with --exclude."
+        self.doubts.append(Doubt("column_lacking", name, finding, remedy, is_slight=not others))
+
     def _variable(self, reports: Reports) -> Variable | None:
         name, contents = name_of(reports), {report.content for report in reports.values()}
         for site, report in reports.items():
@@ -138,14 +182,12 @@ class Encoder:
         if contents == {"empty"}:
             self._set_aside(name, "has no values")
             return None
+        recorded, rows = sum(self._recorded(reports).values()), self._rows
+        if self._missing != "drop" and recorded < min(_FEWEST_RECORDED, rows / 2):
+            self._set_aside(name, f"has a value in only {recorded} of {rows} rows")
+            return None
         for site in sorted(self._sites.keys() - reports.keys()):
-            lacking = ", ".join(
-                repr(name_of(own)) for own in self.columns.values() if site not in own
-            )
-            raise BFSRError(
-                f"Site {site!r} lacks columns that other sites have: {lacking}. "
-                "Give each column one name at all sites, or leave it out with --exclude."
-            )
+            self._note_absence(name, site, reports)
         for site, report in reports.items():
             if report.content == "faulty":
                 raise BFSRError(
@@ -191,7 +233,7 @@ class Encoder:
         return named or [level for level in levels if level != variable.reference]
 
     def _inputs(self, variable: Variable, reports: Reports) -> list[Input]:
-        name, missing = variable.name, sum(report.missing for report in reports.values())
+        name = variable.name
         levels: list[str | None] = []
         asked = self._survey.features or (name,)
         if column_key(name) in map(column_key, asked):
@@ -204,7 +246,7 @@ class Encoder:
                 )
             else:
                 levels += self._levels(variable)
-            if self._impute and missing and not self._given:
+            if self._missing == "impute" and not self._given and self._absence_tells(reports):
                 levels.append(MISSING_LEVEL)
         for parts in filter(None, map(split_indicator, asked)):
             if column_key(parts[0]) == column_key(name):
@@ -214,9 +256,20 @@ class Encoder:
             for level in {level and column_key(level): level for level in levels}.values()
         ]
 
+    def _absence_tells(self, reports: Reports) -> bool:
+        """Whether a term for a missing value would rest on enough rows, and stand for no site."""
+        recorded, rows = self._recorded(reports), self._rows
+        share = (total := sum(recorded.values())) / rows
+        between = sum(
+            site.rows * (recorded[name] / site.rows - share) ** 2
+            for name, site in self._sites.items()
+        )
+        is_common = min(total, rows - total) >= _FEWEST_FOR_A_TERM
+        return is_common and between <= _MOST_BETWEEN_SITES * rows * share * (1 - share)
+
     def _level(self, variable: Variable, level: str) -> str:
         if level_key(level) == MISSING_LEVEL:
-            if not self._impute:
+            if self._missing != "impute":
                 raise BFSRError(f"{indicator(variable.name, level)} needs data.missing=impute.")
             return MISSING_LEVEL
         try:
@@ -230,13 +283,12 @@ class Encoder:
 
     def _fill(self, variable: Variable, level: str | None, reports: Reports) -> float | None:
         """The mean over all sites of the values that are present, to a thousandth of their SD."""
-        if not self._impute or level == MISSING_LEVEL:
+        if self._missing == "drop" or level == MISSING_LEVEL:
             return None
-        present = {site: self._sites[site].rows - r.missing for site, r in reports.items()}
+        present = self._recorded(reports)
         rows = max(sum(present.values()), 1)
         if level is None:
-            total = sum(present[site] * r.mean for site, r in reports.items())
-            mean = self._sums.get(variable.name, total) / rows
+            mean = sum(present[site] * r.mean for site, r in reports.items()) / rows
             spread = max(
                 max(r.spread, abs(r.mean - mean)) for s, r in reports.items() if present[s]
             )

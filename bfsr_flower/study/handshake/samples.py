@@ -1,17 +1,46 @@
 """One column's figures at one site, and whether the sites' rows were split by that column."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple, Self
 
+import numpy as np
+
+from ...formulas.evaluation import Array
 from ...protocol.answers import Description
+from ...tables.encoding import Encoding
 from ...tables.schema import round_up
 
+_ROUNDING = 1e-14  # a constant column's SD may come out as this share of its mean
 _FEWEST_IN_SLICE = 6  # rows; a smaller site's range is mostly rounding
 _ABRUPT = 1.9  # SDs from a mean to the end of its slice. That of an even slice is 1.73.
 _MOST_PAIRS = 0.7  # of neighbouring sites must show that
 _SPACINGS = 4  # between neighbouring values, which may lie between two slices
+
+
+def recorded_moments(sites: Collection[Description], encoding: Encoding) -> tuple[Array, Array]:
+    """The means and variances of the inputs and the outcome, without the gaps' placeholders."""
+    fills = np.array([*(x.fill or 0.0 for x in encoding.inputs), 0.0])
+    rows, means = np.array([s.rows for s in sites]), np.array([s.means for s in sites])
+    imputed, filled_mean = np.sum([s.imputed for s in sites], axis=0), rows / rows.sum() @ means
+    recorded = np.maximum(rows.sum() - imputed, 1)
+    mean = filled_mean + imputed * (filled_mean - fills) / recorded
+    squares = rows @ (np.square([s.spreads for s in sites]) + (means - mean) ** 2)
+    variance = np.maximum(squares - imputed * (fills - mean) ** 2, 0) / recorded
+    return mean, np.where(variance > (_ROUNDING * mean) ** 2, variance, 0)
+
+
+def as_recorded(site: Description, encoding: Encoding) -> Description:
+    """With the means and SDs of its recorded values."""
+    means, variances = recorded_moments([site], encoding)
+    has_gaps = site.imputed > 0
+    return replace(
+        site,
+        means=np.where(has_gaps, means, site.means),
+        spreads=np.where(has_gaps, np.sqrt(variances), site.spreads),
+    )
 
 
 class Sample(NamedTuple):
@@ -32,7 +61,16 @@ class Sample(NamedTuple):
         is_time = i == -1 and len(site.associations) > 0
         share = max(site.event_share, 0.5 / site.rows) if is_time else 0.0
         mean, spread, low, high = site.means[i], site.spreads[i], site.lows[i], site.highs[i]
-        return cls(name, site.patients, mean, spread, low, high, bool(site.whole[i]), share)
+        return cls(
+            name,
+            site.patients * (1 - site.imputed[i] / site.rows),
+            mean,
+            spread,
+            low,
+            high,
+            bool(site.whole[i]),
+            share,
+        )
 
     @property
     def whole_range(self) -> tuple[int, int] | None:

@@ -10,9 +10,10 @@ from ...cautions import Caution, Doubt
 from ...config import Config
 from ...errors import BFSRError
 from ...families.family import Family
+from ...formulas.evaluation import Array
 from ...protocol.answers import Columns, Description, Summary
 from ...protocol.dialogue import FEWEST_IN_A_TOTAL, TOGETHER, Ask, Dialogue, Federation
-from ...protocol.questions import AddUp, Describe, Request, Summarise, Tally
+from ...protocol.questions import Describe, Request, Summarise, Tally
 from ...results.records import BatchRecord, ModelRecord, SiteRecord
 from ...tables.encoding import GROUP, WEIGHTS, Encoding, Fold, Holdout
 from ...tables.schema import Schema, pooled
@@ -20,6 +21,7 @@ from ..plan import Plan
 from .data_checks import by_column, constant_columns, missing_values, refused_inputs
 from .encoding import Encoder
 from .repeats import run_outline, twins
+from .samples import as_recorded, recorded_moments
 from .suspicions import giveaways, suspect_columns
 from .unlike_sites import unlike_columns
 from .visits import grouped_plan
@@ -51,7 +53,26 @@ class Introductions(NamedTuple):
 
     @property
     def schema(self) -> Schema:
-        return pooled([_schema(self.encoding, own) for own in self.exact.values()])
+        """Its figures are of the recorded values."""
+        schema = pooled([_schema(self.encoding, own) for own in self.exact.values()])
+        if not (has_gaps := self.recorded < 1).any():
+            return schema
+        means, variances = recorded_moments(self.exact.values(), self.encoding)
+        return replace(
+            schema,
+            means=np.where(has_gaps, means[:-1], schema.means),
+            spreads=np.where(has_gaps, np.sqrt(variances[:-1]), schema.spreads),
+        )
+
+    @property
+    def incomplete_rows(self) -> int:
+        return sum(site.incomplete for site in self.sites.values())
+
+    @property
+    def recorded(self) -> Array:
+        """For each input, the share of the rows that have a value."""
+        gaps = np.sum([site.imputed[:-1] for site in self.sites.values()], axis=0)
+        return 1 - gaps / sum(site.rows for site in self.sites.values())
 
     @property
     def rare_levels(self) -> set[str]:
@@ -85,7 +106,8 @@ class Introductions(NamedTuple):
     def doubts(self, is_searched: bool, trained: ModelRecord | None = None) -> list[Doubt]:
         """The `trained` model is the one that these rows are to update or judge."""
         found = [*suspect_columns(self.sites, self.encoding, is_searched, trained)]
-        found += unlike_columns(self.sites, self.encoding, trained)
+        recorded = {name: as_recorded(site, self.encoding) for name, site in self.sites.items()}
+        found += unlike_columns(recorded, self.encoding, trained)
         if is_searched:
             found += giveaways(self.exact, self.encoding, self.schema)
         return [*found, *twins(self.sites, TOGETHER in self.exact)]
@@ -98,11 +120,6 @@ def agree(plan: Plan, warnings: list[Caution], secure: bool = False) -> Dialogue
         plan, answers = grouped, (yield Ask(Request(grouped.survey()), "fit"))
     encoder = Encoder(plan, answers)
     agreed = encoder.agreed()
-    imputed = tuple(x.column for x in agreed[0].inputs if x.fill is not None and x.level is None)
-    if secure and imputed:  # the survey's means are too rough to impute
-        total = yield Ask(Request(AddUp(plan.survey(), imputed)), "fit", is_total=True)
-        encoder = Encoder(plan, answers, dict(zip(imputed, total.values.tolist(), strict=True)))
-        agreed = encoder.agreed()
     warnings += encoder.warnings
     rows = {site: answer.rows for site, answer in answers.items()}
     return Agreement(*agreed, rows, plan, encoder.doubts + doubts)
@@ -149,6 +166,7 @@ def _joined(sites: list[Description], total: Summary) -> Description:
         sites[0],
         **vars(total),
         **over_sites(sum, "rows", "losses", "gaps", "rows_held_out", "imputed", "unknown"),
+        incomplete=sum(site.incomplete for site in sites),
         **over_sites(np.minimum.reduce, "lows", "whole"),
         **over_sites(np.maximum.reduce, "highs"),
         refused=(),

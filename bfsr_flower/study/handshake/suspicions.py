@@ -120,7 +120,10 @@ def giveaways(
         for site in sites.values()
     ]
     spreads = np.where(schema.spreads > 0, schema.spreads, math.inf) * schema.target_spread
+    gaps = np.sum([s.imputed for s in sites.values()], axis=0) / sum(s.rows for s in sites.values())
     correlations = np.sum(products, axis=0)[:-1] / schema.rows / spreads
+    # A gap adds nothing to a product. Beyond a tenth, the other rows may be unlike all.
+    correlations = np.clip(correlations / np.maximum(1 - gaps[:-1], 0.9), -1, 1)
     sizes = np.abs(correlations)
     is_class = bool(encoding.classes) and schema.rows >= _MANY_ROWS  # which follows no law
     for i in np.flatnonzero(sizes > _NEARLY_EQUAL):

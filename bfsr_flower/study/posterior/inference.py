@@ -49,11 +49,12 @@ class Inference:
     prior: Prior
     sites: SiteCurvatures | None = None  # with site effects, what `measured` is the marginal of
     limits: Limits = field(default_factory=Limits)
-    # For patients' visits, each draw's located coordinates x will become `offset + matrix @ x`.
+    # For weights, visits and gaps, a draw's located coordinates x become `offset + matrix @ x`.
     stretch: tuple[Array, Array] | None = None
     spreads: Array = field(default_factory=lambda: np.empty(0))  # of those effects, at each draw
     points: Array = field(default_factory=lambda: np.empty(0))  # (draws, coordinates and scale)
     scatter: Array | None = None  # the root of the patients' scores, by the point's own values
+    imputed: Array | None = None  # likewise of the scores' covariance between imputations
     log_evidence: float = 0.0
     chains: int = 1
     allowance: Allowance | None = None

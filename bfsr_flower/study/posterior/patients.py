@@ -18,11 +18,14 @@ from ...fitting.site_effects import expansion
 from ...formulas.evaluation import Array
 from ...protocol.dialogue import Dialogue
 from ...statistics.curvature import Spectrum, compressed
+from ...tables.encoding import GROUP, WEIGHTS
 from .inference import Inference
 
 
 def count_patients(problem: Problem, inferences: Sequence[Inference]) -> Dialogue[None]:
     """A paper's standardised formula, and its updates, keep the cautious intervals."""
+    if not any(map(problem.federation.encoding.role, (GROUP, WEIGHTS))):
+        return
     candidates = [inference.candidate for inference in inferences]
     inverses = tuple(
         own.coordinates.jacobian() @ Spectrum.of(_with_priors(problem, own)[:, :-1]).half_inverse
@@ -33,7 +36,6 @@ def count_patients(problem: Problem, inferences: Sequence[Inference]) -> Dialogu
     for inference, candidate, new in zip(inferences, candidates, parts, strict=True):
         if new and new.slopes.size and not candidate.standardised:
             inference.scatter = compressed(np.vstack([new.slopes, _earlier(problem, inference)]))
-            inference.stretch = _stretch(problem, inference, inference.scatter)
 
 
 def _earlier(problem: Problem, inference: Inference) -> Array:
@@ -60,19 +62,27 @@ def _with_priors(problem: Problem, inference: Inference) -> Array:
     return np.vstack([inference.curvature.root, priors])
 
 
-def _stretch(problem: Problem, inference: Inference, scatter: Array) -> tuple[Array, Array]:
+def stretch(problem: Problem, inference: Inference) -> tuple[Array, Array] | None:
+    """To the sandwich's covariance, plus that between imputations."""
+    if inference.scatter is None and inference.imputed is None:
+        return None
     chart, root = inference.coordinates, _with_priors(problem, inference)
     chain, spectrum = chart.jacobian(), Spectrum.of(root[:, :-1])
     half, used = spectrum.half_inverse, min(len(spectrum.values) / problem.schema.rows, 0.9)
-    # What the priors and the differences between sites say stays as it is.
-    within = inference.sites.within.through(chain) if inference.sites else inference.curvature
-    assumed, seen = within.slopes @ half, scatter @ chain @ half / _sigma(problem, inference)
-    if problem.family.has_scale:  # a scale's draws allow for the fitted constants, as `seen` does
-        seen *= (1 - used) ** 0.5
-    # Few patients for each constant cannot show the scatter, so the cautious one keeps a share.
-    values, vectors = np.linalg.eigh((1 - used**2) * (seen.T @ seen - assumed.T @ assumed))
-    stretch = vectors * (np.sqrt(np.maximum(1 + values, 0)) - 1) @ vectors.T
-    change, centre = half @ stretch @ spectrum.left.T @ root[:, :-1], chart.estimate
+    whiten, excess = chain @ half / _sigma(problem, inference), np.zeros(2 * [half.shape[1]])
+    if inference.scatter is not None:
+        # What the priors and the differences between sites say stays as it is.
+        within = inference.sites.within.through(chain) if inference.sites else inference.curvature
+        assumed, seen = within.slopes @ half, inference.scatter @ whiten
+        if problem.family.has_scale:  # a scale's draws allow for fitted constants, as `seen` does
+            seen *= (1 - used) ** 0.5
+        # Few patients for each constant cannot show the scatter, so the cautious one keeps a share.
+        excess += (1 - used**2) * (seen.T @ seen - assumed.T @ assumed)
+    if inference.imputed is not None:
+        excess += (between := inference.imputed @ whiten).T @ between
+    values, vectors = np.linalg.eigh(excess)
+    widening = vectors * (np.sqrt(np.maximum(1 + values, 0)) - 1) @ vectors.T
+    change, centre = half @ widening @ spectrum.left.T @ root[:, :-1], chart.estimate
     if inference.limits:
         centre = centre + spectrum.solve(root[:, -1])
     return -change @ centre, np.eye(len(chain)) + change

@@ -9,19 +9,19 @@ from ...fitting.pooled import of_all_rows, undefined
 from ...fitting.problem import Candidate, Problem
 from ...formulas.evaluation import Array
 from ...formulas.linear import linear_parts
-from ...protocol.dialogue import Dialogue
+from ...protocol.dialogue import Dialogue, together
 from ...sampling.coordinates import Coordinates
 from ...sampling.limits import Truncation
 from ...sampling.priors import Prior
 from ...search.method import Method
 from ...statistics.curvature import Curvature
 from ...statistics.site_curvatures import SiteCurvatures
-from ...tables.encoding import GROUP, WEIGHTS
 from ..monitor import Monitor
 from .handoff import visit_sites
 from .importance import correct
+from .imputed import add_imputations
 from .inference import CHAINS, Inference
-from .patients import count_patients
+from .patients import count_patients, stretch
 from .site_effects import SpreadMixture
 
 _STREAM = 1  # keeps this stage's random numbers apart from the search's
@@ -59,8 +59,9 @@ def infer(
     if not inferences:
         raise (yield from undefined(problem, candidates[0].point))
     wanting = [own for own, _ in inferences]
-    if any(map(problem.federation.encoding.role, (GROUP, WEIGHTS))):
-        yield from count_patients(problem, wanting)
+    yield from together(count_patients(problem, wanting), add_imputations(problem, wanting))
+    for inference in wanting:
+        inference.stretch = stretch(problem, inference)
     drawn = yield from _draw(problem, method, wanting, anchors, config, monitor)
     for inference in drawn:
         if not inference.diagnostics:  # its draws are the linearisation's

@@ -43,7 +43,7 @@ def wald_record(problem: Problem, inference: Inference) -> WaldRecord | None:
 
     return WaldRecord(
         root=by_name(half),
-        freedom=freedom if family.has_scale or inference.stretch else None,
+        freedom=freedom if family.has_scale or inference.scatter is not None else None,
         site_root=by_name(site_half),
         site_freedom=site_freedom,
     )

@@ -156,25 +156,27 @@ class Validating(Study):
     def _encoding(self, readable: Collection[str]) -> Encoding:
         """The formula's columns, and the baseline's too if they are all readable.
 
-        A gap in one of those takes the training mean, so that it costs the formula no row.
+        A gap in one of those is filled, so that it costs the formula no row. So is one in the
+        formula's own, if the model knows how.
         """
         whole, old = self._old.encoding, self._old
-        means = {own.name: own.mean for own in old.inputs}
         terms = baseline_terms(old.baseline, [x.name for x in whole.inputs]) if old.baseline else []
         others = [whole.inputs[i] for i in sorted(set().union(*map(tree.inputs, terms)))]
         others *= all(x.column in readable for x in others)
-        inputs = [
-            x
-            if x.name in self._used or x.level == MISSING_LEVEL
-            else replace(x, fill=means[x.name])
-            for x in whole.inputs
-            if x.name in self._used or x in others
-        ]
+        places = [i for i, x in enumerate(whole.inputs) if x.name in self._used or x in others]
+        inputs = []
+        for i in places:
+            if (x := whole.inputs[i]).name not in self._used and x.level != MISSING_LEVEL:
+                x = replace(x, fill=old.inputs[i].mean)
+            elif not (whole.imputation or whole.fills_predictions):
+                x = replace(x, fill=None)
+            inputs.append(x)
         columns = {x.column for x in inputs}
         optional = (own for own in whole.roles if own.key != WEIGHTS)
         roles = [r for r in optional if r.key in (EVENT, EXPOSURE) or r.variable.name in readable]
         variables = tuple(own for own in whole.variables if own.name in columns)
-        return Encoding(whole.target, whole.classes, variables, tuple(inputs), tuple(roles))
+        found = Encoding(whole.target, whole.classes, variables, tuple(inputs), tuple(roles))
+        return replace(found, imputation=whole.imputation and whole.imputation.of_inputs(places))
 
 
 def _among_those_of(sites: list[str]) -> str:

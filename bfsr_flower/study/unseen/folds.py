@@ -58,7 +58,8 @@ def _one(
         record = yield from among(fitting, repeat(fold))
     except BFSRError as error:
         return Outcome(str(error), dict.fromkeys(judging, "the study failed without its fold"))
-    answers = yield from judge(record, replace(encoding, holdout=fold), judging, record.secure_sums)
+    encoding = replace(encoding, holdout=fold, imputation=record.encoding.imputation)
+    answers = yield from judge(record, encoding, judging, record.secure_sums)
     return Outcome(record, {s: a.held_out if fold else a.in_sample for s, a in answers.items()})
 
 

@@ -31,6 +31,7 @@ from ..handshake.data_checks import one_class_sites
 from ..handshake.repeats import absorbed, repeats
 from ..handshake.stage import Introductions, held_out_share, introduce
 from ..handshake.subgroups import with_subgroups
+from ..imputation import straight_inputs, with_imputation
 from ..monitor import Monitor
 from ..site_noise import Widths, merged, noise_powers, own_widths
 from .drift import check_drift, drift_warnings
@@ -82,6 +83,11 @@ class Updating(Modelling):
         noise = yield from self._noise(met, stored)
         powers, rescaled = self._powers(met, noise)
         problem = self._problem(met, stored, powers, kept * rescaled)
+        straight = straight_inputs(old.family.link.predictor(old.template)) if old.given else ()
+        federation = yield from with_imputation(
+            problem.federation, met, problem.schema, straight, kept
+        )
+        problem = replace(problem, federation=federation, incomplete_rows=met.incomplete_rows)
         if problem.effects:
             self._warnings += one_class_sites(met.sites, problem.family)
         self.monitor.report("Updating", 0, 1)

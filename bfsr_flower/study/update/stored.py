@@ -140,5 +140,5 @@ def _remembering(
     if memory.sites:
         sites = np.pad(memory.sites, ((0, problem.effects - len(memory.sites)), (0, 0)))
         rows = SiteCurvatures(curvature, sites[:, 0], sites[:, 1:])
-    scatter = np.array(memory.patients) if memory.patients else None
-    return replace(candidate, point=point, memory=Memory(point, rows, stored.anchors, scatter))
+    roots = (np.array(own) if own else None for own in (memory.patients, memory.imputations))
+    return replace(candidate, point=point, memory=Memory(point, rows, stored.anchors, *roots))

@@ -1,19 +1,17 @@
 """How each column's values are spread in each class of the outcome, from totals of counts."""
 
 import math
-from collections.abc import Collection, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from ...formulas.evaluation import Array
-from ...protocol.answers import Description
 from ...protocol.dialogue import Dialogue, Federation
 from ...protocol.questions import Tabulate
 from ...statistics import quantiles
 from ...statistics.judging.bins import FEWEST_IN_BIN
-from ...tables.encoding import MISSING_LEVEL, Encoding
+from ...tables.encoding import MISSING_LEVEL
 from ..handshake.stage import Introductions
 
 Quartiles = tuple[float, float, float]
@@ -47,22 +45,10 @@ def census(federation: Federation, met: Introductions) -> Dialogue[list[Histogra
     return (yield from _counted(federation, [own.finer() for own in coarse]))
 
 
-def recorded_moments(sites: Collection[Description], encoding: Encoding) -> tuple[Array, Array]:
-    """The means and variances of the inputs and the outcome, without the imputed values."""
-    fills = np.array([*(x.fill or 0.0 for x in encoding.inputs), 0.0])
-    rows, means = np.array([s.rows for s in sites]), np.array([s.means for s in sites])
-    imputed, filled_mean = np.sum([s.imputed for s in sites], axis=0), rows / rows.sum() @ means
-    recorded = np.maximum(rows.sum() - imputed, 1)
-    mean = filled_mean + imputed * (filled_mean - fills) / recorded
-    squares = rows @ (np.square([s.spreads for s in sites]) + (means - mean) ** 2)
-    return mean, np.maximum(squares - imputed * (fills - mean) ** 2, 0) / recorded
-
-
 def two_valued(met: Introductions) -> dict[int, int]:
     """The lower value of each input that holds two whole numbers in a row, as sex coded 1 and 2."""
-    mean, variance = recorded_moments(met.exact.values(), met.encoding)
-    recorded = replace(met.schema, means=mean[:-1], spreads=np.sqrt(variance[:-1]))
-    return {i: math.floor(mean[i]) for i in recorded.two_valued}
+    schema = met.schema
+    return {i: math.floor(schema.means[i]) for i in schema.two_valued}
 
 
 def _first_edges(met: Introductions) -> list[Array]:

@@ -11,8 +11,9 @@ from ...protocol.dialogue import TOGETHER
 from ...results.evidence import records
 from ...statistics.judging.bins import FEWEST_IN_BIN
 from ...tables.encoding import EVENT, MISSING_LEVEL, Encoding
+from ..handshake.samples import recorded_moments
 from ..handshake.stage import Introductions
-from .census import Histogram, recorded_moments, two_valued
+from .census import Histogram, two_valued
 
 _DIGITS = 8  # so that a share gives its count
 

@@ -47,12 +47,11 @@ function missingNote({ name, inputs, missingCountsAs }, control) {
 // Gives the inputs and the exposure, or else null. `recorded` has the inputs as if no value were
 // missing, which differs only where being missing has a term of its own.
 function readForm(notes) {
-  const [x, recorded] = [[], []];
+  const [x, gaps, marks] = [[], new Set(), new Set()];
   const faults = { lacking: [], refused: [] };
   model.fields.forEach((field, i) => {
     const { name, inputs, range, whole, codes, rareCountsAs } = field;
-    const filled = inputs.filter((input) => !input.countsMissing);
-    const needed = filled.some((input) => input.fill === null);
+    const needed = inputs.some((input) => !input.countsMissing && input.fill === null);
     const objection = (own) => own === MISSING && needed && "will not do: the model needs a value";
     const control = document.getElementById(`field-${i}`);
     const value = readControl(control, name, objection, faults, codes);
@@ -70,7 +69,7 @@ function readForm(notes) {
     for (const { at, equals, countsMissing, fill } of inputs) {
       if (countsMissing) x[at] = Number(missing);
       else x[at] = missing ? fill : equals === null ? value : Number(value === equals);
-      recorded[at] = countsMissing ? 0 : x[at];
+      if (missing) (countsMissing ? marks : gaps).add(at);
     }
   });
   const notPositive = (own) => (own === MISSING || own <= 0) && "is not above zero";
@@ -79,7 +78,10 @@ function readForm(notes) {
   const { lacking, refused } = faults;
   if (lacking.length) refused.push(`Enter a value for: ${lacking.join(", ")}.`);
   if (refused.length) notes.splice(0, Infinity, ...refused);
-  return refused.length ? null : { x, recorded, exposure };
+  if (refused.length) return null;
+  const whole = filled(x, gaps);
+  const recorded = whole.map((value, at) => (marks.has(at) ? 0 : value));
+  return { x: whole, drawn: (draw) => filled(x, gaps, draw), gaps, recorded, exposure };
 }
 
 // It follows unusual.py. A value out of range has a note of its own.
@@ -106,7 +108,7 @@ function update() {
   const notes = [];
   const row = readForm(notes);
   const site = model.sites[document.getElementById("site")?.selectedIndex ?? 0];
-  const result = row ? predict(row.x, row.exposure, site, notes) : {};
+  const result = row ? predict(row, site, notes) : {};
   const chances = model.classes.map((_, i) => result[`class_${i}`]);
   const ratio = Math.abs(result.prediction / (result.upper_95 - result.lower_95));
   const digits = Number.isFinite(ratio) ? Math.min(Math.max(Math.log10(ratio) + 3, 3), 15) : 4;
@@ -117,7 +119,7 @@ function update() {
     if (Number.isFinite(otherwise) && otherwise !== result.prediction) {
       notes.push(`Without the terms for missing values, the result would be ${written(otherwise)}.`);
     }
-    noteUnusual(row.x, notes);
+    if (!row.gaps.size) noteUnusual(row.x, notes);
   }
   if (chances.length) {
     const likeliest = model.grades[chances.findIndex((own) => own === Math.max(...chances))];

@@ -41,7 +41,18 @@ const printedPredictor = (x, site) => evaluate(model.printed, x, []) + site.effe
 const pointPrediction = (x, exposure, site) =>
   expected(printedPredictor(x, site), exposure, model.response.printed);
 
-function predict(x, exposure, site, notes) {
+// The inputs with their gaps filled: at the best guess, or as at one draw. It follows filling.py.
+function filled(x, gaps, draw) {
+  const result = [...x];
+  for (const own of model.fills.filter(({ at }) => gaps.has(at))) {
+    const told = model.fills.map(({ at, deviations }, j) => (gaps.has(at) ? 0 : own.weights[j] * deviations[draw]));
+    const error = draw === undefined ? 0 : own.spread * (own.deviations[draw] - sum(told));
+    result[own.at] = evaluate(own.bounded, [evaluate(own.unbounded, x, []) + error], []);
+  }
+  return result;
+}
+
+function predict({ x, drawn, exposure }, site, notes) {
   const result = { prediction: pointPrediction(x, exposure, site) };
   if (Number.isNaN(result.prediction)) {
     notes.push("The formula is undefined for these values.");
@@ -54,7 +65,7 @@ function predict(x, exposure, site, notes) {
   const draws = model.constants
     .map((own, i) => ({
       ...Object.fromEntries(Object.entries(parameters).map(([name, all]) => [name, all[i]])),
-      mean: expected(evaluate(model.template, x, own) + site.effects[i], exposure, model.response.draws[i]),
+      mean: expected(evaluate(model.template, drawn(i), own) + site.effects[i], exposure, model.response.draws[i]),
     }))
     .filter(({ mean }) => !Number.isNaN(mean));
   if (draws.length < 0.99 * model.constants.length) {
