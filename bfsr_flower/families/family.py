@@ -81,6 +81,7 @@ class Family(ABC):
     has_level: ClassVar[bool] = False  # among its parameters, so that a formula needs no intercept
     has_scale: ClassVar[bool] = False
     has_boundary: ClassVar[bool] = False  # its last parameter may run off to a simpler family
+    is_robust: ClassVar[bool] = False  # a stray outcome hardly moves its fit
     is_least_squares: ClassVar[bool] = False  # the deviance sums (outcome - predictor)^2, weighted
     is_timed: ClassVar[bool] = False  # it needs a `tally`, and is checked `over_time`
     predicts_outcomes: ClassVar[bool] = False  # its intervals are for them, not for the prediction

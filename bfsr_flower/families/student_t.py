@@ -28,6 +28,7 @@ class StudentT(NumericFamily):
     name: ClassVar[str] = "student_t"
     links: ClassVar[tuple[Link, ...]] = (IDENTITY, LOG)
     in_outcome_unit: ClassVar[tuple[str, ...]] = (SIGMA, "scale")
+    is_robust: ClassVar[bool] = True
     has_boundary: ClassVar[bool] = True
     gives_mean: ClassVar[bool] = False
     powers_of_width: ClassVar[tuple[float, ...]] = (2.0, 0.0)

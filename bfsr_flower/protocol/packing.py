@@ -24,7 +24,7 @@ from ..sampling.priors import Prior
 from ..statistics.changes import Alarm, Earlier
 from ..statistics.curvature import Curvature
 from ..statistics.follow_up import OverTime
-from ..statistics.imputation import Column, Imputation, Regression, Scale
+from ..statistics.imputation import Column, Imputation, Outcome, Regression, Scale
 from ..statistics.judging.performance import Joint, Performance
 from ..statistics.moments import Moments
 from ..statistics.site_curvatures import SiteCurvatures
@@ -49,7 +49,7 @@ _PARTS = (
     *(Pooled, Limits, SiteCurvatures, Earlier, Alarm),
     *(Reply, Refusal, ColumnReport, PatientColumn, Suspect, Measurement, Moments, Curvature),
     *(Chains, Performance, Joint, Estimates, OverTime),
-    *(Imputation, Column, Regression, Scale),
+    *(Imputation, Column, Outcome, Regression, Scale),
 )
 _TYPES = {kind.__name__: kind for kind in (*get_args(Question), *get_args(Answer), *_PARTS)}
 _LEAVES = {"input": input_, "number": number, "constant": constant}

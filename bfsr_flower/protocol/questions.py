@@ -222,11 +222,18 @@ class Expand:
 
 @dataclass(frozen=True)
 class Redraw:
-    """Impute so many times. Give your rows with gaps, and each time their scores at each point."""
+    """Impute so many times, and give the number of your rows with gaps.
+
+    At each point, give each time's total score, and then the sum of each row's score's covariance.
+    """
 
     points: tuple[Point, ...]
     effects: tuple[EffectPrior, ...]  # as in `Expand`
     count: int
+
+    @property
+    def sizes(self) -> list[int]:
+        return [1, *((self.count + len(own.vector)) * len(own.vector) for own in self.points)]
 
 
 @dataclass(frozen=True)

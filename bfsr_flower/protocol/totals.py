@@ -99,6 +99,6 @@ def counts_shape(request: q.Request) -> tuple[int, ...]:
         case q.Regress() if request.encoding and request.encoding.imputation:
             return (sum(question.sizes(request.encoding.imputation)),)
         case q.Redraw():
-            return (1 + question.count * sum(len(point.vector) for point in question.points),)
+            return (sum(question.sizes),)
     assert request.family
     return request.family.tally(Observations(np.empty((0, 0)), np.empty((2, 0))), 1).shape

@@ -56,17 +56,26 @@ class ImputedColumnRecord(Record):
     regressions: tuple[RegressionRecord, ...] = Field(min_length=1)
     last_level: NonNegativeInt | None
     indicators: tuple[tuple[NonNegativeInt, float], ...]
+    priors: tuple[RegressionRecord, ...]
 
     @classmethod
     def of(cls, column: Column) -> Self:
         regressions = tuple(map(RegressionRecord.of, column.regressions))
         return cls(
-            regressions=regressions, last_level=column.last_level, indicators=column.indicators
+            regressions=regressions,
+            last_level=column.last_level,
+            indicators=column.indicators,
+            priors=tuple(map(RegressionRecord.of, column.priors)),
         )
 
     def restored(self) -> Column:
         regressions = tuple(own.restored() for own in self.regressions)
-        return Column(regressions, self.last_level, self.indicators)
+        return Column(
+            regressions,
+            self.last_level,
+            self.indicators,
+            tuple(own.restored() for own in self.priors),
+        )
 
 
 class ImputationRecord(Record):
@@ -92,6 +101,7 @@ class ImputationRecord(Record):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         regressions = [own for column in self.columns for own in column.regressions]
+        regressions += [own for column in self.columns for own in column.priors]
         places = [own.input for own in regressions] + [c.last_level or 0 for c in self.columns]
         places += [i for column in self.columns for i, _ in column.indicators]
         width = len(self.scales) + OUTCOME_COLUMNS

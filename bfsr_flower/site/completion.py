@@ -6,13 +6,23 @@ then the average of the fits to each imputation.
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
 from ..families.family import Family
 from ..families.observations import Observations
-from ..formulas.evaluation import Array
-from ..statistics.imputation import OUTCOME_COLUMNS, Chains, Equation, Imputation, Mask
+from ..formulas.evaluation import Array, Compiled, Evaluator, evaluate
+from ..sampling.effects import OwnPrior, best_effect, effect_sd
+from ..statistics.imputation import (
+    OUTCOME_COLUMNS,
+    Chains,
+    Equation,
+    Imputation,
+    LogLikelihood,
+    Mask,
+    Outcome,
+)
 from ..statistics.moments import Indices
 
 _MOST_COPIES = 10
@@ -32,10 +42,19 @@ def outcome_columns(model: Imputation, family: Family, rows: Observations) -> Ar
     return np.pad(columns, ((0, OUTCOME_COLUMNS - len(columns)), (0, 0)))
 
 
-def chains_of(
-    model: Imputation, family: Family, rows: Observations, gaps: Mask, equations: Sequence[Equation]
+def drawn(
+    model: Imputation,
+    family: Family,
+    rows: Observations,
+    gaps: Mask,
+    equations: Sequence[Equation],
+    rng: np.random.Generator,
+    is_proper: bool = False,
 ) -> Chains:
-    return Chains(model, rows.x, gaps, outcome_columns(model, family, rows), equations)
+    chains = Chains(model, rows.x, gaps, outcome_columns(model, family, rows), equations)
+    likelihood = _likelihood(model.given, family, rows, chains) if model.given else None
+    chains.draw(rows.weighted(np.ones(len(rows))), rng, is_proper, likelihood)
+    return chains
 
 
 def completed(
@@ -45,9 +64,30 @@ def completed(
     room = max(len(rows), _SPARE_ROWS) / max(int(gaps.any(axis=0).sum()), 1)
     copies = min(2 * int((1 + room) / 2), _MOST_COPIES)
     equations = [Equation.best(own, copies) for own in model.regressions]
-    chains = chains_of(model, family, rows, gaps, equations)
-    chains.draw(rows.weighted(np.ones(len(rows))), np.random.default_rng([*secret]), False)
-    return chains
+    return drawn(model, family, rows, gaps, equations, np.random.default_rng([*secret]))
+
+
+def _likelihood(
+    given: Outcome, family: Family, rows: Observations, chains: Chains
+) -> LogLikelihood:
+    """A site's own effect is fitted once, on the first copy as it is at the first call."""
+    ancillary, plain = np.array(given.ancillary), replace(rows, x=rows.x[:0], weights=None)
+    prior = OwnPrior(0.0, effect_sd(family) / given.dispersion**0.5, 1.0)
+    formula, constants = Compiled(given.predictor), np.empty((chains.copies, 0))
+
+    @cache
+    def effect() -> float:
+        if rows.site is None:
+            return 0.0
+        return best_effect(family, evaluate(given.predictor, chains.x[0]), ancillary, rows, prior)[
+            0
+        ]
+
+    def log_likelihood(x: Array, chosen: Indices) -> Array:
+        predictors = Evaluator(formula, x.swapaxes(0, 1)).values(constants) + effect()
+        return family.deviances(predictors, ancillary, plain.take(chosen)) / (-2 * given.dispersion)
+
+    return log_likelihood
 
 
 def first_copy(rows: Observations, copies: Array) -> Observations:

@@ -33,7 +33,7 @@ class Rows:
     site: int | None = None  # where the site stands among those that have effects
     grouped: Array = field(default_factory=lambda: np.empty((0, 0)))  # each subgroup's column
     fewest_gaps: int = 1  # patients that lack a value, for it to be drawn; see `to_draw`
-    _chains: list[Chains] = field(default_factory=list, init=False, repr=False)
+    _chains: dict[Family, Chains] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property
     def secret(self) -> bytes:
@@ -66,12 +66,13 @@ class Rows:
 
     def chains(self, family: Family) -> Chains:
         """The fitted rows, completed by the encoding's imputation model."""
-        if not self._chains:
-            model = self.imputation
-            self._chains.append(
-                completed(model, family, self.fitted, self.gaps_in_fit, self.secret)
+        if family not in self._chains:
+            self._chains.clear()
+            gaps = self.gaps_in_fit
+            self._chains[family] = completed(
+                self.imputation, family, self.fitted, gaps, self.secret
             )
-        return self._chains[0]
+        return self._chains[family]
 
     def with_gaps(self, rows: Observations, held_out: bool) -> Observations:
         """The held-out or the fitted rows, with NaN where a prediction has to fill a value."""

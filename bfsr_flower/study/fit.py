@@ -39,7 +39,7 @@ from .handshake.stage import (
     introduce,
 )
 from .handshake.subgroups import with_subgroups
-from .imputation import straight_inputs, with_imputation
+from .imputation import Imputer
 from .monitor import Monitor, Silent
 from .outcome_model import advise, preferred_family
 from .plan import Plan
@@ -159,10 +159,13 @@ class Fitting(Modelling):
         if self._validates:  # a repetition has some of the same rows
             self._settle(first_doubts(agreed, met))
         check_can_fit(met, self._warnings)
-        federation, straight = (yield from federate(met, self._config)), set[int]()
-        if text := self._plan.formula:
-            straight = straight_inputs(agreed.family.link.predictor(parse(text, met.schema.column)))
-        return met, (yield from with_imputation(federation, met, met.schema, straight))
+        federation = yield from federate(met, self._config)
+        return met, (yield from self._imputer(met).fitted(federation))
+
+    def _imputer(self, met: Introductions) -> Imputer:
+        text = self._plan.formula
+        tree = None if text is None else met.family.link.predictor(parse(text, met.schema.column))
+        return Imputer(met, met.schema, tree)
 
     def _problem(self, met: Introductions, federation: Federation) -> Problem:
         is_search, config = self._plan.formula is None, self._config
@@ -198,6 +201,8 @@ class Fitting(Modelling):
             self._progress = searching.progress
         elif findings is None:
             problem, findings = yield from self._fit(problem, text, met)
+        if text is not None and self.method.needs_only_totals:
+            problem, findings = yield from self._imputer(met).settled(problem, findings)
         if config.model.site_noise:
             problem, findings, noise = yield from settled_noise(
                 problem, findings, met.sites, text is not None

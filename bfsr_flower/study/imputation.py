@@ -5,20 +5,24 @@ further one is a step of the chained equations, for all columns at once.
 """
 
 import math
-from collections.abc import Collection
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from ..errors import BFSRError
+from ..families.family import Family
+from ..fitting.pooled import fit_pooled, objective_of
+from ..fitting.problem import Candidate, Findings, Problem
 from ..formulas.evaluation import Array
-from ..formulas.tree import Node, inputs
-from ..protocol.dialogue import Dialogue, Federation
+from ..formulas.tree import Node, inputs, with_numbers
+from ..protocol.dialogue import Dialogue, Federation, together
 from ..protocol.questions import Regress
 from ..statistics.imputation import (
     OUTCOME_COLUMNS,
     Column,
     Imputation,
+    Outcome,
     Regression,
     Scale,
     packed,
@@ -29,7 +33,9 @@ from ..tables.encoding import MISSING_LEVEL
 from ..tables.schema import Schema
 from .handshake.stage import Introductions
 
-_STEPS = 6  # a logistic regression needs four or five
+_STEPS = 5  # a logistic regression needs about four
+_TURNS = 4  # each leaves of the first imputations' bias about the share of missing information
+_ROUGHLY = 0.05  # the deviance within which all fits but the last may end
 _MOST_PREDICTORS = 30
 _ROWS_FOR_A_PREDICTOR = 5
 _FEWEST_ROWS = 3
@@ -56,94 +62,150 @@ def _scale(schema: Schema, i: int, is_straight: bool) -> Scale:
     mean, spread, low, high = (float(own[i]) for own in figures)
     if i in schema.two_valued:
         return Scale(mean, spread, math.floor(mean), math.floor(mean) + 1.0)
-    if is_straight:
-        return Scale(mean, spread or 1.0, low - _OPEN * spread, high + _OPEN * spread)
-    if is_whole := i in schema.whole:
+    is_skewed = low >= 0 and spread > _WIDE * mean and high - mean > _SKEWED * (mean - low)
+    is_whole = i in schema.whole and not is_straight
+    if is_straight:  # the largest values may be the very ones that are missing
+        low, high = low if is_skewed else low - _OPEN * spread, high + _OPEN * spread
+    elif is_whole:
         low, high = float(math.ceil(low)), float(math.floor(high))
-    if not (low >= 0 and spread > _WIDE * mean and high - mean > _SKEWED * (mean - low)):
+    if not is_skewed:
         return Scale(mean, spread or 1.0, low, high, None, is_whole)
-    shift = 0.0 if low else 1.0 if is_whole else mean / 4
+    shift = 0.0 if low else 1.0 if i in schema.whole else mean / 4
     variance = math.log1p((spread / (mean + shift)) ** 2)
     return Scale(math.log(mean + shift) - variance / 2, variance**0.5, low, high, shift, is_whole)
 
 
-def with_imputation(
-    federation: Federation,
-    met: Introductions,
-    schema: Schema,
-    straight: Collection[int] = (),
-    kept: float = 1.0,
-) -> Dialogue[Federation]:
-    """`schema` is of all rows. In an update, the stored model counts by the share `kept`."""
-    encoding, old = federation.encoding, federation.encoding.imputation
-    recorded = met.recorded
-    names = dict.fromkeys(
-        x.column for x, own in zip(encoding.inputs, recorded, strict=True) if own < 1
-    )
-    if not (names or (encoding.fills_predictions and not old)):
-        return federation
-    outcome = old.outcome if old else (schema.target_mean, schema.target_spread)
-    blank = np.zeros(2 * [1 + len(schema.inputs) + OUTCOME_COLUMNS])
-    scales = tuple(_scale(schema, i, i in straight) for i in range(len(schema.inputs)))
-    model = Imputation(old.scales if old else scales, outcome, (), packed(blank))
-    earlier = {own.input: own for own in old.regressions} if old else {}
+@dataclass(frozen=True)
+class Imputer:
+    met: Introductions
+    schema: Schema  # of all rows
+    formula: Node | None = None  # the predictor, if it is given
+    old: Imputation | None = None  # in an update
+    kept: float = 1.0  # the share by which that counts
 
-    def stepped(model: Imputation) -> Dialogue[Imputation]:
-        asked = replace(federation, encoding=replace(encoding, imputation=model))
-        total = (yield from asked.total(question := Regress(), "fit")).values
+    @cached_property
+    def _names(self) -> list[str]:
+        """Of the columns with gaps."""
+        pairs = zip(self.met.encoding.inputs, self.met.recorded, strict=True)
+        return [*dict.fromkeys(x.column for x, share in pairs if share < 1)]
+
+    @property
+    def _follows_formula(self) -> bool:
+        """A further input may tell of the outcome what the formula does not."""
+        if self.formula is None:
+            return False
+        every = self.met.encoding.inputs
+        return {every[i].column for i in inputs(self.formula)} == {x.column for x in every}
+
+    def fitted(self, federation: Federation, given: Outcome | None = None) -> Dialogue[Federation]:
+        """In an update, the stored formula is `given` from the start."""
+        encoding, old, schema = federation.encoding, self.old, self.schema
+        if not (self._names or (encoding.fills_predictions and not old)):
+            return federation
+        straight = straight_inputs(self.formula) if self.formula else ()
+        scales = tuple(_scale(schema, i, i in straight) for i in range(len(schema.inputs)))
+        blank = packed(np.zeros(2 * [1 + len(scales) + OUTCOME_COLUMNS]))
+        model = Imputation(scales, (schema.target_mean, schema.target_spread), (), blank)
+        model = yield from self._stepped(federation, replace(old or model, columns=()))
+        stored = (
+            {encoding.inputs[c.regressions[0].input].column: c for c in old.columns} if old else {}
+        )
+        columns = (stored.pop(name, None) or self._column(name, model) for name in self._names)
+        model = replace(model, columns=tuple(filter(None, columns)))
+        for step in range(_STEPS if model.columns else 0):
+            model = yield from self._stepped(federation, model)
+            if step > 1 and self._follows_formula:
+                model = replace(model, given=given)
+        for first in (column.regressions[0] for column in model.columns):
+            if first.rows < _FEWEST_ROWS:
+                raise BFSRError(
+                    f"Too few values of {encoding.inputs[first.input].column!r} are recorded at "
+                    "any one site to impute the others. Leave the column out, or the rows that "
+                    "lack it."
+                )
+        return _with(federation, replace(model, columns=(*model.columns, *stored.values())))
+
+    def settled(self, problem: Problem, findings: Findings) -> Dialogue[tuple[Problem, Findings]]:
+        """Imputes by the fitted formula and fits that again, in turn."""
+        model, candidate = problem.federation.encoding.imputation, findings.supported[0]
+        if not (model and problem.incomplete_rows and any(own.priors for own in model.columns)):
+            return problem, findings
+        for turn in range(1, _TURNS + 1):
+            model = replace(model, given=outcome_of(candidate, problem.family, self.schema.rows))
+            problem = replace(problem, federation=_with(problem.federation, model))
+            objective = objective_of(problem, candidate)
+            if turn < _TURNS:
+                objective = replace(objective, tolerance=_ROUGHLY)
+            (fit,), model = yield from together(
+                fit_pooled(problem, [candidate], [objective]),
+                self._stepped(problem.federation, model),
+            )
+            candidate = fit.candidate if fit else candidate
+        return problem, replace(findings, supported=[candidate])
+
+    def _stepped(self, federation: Federation, model: Imputation) -> Dialogue[Imputation]:
+        old, rows, recorded = self.old, self.met.schema.rows, self.met.recorded
+        total = (yield from _with(federation, model).total(question := Regress(), "fit")).values
         products, *parts = np.split(total, np.cumsum(question.sizes(model))[:-1])
-        products = products.reshape(blank.shape) + (kept * unpacked(old.products) if old else 0)
-        sums = {r.input: part for r, part in zip(model.regressions, parts, strict=True)}
+        products = unpacked(packed(products)) + (self.kept * unpacked(old.products) if old else 0)
+        sums = dict(zip(model.regressions, parts, strict=True))
+        earlier = {(own.input, own.predictors): own for own in old.regressions} if old else {}
 
         def refitted(own: Regression) -> Regression:
-            most = recorded[own.input] * met.schema.rows
-            return _refitted(own, sums[own.input], most, earlier.get(own.input), kept)
+            before = earlier.get((own.input, own.predictors))
+            return _refitted(own, sums[own], recorded[own.input] * rows, before, self.kept)
 
-        columns = (
-            replace(c, regressions=tuple(map(refitted, c.regressions))) for c in model.columns
-        )
-        return replace(model, columns=tuple(columns), products=packed(products))
-
-    model = yield from stepped(model)
-    stored = {encoding.inputs[c.regressions[0].input].column: c for c in old.columns} if old else {}
-    columns = [
-        stored.pop(name, None) or _column(name, model, met, schema, recorded) for name in names
-    ]
-    model = replace(model, columns=tuple(filter(None, columns)))
-    for _ in range(_STEPS if model.columns else 0):
-        model = yield from stepped(model)
-    for column in model.columns:
-        if (first := column.regressions[0]).rows < _FEWEST_ROWS:
-            raise BFSRError(
-                f"Too few values of {encoding.inputs[first.input].column!r} are recorded at any "
-                "one site to impute the others. Leave the column out, or the rows that lack it."
+        columns = tuple(
+            replace(
+                own,
+                regressions=tuple(map(refitted, own.regressions)),
+                priors=tuple(map(refitted, own.priors)),
             )
-    model = replace(model, columns=(*model.columns, *stored.values()))
-    return replace(federation, encoding=replace(encoding, imputation=model))
+            for own in model.columns
+        )
+        return replace(model, columns=columns, products=packed(products))
+
+    def _column(self, name: str, model: Imputation) -> Column | None:
+        """None if all its recorded values are the same, which is then its placeholder too."""
+        encoding, schema = self.met.encoding, self.schema
+        every = encoding.inputs
+        varying = [i for i, x in enumerate(every) if x.level != MISSING_LEVEL and schema.spreads[i]]
+        if not (places := [i for i in varying if every[i].column == name]):
+            return None
+        others = [i for i in varying if i not in places]
+        most = _most_predictors(self.met, self.met.recorded[places[0]])
+        predictors = _predictors(model, places, others, most)
+
+        def regressions(drawn: list[int], on: tuple[int, ...]) -> tuple[Regression, ...]:
+            products = packed(np.zeros(2 * [len(on) + 2]))
+            return tuple(
+                Regression(i, i in schema.two_valued, on, products, 0.0, _FIRST_BETWEEN)
+                for i in drawn
+            )
+
+        last, indicators = None, []
+        if plain := [i for i in places if every[i].level is None]:
+            variable = next(own for own in encoding.variables if own.name == name)
+            indicators = [
+                (i, level_value(variable, own)) for i in places if (own := every[i].level)
+            ]
+        elif len(places) > 1 and schema.means[places].sum() > 1 - 1e-3:
+            places.remove(last := max(places, key=lambda i: schema.means[i]))
+        without_outcome = tuple(i for i in predictors if i in others)
+        has_priors = self._follows_formula and without_outcome != predictors
+        priors = regressions(plain or places, without_outcome) if has_priors else ()
+        return Column(regressions(plain or places, predictors), last, tuple(indicators), priors)
 
 
-def _column(
-    name: str, model: Imputation, met: Introductions, schema: Schema, recorded: Array
-) -> Column | None:
-    """None if all its recorded values are the same, which is then its placeholder too."""
-    every = met.encoding.inputs
-    varying = [i for i, x in enumerate(every) if x.level != MISSING_LEVEL and schema.spreads[i]]
-    if not (places := [i for i in varying if every[i].column == name]):
-        return None
-    others = [i for i in varying if i not in places]
-    predictors = _predictors(model, places, others, _most_predictors(met, recorded[places[0]]))
+def _with(federation: Federation, model: Imputation) -> Federation:
+    return replace(federation, encoding=replace(federation.encoding, imputation=model))
 
-    def regression(i: int) -> Regression:
-        products = packed(np.zeros(2 * [len(predictors) + 2]))
-        return Regression(i, i in schema.two_valued, predictors, products, 0.0, _FIRST_BETWEEN)
 
-    if plain := [i for i in places if every[i].level is None]:
-        variable = next(own for own in met.encoding.variables if own.name == name)
-        levels = ((i, level_value(variable, level)) for i in places if (level := every[i].level))
-        return Column((regression(plain[0]),), None, tuple(levels))
-    places.sort(key=lambda i: schema.means[i])
-    last = places.pop() if schema.means[places].sum() > 1 - 1e-3 and places[1:] else None
-    return Column(tuple(map(regression, places)), last)
+def outcome_of(candidate: Candidate, family: Family, rows: float) -> Outcome:
+    dispersion = max(family.dispersion(candidate.deviance, rows), (1e-9 * family.spread) ** 2)
+    return Outcome(
+        with_numbers(candidate.tree), tuple(candidate.point.ancillary.tolist()), dispersion
+    )
 
 
 def _most_predictors(met: Introductions, recorded: float) -> int:

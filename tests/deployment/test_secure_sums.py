@@ -72,7 +72,8 @@ def test_a_default_study_is_masked_and_survives_a_restart_and_a_new_site(machine
     machine.set_up_site("west", "west", machine.study / "ca.crt")
     hint = bfsr("study", "add-site", machine.study, "west", machine.folder / "west/node.pub")
     machine.start_site("west")
-    again = "study", "fit", machine.study, *TINY, "--out", machine.folder / "four"
+    again = "study", "fit", machine.study, *TINY, "--set=data.accept=same_rows"
+    again += "--out", machine.folder / "four"
     said, option = bfsr(*again, code=2), f'--fingerprint "{roster(machine)[1]}"'
     assert option in hint
     assert (

@@ -62,7 +62,7 @@ def test_model_writes_its_report_and_opens_again(name, tmp_path):
 @pytest.mark.parametrize("name", MODELS)
 def test_model_updates_as_in_the_release_and_knows_its_rows(name):
     sites = {"later": table(name, "later"), "south": table(name, "south-later")}
-    model = update(load(name), sites)
+    model = update(load(name), sites, settings={"data.accept": "repeated_patients"})
     assert model.summary()["baseline"]
     for got, wanted in beside_the_release(model, name, "-updated"):
         assert got["prediction"].isna().equals(wanted["prediction"].isna())

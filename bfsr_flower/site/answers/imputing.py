@@ -21,7 +21,8 @@ from ...statistics.imputation import (
     Regression,
     level_variance,
 )
-from ..completion import chains_of
+from ...statistics.moments import Indices
+from ..completion import drawn
 from ..disclosure import objection, singles_out
 from ..policy import Policy
 from ..rows import Rows
@@ -61,9 +62,11 @@ def regress(family: Family, rows: Rows, policy: Policy | None, share: float) -> 
     sums = [_products(shown(chains.standard, weights), weights).ravel()]
     for column in model.columns:
         counted = _counted(fitted, gaps[column.regressions[0].input])
-        for regression, is_open in chains.steps(column):
-            weights = jittered(1 + regression.input, len(regression.predictors) + 1)
-            working = chains.working(regression, weights := weights * counted * is_open)
+        steps = [(own, counted & is_open) for own, is_open in chains.steps(column.regressions)]
+        steps += chains.steps(column.priors)
+        for regression, is_counted in steps:
+            weights = jittered(len(sums), len(regression.predictors) + 1) * is_counted
+            working = chains.working(regression, weights)
             columns = chains.standard[:, [0, *(1 + i for i in regression.predictors)]]
             columns = np.hstack([shown(columns, weights), working.response[:, None]])
             sums += _sums(regression, _products(columns, working.weights), working.weights)
@@ -106,40 +109,45 @@ def redraw(
     """Scores of a few patients would show their values, so a site with few gaps gives zeros."""
     fitted, is_incomplete = rows.fitted, rows.gaps_in_fit.any(axis=0)
     incomplete = fitted.take(is_incomplete)
-    scores = [np.zeros((question.count, len(point.vector))) for point in question.points]
+    sizes = [len(point.vector) for point in question.points]
+    totals = [np.zeros((question.count, size)) for size in sizes]
+    within = [np.zeros((size, size)) for size in sizes]
     if incomplete.count < (policy.min_rows if policy else 1):
-        return Counts(np.concatenate([[0], *map(np.ravel, scores)]))
-    model = rows.imputation
+        return Counts(np.zeros(sum(question.sizes)))
     whole = replace(fitted, x=rows.chains(family).x[0])
-    levels = [
-        _level(
+    levels = {
+        i: _level(
             point, whole, family, question.effects[i].of(rows.site) if question.effects else None
         )
         for i, point in enumerate(question.points)
-    ]
-    for block, chains in _proper_chains(model, question.count, family, rows):
+        if not objection(policy, point.formula, fitted)
+    }
+    for block, chains in _proper_chains(rows.imputation, question.count, family, rows):
         copies = incomplete.take(np.tile(np.arange(len(incomplete)), chains.copies))
         copies = replace(copies, x=np.hstack([*chains.x[:, :, is_incomplete]]))
-        for point, level, own in zip(question.points, levels, scores, strict=True):
-            if not objection(policy, point.formula, fitted):
-                each = _scores(point, copies, family, *level)
-                own[block] = each.reshape(len(each), chains.copies, len(incomplete)).sum(axis=2).T
-    centred = (power * (own - own.mean(axis=0)).ravel() for own in scores)
-    return Counts(np.concatenate([[len(incomplete)], *centred]))
+        for i, level in levels.items():
+            scores = _scores(question.points[i], copies, family, *level)
+            scores = scores.reshape(sizes[i], chains.copies, len(incomplete))
+            totals[i][block] = power * scores.sum(axis=2).T
+            scores -= scores.mean(axis=1, keepdims=True)
+            share = power * chains.copies / (chains.copies - 1) / question.count
+            within[i] += share * np.tensordot(scores, scores, ((1, 2), (1, 2)))
+    parts = (
+        np.vstack([a - a.mean(axis=0), b]).ravel() for a, b in zip(totals, within, strict=True)
+    )
+    return Counts(np.concatenate([[len(incomplete)], *parts]))
 
 
 def _proper_chains(
     model: Imputation, count: int, family: Family, rows: Rows
-) -> Iterator[tuple[slice, Chains]]:
+) -> Iterator[tuple[Indices, Chains]]:
     """All sites draw the same parameters, and each its own values."""
     shared, secret = np.random.default_rng(0), np.random.default_rng([1, *rows.secret])
     equations, fitted = [Equation.drawn(r, count, shared) for r in model.regressions], rows.fitted
-    step = max(_BLOCK_CELLS // fitted.x.size, 1)
-    for block in (slice(start, start + step) for start in range(0, count, step)):
+    blocks = min(-(-count * fitted.x.size // _BLOCK_CELLS), count // 2)
+    for block in np.array_split(np.arange(count), blocks):
         some = [Equation(own.weights[block], own.noise[block]) for own in equations]
-        chains = chains_of(model, family, fitted, rows.gaps_in_fit, some)
-        chains.draw(fitted.weighted(np.ones(len(fitted))), secret, is_proper=True)
-        yield block, chains
+        yield block, drawn(model, family, fitted, rows.gaps_in_fit, some, secret, is_proper=True)
 
 
 def _slopes(point: Point, rows: Observations) -> Array:

@@ -189,9 +189,9 @@ def federate(met: Introductions, config: Config) -> Dialogue[Federation]:
 
 
 def first_doubts(agreed: Agreement, met: Introductions) -> list[Doubt]:
-    """Of a new study. A search that may take heavy tails is not misled by a lone outcome."""
+    """Of a new study. A fit with heavy tails, or that may take them, can bear a lone outcome."""
     plan, target = agreed.plan, met.encoding.target.name
-    is_robust = plan.chooses_family and met.family.is_least_squares
+    is_robust = met.family.is_robust or (plan.chooses_family and met.family.is_least_squares)
     return agreed.doubts + [
         doubt._replace(is_slight=True)
         if is_robust and (doubt.code, doubt.column) == ("lone_value", target)

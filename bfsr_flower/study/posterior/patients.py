@@ -62,6 +62,12 @@ def _with_priors(problem: Problem, inference: Inference) -> Array:
     return np.vstack([inference.curvature.root, priors])
 
 
+def whitening(problem: Problem, inference: Inference) -> Array:
+    """Takes scores to coordinates in which the fit's own covariance is the identity."""
+    half = Spectrum.of(_with_priors(problem, inference)[:, :-1]).half_inverse
+    return inference.coordinates.jacobian() @ half / _sigma(problem, inference)
+
+
 def stretch(problem: Problem, inference: Inference) -> tuple[Array, Array] | None:
     """To the sandwich's covariance, plus that between imputations."""
     if inference.scatter is None and inference.imputed is None:
@@ -69,7 +75,7 @@ def stretch(problem: Problem, inference: Inference) -> tuple[Array, Array] | Non
     chart, root = inference.coordinates, _with_priors(problem, inference)
     chain, spectrum = chart.jacobian(), Spectrum.of(root[:, :-1])
     half, used = spectrum.half_inverse, min(len(spectrum.values) / problem.schema.rows, 0.9)
-    whiten, excess = chain @ half / _sigma(problem, inference), np.zeros(2 * [half.shape[1]])
+    whiten, excess = whitening(problem, inference), np.zeros(2 * [half.shape[1]])
     if inference.scatter is not None:
         # What the priors and the differences between sites say stays as it is.
         within = inference.sites.within.through(chain) if inference.sites else inference.curvature

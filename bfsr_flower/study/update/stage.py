@@ -31,7 +31,7 @@ from ..handshake.data_checks import one_class_sites
 from ..handshake.repeats import absorbed, repeats
 from ..handshake.stage import Introductions, held_out_share, introduce
 from ..handshake.subgroups import with_subgroups
-from ..imputation import straight_inputs, with_imputation
+from ..imputation import Imputer, outcome_of
 from ..monitor import Monitor
 from ..site_noise import Widths, merged, noise_powers, own_widths
 from .drift import check_drift, drift_warnings
@@ -83,11 +83,7 @@ class Updating(Modelling):
         noise = yield from self._noise(met, stored)
         powers, rescaled = self._powers(met, noise)
         problem = self._problem(met, stored, powers, kept * rescaled)
-        straight = straight_inputs(old.family.link.predictor(old.template)) if old.given else ()
-        federation = yield from with_imputation(
-            problem.federation, met, problem.schema, straight, kept
-        )
-        problem = replace(problem, federation=federation, incomplete_rows=met.incomplete_rows)
+        problem = yield from self._imputed(problem, met, stored)
         if problem.effects:
             self._warnings += one_class_sites(met.sites, problem.family)
         self.monitor.report("Updating", 0, 1)
@@ -147,6 +143,21 @@ class Updating(Modelling):
             names = list(dict.fromkeys([*known, *met.sites]))
             return with_site_effects(problem, names)
         return problem
+
+    def _imputed(self, problem: Problem, met: Introductions, stored: Schema) -> Dialogue[Problem]:
+        old, chosen = self._old, stored_candidates(self._old, stored, problem)[0]
+        chosen = replace(chosen, deviance=old.formulas[0].error ** 2)  # of one row, if it matters
+        imputer = Imputer(
+            met,
+            problem.schema,
+            chosen.tree if old.given else None,
+            old.encoding.imputation,
+            self._config.update.forgetting,
+        )
+        federation = yield from imputer.fitted(
+            problem.federation, outcome_of(chosen, old.family, 1)
+        )
+        return replace(problem, federation=federation, incomplete_rows=met.incomplete_rows)
 
     def _noise(self, met: Introductions, stored: Schema) -> Dialogue[Widths]:
         """With site noise: each known site's as stored, and a new one's around the old formula."""

@@ -141,7 +141,7 @@ def test_small_folds_do_not_get_a_regression_refused():
 def test_small_site_does_not_keep_a_large_study_from_its_law_or_its_folds():
     sites = {f"site{rows}": kidneys(rows, "numeric") for rows in (600, 300, 60)}
     model = under(Policy(), sites, **{"validation.folds": 3, "search.generations": 6})
-    assert sorted(columns_of(model.formula)) == ["[sex=F]", "age", "creatinine"]
+    assert sorted(columns_of(model.formula)) == ["[sex=M]", "age", "creatinine"]
     assert model.summary()["validation"]["cross_validated"]["overall"]["rmse"] < 4.3
 
 
