@@ -53,6 +53,7 @@ Code = Literal[
     # What the run did.
     DoubtCode,
     "class_reads_as_no",
+    "competing_events",
     "intercepts_chosen",
     "rows_dropped",
     "values_imputed",

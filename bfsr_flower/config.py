@@ -102,6 +102,7 @@ class ValidationConfig(_Section):
     subgroups: texts.Names = ()
 
 
+_Level = Annotated[str | None, BeforeValidator(lambda v: v if v is None else str(v))]
 # What a value such as <0.5 counts as.
 DetectionLimits = Literal["refuse", "limit", "half", "root_two"]
 
@@ -114,6 +115,8 @@ class DataConfig(_Section):
     reference: texts.ColumnLevels = Field(default_factory=dict)
     exposure: texts.Column = None
     event: texts.Column = None
+    censored: _Level = None
+    entry: texts.Column = None
     weights: texts.Column = None
     group: texts.Column = None
     order: texts.Levels = ()
@@ -130,17 +133,17 @@ class DataConfig(_Section):
     @property
     def roles(self) -> dict[str, str]:
         """The columns that are neither inputs nor the target, by their keys here."""
-        named = {key: getattr(self, key) for key in ("event", "exposure", "group", "weights")}
+        keys = "entry", "event", "exposure", "group", "weights"
+        named = {key: getattr(self, key) for key in keys}
         return {key: column for key, column in named.items() if column is not None}
 
 
 class ModelConfig(_Section):
     likelihood: str = AUTO
-    positive_class: Annotated[str | None, BeforeValidator(lambda v: v if v is None else str(v))] = (
-        None
-    )
+    positive_class: _Level = None
     site_intercepts: bool | Literal["auto"] = "auto"
     site_noise: bool = False
+    site_baselines: bool = False
     horizon: float | None = Field(default=None, gt=0)
 
     @field_validator("likelihood")

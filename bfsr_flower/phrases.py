@@ -36,10 +36,3 @@ def shift_unit(family: Family) -> str:
 def in_words(items: list[str]) -> str:
     """Such as `a, b and c`."""
     return " and ".join(filter(None, (", ".join(items[:-1]), *items[-1:])))
-
-
-THIRD_EVENT = (
-    "List a code for unknown in data.missing_codes, and give all kinds of censoring one value. "
-    "There is no model of competing events: taking one of them as censored would overstate the "
-    "other's risk. They can be joined into one event, such as relapse or death."
-)

@@ -131,6 +131,15 @@ class Family(ABC):
     def tallied(self, total: Array, horizon: float | None) -> Self:
         return self
 
+    def at_site(self, name: str | None) -> Self:
+        """With that site's own baseline, if it has one; or else with the shared one."""
+        return self
+
+    @property
+    def is_stratified(self) -> bool:
+        """Whether sites have baselines of their own, so that only rows of one site compare."""
+        return False
+
     def by(self, time: float) -> Self:
         """With its predictions for this time."""
         raise BFSRError("Only a survival model gives a risk by a time, so leave the time out.")

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..formulas.evaluation import Array
+from ..statistics.risk_sets import Observed
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,10 @@ class Observations:
     strata: Array | None = None  # (rows,): the outcome's class, or whether a time had the event
     patients: Array | None = None  # (rows,): whose each row is, where one may have several
     since: Array | None = None  # (rows,): the visit before each event, if events are seen at visits
+    entry: Array | None = None  # (rows,): when each came under observation, if not at 0
+    # (rows,): for one that ended in a competing event, one over its chance of being observed then.
+    competing: Array | None = None
+    observed: Observed | None = None  # with those: that chance at any time, at the rows' site
     # If these hold imputed values: the rows as they were recorded, of which they are copies.
     source: "Observations | None" = None
 
@@ -38,7 +43,17 @@ class Observations:
 
     def take(self, rows: Any) -> "Observations":
         """The rows that a slice, a mask or an array of positions picks."""
-        names = "x", "outcomes", "weights", "offset", "strata", "patients", "since"
+        names = (
+            "x",
+            "outcomes",
+            "weights",
+            "offset",
+            "strata",
+            "patients",
+            "since",
+            "entry",
+            "competing",
+        )
         arrays = ((name, getattr(self, name)) for name in names)
         taken = {name: own[..., rows] for name, own in arrays if own is not None}
         return replace(self, **taken, source=None)

@@ -7,6 +7,10 @@ later intervals' log hazards less the first one's.
 
 An event that was seen at a visit came at some time since the visit before. Its likelihood is the
 chance of that, as in the model of Prentice and Gloeckler for grouped times.
+
+A row that enters late has no exposure before then. One that ends in a competing event stays at
+risk, weighted by its chance of still being observed. That is the model of Fine and Gray (1999), in
+which the formula gives the cumulative incidence directly.
 """
 
 from collections.abc import Mapping, Sequence
@@ -23,6 +27,7 @@ from ..formulas.evaluation import Array
 from ..formulas.tree import MINUS_ONE, ONE, Node, branch, constant, join
 from ..statistics import follow_up
 from ..statistics.judging import performance
+from ..statistics.risk_sets import Observed
 from .family import Family, Normal, Slopes
 from .links import LOG_HAZARD, Link
 from .observations import Observations
@@ -48,10 +53,15 @@ class Survival(Family):
     events: tuple[float, ...] = (1.0,)  # in each, among the first rows
     rates: tuple[float, ...] = (1.0,)  # roughly, likewise
     horizon: float = 1.0
+    start: float = 0.0  # of a risk; later than 0 if nobody was observed that early
+    competes: bool = False  # other events rule this one out
+    shaped_sites: tuple[str, ...] = ()  # those with a baseline of their own shape
+    shapes: tuple[float, ...] = ()  # what each in turn adds to the ancillary parameters
+    site: str = ""  # whose shape is in force
 
     name: ClassVar[str] = "survival"
     links: ClassVar[tuple[Link, ...]] = (LOG_HAZARD,)
-    roles: ClassVar[tuple[str, ...]] = (*Family.roles, "event")
+    roles: ClassVar[tuple[str, ...]] = (*Family.roles, "event", "entry")
     needs: ClassVar[tuple[str, ...]] = ("event",)
     figures: ClassVar[tuple[str, ...]] = ("concordance", "brier")
     max_size: ClassVar[int] = 30
@@ -65,26 +75,50 @@ class Survival(Family):
             raise ValueError("each interval needs an end, its events and a rate")
         if not min(*steps, *self.events, *self.rates, self.horizon) > 0:
             raise ValueError("the intervals' lengths, events and rates must be above zero")
+        if len(self.shapes) != len(self.shaped_sites) * (len(self.ends) - 1):
+            raise ValueError("each site's shape needs a number for each later interval")
+        if not 0 <= self.start < self.horizon:
+            raise ValueError("a risk must start before its horizon")
 
     def tally(self, rows: Observations, fewest: int) -> Array:
         since = rows.y if rows.since is None else rows.since
-        return follow_up.tally(rows.outcomes, since, follow_up.grid(self.mean, self.sd), fewest)
+        edges = follow_up.grid(self.mean, self.sd)
+        return follow_up.tally(rows.outcomes, since, rows.entry, edges, fewest)
 
     def tallied(self, total: Array, horizon: float | None) -> Self:
         edges = follow_up.grid(self.mean, self.sd)
         if not total[0].any():
             raise BFSRError("The sites have no event, or too few to report. Check data.event.")
         ends, events, rates = (tuple(own.tolist()) for own in follow_up.intervals(edges, total))
-        own = replace(self, ends=ends, events=events, rates=rates)
-        return own.by(horizon or follow_up.round_median(edges, total[1]))
+        start = follow_up.first_entry(edges, total, ends[0])
+        own = replace(self, ends=ends, events=events, rates=rates, start=start, horizon=ends[-1])
+        return own.by(horizon or follow_up.round_median(edges, total[1], start))
 
     def by(self, time: float) -> Self:
-        if not 0 < time <= self.ends[-1]:
+        if not self.start < time <= self.ends[-1]:
             raise BFSRError(
-                f"No risk can be given by the time {time:g}: it must be above 0, and follow-up "
-                f"ends before {self.ends[-1]:g}."
+                f"No risk can be given by the time {time:g}: it must be above {self.start:g}, "
+                f"and follow-up ends before {self.ends[-1]:g}."
             )
         return replace(self, horizon=float(time))
+
+    @property
+    def _shapes(self) -> dict[str, tuple[float, ...]]:
+        count = len(self.ends) - 1
+        return {
+            s: self.shapes[i * count : (i + 1) * count] for i, s in enumerate(self.shaped_sites)
+        }
+
+    def with_shapes(self, new: Mapping[str, tuple[float, ...]]) -> Self:
+        every = {**self._shapes, **new}
+        return replace(self, shaped_sites=tuple(every), shapes=sum(every.values(), ()))
+
+    def at_site(self, name: str | None) -> Self:
+        return replace(self, site=name or "") if self.shaped_sites else self
+
+    @property
+    def is_stratified(self) -> bool:
+        return bool(self.shaped_sites)
 
     def invalid(self, outcomes: Array) -> NDArray[np.bool_]:
         return outcomes[0] < 0
@@ -97,9 +131,10 @@ class Survival(Family):
 
         Where an effect is strong, an input follows that hazard's logarithm more closely.
         """
-        cumulative = self.rates @ self._at_risk(rows.y)
-        early = self.rates[0] * self.ends[0] / 4
-        return np.array([rows.outcomes[1], cumulative, np.log(cumulative + early)])
+        cumulative = self.rates @ self._since_entry(rows.y, rows)
+        early = self.rates[0] * (self.ends[0] - self.start) / 4
+        others = [] if rows.competing is None else [np.sign(rows.competing)]
+        return np.array([rows.outcomes[1], cumulative, np.log(cumulative + early), *others])
 
     def coarsened(self, rows: Observations, fewest: int) -> Observations:
         def in_lots(values: Array) -> Array:
@@ -130,8 +165,12 @@ class Survival(Family):
         ratios = np.log(np.divide(self.rates[1:], self.rates[0])).tolist()
         return {f"shape{j}": (ratio, 5.0) for j, ratio in enumerate(ratios, 2)}
 
+    @cached_property
+    def _own_shape(self) -> Array:
+        return np.array(self._shapes.get(self.site, 0.0))
+
     def _log_hazards(self, ancillary: Array) -> Array:
-        logs = np.insert(ancillary, 0, 0.0, axis=-1)
+        logs = np.insert(ancillary + self._own_shape, 0, 0.0, axis=-1)
         return logs - (logs @ self._shares)[..., None]
 
     def _interval(self, times: Array) -> NDArray[np.intp]:
@@ -142,16 +181,34 @@ class Survival(Family):
         lengths = np.append(np.diff(self._starts), np.inf)
         return np.clip(times - self._starts[:, None], 0, lengths[:, None])
 
+    def _since_entry(self, times: Array, rows: Observations) -> Array:
+        spent = self._at_risk(times)
+        return spent if rows.entry is None else np.maximum(spent - self._at_risk(rows.entry), 0)
+
+    def _exposure(self, since: Array, rows: Observations) -> Array:
+        """The time at risk in each interval, with that after a competing event at its weight."""
+        spent = self._since_entry(since, rows)
+        if rows.competing is not None and rows.observed:
+            edges = np.maximum(np.append(self._starts, np.inf)[:, None], rows.y)
+            spent += rows.competing * np.diff(rows.observed.summed(edges), axis=0)
+        return spent
+
     def _spans(self, rows: Observations) -> tuple[Array, Array, NDArray[np.intp]]:
         """The time that each row surely survived, its own time, and the events that lie between."""
         zero = self.ends[0] if self.ends[0] < _INSTANT * self.mean else 0.0
         since = rows.y if rows.since is None else rows.since
         since, times = (np.where(own > 0, own, zero) for own in (since, rows.y))
         since[(rows.y == 0) & (rows.outcomes[1] > 0)] = 0
+        if rows.entry is not None:
+            since = np.where(times - rows.entry > 1e-9 * times, since.clip(rows.entry), times)
         return since, times, np.flatnonzero(since < times)
 
-    def _cumulative(self, predictor: Array, ancillary: Array, times: Array) -> Array:
-        return np.exp(predictor) * (np.exp(self._log_hazards(ancillary)) @ self._at_risk(times))
+    def _cumulative(self, predictor: Array, ancillary: Array, spent: Array) -> Array:
+        """The hazard summed over the time `spent` in each interval."""
+        return np.exp(predictor) * (np.exp(self._log_hazards(ancillary)) @ spent)
+
+    def _until(self, times: Sequence[float]) -> Array:
+        return np.maximum(self._at_risk(np.array(times)) - self._at_risk(np.array([self.start])), 0)
 
     def deviances(self, predictor: Array, ancillary: Array, rows: Observations) -> Array:
         """The chance of an event since a visit is divided by the gap, which makes it a density."""
@@ -162,8 +219,21 @@ class Survival(Family):
             ratios = np.exp(np.broadcast_to(predictor, log_hazard.shape)[..., seen])
             chances = -np.expm1(-ratios * (np.exp(logs) @ gaps))
             log_hazard[..., seen] = np.log(chances / gaps.sum(axis=0))
-        cumulative = self._cumulative(predictor, ancillary, since)
+        if rows.entry is not None:
+            log_hazard -= np.logaddexp(0, log_hazard + self._log_half_gaps(rows))
+        cumulative = self._cumulative(predictor, ancillary, self._exposure(since, rows))
         return rows.weighted(2 * (cumulative - rows.outcomes[1] * log_hazard))
+
+    def _log_half_gaps(self, rows: Observations) -> Array:
+        """Half the usual time between two events, at each row's end; none for one seen at a visit.
+
+        In Cox's model an event's own row is at risk for all the time that the event stands for, of
+        which half comes after it. That matters where rows are short, and a few carry most risk.
+        """
+        gaps = np.diff([self.start, *self.ends]) / self.events * max(len(self.shaped_sites), 1)
+        logs = np.log(gaps / 2)[self._interval(rows.y)]
+        logs[self._spans(rows)[2]] = -np.inf
+        return logs
 
     def _events(
         self, predictor: Array, ancillary: Array, rows: Observations
@@ -184,7 +254,15 @@ class Survival(Family):
         events = rows.weighted(rows.outcomes[1] * counts)
         bends = events * np.maximum(over_gap + counts - 1, 0) * places
         hazards = np.exp(self._log_hazards(ancillary))[:, None]
-        expected = hazards * self._at_risk(self._spans(rows)[0]) * rows.weighted(np.exp(predictor))
+        if rows.entry is not None:
+            logs = (
+                predictor + np.log(hazards[self._interval(rows.y), 0]) + self._log_half_gaps(rows)
+            )
+            own_share = scipy.special.expit(logs)
+            events = events * (1 - own_share)
+            bends = bends + events * own_share * places
+        spent = self._exposure(self._spans(rows)[0], rows)
+        expected = hazards * spent * rows.weighted(np.exp(predictor))
         scores, weights = events * places - expected, expected + bends
         information = np.diag(expected.sum(axis=1)) + bends @ places.T
         if over_gap.any():
@@ -215,7 +293,7 @@ class Survival(Family):
         return self._table(reported) @ self._shares
 
     def expected(self, predictor: Array, ancillary: Array, offset: Array | None) -> Array:
-        risk = self._cumulative(predictor, ancillary, np.array([self.horizon]))
+        risk = self._cumulative(predictor, ancillary, self._until([self.horizon]))
         np.expm1(np.negative(risk, out=risk), out=risk)  # in place, since it is taken at every draw
         return np.negative(risk, out=risk)
 
@@ -225,25 +303,43 @@ class Survival(Family):
         return branch("add", ONE, branch("mul", MINUS_ONE, survives))
 
     def response_constants(self, parameters: Array, level: float) -> Array:
-        return level + np.log(self._cumulative(np.zeros(1), parameters, np.array([self.horizon])))
+        return level + np.log(
+            self._cumulative(np.zeros(1), parameters, self._until([self.horizon]))
+        )
 
     def observed(self, rows: Observations) -> Array:
         """Each event by the horizon, weighted up for those that censoring has hidden.
 
-        Their mean is one less Kaplan and Meier's estimate.
+        Their mean is one less Kaplan and Meier's estimate, or Aalen and Johansen's incidence.
         """
-        return follow_up.censoring_weights(rows.outcomes, self.horizon) * self._failed(rows)
+        return self._fate_weights(rows) * self._failed(rows)
+
+    def _fate_weights(self, rows: Observations) -> Array:
+        """One over each row's chance of being observed when its fate at the horizon is known."""
+        times, ended = (
+            rows.y,
+            rows.outcomes[1] + (0 if rows.competing is None else rows.competing > 0),
+        )
+        entry = (
+            None if rows.entry is None else rows.entry.clip(-np.inf, np.nextafter(times, -np.inf))
+        )
+        counts = (ended > 0) | (times >= self.horizon)
+        if entry is not None:
+            counts &= (entry < self.horizon) & (times >= self.start)
+            ended = ended * (times >= self.start)
+        return counts * Observed.of(times, ended, entry).inverse_at(times.clip(max=self.horizon))
 
     def _failed(self, rows: Observations) -> Array:
         return rows.outcomes[1] * (rows.y <= self.horizon)
 
     def squared_errors(self, predictions: Array, rows: Observations) -> Array:
         """Their mean is the Brier score of Graf and others (1999)."""
-        weights = follow_up.censoring_weights(rows.outcomes, self.horizon)
-        return weights * (predictions - self._failed(rows)) ** 2
+        return self._fate_weights(rows) * (predictions - self._failed(rows)) ** 2
 
     def concordance(self, predictor: Array, rows: Observations) -> performance.Concordance:
-        return performance.concordance(predictor, rows.y, rows.outcomes[1])
+        """After a competing event a row never has this one, as in Wolbers and others (2009)."""
+        times = rows.y if rows.competing is None else np.where(rows.competing > 0, np.inf, rows.y)
+        return performance.concordance(predictor, times, rows.outcomes[1], rows.entry)
 
     def events_among(self, rows: Observations) -> int:
         return self.telling_rows(rows)
@@ -262,11 +358,16 @@ class Survival(Family):
             own = self.coarsened(rows.take(groups == group), fewest)
             if np.unique(own.outcomes[1], return_counts=True)[1].min() >= fewest:
                 chosen = predictor[groups == group, None]
-                survivals = np.exp(-self._cumulative(chosen, ancillary, np.array(self.ends)))
+                survivals = np.exp(-self._cumulative(chosen, ancillary, self._until(self.ends)))
                 interval = self._interval(own.y)
-                tables[group] = follow_up.life_table(interval, own.outcomes[1], survivals)
+                others = self._exposure(own.y, own) - self._at_risk(own.y)
+                others = others.sum(axis=1) / np.diff([0, *self.ends])
+                tables[group] = follow_up.life_table(interval, own.outcomes[1], survivals, others)
         trend = (np.cumsum(self._shares) - self._shares / 2)[self._interval(rows.y)]
         over_gap = self._events(predictor, ancillary, rows)[0]
         absent = np.where(over_gap > 0, 1 - (1 - 1 / scipy.special.exprel(over_gap)) / over_gap, 0)
-        sums = follow_up.schoenfeld_sums(terms, predictor, trend, rows.outcomes, absent.clip(0, 1))
+        beyond = rows.entry, rows.competing, rows.observed
+        sums = follow_up.schoenfeld_sums(
+            terms, predictor, trend, rows.outcomes, absent.clip(0, 1), *beyond
+        )
         return follow_up.OverTime(sums, tables, np.array(self.ends))

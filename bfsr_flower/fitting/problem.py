@@ -13,6 +13,7 @@ from ..families.family import Family, Normal
 from ..formulas.dimensions import Units
 from ..formulas.evaluation import Array
 from ..formulas.operators import Interval
+from ..formulas.parsing import Knots, parse
 from ..formulas.tree import Node, constant_names
 from ..protocol.dialogue import Federation
 from ..sampling.blocks import Point
@@ -62,6 +63,7 @@ class Problem:
     required: frozenset[int] = frozenset()
     guesses: tuple[Node, ...] = ()
     terms: tuple[Node, ...] = ()  # that the formula must hold
+    splined: frozenset[int] = frozenset()  # inputs whose whole shape is among those terms
     trends: Mapping[int, int] = field(default_factory=dict)  # 1 for an input that it rises with
     units: Units | None = None  # if the formula must be dimensionally sound
     most_constants: int | None = None  # that every site's policy allows
@@ -69,8 +71,14 @@ class Problem:
     updates: int = 0  # of the model, this one included
     warnings: list[Caution] = field(default_factory=list)
     bounds: Mapping[str, Interval] = field(default_factory=dict)  # of a given formula's constants
+    needs_sandwich: bool = False  # for weights, or for patients with several rows
     incomplete_rows: int = 0  # of this run, in which values are drawn
     recorded: Mapping[int, float] = field(default_factory=dict)  # the share, of inputs with gaps
+    knots: Knots | None = None  # of the splines that the user's formulas name
+
+    def parse(self, text: str) -> Node:
+        """One of the user's formulas."""
+        return parse(text, self.schema.column, self.knots)
 
     def warn(self, code: Code, text: str) -> None:
         self.warnings.append(Caution(code, text))

@@ -14,6 +14,7 @@ from ..statistics.site_curvatures import SiteCurvatures
 
 _CELLS = 48
 _ZOOMS = 3
+_ALL_BUT_FREE = 5.0  # typical standard errors; at this spread a level is shrunk by 4%
 _NEGLIGIBLE = 12.0  # a log density so far below the highest
 
 
@@ -27,10 +28,11 @@ class SpreadPrior:
 
     So sites that clearly differ give the restricted maximum likelihood estimate, and Student's
     interval for a new site. A half-normal factor ends the tail, which two sites would not.
+    In a stratified model it stays so wide that differences between sites bear on no constant.
     """
 
     def __init__(self, family: Family, sites: SiteCurvatures) -> None:
-        within = sites.within
+        within, self._sites = sites.within, sites.count
         # Sites of one row each have no variation within, and then the outcome's has to do.
         spare = within.rows - sites.count
         variance = family.dispersion(within.deviance, max(spare, 1))
@@ -39,13 +41,17 @@ class SpreadPrior:
         self._widest = effect_sd(family) / math.sqrt(variance)
         self._error = min(math.sqrt(sites.count / sites.weights.sum()), self._widest)
         self._ends = math.log(self._error) - 7, math.log(self._widest) + 2
+        self._least = min(_ALL_BUT_FREE * self._error, self._widest) if family.is_stratified else 0
         grid, cell = np.linspace(*self._ends, 400, retstep=True)
         self._log_total = float(np.logaddexp.reduce(self._shape(grid)) + math.log(cell))
 
     @np.errstate(over="ignore")
     def _shape(self, logs: Array) -> Array:
         spreads = np.exp(logs)
-        return logs - np.log(np.hypot(spreads, self._error)) - (spreads / self._widest) ** 2 / 2
+        ends = (spreads / self._widest) ** 2 / 2
+        if self._least:
+            ends = ends + self._sites * (self._least / spreads) ** 2 / 2
+        return logs - np.log(np.hypot(spreads, self._error)) - ends
 
     def log_density(self, logs: Array) -> Array:
         """Of the spread's logarithm."""

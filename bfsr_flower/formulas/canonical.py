@@ -11,7 +11,7 @@ when another can do its work: `c*(c*x + c)` becomes `c*x + c`, and `c*exp(x + c)
 import math
 from collections.abc import Iterable
 
-from .operators import EXTREMES, FUNCTIONS, POWERS
+from .operators import COMPARISONS, EXTREMES, FUNCTIONS, POWERS
 from .tree import (
     MINUS_ONE,
     ONE,
@@ -57,6 +57,8 @@ def build(op: str, *args: Node) -> Node:
             return power(*args)
     if op in _EXPONENTS:
         return power(args[0], _EXPONENTS[op])
+    if op in COMPARISONS:
+        return _fold(op, *args) if all(map(is_scalar, args)) else branch(op, *args)
     return _extreme(op, args) if op in EXTREMES else _function(op, *args)
 
 

@@ -14,7 +14,7 @@ from fractions import Fraction
 from typing import Any, NamedTuple
 
 from .canonical import UndefinedError, canonical
-from .operators import EXTREMES
+from .operators import COMPARISONS, EXTREMES
 from .tree import ANONYMOUS, MINUS_ONE, ONE, ZERO, Node, inputs, reference_value
 from .units import Symbol, Unit, dimension, is_one, product, unit_of_its_own
 
@@ -122,6 +122,10 @@ class _Solver:
             for other in others:
                 self.equate(first, other)
             return first
+        if op in COMPARISONS:  # a number is in the unit of the other side
+            if all(map(inputs, args)):
+                self.equate(*map(self.unit, args))
+            return {}
         if op == "pow":
             return self._power(*args)
         if op == "abs":

@@ -74,6 +74,7 @@ class Function(Operator):
     sql: str
     excel: str
     javascript: str
+    sign: str = ""  # of a comparison, which stands between its operands
 
 
 _MOST_PERIODS = 16  # a sine that turns more often over the box is likely fitting noise
@@ -151,6 +152,33 @@ def _function(name: str, short: str = "", **fields: Any) -> Function:
     return Function(**usual | fields)
 
 
+def _comparison(name: str, sign: str, value: Callable[[Any, Any], Any]) -> Function:
+    """1 where it holds and 0 where it does not. Only users write one, as `[age>=75]`."""
+    return Function(
+        spellings=(),
+        value=lambda a, b: np.where(np.isnan(a) | np.isnan(b), np.nan, value(a, b)),
+        scalar=lambda a, b: float(value(a, b)),
+        partials=(lambda e, y, a, b: e(0.0), lambda e, y, a, b: e(0.0)),
+        bounds=lambda a, b: (0.0, 1.0),
+        shapes={},
+        sympy=name,
+        latex=(r"\left[", r"\right]"),
+        mathml=('<mrow><mo stretchy="false">[</mo>', '<mo stretchy="false">]</mo></mrow>'),
+        sign=sign,
+        python=f"compared({{}}, np.{value.__name__}, {{}})",
+        r=f"as.numeric({{}} {sign} {{}})",
+        sql=step(f"CASE WHEN a {sign} b THEN 1.0 WHEN NOT a {sign} b THEN 0.0 END", "{}", "{}"),
+        excel=f"IF({{}}{sign}{{}},1,0)",
+        javascript=f"((a, b) => (Number.isNaN(a - b) ? NaN : Number(a {sign} b)))({{}}, {{}})",
+    )
+
+
+COMPARISONS = {
+    "at_least": _comparison("GreaterThan", ">=", np.greater_equal),
+    "more_than": _comparison("StrictGreaterThan", ">", np.greater),
+    "at_most": _comparison("LessThan", "<=", np.less_equal),
+    "less_than": _comparison("StrictLessThan", "<", np.less),
+}
 # The search draws from these in order, so to reorder them would change what a seed finds.
 FUNCTIONS: dict[str, Function] = {
     "sin": _function(
@@ -277,6 +305,7 @@ FUNCTIONS: dict[str, Function] = {
         sql=_SQL_ERF,
         javascript="(2 * normalBelow(Math.SQRT2 * {}) - 1)",
     ),
+    **COMPARISONS,
 }
 # Each gives one of its operands, so their order and nesting do not matter. A tree's node has two.
 EXTREMES = ("min", "max")

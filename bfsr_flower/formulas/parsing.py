@@ -5,19 +5,24 @@ product = signed (("*" | "/") signed)*
 signed  = ("+" | "-") signed | atom (("**" | "^") signed)?
 atom    = number | cN | column | `column` | "[" column "=" level "]"
         | function "(" sum ("," sum)* ")" | "(" sum ")"
+        | "[" sum (">=" | ">" | "<=" | "<") sum "]" | "spline(" column ("," number)+ ")"
 
 A name is a function only before a bracket, so a new function takes no name away from columns.
+A spline is written out as it is read, with constants that follow the highest one in the text.
 """
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import count
 from typing import Literal
 
 from ..errors import BFSRError, suggest
-from .operators import BY_SPELLING, EXTREMES, OPERATORS, POWERS
+from .operators import BY_SPELLING, COMPARISONS, EXTREMES, OPERATORS, POWERS
+from .splines import FEWEST_KNOTS, MOST_KNOTS, basis, knot_shares
 from .tree import MINUS_ONE, Node, branch, constant, input_, join, number, paired
 
+Knots = Callable[[int, int], Sequence[float]]  # of a spline, from its input and their number
 MAX_LENGTH = 20_000
 MAX_SIZE = 2_000
 MAX_DEPTH = 50
@@ -26,11 +31,12 @@ _NAME = re.compile(r"[^\W\d]\w*")
 _CALLS = {name: op for name, op in BY_SPELLING.items() if _NAME.fullmatch(name)}
 _PLAIN_PART = r"[^\[\]=`]+"
 _PART = rf"\s*`(?:[^`]|``)*`\s*|{_PLAIN_PART}"
-_INDICATOR = re.compile(rf"\[({_PART})=({_PART})\]")
+_INDICATOR = re.compile(rf"\[({_PART})(?<![<>])=({_PART})\]")
+_SIGNS = {own.sign: op for op, own in COMPARISONS.items()} | {"≥": "at_least", "≤": "at_most"}
 _TOKEN = re.compile(
-    rf"(?P<indicator>\[(?:{_PART})=(?:{_PART})\])|"
+    rf"(?P<indicator>\[(?:{_PART})(?<![<>])=(?:{_PART})\])|"
     r"(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?)"
-    rf"|(?P<name>{_NAME.pattern})|`(?P<quoted>(?:[^`]|``)*)`|(?P<sign>\*\*|\S)"
+    rf"|(?P<name>{_NAME.pattern})|`(?P<quoted>(?:[^`]|``)*)`|(?P<sign>\*\*|[<>]=|\S)"
 )
 
 
@@ -58,7 +64,9 @@ def from_backticks(text: str) -> str:
 
 def indicator(column: str, level: str) -> str:
     """The name of the input that is 1 where a column has a level, such as `[sex=F]`."""
-    parts = (p if re.fullmatch(_PLAIN_PART, p) else in_backticks(p) for p in (column, level))
+    parts = [p if re.fullmatch(_PLAIN_PART, p) else in_backticks(p) for p in (column, level)]
+    if parts[0].endswith(("<", ">")):  # or it would read as a threshold
+        parts[0] = in_backticks(column)
     return f"[{'='.join(parts)}]"
 
 
@@ -70,12 +78,15 @@ def split_indicator(name: str) -> tuple[str, str] | None:
     return column, level
 
 
-def parse(text: str, column: Callable[[str], int]) -> Node:
-    """The tree of `text`, with every constant at 1. `column` gives a name's position."""
+def parse(text: str, column: Callable[[str], int], knots: Knots | None = None) -> Node:
+    """The tree of `text`, with every constant at 1. `column` gives a name's position.
+
+    Without `knots`, a spline has stand-ins for them, and the tree only the right shape.
+    """
     if len(text) > MAX_LENGTH:
         raise BFSRError(f"The formula is longer than the limit of {MAX_LENGTH} characters.")
     # A cell of front.csv has an apostrophe before a leading sign, for the sake of spreadsheets.
-    parser = _Parser(re.sub(r"^'(?=-)", " ", text), column)
+    parser = _Parser(re.sub(r"^'(?=-)", " ", text), column, knots)
     tree = parser.sum()
     parser.expect("end", "an operator")
     if tree.size > MAX_SIZE:
@@ -90,19 +101,29 @@ def columns_of(text: str) -> list[str]:
     return list(seen)
 
 
+def names_constants(text: str) -> bool:
+    """Those of a spline do not count."""
+    return any(is_constant_name(token["name"] or "") for token in _TOKEN.finditer(text))
+
+
 def _negate(tree: Node) -> Node:
     return number(-tree.value) if tree.op == "number" else join("mul", (MINUS_ONE, tree))
 
 
 class _Parser:
-    def __init__(self, text: str, column: Callable[[str], int]) -> None:
-        self._column = column
+    def __init__(self, text: str, column: Callable[[str], int], knots: Knots | None) -> None:
+        self._column, self._knots = column, knots
         self._depth = 0
         self._tokens = [("end", "", len(text))]
         for match in reversed(list(_TOKEN.finditer(text))):
             kind = str(match.lastgroup)
             word = match[kind]
             self._tokens.append((word if kind == "sign" else kind, word, match.start()))
+        names = (word for kind, word, _ in self._tokens if kind == "name")
+        self._labels = count(
+            1 + max((int(w[1:]) for w in names if is_constant_name(w)), default=-1)
+        )
+        self._splines: set[Node] = set()
 
     def _take(self, *kinds: str) -> str | None:
         return self._tokens.pop()[1] if self._tokens[-1][0] in kinds else None
@@ -130,6 +151,8 @@ class _Parser:
         while sign := self._take("*", "/"):
             factor = self._signed()
             factors.append(factor if sign == "*" else branch("pow", factor, MINUS_ONE))
+        if self._splines.intersection(factors) and any(own.op == "constant" for own in factors):
+            raise BFSRError("A spline has constants of its own, so write none before it.")
         return join("mul", factors)
 
     def _signed(self) -> Node:
@@ -150,6 +173,8 @@ class _Parser:
             tree = self.sum()
             self.expect(")", "')'")
             return tree
+        if self._take("["):
+            return self._comparison()
         if word := self._take("number"):
             if math.isinf(float(word)):
                 raise BFSRError(f"The number {word} in the formula is too large.")
@@ -161,15 +186,47 @@ class _Parser:
         if (word := self._take("name")) is None:
             raise self._error("a number, a constant or a column")
         if self._take("("):
-            return self._call(word)
+            return self._spline() if word == "spline" else self._call(word)
         if _CONSTANT.fullmatch(word):
             return constant(1.0, int(word[1:]))
         return input_(self._column(word))
 
+    def _comparison(self) -> Node:
+        left = self.sum()
+        if (sign := self._take(*_SIGNS)) is None:
+            raise self._error("a sign such as >=")
+        tree = branch(_SIGNS[sign], left, self.sum())
+        self.expect("]", "']'")
+        if tree.free:
+            raise BFSRError(
+                "A threshold needs a number, as in [age>=75], and cannot fit a constant."
+            )
+        return tree
+
+    def _spline(self) -> Node:
+        x, numbers = self.sum(), []
+        while self._take(","):
+            numbers.append(self.sum())
+        self.expect(")", "')'")
+        knots = [own.value for own in numbers if own.op == "number"]
+        counts = range(FEWEST_KNOTS, MOST_KNOTS + 1)
+        if x.op == "input" and len(knots) == len(numbers) == 1 and knots[0] in counts:
+            many = int(knots[0])
+            knots = [*(self._knots(x.label, many) if self._knots else knot_shares(many))]
+        elif x.free or not (len(knots) == len(numbers) in counts and knots == sorted({*knots})):
+            raise BFSRError(
+                f"A spline takes a column and from {FEWEST_KNOTS} to {MOST_KNOTS} knots: their "
+                "number as in spline(age, 4), or a rising list as in spline(age, 50, 65, 80)."
+            )
+        terms = (join("mul", (constant(1.0, next(self._labels)), term)) for term in basis(x, knots))
+        self._splines.add(tree := join("add", terms))
+        return tree
+
     def _call(self, name: str) -> Node:
         if (op := _CALLS.get(name)) is None:
+            hint = suggest(name, [*_CALLS, "spline"])
             raise BFSRError(
-                f"The formula calls an unknown function, {name!r}. {suggest(name, _CALLS)} "
+                f"The formula calls an unknown function, {name!r}. {hint} "
                 "If this is part of a column's name, put the whole name in backticks."
             )
         args = [self.sum()]

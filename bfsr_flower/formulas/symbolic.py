@@ -12,7 +12,7 @@ import sympy
 from sympy.printing.precedence import PRECEDENCE
 from sympy.printing.str import StrPrinter
 
-from .operators import EXTREMES, FUNCTIONS
+from .operators import COMPARISONS, EXTREMES, FUNCTIONS
 from .parsing import parse, quote
 from .tree import (
     Node,
@@ -29,7 +29,7 @@ from .tree import (
 _CLASSES = {op: getattr(sympy, own.sympy) for op, own in FUNCTIONS.items()}
 _CLASSES |= {"add": sympy.Add, "mul": sympy.Mul, "pow": sympy.Pow}
 # SymPy's own Min and Max sort their operands and compare them, which is slow and may raise.
-_CLASSES |= {op: sympy.Function(op) for op in EXTREMES}
+_CLASSES |= {op: sympy.Function(op) for op in (*EXTREMES, *COMPARISONS)}
 
 
 def _number(value: float) -> Any:
@@ -79,7 +79,13 @@ def to_sympy(tree: Node, names: Sequence[str]) -> Any:
     for op in EXTREMES:
         own = partial(getattr(sympy, FUNCTIONS[op].sympy), evaluate=False)
         expression = expression.replace(_CLASSES[op], own)
+    for op, function in COMPARISONS.items():
+        expression = expression.replace(_CLASSES[op], partial(_indicator, function.sympy))
     return expression
+
+
+def _indicator(relation: str, *sides: Any) -> Any:
+    return sympy.Piecewise((1, getattr(sympy, relation)(*sides)), (0, True))
 
 
 def complexity(tree: Node, names: Sequence[str]) -> int:
@@ -127,8 +133,14 @@ class _Printer(StrPrinter):  # type: ignore[misc]
         """SymPy finds it in an inverse sine or tangent, and `pi` would be read as a column."""
         return _digits(float(value))
 
-    def _print_AppliedUndef(self, extreme: Any) -> str:
-        return f"{extreme.name}({', '.join(map(self._threshold, extreme.args))})"
+    def _print_AppliedUndef(self, call: Any) -> str:
+        if comparison := COMPARISONS.get(call.name):
+            sides = (
+                _digits(float(x)).removesuffix(".0") if x.is_Number else self._print(x)
+                for x in call.args
+            )
+            return f"[{comparison.sign.join(sides)}]"
+        return f"{call.name}({', '.join(map(self._threshold, call.args))})"
 
     def _threshold(self, operand: Any) -> str:
         """As `age - 70`, where SymPy has `-70 + age`."""

@@ -9,6 +9,8 @@ from .operators import Function
 from .tree import Node, join, number
 
 _HALF = number(0.5)
+_LATEX_SIGNS = {"": ", ", ">=": r" \geq ", ">": " > ", "<=": r" \leq ", "<": " < "}
+_MATHML_SIGNS = {"": ",", ">=": "&#x2265;", ">": "&gt;", "<=": "&#x2264;", "<": "&lt;"}
 _LATEX_WORDS = {
     "\\": "backslash",
     "~": "asciitilde",
@@ -82,7 +84,7 @@ class _Latex(_Typeset):
         return f"{self.base(base)}^{{{self.write(exponent)}}}"
 
     def call(self, function: Function, arguments: Sequence[str]) -> str:
-        return self.applied(function.latex, ", ".join(arguments))
+        return self.applied(function.latex, _LATEX_SIGNS[function.sign].join(arguments))
 
 
 class _MathML(_Typeset):
@@ -111,7 +113,9 @@ class _MathML(_Typeset):
         return f"<msup><mrow>{self.base(base)}</mrow>{self._row(exponent)}</msup>"
 
     def call(self, function: Function, arguments: Sequence[str]) -> str:
-        return self.applied(function.mathml, "<mo>,</mo>".join(arguments))
+        return self.applied(
+            function.mathml, f"<mo>{_MATHML_SIGNS[function.sign]}</mo>".join(arguments)
+        )
 
 
 def latex(tree: Node, names: Sequence[str]) -> str:

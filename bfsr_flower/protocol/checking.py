@@ -210,6 +210,8 @@ def _fits(request: q.Request, answer: a.Answer, site: str, secure: bool) -> bool
             return fitting and _fits_levels(asked, own.levels)
         case q.Vet(), a.Vetted():
             return own.defined.dtype == bool and own.defined.shape == (len(asked.points),)
+        case q.Reshape(), a.Counts():
+            return own.values.shape == asked.point.ancillary.shape
         case q.Gauge(), a.Counts():
             return own.values.shape == (1,)
         case q.Approach(), a.Move():

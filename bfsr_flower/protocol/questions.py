@@ -296,6 +296,13 @@ class Gauge:
 
 
 @dataclass(frozen=True)
+class Reshape:
+    """For site baselines: by how much do your own ancillary parameters differ from the point's?"""
+
+    point: Point
+
+
+@dataclass(frozen=True)
 class Rank:
     """How many of your outcomes lie below each of these levels of their own distributions?"""
 
@@ -377,7 +384,7 @@ Summable = (
     Summarise | Tally | Score | CountOutside | Measure | Expand | Weigh | Compare | Rank
 ) | (Appraise | Tabulate | Regress | Redraw)
 _Own = Survey | Inspect | Describe | Vet | Gauge | Watch | Approach | Validate | FitLocally | Sample
-Question = Summable | _Own | Propose | Bundle
+Question = Summable | _Own | Reshape | Propose | Bundle
 
 
 @dataclass(frozen=True)

@@ -57,7 +57,9 @@ def predict(
     keys = np.array([key if (key := column_key(name)) in known else "" for name in names], str)
     for key in np.unique(keys):
         rows = (keys == key)[codes]
-        ensemble = Ensemble.of(record, known.get(key))._replace(family=family)
+        ensemble = Ensemble.of(record, known.get(key))._replace(
+            family=family.at_site(known.get(key))
+        )
         given = x[:, rows], None if offset is None else offset[rows]
         with _thread_pools().limit(limits=1, user_api="blas"):  # more threads round differently
             predictive = ensemble.predictive(*given)

@@ -32,7 +32,7 @@ class Ensemble(NamedTuple):
 
     @classmethod
     def of(cls, record: ModelRecord, site: str | None) -> Self:
-        chosen, family = record.formulas[0], record.family
+        chosen, family = record.formulas[0], record.family.at_site(site)
         names, count = constant_names(record.template), chosen.count
         constants = np.reshape([chosen.draws[name] for name in names], (-1, count)).T
         parameters, effects = family.unconstrained(chosen.draws, count), np.zeros(count)

@@ -14,6 +14,7 @@ from ..families.family import Family
 from ..formulas.evaluation import Array
 from ..formulas.parsing import is_constant_name, parse
 from ..formulas.tree import ONE, Node, inputs
+from ..phrases import in_words
 from ..statistics.changes import AlarmKind
 from ..statistics.curvature import Curvature
 from ..statistics.filling import Filler
@@ -263,7 +264,10 @@ class FamilyRecord(Record):
     name: str
     link: str
     exposure: PositiveFloat = 1.0  # a row's average
-    details: dict[str, float | tuple[float, ...]] = Field(default_factory=dict)  # its own fields
+    # Its own fields.
+    details: dict[str, bool | float | str | tuple[float, ...] | tuple[str, ...]] = Field(
+        default_factory=dict
+    )
 
     @field_validator("details")
     @classmethod
@@ -466,7 +470,8 @@ class ModelRecord(Record):
         """Its column, and its class if that is no mere yes. Empty if neither says anything."""
         if not (event := self.encoding.role(EVENT)):
             return ""
-        if flag_of(happened := self.stored_encoding.event_classes[-1]) != 1:
+        *others, happened = self.stored_encoding.event_classes
+        if flag_of(happened) != 1 or len(others) > 1:
             return f"{event.name} = {happened}"
         return "" if event.name.casefold() == "event" else event.name
 
@@ -479,6 +484,7 @@ class ModelRecord(Record):
             levels=" < ".join(map(spelt, classes)),
             event=spelt(event.name) if (event := self.encoding.role(EVENT)) else "",
             the_event=f"the event ({spelt(name)})" if (name := self._event_named) else "the event",
+            competing=in_words([*map(spelt, self.stored_encoding.event_classes[1:-1])]),
             per_exposure=f" per {spelt(one_unit_of(exposure.name))}" if exposure else "",
             **more,
         )
@@ -516,7 +522,8 @@ class ModelRecord(Record):
             family.takes(count := len(encoding.classes))
             and len(family.class_responses(ONE)) in (0, count)
             and {*family.needs} <= roles <= {*family.roles}
-            and len(self.stored_encoding.event_classes) == 2 * (EVENT in roles)
+            and min(kinds := len(self.stored_encoding.event_classes), 2) == 2 * (EVENT in roles)
+            and (kinds > 2) == self.stored_family.details.get("competes", False)
             and (family.parameter_names or not noises)
         ):
             raise ValueError("the family and the encoding do not agree")

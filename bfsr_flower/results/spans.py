@@ -8,7 +8,7 @@ import numpy as np
 import scipy
 
 from ..formulas.evaluation import Array, evaluate
-from ..formulas.operators import EXTREMES
+from ..formulas.operators import COMPARISONS, EXTREMES
 from ..formulas.tree import MINUS_ONE, Node, inputs, join, walk
 from .fields import Field
 from .records import ColumnRecord
@@ -49,9 +49,13 @@ def quoted(field: Field, value: float, distance: float) -> float:
 
 
 def _switches(tree: Node) -> Iterator[Node]:
-    """Formulas that change their sign where this one has a threshold."""
+    """Formulas that change their sign where this one has a kink or a step.
+
+    A spline's knots are neither, since it takes the cube of what lies beyond them.
+    """
+    smooth = {own.args[0] for _, own in walk(tree) if own.op == "pow" and own.args[1].value > 2}
     for _, node in walk(tree):
-        if node.op in EXTREMES:
+        if node.op in (*EXTREMES, *COMPARISONS) and node not in smooth:
             yield join("add", [node.args[0], join("mul", [MINUS_ONE, node.args[1]])])
         elif node.op == "abs":
             yield node.args[0]

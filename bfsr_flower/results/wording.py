@@ -77,15 +77,27 @@ def words_of(family: Family, unit: str = "") -> Words:
     if not isinstance(family, Survival):
         return _OF_CLASSES[family.name]
     by = f"by {{target}} {family.horizon:.12g}"
-    if unit:
+    if family.start:
+        by = f"between {{target}} {family.start:.12g} and {family.horizon:.12g}"
+    elif unit:
         by = f"within {family.horizon:.12g} {unit.removesuffix('s' * (family.horizon == 1))}"
+    hazard = "subdistribution hazard" if family.competes else "hazard"
+    remark = (
+        f"The risk of the event {by} is 1 - exp(-exp(formula + b)), where b = {{constants}} is the "
+        f"logarithm of the baseline {hazard} summed up to that time."
+    )
+    if family.competes:
+        remark += (
+            " That risk is the cumulative incidence, with {event} = {competing} as competing. The "
+            "ratios are Fine and Gray's, and not cause-specific: they say how an input bears on "
+            "that risk, which it can also do through the competing event."
+        )
     return Words(
-        "hazard ratio",
-        formula="log hazard ratio({event})",
+        f"{hazard} ratio",
+        formula=f"log {hazard} ratio({{event}})",
         prediction=f"the risk of {{the_event}} {by}",
         label=f"Risk of {{the_event}} {by}",
-        remark=f"The risk of the event {by} is 1 - exp(-exp(formula + b)), where b = "
-        "{constants} is the logarithm of the baseline hazard summed up to that time.",
+        remark=remark,
         subject=f"the risk of {{the_event}} {by}",
         higher="a higher risk",
     )

@@ -13,7 +13,7 @@ from ..setting_texts import names_text
 from ..statistics.strays import FEWEST_VALUES, has_stray_zeros, lone_values, missing_codes
 from ..tables.cells import Mask
 from ..tables.columns import read_column
-from ..tables.encoding import GROUP, WEIGHTS, Encoding, Variable
+from ..tables.encoding import ENTRY, GROUP, WEIGHTS, Encoding, Variable
 from ..tables.names import cannot_be_zero, is_named_as_date
 from ..tables.reading import Table
 from .rows import Rows
@@ -85,7 +85,7 @@ def findings(rows: Rows) -> Iterator[Finding]:
         outcome = np.array(encoding.classes, float)[outcome.astype(int)]
     columns.append((encoding.target, each_once(outcome)))
     for role, values in zip(encoding.roles, rows.usable[width + 1 :], strict=True):
-        if not role.classes and role.key not in (GROUP, WEIGHTS):
+        if not role.classes and role.key not in (ENTRY, GROUP, WEIGHTS):
             columns.append((role.variable, each_once(values)))
     for variable, values in columns:
         if variable.kind == "category":

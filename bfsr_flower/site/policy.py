@@ -71,6 +71,10 @@ class Policy(BaseModel):
     def most_constants(self, rows: int) -> int:
         return int(min(self.max_constants_per_row * rows + 1e-9, 1e9))
 
+    def fewest_times(self, rows: Observations) -> int:
+        """In a sum over an interval of follow-up. A patient's intervals end at unlike times."""
+        return (self.for_patients(rows.patients) if rows.entry is None else self).min_category
+
     def for_patients(self, patients: Array | None) -> "Policy":
         """With limits on rows under which those on levels, terms and constants hold for patients.
 

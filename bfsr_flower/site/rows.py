@@ -13,8 +13,9 @@ from ..formulas.evaluation import Array
 from ..statistics.follow_up import previous_visits
 from ..statistics.imputation import Chains, Imputation
 from ..statistics.moments import Indices
+from ..statistics.risk_sets import Observed
 from ..tables.cells import Mask
-from ..tables.encoding import EVENT, EXPOSURE, GROUP, WEIGHTS, Encoding
+from ..tables.encoding import ENTRY, EVENT, EXPOSURE, GROUP, WEIGHTS, Encoding
 from .completion import completed
 
 
@@ -105,21 +106,39 @@ class Rows:
         return self._observations(self.usable)
 
     def _observations(self, table: Array) -> Observations:
-        """A patient's rows share one weight."""
+        """A patient's rows share one weight, unless they are intervals of follow-up."""
         encoding, width = self.encoding, len(self.encoding.inputs)
         roles = dict(zip((role.key for role in encoding.roles), table[width + 1 :], strict=True))
         weights = roles[WEIGHTS] / encoding.weight_unit if WEIGHTS in roles else None
-        if GROUP in roles:
+        if GROUP in roles and ENTRY not in roles:
             _, own, visits = np.unique(roles[GROUP], return_inverse=True, return_counts=True)
             weights = (1 if weights is None else weights) / visits[own]
-        outcomes = np.array([table[width], *([roles[EVENT]] if EVENT in roles else [])])
-        return Observations(
+        rows = Observations(
             table[:width],
-            outcomes,
+            table[width : width + 1],
             weights,
             np.log(roles[EXPOSURE]) if EXPOSURE in roles else None,
             self.site,
-            table[width] if encoding.classes else roles.get(EVENT),
+            table[width] if encoding.classes else None,
             roles.get(GROUP),
-            previous_visits(outcomes) if EVENT in roles else None,
         )
+        kinds = next((len(role.classes) for role in encoding.roles if role.key == EVENT), 0)
+        return _followed(rows, roles[EVENT], kinds, roles.get(ENTRY)) if kinds else rows
+
+
+def _followed(rows: Observations, endings: Array, kinds: int, entry: Array | None) -> Observations:
+    """`endings` are 0 if censored, and the last of their `kinds` for the event."""
+    times, events = rows.y, np.where(endings == kinds - 1, 1.0, 0.0)
+    outcomes = np.array([times, events])
+    if entry is not None:  # a row that ends as it enters is at risk in that instant
+        entry = np.minimum(entry, np.nextafter(times, -np.inf))
+    rows = replace(
+        rows, outcomes=outcomes, strata=events, since=previous_visits(outcomes), entry=entry
+    )
+    if kinds == 2 or not len(rows):
+        return rows
+    observed = Observed.of(times, np.sign(endings), entry)
+    competing = np.where(
+        (endings > 0) & (events == 0), np.maximum(observed.inverse_at(times), 1e-9), 0
+    )
+    return replace(rows, competing=competing, observed=observed)

@@ -9,7 +9,7 @@ from ..families.family import Family
 from ..formulas.evaluation import Array
 from ..phrases import VALID
 from ..tables.columns import input_values, outcome_values, read_column, role_values
-from ..tables.encoding import EVENT, GROUP, MISSING_LEVEL, WEIGHTS, Encoding
+from ..tables.encoding import ENTRY, EVENT, GROUP, MISSING_LEVEL, WEIGHTS, Encoding
 from ..tables.fingerprints import PUBLIC_KEY, fingerprint, is_guessable, row_hashes
 from ..tables.limits import MAX_CELLS, check_limit
 from ..tables.reading import Table
@@ -59,6 +59,7 @@ def select_rows(table: Table, encoding: Encoding, home: Path | None = None) -> R
     for role, own in zip(encoding.roles, values[width + 1 :], strict=True):
         if role.key == WEIGHTS and (incomplete := incomplete | (own == 0)).all():
             raise BFSRError(f"{table.source}: every weight in {role.variable.name!r} is zero.")
+    _check_entries(table, encoding, np.where(incomplete, np.nan, values[width:]))
     if incomplete.any():
         values, filled = np.ascontiguousarray(values[:, ~incomplete]), filled[:, ~incomplete]
     key = fingerprint_key(home) if home else None
@@ -73,6 +74,28 @@ def select_rows(table: Table, encoding: Encoding, home: Path | None = None) -> R
         fingerprint=_fingerprint(values, encoding, key),
         key=key,
     )
+
+
+def _check_entries(table: Table, encoding: Encoding, outcomes: Array) -> None:
+    """`outcomes` are the target and then the roles, with NaN in a row that is left out."""
+    if not (variable := encoding.role(ENTRY)):
+        return
+    ends, roles = outcomes[0], dict(zip((r.key for r in encoding.roles), outcomes[1:], strict=True))
+    if (is_late := roles[ENTRY] > ends).any():
+        raise BFSRError(
+            f"{table.place(int(is_late.argmax()), variable.name)}: the row enters after it ends. "
+            f"data.entry and {encoding.target.name!r} must count from the same start."
+        )
+    if GROUP in roles:
+        order = np.lexsort((ends, roles[ENTRY], roles[GROUP]))
+        earlier, later = order[:-1], order[1:]
+        is_same = roles[GROUP][earlier] == roles[GROUP][later]
+        if (overlaps := is_same & (roles[ENTRY][later] < ends[earlier] * (1 - 1e-9))).any():
+            raise BFSRError(
+                f"{table.place(int(later[overlaps][0]), variable.name)}: the row enters before "
+                "another of the same patient ends. With data.entry, the rows of one data.group "
+                "must be intervals that do not overlap."
+            )
 
 
 def _fingerprint(values: Array, encoding: Encoding, own_key: bytes | None) -> str:

@@ -76,7 +76,9 @@ def sets_apart(request: q.Request, withholds: bool) -> str:
         return "Under secure sums it answers no question that sets one site apart."
     has_effects = request.encoding and request.encoding.sites
     fits_effects = has_effects and isinstance(question, q.Measure | q.Expand)
-    if withholds and (fits_effects or isinstance(question, q.Gauge) or {*powers} - {0, 1}):
+    if withholds and (
+        fits_effects or isinstance(question, q.Gauge | q.Reshape) or {*powers} - {0, 1}
+    ):
         return (
             "A site's policy has withhold_own_figures, and a site's intercept or noise is such a "
             "figure. Leave out model.site_intercepts and model.site_noise, or set "

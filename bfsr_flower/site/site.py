@@ -17,6 +17,7 @@ from ..tables.encoding import GROUP, Encoding, Variable
 from ..tables.missing_codes import split_code
 from ..tables.reading import Table
 from ..tables.schema import column_key
+from .answers.baselines import reshape
 from .answers.comparison import compare, rank
 from .answers.description import (
     count_outside,
@@ -46,7 +47,9 @@ from .shares import share_of, with_own_effect
 
 # The questions that sum terms or likelihoods, and so fall under a policy's limit.
 _LIMITED = q.Measure | q.Expand | q.Score | q.Sample | q.Weigh | q.Compare | q.FitLocally
-_COMPLETED = _LIMITED | q.Rank | q.Validate | q.Appraise  # those that need imputed values
+_COMPLETED = (
+    _LIMITED | q.Rank | q.Reshape | q.Validate | q.Appraise
+)  # those that need imputed values
 
 
 def _takes_each_row_once(question: q.Question) -> bool:
@@ -55,7 +58,7 @@ def _takes_each_row_once(question: q.Question) -> bool:
         return not question.weighted
     if isinstance(question, q.Expand):
         return question.by_patient
-    return not isinstance(question, _LIMITED)
+    return not isinstance(question, _LIMITED | q.Reshape)
 
 
 class Site:
@@ -181,10 +184,11 @@ class Site:
         assert encoding is not None
         assert family is not None
         rows = self._select(encoding)
-        fitted = rows.fitted
+        fitted, family = rows.fitted, family.at_site(self.name)
+        fewest_times = policy.fewest_times(fitted) if policy else 1
         if policy:
             policy = policy.for_patients(fitted.patients)
-            fitted = family.coarsened(fitted, policy.min_category)
+            fitted = family.coarsened(fitted, fewest_times)
         guard = None
         if policy and policy.has_limit and isinstance(question, _LIMITED):
             pools = secure and policy.count_all_rows
@@ -211,7 +215,9 @@ class Site:
             case q.Summarise():
                 return summary(describe(q.Describe(), rows, policy))
             case q.Tally():
-                return Counts(family.tally(rows.fitted, policy.min_category if policy else 1))
+                return Counts(family.tally(rows.fitted, fewest_times))
+            case q.Reshape():
+                return reshape(question, family, fitted, policy)
             case q.Regress():
                 is_hidden = secure or not policy
                 share = min(fitted.count / (request.pooled or 1), 1) if is_hidden else 1

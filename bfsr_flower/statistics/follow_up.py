@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..formulas.evaluation import Array
+from .risk_sets import Observed
 
 _ROUND = (1, 1.5, 2, 3, 4, 5, 7)  # the leading digits of round times
 # Beside a visit, another time is off schedule if it has under a quarter as many rows and lies in
@@ -86,23 +87,26 @@ def previous_visits(outcomes: Array) -> Array | None:
     return np.where(events > 0, np.minimum(before[own], outcomes[0]), outcomes[0])
 
 
-def tally(outcomes: Array, since: Array, edges: Array, fewest: int) -> Array:
+def tally(outcomes: Array, since: Array, entry: Array | None, edges: Array, fewest: int) -> Array:
     """The numbers of events, and of all rows, that end by each edge; in whole lots of `fewest`.
 
     Lots of rows are rounded down until none is left, so that the last one hides the longest time.
     The third row counts the events that may have come by then. A visit counts as at its next edge.
+    The fourth counts the rows that have entered late.
     """
     times, events = outcomes
     cells = np.minimum(np.searchsorted(edges, times), len(edges) - 1)
     earliest = np.minimum(np.searchsorted(edges, since) + 1, cells)
-    kinds = (cells, events), (cells, None), (earliest, events)
+    entry = np.zeros(len(times)) if entry is None else entry
+    entered = np.minimum(np.searchsorted(edges, entry), cells)
+    kinds = (cells, events), (cells, None), (earliest, events), (entered, 1.0 * (entry > 0))
     counts = np.cumsum([np.bincount(cell, own, len(edges)) for cell, own in kinds], axis=1)
     return counts // fewest * fewest
 
 
 def _resolved(cuts: NDArray[np.intp], edges: Array, total: Array) -> list[int]:
     """Without the cuts at which the visits cannot tell one interval's hazard from the next."""
-    events, _, possible = total
+    events, _, possible, _ = total
     final = int(np.searchsorted(events, events[-1]))
 
     def is_told(start: int, end: int) -> bool:
@@ -119,7 +123,7 @@ def _resolved(cuts: NDArray[np.intp], edges: Array, total: Array) -> list[int]:
 
 def intervals(edges: Array, total: Array) -> tuple[Array, Array, Array]:
     """From the `tally`: intervals with like numbers of events; their ends, events and rates."""
-    events, rows, _ = total
+    events, rows, _, late = total
     count = round(min(1.5 * events[-1] ** (1 / 3), events[-1] / _EVENTS_IN_INTERVAL))
     count = min(max(count, 1), _MOST_INTERVALS)
     last = min(int(np.searchsorted(rows, rows[-1])), len(edges) - 1)
@@ -127,16 +131,29 @@ def intervals(edges: Array, total: Array) -> tuple[Array, Array, Array]:
     cuts = np.unique(np.searchsorted(events, reached[reached >= _EVENTS_IN_INTERVAL / 2]))
     cuts = cuts[(events[-1] - events[cuts] >= events[-1] / count / 2) & (cuts < last)]
     cuts = np.array([*_resolved(cuts, edges, total), last])
-    at_risk = rows[-1] - (rows + np.append(0, rows[:-1])) / 2
-    time = np.diff(np.cumsum(np.maximum(at_risk, 0.5) * np.diff(edges, prepend=0))[cuts], prepend=0)
+    away = rows + late[-1] - late  # those that have left, or have yet to enter
+    at_risk = rows[-1] - (away + np.append(late[-1], away[:-1])) / 2
+    time = np.diff(np.cumsum(np.maximum(at_risk, 0) * np.diff(edges, prepend=0))[cuts], prepend=0)
+    time = np.maximum(time, np.diff(edges[cuts], prepend=0) / 2)
     own = np.maximum(np.diff(events[cuts], prepend=0), 0.5)
     return edges[cuts], own, own / time
 
 
-def round_median(edges: Array, rows: Array) -> float:
+def first_entry(edges: Array, total: Array, first_end: float) -> float:
+    """A time by which rows begin to be observed; 0 if that is early in the first interval."""
+    _, rows, _, late = total
+    first = edges[np.argmax(late > 0)] if late[-1] >= rows[-1] else 0.0
+    earlier = edges[edges < first_end]
+    return float(min(first, earlier[-1])) if first > first_end / 2 else 0.0
+
+
+def round_median(edges: Array, rows: Array, start: float = 0.0) -> float:
     """The largest round time that about half of all rows reach."""
     median = edges[np.searchsorted(rows, rows[-1] / 2)]
-    return float(_round_times(median / 10, median * 0.999)[-1])
+    found = _round_times(median / 10, median * 0.999)[-1]
+    return float(
+        found if found > (start + median) / 2 or not start else max(median, edges[edges > start][0])
+    )
 
 
 def in_lots(times: Array, interval: NDArray[np.intp], fewest: int) -> Array:
@@ -154,17 +171,6 @@ def in_lots(times: Array, interval: NDArray[np.intp], fewest: int) -> Array:
     return np.where(is_mixed, np.bincount(own, times)[own] / np.bincount(own)[own], times)
 
 
-def censoring_weights(outcomes: Array, horizon: float) -> Array:
-    """One over each row's chance of being followed until its fate at the horizon is known; or 0."""
-    times, events = outcomes
-    distinct, position = np.unique(times, return_inverse=True)
-    failed, censored = (np.bincount(position, own) for own in (events, 1 - events))
-    exposed = len(times) - np.cumsum(failed + censored) + censored  # events come first in a tie
-    followed = np.append(1, np.cumprod(1 - censored / np.maximum(exposed, 1)))
-    chance = followed[np.minimum(position, np.searchsorted(distinct, horizon))]
-    return np.where((events > 0) | (times >= horizon), 1 / np.maximum(chance, 1e-300), 0)
-
-
 @dataclass(frozen=True)
 class OverTime:
     """One site's sums for the check of proportional hazards, and for survival curves."""
@@ -175,13 +181,20 @@ class OverTime:
 
 
 def schoenfeld_sums(
-    terms: Array, predictor: Array, trend: Array, outcomes: Array, absent: Array
+    terms: Array,
+    predictor: Array,
+    trend: Array,
+    outcomes: Array,
+    absent: Array,
+    entry: Array | None = None,
+    competing: Array | None = None,
+    observed: Observed | None = None,
 ) -> Array:
     """For each term (a row), sums over events, each compared with the site's rows then at risk.
 
     They are of its Schoenfeld residual times 1 and the trend, and of that residual's variance
     times 1, the trend and its square. An event that was seen at a visit was `absent` from those at
-    risk for a share of the gap before it.
+    risk for a share of the gap before it. The last three are as in `Observations`.
     """
     order = np.argsort(-(times := _on_schedule(outcomes)), kind="stable")
     times, events = times[order], outcomes[1, order]
@@ -191,7 +204,15 @@ def schoenfeld_sums(
     tied = np.searchsorted(-times, -times)[events > 0]
     moments = np.array([x**k * risk for k in range(3)])
     gone = np.cumsum(np.insert(moments * absent[order], 0, 0, axis=2), axis=2)
-    total, first, second = moments.cumsum(axis=2)[..., last] - gone[..., last + 1] + gone[..., tied]
+    sums = moments.cumsum(axis=2)[..., last] - gone[..., last + 1] + gone[..., tied]
+    if entry is not None:
+        by_entry = np.argsort(-entry[order])
+        waiting = np.searchsorted(-entry[order][by_entry], -outcomes[0, order][events > 0], "right")
+        sums -= np.cumsum(np.insert(moments[..., by_entry], 0, 0, axis=2), axis=2)[..., waiting]
+    if competing is not None and observed:
+        lingering = np.cumsum(moments * competing[order], axis=2)
+        sums += observed.at(times[events > 0]) * (lingering[..., -1:] - lingering[..., last])
+    total, first, second = sums
     mean, powers = first / total, trend[order][events > 0] ** np.arange(3)[:, None]
     sums = np.vstack(
         [powers[:2] @ (x[:, events > 0] - mean).T, powers @ (second / total - mean**2).T]
@@ -207,15 +228,16 @@ def proportional_hazards(parts: Sequence[OverTime]) -> Array:
         return np.where(variance > 1e-9 * v2, (trended - v1 / v0 * plain) / np.sqrt(variance), 0.0)
 
 
-def life_table(interval: NDArray[np.intp], events: Array, survivals: Array) -> Array:
+def life_table(interval: NDArray[np.intp], events: Array, survivals: Array, others: Array) -> Array:
     """Each interval's events, rows at risk, all rows, and the sum of their `survivals`.
 
     Those, of the shape (rows, intervals), are predicted at the intervals' ends. A row that is
-    censored within an interval is at risk for half of it.
+    censored within an interval is at risk for half of it. The `others` are added to those at risk:
+    less than none where rows enter late, and more after competing events.
     """
     rows, count = survivals.shape
     failed, lost = (np.bincount(interval, own, count) for own in (events, 1 - events))
-    at_risk = rows - np.cumsum(failed + lost) + failed + lost / 2
+    at_risk = rows - np.cumsum(failed + lost) + failed + lost / 2 + others
     return np.array([failed, at_risk, np.full(count, rows), survivals.sum(axis=0)])
 
 
@@ -226,7 +248,7 @@ def survival_curves(parts: Sequence[OverTime]) -> list[tuple[int, Array, Array]]
     """
     total = np.sum([part.life_tables for part in parts], axis=0)
     failed, at_risk, rows, predicted = total.swapaxes(0, 1)
-    observed = np.cumprod(1 - failed / np.maximum(at_risk, 0.5), axis=1)
+    observed = np.cumprod(1 - failed / np.maximum(at_risk, np.maximum(failed, 0.5)), axis=1)
     return [
         (round(rows[g, 0]), observed[g, :-1], predicted[g, :-1] / rows[g, 0])
         for g in range(RISK_GROUPS)

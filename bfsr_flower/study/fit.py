@@ -40,11 +40,13 @@ from .handshake.stage import (
 )
 from .handshake.subgroups import with_subgroups
 from .imputation import Imputer
+from .knots import pooled_knots
 from .monitor import Monitor, Silent
 from .outcome_model import advise, preferred_family
 from .plan import Plan
 from .plan_checks import check_settings
 from .searching import Searching, first_reference
+from .site_baselines import settled_baselines
 from .site_levels import against_pooling_formula, against_pooling_search
 from .site_mix import differ_beyond_outcomes, traits
 from .site_noise import Width, settled_noise
@@ -113,8 +115,13 @@ class Fitting(Modelling):
 
     def _set_out(self, agreed: Agreement, holdout: Holdout | Fold | None) -> Dialogue[_Outset]:
         met, federation = yield from self._meet(agreed, holdout)
+        search = self._config.search
+        texts = filter(None, (self._plan.formula, *search.terms, *search.guesses))
+        federation, knots = yield from together(
+            self._imputer(met).fitted(federation), pooled_knots(federation, met, texts)
+        )
         self._introduced = time.perf_counter()
-        problem = self._problem(met, federation)
+        problem = replace(self._problem(met, federation), knots=knots)
         outset, has_intercepts = yield from self._decide(_Outset(met, problem))
         if not has_intercepts:
             return outset
@@ -124,6 +131,8 @@ class Fitting(Modelling):
     def _decide(self, outset: _Outset) -> Dialogue[tuple[_Outset, bool]]:
         """Whether sites get intercepts. A pooled fit that this takes is kept for the study."""
         met, problem, setting = outset.met, outset.problem, self._config.model.site_intercepts
+        if self._config.model.site_baselines:
+            return outset, True
         if setting != AUTO or _INTERCEPTS not in self.method.own_settings:
             return outset, setting is True
         if obstacle_to_effects([*met.sites]) or not differ_beyond_outcomes(met, problem.family):
@@ -155,12 +164,12 @@ class Fitting(Modelling):
             meeting = with_subgroups(meeting, encoding, agreed.family, self._config)
         met = yield from meeting
         limit = self.method.size_limit(agreed.family, met.schema.rows)
-        self._config = self._config.with_size_limit(limit)
+        given = (parse(text, met.schema.column) for text in self._config.search.terms)
+        self._config = self._config.with_size_limit(limit + sum(term.size for term in given))
         if self._validates:  # a repetition has some of the same rows
             self._settle(first_doubts(agreed, met))
         check_can_fit(met, self._warnings)
-        federation = yield from federate(met, self._config)
-        return met, (yield from self._imputer(met).fitted(federation))
+        return met, (yield from federate(met, self._config))
 
     def _imputer(self, met: Introductions) -> Imputer:
         text = self._plan.formula
@@ -176,6 +185,7 @@ class Fitting(Modelling):
             config.seed,
             warnings=self._warnings,
             bounds=config.posterior.bounds,
+            needs_sandwich=met.needs_sandwich,
             incomplete_rows=met.incomplete_rows,
             recorded={i: share for i, share in enumerate(met.recorded.tolist()) if share < 1},
         )
@@ -203,6 +213,8 @@ class Fitting(Modelling):
             problem, findings = yield from self._fit(problem, text, met)
         if text is not None and self.method.needs_only_totals:
             problem, findings = yield from self._imputer(met).settled(problem, findings)
+        if config.model.site_baselines and problem.effects:
+            problem, findings = yield from settled_baselines(problem, findings, text is not None)
         if config.model.site_noise:
             problem, findings, noise = yield from settled_noise(
                 problem, findings, met.sites, text is not None
@@ -226,7 +238,7 @@ class Fitting(Modelling):
     def _given(self, problem: Problem, text: str) -> Node:
         """The predictor of the user's formula."""
         family, rows = problem.family, problem.schema.rows
-        tree = family.link.predictor(parse(text, problem.schema.column))
+        tree = family.link.predictor(problem.parse(text))
         printed = parse(template(tree, problem.schema.inputs), problem.schema.column)
         for leaf in sorted(set(parameters(tree)).difference(parameters(printed))):
             raise BFSRError(

@@ -35,7 +35,10 @@ from .handshake.stage import Introductions
 
 _STEPS = 5  # a logistic regression needs about four
 _TURNS = 4  # each leaves of the first imputations' bias about the share of missing information
-_ROUGHLY = 0.05  # the deviance within which all fits but the last may end
+_TOLERANCE = 1e-3  # of a fit's deviance; the imputations' own noise is larger
+_SETTLED = 0.02  # the square of a step in standard errors, after which no turn follows
+# Around a precise law the first imputations look like noise. While that falls so fast, turns go on.
+_NARROWING, _MOST_TURNS = 0.9, 12
 _MOST_PREDICTORS = 30
 _ROWS_FOR_A_PREDICTOR = 5
 _FEWEST_ROWS = 3
@@ -130,17 +133,24 @@ class Imputer:
         model, candidate = problem.federation.encoding.imputation, findings.supported[0]
         if not (model and problem.incomplete_rows and any(own.priors for own in model.columns)):
             return problem, findings
-        for turn in range(1, _TURNS + 1):
-            model = replace(model, given=outcome_of(candidate, problem.family, self.schema.rows))
+        family, rows = problem.family, self.schema.rows
+        for turn in range(1, _MOST_TURNS + 1):
+            model = replace(model, given=(given := outcome_of(candidate, family, rows)))
             problem = replace(problem, federation=_with(problem.federation, model))
-            objective = objective_of(problem, candidate)
-            if turn < _TURNS:
-                objective = replace(objective, tolerance=_ROUGHLY)
+            objective = replace(objective_of(problem, candidate), tolerance=_TOLERANCE)
             (fit,), model = yield from together(
                 fit_pooled(problem, [candidate], [objective]),
                 self._stepped(problem.federation, model),
             )
-            candidate = fit.candidate if fit else candidate
+            if not fit:
+                break
+            candidate, step = fit.candidate, fit.mode.estimate - objective.starts[0].estimate
+            moved = np.square(fit.mode.curvature.slopes @ step).sum() / given.dispersion
+            is_narrowing = (
+                outcome_of(candidate, family, rows).dispersion < _NARROWING * given.dispersion
+            )
+            if not is_narrowing and (turn >= _TURNS or moved < _SETTLED * len(step)):
+                break
         return problem, replace(findings, supported=[candidate])
 
     def _stepped(self, federation: Federation, model: Imputation) -> Dialogue[Imputation]:

@@ -72,8 +72,13 @@ def possible_families(config: Config) -> list[type[Family]]:
     suiting = {f"data.{key}": [kind for kind in every if key in kind.roles] for key in roles}
     if config.data.order:
         suiting["data.order"] = [kind for kind in every if kind.classes == ANY_CLASSES]
-    if config.model.horizon:
-        suiting["model.horizon"] = [kind for kind in every if kind.is_timed]
+    for key, value in (
+        ("model.horizon", config.model.horizon),
+        ("model.site_baselines", config.model.site_baselines),
+        ("data.censored", config.data.censored),
+    ):
+        if value:
+            suiting[key] = [kind for kind in every if kind.is_timed]
     if config.model.site_noise:
         numeric = (kind for kind in every if issubclass(kind, NumericFamily))
         suiting["model.site_noise"] = [kind for kind in numeric if not kind.is_count]
@@ -126,11 +131,13 @@ class Plan:
                 raise BFSRError(f"The target {self.target!r} cannot also be data.{key}.")
         if data.event and column_key(data.event) in map(column_key, inputs or ()):
             raise BFSRError(f"The event column {data.event!r} cannot also be an input.")
+        if data.entry and column_key(data.entry) == column_key(data.event or ""):
+            raise BFSRError(f"{data.entry!r} cannot be both data.entry and data.event.")
         if len(set(map(level_key, data.order))) < len(data.order):
             raise BFSRError("data.order names a level twice.")
         graded = possible_families(self.config)[0].classes == ANY_CLASSES
         further = (*data.roles.values(),), data.event, data.group, graded, data.missing_codes
-        classes = (*data.order, *filter(None, [self.config.model.positive_class]))
+        classes = (*data.order, *filter(None, [self.config.model.positive_class, data.censored]))
         reading = data.detection_limits, data.missing != "drop"
         return Survey(
             self.target, inputs, self.exclude, data.categorical, *further, classes, *reading

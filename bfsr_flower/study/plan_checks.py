@@ -1,7 +1,7 @@
 """Settings that contradict each other or the formula of a new study."""
 
 from ..errors import BFSRError, suggest
-from ..formulas.parsing import parse
+from ..formulas.parsing import names_constants, parse
 from ..formulas.tree import constant_names
 from ..search.exact.method import STEERING
 from .plan import Plan, changed_settings
@@ -16,13 +16,17 @@ def check_settings(plan: Plan) -> None:
         raise BFSRError("validation.folds must be at least 2, or 0 for none. Five is usual.")
     if plan.config.validation.by != "rows" and not plan.config.validation.folds:
         raise BFSRError("validation.by says how folds are cut, so set validation.folds too.")
+    if plan.config.model.site_baselines and plan.config.model.site_intercepts is False:
+        raise BFSRError(
+            "model.site_baselines gives each site its own level, so it needs model.site_intercepts."
+        )
     steering = {"search.required", "search.guesses", *STEERING} & {*changed_settings(plan.config)}
     if given is not None and steering:
         raise BFSRError(
             f"A given formula skips the search, so leave out {' and '.join(sorted(steering))}."
         )
     for term in search.terms:
-        if parse(term, lambda _: 0).free:
+        if parse(term, lambda _: 0).free and names_constants(term):
             raise BFSRError(
                 f"Each of search.terms gets its own weight, and can have no constant, as {term!r} "
                 "has. Write a number in its place, or give it in search.guesses."

@@ -96,7 +96,8 @@ def _rounded(tree: Node, problem: Problem, sigma: float, given: bool) -> Node:
         return tree
     scalars = parameters(tree)
     if not (given or problem.updates):
-        scalars += sorted({node for _, node in walk(tree) if node.op == "number"})
+        written = {node for term in problem.terms for _, node in walk(term)}  # by the user
+        scalars += sorted({node for _, node in walk(tree) if node.op == "number"} - written)
     share = _GIVEN_SHARE if given else _SHARE
     tolerance = share * sigma / math.sqrt(problem.schema.rows * max(len(scalars), 1))
     for leaf in scalars:

@@ -2,14 +2,15 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from ..errors import BFSRError
 from ..families.links import Link
 from ..fitting.problem import Problem
 from ..formulas.canonical import UndefinedError, canonical, coefficient
 from ..formulas.dimensions import Units, assign_units
-from ..formulas.parsing import parse
 from ..formulas.symbolic import template
-from ..formulas.tree import Node, anonymous, constant, inputs, join, number, operands
+from ..formulas.tree import Node, anonymous, constant, inputs, join, number, operands, with_numbers
 from ..protocol.dialogue import Dialogue
 from ..protocol.questions import Score
 from ..tables.encoding import MISSING_LEVEL
@@ -21,9 +22,9 @@ def steered(problem: Problem) -> Dialogue[Problem]:
     search, column, names = problem.config, problem.schema.column, problem.schema.inputs
     if not problem.varying:
         raise BFSRError("No input varies, so there is nothing to build a formula from.")
-    guesses = (_as_predictor(parse(text, column), problem.family.link) for text in search.guesses)
+    guesses = (_as_predictor(problem.parse(text), problem.family.link) for text in search.guesses)
     required = frozenset(i for name in search.required for i in _positions(problem, name))
-    terms = tuple(dict.fromkeys(_term(problem, text) for text in search.terms))
+    terms = tuple(dict.fromkeys(term for text in search.terms for term in _terms(problem, text)))
     for position in sorted(required.union(*map(inputs, terms)).difference(problem.varying)):
         cause = "is refused by a site's policy" if position in problem.refused else "never varies"
         raise BFSRError(f"The required input {names[position]!r} {cause}.")
@@ -42,8 +43,15 @@ def steered(problem: Problem) -> Dialogue[Problem]:
     for position in sorted(rising & falling):
         raise BFSRError(f"{names[position]!r} is in both search.increasing and search.decreasing.")
     trends = dict.fromkeys(sorted(rising), 1) | dict.fromkeys(sorted(falling), -1)
+    trees = (problem.parse(text) for text in search.terms)
+    splined = frozenset(min(inputs(tree)) for tree in trees if tree.free and len(inputs(tree)) == 1)
     problem = replace(
-        problem, required=required, guesses=tuple(guesses), terms=terms, trends=trends
+        problem,
+        splined=splined,
+        required=required,
+        guesses=tuple(guesses),
+        terms=terms,
+        trends=trends,
     )
     if units := units_of(problem):
         _check_soundness(problem, units)
@@ -56,7 +64,7 @@ def _check_soundness(problem: Problem, units: Units) -> None:
         return assign_units(weighted, units, units.predictor, written) is not None
 
     for text in problem.config.terms:
-        if not is_sound(parse(text, problem.schema.column), written=True):
+        if not is_sound(problem.parse(text), written=True):
             raise BFSRError(
                 f"The term {text!r} in search.terms is not sound in search.units. Divide each "
                 "input in it by a reference value, as in exp(age/10)."
@@ -88,11 +96,14 @@ def _positions(problem: Problem, name: str) -> list[int]:
     return [i for i in levels if encoding.inputs[i].level != category.reference] or levels
 
 
-def _term(problem: Problem, text: str) -> Node:
+def _terms(problem: Problem, text: str) -> list[Node]:
+    """One, or for a spline what each of its constants multiplies."""
+    tree = problem.parse(text)
+    parts = [with_numbers(tree, row) for row in np.eye(tree.free).tolist()] or [tree]
     try:
-        term = coefficient(canonical(parse(text, problem.schema.column)))[1]
+        terms = [coefficient(canonical(part))[1] for part in parts]
     except UndefinedError:
         raise BFSRError(f"The term {text!r} in search.terms has no value.") from None
-    if not inputs(term):
+    if not all(map(inputs, terms)):
         raise BFSRError(f"The term {text!r} in search.terms does not depend on any input.")
-    return term
+    return terms

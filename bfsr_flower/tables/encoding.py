@@ -10,7 +10,8 @@ from ..statistics.filling import Filler
 from ..statistics.imputation import Imputation
 
 MISSING_LEVEL = "missing"  # no real level, since that spelling means a missing value
-EVENT, EXPOSURE, GROUP, WEIGHTS = "event", "exposure", "group", "weights"  # the keys of a `Role`
+# The keys of a `Role`.
+ENTRY, EVENT, EXPOSURE, GROUP, WEIGHTS = "entry", "event", "exposure", "group", "weights"
 Kind = Literal["number", "flag", "category"]
 
 
@@ -46,7 +47,7 @@ class Role:
 
     key: str
     variable: Variable
-    classes: tuple[str, ...] = ()  # of an event column, the event last
+    classes: tuple[str, ...] = ()  # of an event column: censored, any that compete, and the event
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ MAX_CELLS = 50_000_000
 MAX_INPUTS = 500
 MAX_LEVELS = 50
 MAX_GRADES = 30  # the levels of an ordinal outcome
+MAX_EVENTS = 10  # the values of an event column
 
 
 def check_limit(source: str, count: float, limit: int, what: str) -> None:

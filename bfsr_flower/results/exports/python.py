@@ -68,6 +68,10 @@ def equals(x, value):
     return np.where(np.isnan(x), np.nan, x == value)
 
 
+def compared(a, holds, b):
+    return np.where(np.isnan(a - b), np.nan, holds(a, b))
+
+
 def filled(x, value):
     return np.where(np.isnan(x), value, x)
 

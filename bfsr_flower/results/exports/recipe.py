@@ -134,7 +134,7 @@ class Recipe:
     @property
     def constants(self) -> list[float]:
         """Of the response, such as cut points."""
-        family = self.record.family
+        family = self.record.family.at_site(self.site)
         values = {name: [value] for name, value in self.record.formulas[0].values.items()}
         (parameters,), (level,) = family.unconstrained(values, 1), family.level(values, 1)
         return family.response_constants(parameters, level).tolist()

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ...families.numeric import NumericFamily
+from ...formulas.evaluation import Array
 from ...formulas.operators import FUNCTIONS
 from ...formulas.tree import Node, input_, parameters
 from ...statistics.filling import Filler
@@ -93,6 +94,11 @@ def data(record: ModelRecord, fields: Sequence[Field]) -> dict[str, Any]:
     labels = {label: label for label in range(len(response))}
     names = family.parameter_names if family.predicts_outcomes else ()
 
+    def reshaped(own: Ensemble, parameters: Array) -> Array:
+        """At one horizon, a site's own baseline acts as a shift."""
+        ours, shared = (f.response_constants(parameters, 0.0) for f in (own.family, family))
+        return np.asarray((ours - shared).sum(axis=-1))
+
     def named(draws: Any) -> dict[str, list[float]]:
         reported = family.reported(draws, np.empty(0), np.zeros(len(draws)))
         return {name: reported[name].tolist() for name in names}
@@ -124,8 +130,8 @@ def data(record: ModelRecord, fields: Sequence[Field]) -> dict[str, Any]:
         "constants": ensembles[0].constants.tolist(),
         "sites": [
             {
-                "effect": own.effect,
-                "effects": own.effects.tolist(),
+                "effect": own.effect + float(reshaped(own, own.ancillary)),
+                "effects": (own.effects + reshaped(own, own.parameters)).tolist(),
                 # Without site noise, all known sites have the first one's.
                 "parameters": named(own.parameters) if i < 2 or has_noise else None,
             }

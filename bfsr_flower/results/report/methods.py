@@ -6,7 +6,7 @@ from typing import Any
 from ...config import flatten
 from ...phrases import in_words
 from ...setting_texts import setting_text
-from ...tables.encoding import EVENT, EXPOSURE, GROUP, MISSING_LEVEL, WEIGHTS
+from ...tables.encoding import ENTRY, EVENT, EXPOSURE, GROUP, MISSING_LEVEL, WEIGHTS
 from ..evidence import verdict
 from ..evidence.records import SchemeRecord
 from ..evidence.sample_size import sample_size_text
@@ -47,9 +47,10 @@ _STEERING = {
     "search.decreasing": "The prediction had to fall with {}.",
 }
 _ROLES = {
+    ENTRY: "Each row was at risk from the time in {}.",
     EXPOSURE: "The logarithm of {} was an offset.",
-    WEIGHTS: "Rows were weighted by {}, with sandwich intervals.",
-    GROUP: "Rows with the same {} counted as one patient, with sandwich intervals.",
+    WEIGHTS: "Rows were weighted by {}.",
+    GROUP: "Rows with the same {} counted as one patient.",
 }
 _MEASURES = {
     "r2": "R²",
@@ -166,7 +167,16 @@ def _model(record: ModelRecord, settings: Settings) -> Iterator[str]:
     for key, sentence in _ROLES.items():
         if column := record.encoding.role(key):
             yield sentence.format(column.name)
-    if record.encoding.sites:
+    if chosen.memory and chosen.memory.patients:
+        yield "The intervals were sandwich intervals."
+    if competing := record.stored_encoding.event_classes[1:-1]:
+        yield (
+            f"Other events ({in_words([*competing])}) competed with it, so the hazard was Fine and "
+            "Gray's subdistribution hazard, and the risk the cumulative incidence."
+        )
+    if family.is_stratified:
+        yield "The baseline hazard was stratified by site."
+    elif record.encoding.sites:
         is_automatic = settings.get("model.site_intercepts") is not True
         yield f"Each site had a random intercept{', since a test found one needed' * is_automatic}."
     if chosen.site_noise:

@@ -44,7 +44,7 @@ class Rules:
 
     def allows(self, term: Node, is_law: bool) -> bool:
         factors = [own.shape for own in operands(term, "mul")]
-        return (
+        return term in self._problem.terms or (
             weighted_size(term) <= self._problem.config.max_size + 1
             and inputs(term) <= self._choosable
             and len(factors) == len(set(factors))

@@ -58,6 +58,8 @@ class Form:
         own = inputs(term)
         if not self.is_law and _repeats_a_factor(term):
             return False
+        if len(own) == 1 and own <= self._problem.splined:
+            return term in self._problem.terms
         if len(own) == 1:
             return not (term.args and own <= self._levels)  # that would be the level over again
         if self._problem.config.form == "additive":

@@ -116,6 +116,7 @@ class Exact(Method):
         *STEERING,
         "model.site_intercepts",
         "model.site_noise",
+        "model.site_baselines",
     )
 
     def size_limit(self, family: Family, rows: float) -> int:

@@ -40,10 +40,11 @@ def describe(question: Describe, rows: Rows, policy: Policy | None) -> Descripti
     means, spreads, lows, highs, covariances, wholes = np.array(figures).T
     if policy:
         covariances[:-1][_beside_a_few(rows, policy.min_category)] = 0
+    intervals = 1 if own.entry is None else len(own) / own.count
     return Description(
         rows=len(own),
         patients=own.count,
-        weight=float(own.weighted(np.ones(len(own))).sum()),
+        weight=float(own.weighted(np.ones(len(own))).sum()) / intervals,
         losses=rows.losses,
         gaps=rows.gaps,
         rows_held_out=len(rows.held),
@@ -65,6 +66,8 @@ def describe(question: Describe, rows: Rows, policy: Policy | None) -> Descripti
             if policy and singles_out(x[None], policy.min_term_rows)[0]
         ),
         suspects=tuple(dict.fromkeys(suspects(rows))),
+        has_one_event_each=own.entry is not None
+        and (cases := own.take(own.outcomes[1] > 0)).count == len(cases),
         incomplete=int(rows.gaps_in_fit.any(axis=0).sum()),
         counts_all_rows=bool(policy and policy.count_all_rows),
         is_limited=bool(policy and policy.has_limit),

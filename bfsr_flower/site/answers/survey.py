@@ -8,14 +8,13 @@ import numpy as np
 from ...errors import BFSRError
 from ...formulas.evaluation import Array
 from ...formulas.parsing import split_indicator
-from ...phrases import THIRD_EVENT
 from ...protocol.answers import ColumnReport, Columns, Content, PatientColumn
 from ...protocol.questions import Survey
 from ...tables.cells import Cells, level_key
 from ...tables.columns import patient_codes, read_column
 from ...tables.encoding import Kind, Variable
 from ...tables.levels import MANY_IN_LEVEL, levels_in
-from ...tables.limits import MAX_GRADES, MAX_INPUTS, MAX_LEVELS
+from ...tables.limits import MAX_EVENTS, MAX_GRADES, MAX_INPUTS, MAX_LEVELS
 from ...tables.missing_codes import codes_of, split_code
 from ...tables.purposes import (
     is_bookkeeping,
@@ -247,11 +246,14 @@ def _of_numbers(name: str, content: Content, values: Array) -> ColumnReport:
 
 def _event(table: Table, name: str, cells: Cells) -> ColumnReport:
     name = table.columns[table.position(name)]
-    if cells.flags is None and (cells.distinct > 20 or len(cells.levels[0]) > 2):
+    if cells.flags is None and (
+        cells.distinct > 10 * MAX_EVENTS or len(cells.levels[0]) > MAX_EVENTS
+    ):
         raise BFSRError(
-            f"{table.source}, column {name!r}: data.event has more than two values. {THIRD_EVENT}"
+            f"{table.source}, column {name!r}: data.event has more than {MAX_EVENTS} values. It "
+            "needs one for censored, one for the event, and any for events that compete with it."
         )
-    return _outcome(table, name, cells, 2)
+    return _outcome(table, name, cells, MAX_EVENTS)
 
 
 def _only_classes(
@@ -268,7 +270,7 @@ def _only_classes(
     remark = (
         f"{table.place(row, report.name)}: fewer than {MANY_IN_LEVEL} patients have this text, "
         "which could be a name or a remark and stays at the site. If it is a class, name it in "
-        "model.positive_class or data.order, or give it a label of one word."
+        "model.positive_class, data.censored or data.order, or give it a label of one word."
     )
     labels, counts = tuple(levels.labels[i] for i in kept), tuple(levels.counts[i] for i in kept)
     return replace(report, levels=labels, counts=counts, remark=remark)

@@ -33,7 +33,7 @@ def validate(
     on_rows = policy and policy.for_patients(fitted.patients)
     width = dict(question.widths).get(site)
 
-    held_out = family.coarsened(rows.held_out, on_rows.min_category if on_rows else 1)
+    held_out = family.coarsened(rows.held_out, policy.fewest_times(fitted) if policy else 1)
 
     def judged(
         predictor: Predictor, own: Observations, earlier: Point | None = None
@@ -49,7 +49,15 @@ def validate(
             predictor = replace(predictor, baseline=None)
         columns = groupings(rows.encoding.subgroups, rows.grouped_in(own is held_out))
         own = rows.with_gaps(own, own is held_out)
-        return judge(predictor, family, own, policy, earlier, columns, rows.encoding)
+        return judge(
+            predictor,
+            family.at_site(None) if earlier else family,
+            own,
+            policy,
+            earlier,
+            columns,
+            rows.encoding,
+        )
 
     refit = question.left_out
     in_sample = judged(question.model, fitted)
@@ -79,7 +87,7 @@ def _timed(
     terms = np.nan_to_num(jacobian(point.formula, rows.x), posinf=0, neginf=0)
     groups = np.searchsorted(question.cuts[: RISK_GROUPS - 1], values)
     predictor = rows.shifted(values, point.effects)
-    fewest = policy.for_patients(rows.patients).min_category if policy else 1
+    fewest = policy.fewest_times(rows) if policy else 1
     found = family.over_time(predictor, terms, groups, point.ancillary, rows, fewest)
     for group in range(RISK_GROUPS):
         if found and not allows(policy, rows.take(groups == group)):

@@ -104,13 +104,36 @@ class Concordance(NamedTuple):
     influences: Array  # their squares add up to its variance; NaN for a row that is in every pair
 
 
-def concordance(scores: Array, times: Array, events: Array | None = None) -> Concordance:
+def concordance(
+    scores: Array, times: Array, events: Array | None = None, entry: Array | None = None
+) -> Concordance:
     """Harrell's C: the chance that the earlier event has the higher score.
 
     Tied scores count half. With minus a yes/no outcome as the times, it is the AUC, and its
-    variance is that of DeLong and others (1988).
+    variance is that of DeLong and others (1988). A row is not compared with an event before its
+    `entry`.
     """
     count, events = len(times), np.ones(len(times)) if events is None else events
+    halves, pairs = sums = _pairs(scores, times, events)
+    if entry is not None:  # those pairs are the ones that entries would make if they were censored
+        cases = np.flatnonzero(events)
+        both = np.append(np.arange(count), cases)
+        found = _pairs(
+            scores[both], np.append(entry, times[cases]), np.append(0 * events, events[cases])
+        )
+        sums -= found[:, :count]
+        sums[:, cases] -= found[:, count:] - _pairs(scores[cases], times[cases], events[cases])
+    total, influences = float(pairs.sum()) / 2, np.zeros(count)
+    value = float(halves.sum()) / max(4 * total, 1)
+    if total:
+        without = np.where(pairs < total, total - pairs, np.nan)
+        influences = (halves / 2 - value * pairs) / np.sqrt(total * without)
+    return Concordance(value, total, influences)
+
+
+def _pairs(scores: Array, times: Array, events: Array) -> Array:
+    """For each row, twice the number of its pairs that are concordant, and all its pairs."""
+    count = len(times)
     by_score = np.argsort(scores, kind="stable")  # which keeps the searches below in the cache
     ranks, events = np.unique(scores[by_score], return_inverse=True)[1], events[by_score]
     order = 2 * np.unique(times[by_score], return_inverse=True)[1] + (events == 0)
@@ -126,12 +149,9 @@ def concordance(scores: Array, times: Array, events: Array | None = None) -> Con
             middle = keys.searchsorted(wanted) + keys.searchsorted(wanted, "right")
             pairs[own] += stop - start
             halves[own] += middle - 2 * start if own is early else 2 * stop - middle
-    total, influences = float(pairs.sum()) / 2, np.zeros(count)
-    value = float(halves.sum()) / max(4 * total, 1)
-    if total:
-        without = np.where(pairs < total, total - pairs, np.nan)
-        influences[by_score] = (halves / 2 - value * pairs) / np.sqrt(total * without)
-    return Concordance(value, total, influences)
+    found = np.empty((2, count))
+    found[:, by_score] = halves, pairs
+    return found
 
 
 def class_counts(y: Array) -> list[int]:

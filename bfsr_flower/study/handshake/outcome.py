@@ -3,13 +3,15 @@
 import contextlib
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
 
 from ...cautions import Caution, Code, Doubt
 from ...config import Config
 from ...errors import BFSRError, suggest
 from ...families.family import ANY_CLASSES, Family
+from ...families.survival import Survival
 from ...formulas.tree import Node
-from ...phrases import THIRD_EVENT
+from ...phrases import in_words
 from ...protocol.answers import Columns
 from ...setting_texts import assignment
 from ...tables.cells import flag_of, is_data, level_key
@@ -34,6 +36,13 @@ def _read(reports: Reports) -> tuple[Variable, list[str]]:
         many = any(r.content == "numbers" and not r.levels for r in reports.values())
         levels = [] if many else sorted((v for v in levels if is_data(v)), key=float)
     return variable, levels
+
+
+def _named(variable: Variable, levels: list[str], wanted: str, setting: str) -> str:
+    with contextlib.suppress(ValueError):
+        values = [level_value(variable, level) for level in levels]
+        return levels[values.index(level_value(variable, wanted))]
+    raise BFSRError(f"{setting} must be {' or '.join(map(repr, levels))}.")
 
 
 class Outcome:
@@ -62,7 +71,10 @@ class Outcome:
                     counts[level_value(self.target, level)] += count
         are_numbers = self.target.kind != "category" and values == sorted(values)
         scores = values if are_numbers else [place + 1.0 for place in range(len(values))]
-        return kind.for_formula(given).of_classes(scores, [counts[value] for value in values])
+        family = kind.for_formula(given).of_classes(scores, [counts[value] for value in values])
+        if isinstance(family, Survival):
+            return replace(family, competes=any(len(role.classes) > 2 for role in self.roles))
+        return family
 
     def _grades(self, levels: list[str]) -> tuple[str, ...]:
         name, order = self.target.name, self._config.data.order
@@ -125,11 +137,8 @@ class Outcome:
         if (positive := self._config.model.positive_class) is None:
             is_event = reports is not self._reports
             positive = self._yes(variable, levels, bool(stated_order(reports.values())), is_event)
-        with contextlib.suppress(ValueError):
-            wanted = level_value(variable, positive)
-            if wanted in (values := [level_value(variable, level) for level in levels]):
-                return tuple(levels if wanted == values[1] else levels[::-1])
-        raise BFSRError(f"model.positive_class must be {levels[0]!r} or {levels[1]!r}.")
+        yes = _named(variable, levels, positive, "model.positive_class")
+        return tuple(sorted(levels, key=lambda level: level == yes))
 
     def _yes(self, variable: Variable, levels: list[str], is_ordered: bool, is_event: bool) -> str:
         """By the classes' words or codes. `levels` are in the order of any codes."""
@@ -165,15 +174,45 @@ class Outcome:
             return Role(key, Variable(column, "category" if key == GROUP else "number"))
         reports = {site: answer.event for site, answer in self._sites.items() if answer.event}
         variable, levels = _read(reports)
-        if len(levels) != 2:
-            advice = (
-                THIRD_EVENT if levels[2:] else "It needs one for the event, and one for censored."
-            )
+        listed = f"The event column {variable.name!r} holds {', '.join(map(repr, levels))}"
+        if len(levels) < 2:
             raise BFSRError(
-                f"The event column {variable.name!r} holds {', '.join(map(repr, levels))} over all "
-                f"sites, and not two values. Code it one way at all sites. {advice}"
+                f"{listed} over all sites. It needs a value for the event, and one for censored."
             )
-        return Role(key, variable, self._yes_last(variable, levels, reports))
+        censored = self._censored(variable, levels)
+        if len(levels) == 2 and self._config.data.censored is None:
+            return Role(key, variable, self._yes_last(variable, levels, reports))
+        is_unlike = len(levels) > 2 and all(len(report.levels) <= 2 for report in reports.values())
+        has_all = all(
+            censored and level_key(censored) in map(level_key, r.levels) for r in reports.values()
+        )
+        if is_unlike and not has_all:
+            raise BFSRError(
+                f"{listed} over all sites, but two values at each. Code it one way at all sites."
+            )
+        if censored is None:
+            raise BFSRError(f"{listed}. Name the value that means censored in data.censored.")
+        others = [level for level in levels if level != censored]
+        positive = self._config.model.positive_class
+        if positive is None and len(others) > 1:
+            raise BFSRError(
+                f"{listed}. Name the event of interest, as in "
+                f"{assignment('model.positive_class', others[0])} The others then compete with it. "
+                "A code for unknown belongs in data.missing_codes."
+            )
+        event = _named(variable, others, positive or others[0], "model.positive_class")
+        if competing := [level for level in others if level != event]:
+            text = (
+                f"In {variable.name!r}, {event!r} is the event and {censored!r} is censored. "
+                f"{in_words([*map(repr, competing)])} rules the event out, and counts as competing."
+            )
+            self._warn("competing_events", text)
+        return Role(key, variable, (censored, *competing, event))
+
+    def _censored(self, variable: Variable, levels: list[str]) -> str | None:
+        if (named := self._config.data.censored) is not None:
+            return _named(variable, levels, named, "data.censored")
+        return next((level for level in levels if level_key(level) in ("0", "censored")), None)
 
     def _check_purposes(self) -> None:
         name, sites = self.target.name, self._sites.values()
@@ -187,12 +226,10 @@ class Outcome:
                 f"If {event!r} says whether it ended in an event, name it in --event (data.event)."
             )
             self.doubts.append(Doubt("time_without_event", name, finding, remedy))
-        if entry := next(filter(None, (site.likely_entry for site in sites)), ""):
+        entry = next(filter(None, (site.likely_entry for site in sites)), "")
+        if entry and not self._config.data.entry:
             finding = (
                 f"Rows seem to run from {entry!r} to {name!r}, but would be taken to start at 0."
             )
-            remedy = (
-                "There is no model of late entry, or of inputs that change. Give one row for each "
-                "patient, with the inputs at the start of follow-up and the time since then."
-            )
+            remedy = f"If they do, set {assignment('data.entry', entry)}"
             self.doubts.append(Doubt("start_and_stop", name, finding, remedy))

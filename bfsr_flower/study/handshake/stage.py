@@ -65,6 +65,14 @@ class Introductions(NamedTuple):
         )
 
     @property
+    def needs_sandwich(self) -> bool:
+        """A patient's intervals of follow-up have an exact likelihood, up to the first event."""
+        are_intervals = all(site.has_one_event_each for site in self.sites.values())
+        return bool(
+            self.encoding.role(WEIGHTS) or (self.encoding.role(GROUP) and not are_intervals)
+        )
+
+    @property
     def incomplete_rows(self) -> int:
         return sum(site.incomplete for site in self.sites.values())
 

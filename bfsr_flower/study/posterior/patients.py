@@ -18,13 +18,12 @@ from ...fitting.site_effects import expansion
 from ...formulas.evaluation import Array
 from ...protocol.dialogue import Dialogue
 from ...statistics.curvature import Spectrum, compressed
-from ...tables.encoding import GROUP, WEIGHTS
 from .inference import Inference
 
 
 def count_patients(problem: Problem, inferences: Sequence[Inference]) -> Dialogue[None]:
     """A paper's standardised formula, and its updates, keep the cautious intervals."""
-    if not any(map(problem.federation.encoding.role, (GROUP, WEIGHTS))):
+    if not problem.needs_sandwich:
         return
     candidates = [inference.candidate for inference in inferences]
     inverses = tuple(

@@ -17,7 +17,7 @@ from ...results.evidence.records import ValidationRecord
 from ...results.model import Model, record_of
 from ...results.records import ModelRecord
 from ...setting_texts import as_options
-from ...tables.encoding import EVENT, EXPOSURE, MISSING_LEVEL, WEIGHTS, Encoding
+from ...tables.encoding import ENTRY, EVENT, EXPOSURE, MISSING_LEVEL, WEIGHTS, Encoding
 from ..coordinator import Study
 from ..grouping import presented
 from ..handshake.data_checks import with_imputation_of
@@ -173,7 +173,9 @@ class Validating(Study):
             inputs.append(x)
         columns = {x.column for x in inputs}
         optional = (own for own in whole.roles if own.key != WEIGHTS)
-        roles = [r for r in optional if r.key in (EVENT, EXPOSURE) or r.variable.name in readable]
+        roles = [
+            r for r in optional if r.key in (ENTRY, EVENT, EXPOSURE) or r.variable.name in readable
+        ]
         variables = tuple(own for own in whole.variables if own.name in columns)
         found = Encoding(whole.target, whole.classes, variables, tuple(inputs), tuple(roles))
         return replace(found, imputation=whole.imputation and whole.imputation.of_inputs(places))

@@ -11,6 +11,7 @@ import numpy as np
 from ...cautions import Doubt
 from ...config import flatten
 from ...errors import BFSRError
+from ...families.survival import Survival
 from ...fitting.pooled import Fit, fit_pooled, objective_of, refusal, warn_unless_converged
 from ...fitting.problem import BLUR, Candidate, Findings, Problem
 from ...fitting.site_effects import with_site_effects
@@ -33,6 +34,7 @@ from ..handshake.stage import Introductions, held_out_share, introduce
 from ..handshake.subgroups import with_subgroups
 from ..imputation import Imputer, outcome_of
 from ..monitor import Monitor
+from ..site_baselines import with_shapes
 from ..site_noise import Widths, merged, noise_powers, own_widths
 from .drift import check_drift, drift_warnings
 from .stored import (
@@ -88,6 +90,8 @@ class Updating(Modelling):
             self._warnings += one_class_sites(met.sites, problem.family)
         self.monitor.report("Updating", 0, 1)
         usable = yield from self._defined(problem, stored_candidates(old, stored, problem))
+        if isinstance(family := problem.family, Survival) and family.is_stratified:
+            problem = yield from with_shapes(problem, usable[0], family.shaped_sites)
         scales = {site: p / rescaled for site, p in problem.federation.powers.items() if noise}
         fits, drift = yield from self._absorb(problem, usable, kept * rescaled, stored, met, scales)
         if noise:
@@ -130,6 +134,8 @@ class Updating(Modelling):
             updates=1 + max(batch.update for batch in old.batches),
             warnings=self._warnings,
             bounds=self._config.posterior.bounds,
+            needs_sandwich=met.needs_sandwich
+            or any(f.memory and f.memory.patients for f in old.formulas),
         )
         # Exact sums of so many terms, or at so many constants, would be refused.
         is_limited = any(site.is_limited for site in met.sites.values())

@@ -1,7 +1,7 @@
 """How each column's values are spread in each class of the outcome, from totals of counts."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -32,17 +32,38 @@ class Histogram(NamedTuple):
         lower, median, upper = quantiles.quantiles(self.edges, counts, quantiles.QUARTILES)
         return lower, median, upper
 
-    def finer(self) -> Array:
+    def finer(self, shares: Sequence[float] = quantiles.QUARTILES) -> Array:
         if len(self.edges) < 2:
             return self.edges
         groups = [*self.counts.T, self.counts.sum(axis=1)]
-        return quantiles.fine_edges(self.edges, groups, quantiles.QUARTILES)
+        return quantiles.fine_edges(self.edges, groups, shares)
 
 
 def census(federation: Federation, met: Introductions) -> Dialogue[list[Histogram]]:
     """One for each input, and then one for the outcome. It takes two round trips."""
     coarse = yield from _counted(federation, _first_edges(met))
     return (yield from _counted(federation, [own.finer() for own in coarse]))
+
+
+def pooled_quantiles(
+    federation: Federation, met: Introductions, shares: Mapping[int, Collection[float]]
+) -> Dialogue[dict[int, dict[float, float]]]:
+    """Of some inputs' recorded values, by their shares. It takes two round trips."""
+    edges = [own if i in shares else _NOT_ASKED for i, own in enumerate(_first_edges(met))]
+    coarse = yield from _counted(federation, edges)
+    fine = yield from _counted(
+        federation, [own.finer([*shares.get(i, ())]) for i, own in enumerate(coarse)]
+    )
+    return {
+        i: dict(
+            zip(
+                own,
+                quantiles.quantiles(fine[i].edges, fine[i].counts.sum(axis=1), [*own]),
+                strict=True,
+            )
+        )
+        for i, own in shares.items()
+    }
 
 
 def two_valued(met: Introductions) -> dict[int, int]:

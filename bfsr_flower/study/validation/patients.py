@@ -104,7 +104,8 @@ def _lines(
 def _class_names(encoding: Encoding) -> list[str]:
     for role in encoding.roles:
         if role.key == EVENT:
-            return [f"{role.variable.name}={level}" for level in role.classes]
+            levels = " or ".join(role.classes[:-1]), role.classes[-1]
+            return [f"{role.variable.name}={level}" for level in levels]
     return [f"{encoding.target.name}={level}" for level in encoding.classes]
 
 
