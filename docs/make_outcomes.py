@@ -46,6 +46,27 @@ def visits(count: int) -> pd.DataFrame:
     )
 
 
+def with_first_event(table: pd.DataFrame) -> pd.DataFrame:
+    """A relapse, if it comes before death and the end of follow-up."""
+    relapse = 1200 * rng.exponential(np.exp(0.5 * table.treated))
+    others = np.where(table.died, "death", "censored")
+    return table.assign(
+        days_to_first=np.minimum(relapse, table.days).round(),
+        first_event=np.where(relapse < table.days, "relapse", others),
+    )
+
+
+def spells(count: int) -> pd.DataFrame:
+    """Those who live long enough start a treatment, and then have a second row."""
+    switch, end = rng.uniform(30, 700, count).round(), rng.uniform(800, 1800, count).round()
+    untreated = np.ceil(rng.exponential(900, count))
+    treated = switch + np.ceil(rng.exponential(900 * np.exp(0.5), count))
+    first = {"start": 0, "stop": np.minimum(untreated, switch), "died": 1 * (untreated <= switch)}
+    second = {"start": switch, "stop": np.minimum(treated, end), "died": 1 * (treated <= end)}
+    before, after = pd.DataFrame(first | {"treated": 0}), pd.DataFrame(second | {"treated": 1})
+    return pd.concat([before, after[untreated > switch]]).rename_axis("patient_id").reset_index()
+
+
 files = {
     "city": patients(500, assay_sd=1),
     "coast": patients(300, assay_sd=3),
@@ -53,6 +74,9 @@ files = {
     "coast-visits": visits(40),
     "two-patients": pd.DataFrame({"age": [55, 80], "treated": [1, 0], "years": [1, 2]}),
 }
+for site in "city", "coast":
+    files[site] = with_first_event(files[site])
+    files[f"{site}-spells"] = spells(len(files[site]))
 for name, table in files.items():
     with open(f"{name}.csv", "x", newline="") as file:  # never over a file of yours
         table.round(2).to_csv(file, index=False)

@@ -87,6 +87,9 @@ def test_examples_of_the_outcomes_page_print_what_it_shows_and_find_the_truth(
         ("admissions", "negative_binomial", math.exp(-0.5)),
         ("pain", "ordinal", math.exp(-0.5)),
         ("survival", "survival", math.exp(-0.5)),
+        ("switched", "survival", math.exp(-0.5)),
+        ("stratified", "survival", math.exp(-0.5)),
+        ("curved", "gaussian", -8),
         ("pulse", "gaussian", -6),
         ("sodium", "gaussian", -2),
         ("tremor", "gaussian", -3),
@@ -95,7 +98,8 @@ def test_examples_of_the_outcomes_page_print_what_it_shows_and_find_the_truth(
         (effect,) = (own for own in summary["effects"] if own["input"] == "treated")
         assert summary["likelihood"] == likelihood, name
         assert effect["lower_95"] < effect_of_treatment < effect["upper_95"], name
-        assert summary["warning_codes"] == ["family_chosen"] * (name == "chosen"), name
+        expected = {"chosen": ["family_chosen"], "curved": ["family_fits_better"]}
+        assert summary["warning_codes"] == expected.get(name, []), name
     risks = [1 - math.exp(-730 / 900 * math.exp(log_ratio)) for log_ratio in (-0.9, 0.6)]
     assert pd.read_csv("risks.csv")["prediction"].tolist() == pytest.approx(risks, abs=0.05)
 

@@ -96,7 +96,7 @@ class Description:
     refused: tuple[int, ...]  # inputs that single out rows, so that its policy refuses them
     suspects: tuple[Suspect, ...] = ()
     has_one_event_each: bool = False  # rows are intervals, and no patient has the event twice
-    incomplete: int = 0  # the rows in which the imputation model will draw a value
+    incomplete: int = 0  # the rows in which any value is imputed
     # For yes/no and follow-up times: roughly the share of yes or of events, and each column's
     # correlation with those, in whole standard errors.
     event_share: float = 0.0

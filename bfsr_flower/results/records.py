@@ -327,9 +327,13 @@ class EncodingRecord(Record):
 
     @classmethod
     def of(cls, encoding: Encoding) -> Self:
-        own = asdict(replace(encoding, imputation=None))
+        inputs = tuple(
+            replace(x, fill=None) if x.column in encoding.dropped_for else x
+            for x in encoding.inputs
+        )
+        own = asdict(replace(encoding, inputs=inputs, imputation=None))
         own["imputation"] = encoding.imputation and ImputationRecord.of(encoding.imputation)
-        del own["holdout"], own["subgroups"]  # which are for one run
+        del own["holdout"], own["subgroups"], own["dropped_for"]  # which are for one run
         own["roles"] = {role.key: asdict(role.variable) for role in encoding.roles}
         own["event_classes"] = [level for role in encoding.roles for level in role.classes]
         return cls(**own)

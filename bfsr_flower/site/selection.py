@@ -1,5 +1,7 @@
 """A site's usable rows under the study's encoding."""
 
+from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -73,6 +75,33 @@ def select_rows(table: Table, encoding: Encoding, home: Path | None = None) -> R
         unknown=unknown,
         fingerprint=_fingerprint(values, encoding, key),
         key=key,
+    )
+
+
+def without_gaps(rows: Rows, columns: Collection[str], fewest: int) -> Rows:
+    """Without those that lack a value of these columns.
+
+    Sums with and without them differ by just those rows, so secret others make them up to `fewest`.
+    """
+    encoding = rows.encoding
+    gaps = rows.filled & np.array([x.column in columns for x in encoding.inputs])[:, None]
+    if not (count := int((is_lost := gaps.sum(axis=0) > 0).sum())):
+        return rows
+    others = np.random.default_rng([*rows.secret]).permutation(np.flatnonzero(~is_lost))
+    kept = np.sort(others[max(fewest - count, 0) :])
+    if len(kept) < fewest:
+        raise BFSRError(f"Fewer than {fewest} of its rows are complete.")
+    by_column = {
+        x.column: own.sum() for x, own in zip(encoding.inputs, gaps, strict=True) if own.any()
+    }
+    return replace(
+        rows,
+        usable=(usable := np.ascontiguousarray(rows.usable[:, kept])),
+        places=rows.places[kept],
+        losses=rows.losses + np.array([0, len(is_lost) - len(kept), 0]),
+        gaps=rows.gaps + np.array([by_column.get(name, 0) for name in encoding.columns]),
+        filled=rows.filled[:, kept],
+        fingerprint=_fingerprint(usable, encoding, rows.key),
     )
 
 

@@ -42,7 +42,7 @@ from .limit.guard import Ledgers
 from .limit.journal import InFolder, Journals
 from .policy import Policy, check_codes, check_counts, class_sizes
 from .rows import Rows
-from .selection import invalid_outcome, select_rows
+from .selection import invalid_outcome, select_rows, without_gaps
 from .shares import share_of, with_own_effect
 
 # The questions that sum terms or likelihoods, and so fall under a policy's limit.
@@ -122,7 +122,13 @@ class Site:
 
     def _select(self, encoding: Encoding) -> Rows:
         plain = replace(
-            encoding, sites=(), holdout=None, weight_unit=1.0, subgroups=(), imputation=None
+            encoding,
+            sites=(),
+            holdout=None,
+            weight_unit=1.0,
+            subgroups=(),
+            imputation=None,
+            dropped_for=(),
         )
         if self.rows is None or self.rows.encoding != plain:
             self.rows, self._parts = None, {}  # frees the old rows first
@@ -131,8 +137,15 @@ class Site:
             # An earlier stage's encoding of the same part is not asked about again.
             self._parts = {e: r for e, r in self._parts.items() if e.holdout != encoding.holdout}
             place = encoding.sites.index(self.name) if self.name in encoding.sites else None
-            grouped = self._grouped(encoding, self.rows)
-            rows = replace(self.rows, encoding=encoding, site=place, grouped=grouped)
+            rows = self.rows
+            if encoding.dropped_for:
+                fewest = self.policy.min_rows if self.policy else 1
+                rows = without_gaps(rows, encoding.dropped_for, fewest)
+                if self.policy:
+                    check_counts(self.policy, rows.everything.count, class_sizes(rows.everything))
+            rows = replace(
+                rows, encoding=encoding, site=place, grouped=self._grouped(encoding, rows)
+            )
             self._parts[encoding] = hold_out(rows, self.policy, self.name)
         return self._parts[encoding]
 

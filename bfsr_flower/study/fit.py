@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..cautions import Caution
 from ..config import AUTO
 from ..errors import BFSRError
 from ..families.links import LOG
@@ -19,6 +20,7 @@ from ..formulas.linear import linear_parts
 from ..formulas.parsing import parse
 from ..formulas.symbolic import template
 from ..formulas.tree import Node, constant_names, parameters
+from ..phrases import in_words
 from ..protocol.dialogue import Dialogue, Federation, together
 from ..protocol.questions import ROUGH, Describe, Subject
 from ..results.records import FamilyRecord, ModelRecord
@@ -45,6 +47,7 @@ from .monitor import Monitor, Silent
 from .outcome_model import advise, preferred_family
 from .plan import Plan
 from .plan_checks import check_settings
+from .precise_laws import dropping, spoilt_columns
 from .searching import Searching, first_reference
 from .site_baselines import settled_baselines
 from .site_levels import against_pooling_formula, against_pooling_search
@@ -59,6 +62,7 @@ _INTERCEPTS = "model.site_intercepts"
 class _Outset(NamedTuple):
     """Where a study stands once it is settled whether sites have intercepts."""
 
+    agreed: Agreement
     met: Introductions
     problem: Problem
     reference: Reference | None = None  # of a search, if that decision has fitted it
@@ -122,11 +126,11 @@ class Fitting(Modelling):
         )
         self._introduced = time.perf_counter()
         problem = replace(self._problem(met, federation), knots=knots)
-        outset, has_intercepts = yield from self._decide(_Outset(met, problem))
+        outset, has_intercepts = yield from self._decide(_Outset(agreed, met, problem))
         if not has_intercepts:
             return outset
         self._warnings += one_class_sites(met.sites, met.family)
-        return _Outset(met, with_site_effects(problem, federation.sites))
+        return _Outset(agreed, met, with_site_effects(problem, federation.sites))
 
     def _decide(self, outset: _Outset) -> Dialogue[tuple[_Outset, bool]]:
         """Whether sites get intercepts. A pooled fit that this takes is kept for the study."""
@@ -202,7 +206,8 @@ class Fitting(Modelling):
         return problem.with_blur(BLUR) if limiting and is_search else problem
 
     def _prepare(self, outset: _Outset) -> Dialogue[Groundwork]:
-        (met, problem, reference, findings), text, config = outset, self._plan.formula, self._config
+        agreed, met, problem, reference, findings = outset
+        text, config = self._plan.formula, self._config
         judges, chooses = self._plan.judges_family, self._plan.chooses_family
         noise = dict[str, Width]()
         if text is None:
@@ -211,7 +216,9 @@ class Fitting(Modelling):
             self._progress = searching.progress
         elif findings is None:
             problem, findings = yield from self._fit(problem, text, met)
-        if text is not None and self.method.needs_only_totals:
+        if self.method.needs_only_totals:
+            if columns := (yield from spoilt_columns(problem, met, findings.supported[0])):
+                return (yield from self._prepare_without_gaps(agreed, met, columns))
             problem, findings = yield from self._imputer(met).settled(problem, findings)
         if config.model.site_baselines and problem.effects:
             problem, findings = yield from settled_baselines(problem, findings, text is not None)
@@ -234,6 +241,19 @@ class Fitting(Modelling):
             adjusts_intervals=chooses,
             reference=reference,
         )
+
+    def _prepare_without_gaps(
+        self, agreed: Agreement, met: Introductions, columns: set[str]
+    ) -> Dialogue[Groundwork]:
+        text = (
+            f"The rows that lack {in_words([*map(repr, sorted(columns))])} were left out. The "
+            "others follow the formula so closely that imputed values would only blur it."
+        )
+        self._warnings[:] = [*agreed.warnings, Caution("rows_dropped", text)]
+        agreed = agreed._replace(
+            encoding=dropping(agreed.encoding, columns), warnings=[*self._warnings]
+        )
+        return (yield from self._prepare((yield from self._set_out(agreed, met.encoding.holdout))))
 
     def _given(self, problem: Problem, text: str) -> Node:
         """The predictor of the user's formula."""

@@ -93,6 +93,7 @@ class Encoding:
     subgroups: tuple[Subgroup, ...] = ()  # in which a model is also judged
     imputation: Imputation | None = None  # once it is fitted, if any value is missing
     fills_predictions: bool = False  # or else a prediction needs every input of the formula
+    dropped_for: tuple[str, ...] = ()  # columns whose gaps turned out to be better left out
 
     def role(self, key: str) -> Variable | None:
         return next((role.variable for role in self.roles if role.key == key), None)

@@ -68,7 +68,7 @@ def describe(question: Describe, rows: Rows, policy: Policy | None) -> Descripti
         suspects=tuple(dict.fromkeys(suspects(rows))),
         has_one_event_each=own.entry is not None
         and (cases := own.take(own.outcomes[1] > 0)).count == len(cases),
-        incomplete=int(rows.gaps_in_fit.any(axis=0).sum()),
+        incomplete=int(np.any(gaps, axis=0).sum()),
         counts_all_rows=bool(policy and policy.count_all_rows),
         is_limited=bool(policy and policy.has_limit),
     )

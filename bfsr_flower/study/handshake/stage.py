@@ -35,6 +35,7 @@ class Agreement(NamedTuple):
     rows: dict[str, int]  # in each site's table
     plan: Plan  # with `data.group`, if patients turned out to repeat
     doubts: list[Doubt]
+    warnings: list[Caution]  # so far
 
 
 class Introductions(NamedTuple):
@@ -130,7 +131,7 @@ def agree(plan: Plan, warnings: list[Caution], secure: bool = False) -> Dialogue
     agreed = encoder.agreed()
     warnings += encoder.warnings
     rows = {site: answer.rows for site, answer in answers.items()}
-    return Agreement(*agreed, rows, plan, encoder.doubts + doubts)
+    return Agreement(*agreed, rows, plan, encoder.doubts + doubts, [*warnings])
 
 
 def held_out_share(config: Config) -> Holdout | None:

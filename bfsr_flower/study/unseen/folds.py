@@ -58,7 +58,11 @@ def _one(
         record = yield from among(fitting, repeat(fold))
     except BFSRError as error:
         return Outcome(str(error), dict.fromkeys(judging, "the study failed without its fold"))
-    encoding = replace(encoding, holdout=fold, imputation=record.encoding.imputation)
+    pairs = zip(encoding.inputs, record.encoding.inputs, strict=True)
+    dropped_for = tuple(dict.fromkeys(x.column for x, fitted in pairs if x.fill != fitted.fill))
+    encoding = replace(
+        encoding, holdout=fold, imputation=record.encoding.imputation, dropped_for=dropped_for
+    )
     answers = yield from judge(record, encoding, judging, record.secure_sums)
     return Outcome(record, {s: a.held_out if fold else a.in_sample for s, a in answers.items()})
 
