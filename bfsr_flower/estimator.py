@@ -33,6 +33,7 @@ from .tables.schema import column_key
 _ONE_SITE = "site"
 _NOTES = {
     "no prediction": "get NaN",
+    "imputed": "have a missing value, which was filled in",
     "rare level": "have a level that the model does not know",
     "new site": "count as an average site's",
 }

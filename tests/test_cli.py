@@ -151,7 +151,7 @@ def test_check_shows_how_a_file_was_read_and_what_would_be_refused():
         "'crp' (50% of rows)",
     ):
         assert text in result.stdout
-    result = bfsr("check", "ward.csv", "--target", "ill")
+    result = bfsr("check", "ward.csv", "--target", "ill", "--set", "data.missing=drop")
     assert (result.exit_code, "patient_id" in result.stdout) == (2, True)
     assert "would lose 30 of its 60 rows" in result.stderr
 

@@ -123,13 +123,23 @@ def test_warnings_and_rows_without_a_prediction_are_not_silent():
         assert np.isnan(estimator.predict(X[:2].assign(a=[1, -1]))).tolist() == [False, True]
 
 
+def test_gaps_are_imputed_in_a_fit_and_filled_in_a_prediction():
+    gappy = X.assign(b=X.b.mask(X.index % 5 == 0))
+    with pytest.warns(UserWarning, match="were imputed"):
+        estimator = BFSRRegressor(formula="c0 + c1*a + c2*b", settings=QUICK).fit(
+            gappy[:60], Y[:60] + X.index[:60] % 7
+        )
+    with pytest.warns(UserWarning, match="filled in"):
+        assert np.isfinite(estimator.predict(gappy)).all()
+
+
 @pytest.mark.parametrize(
     ("rows", "sites", "cause"),
     [(X.mask(X > 60), None, "'b' of X has missing"), (X, SITES[:5], "one label for each")],
 )
 def test_mistake_is_named(rows, sites, cause):
     with pytest.raises(BFSRError, match=cause):
-        BFSRRegressor().fit(rows, Y, sites=sites)
+        BFSRRegressor(settings={"data.missing": "drop"}).fit(rows, Y, sites=sites)
 
 
 @pytest.mark.parametrize("kind", [BFSRRegressor, BFSRClassifier, BFSRSurvival])

@@ -154,12 +154,17 @@ def _function(name: str, short: str = "", **fields: Any) -> Function:
 
 def _comparison(name: str, sign: str, value: Callable[[Any, Any], Any]) -> Function:
     """1 where it holds and 0 where it does not. Only users write one, as `[age>=75]`."""
+
+    def bounds(a: Interval, b: Interval) -> Interval:
+        ends = float(value(a[0], b[1])), float(value(a[1], b[0]))
+        return min(ends), max(ends)
+
     return Function(
         spellings=(),
         value=lambda a, b: np.where(np.isnan(a) | np.isnan(b), np.nan, value(a, b)),
         scalar=lambda a, b: float(value(a, b)),
         partials=(lambda e, y, a, b: e(0.0), lambda e, y, a, b: e(0.0)),
-        bounds=lambda a, b: (0.0, 1.0),
+        bounds=bounds,
         shapes={},
         sympy=name,
         latex=(r"\left[", r"\right]"),

@@ -197,10 +197,6 @@ class _Parser:
             raise self._error("a sign such as >=")
         tree = branch(_SIGNS[sign], left, self.sum())
         self.expect("]", "']'")
-        if tree.free:
-            raise BFSRError(
-                "A threshold needs a number, as in [age>=75], and cannot fit a constant."
-            )
         return tree
 
     def _spline(self) -> Node:

@@ -126,6 +126,10 @@ class _Printer(StrPrinter):  # type: ignore[misc]
         bare = not any(factor.is_Number or _is_constant(factor) for factor in factors[-1])
         return terms[::-1] if len(terms) == 2 and bare and _is_constant(-terms[0]) else terms
 
+    def _print_re(self, real_part: Any) -> str:
+        """SymPy finds it in abs(exp(x)), since it does not know that inputs are real."""
+        return f"({self._print(real_part.args[0])})"
+
     def _print_Exp1(self, _: Any) -> str:
         return "exp(1)"
 

@@ -78,6 +78,8 @@ class Tally:
 class Regress:
     """Complete your rows with the encoding's imputation model, and give the sums that refit it."""
 
+    step: int  # each has other secret weights
+
     def sizes(self, model: Imputation) -> list[int]:
         """Of all columns' cross-products, and then of each regression's with five more sums."""
         regressions = ((len(own.predictors) + 2) ** 2 + 5 for own in model.regressions)

@@ -39,8 +39,10 @@ def predict(
 ) -> pd.DataFrame:
     """`sites` names each row's site, or is empty text.
 
-    If `lenient`, an unknown level is taken for a rare one even where the study had none of those.
+    If `lenient`, an unknown level is taken for a rare one even where the study had none of those,
+    and gaps are filled unless the study dropped them.
     """
+    record = record.filling() if lenient else record
     used = sorted(record.used)
     notes = _Notes(len(table.frame))
     x, is_filled, gaps = _inputs(record, used, table, notes, lenient)

@@ -265,7 +265,7 @@ class FamilyRecord(Record):
     link: str
     exposure: PositiveFloat = 1.0  # a row's average
     # Its own fields.
-    details: dict[str, bool | float | str | tuple[float, ...] | tuple[str, ...]] = Field(
+    details: dict[str, bool | float | str | tuple[str, ...] | tuple[float, ...]] = Field(
         default_factory=dict
     )
 
@@ -416,6 +416,13 @@ class ModelRecord(Record):
             replace(x, fill=fill) for x, fill in zip(encoding.inputs, fills, strict=True)
         )
         return replace(encoding, inputs=inputs, imputation=model)
+
+    def filling(self) -> "ModelRecord":
+        """The same model, with predictions that fill gaps as far as it knows how."""
+        encoding = self.stored_encoding.model_copy(update={"fills_predictions": True})
+        fields = {name: getattr(self, name) for name in ModelRecord.model_fields}
+        fields["stored_encoding"] = encoding
+        return ModelRecord.model_construct(**fields)  # a copy would keep what is cached
 
     @cached_property
     def filler(self) -> Filler | None:

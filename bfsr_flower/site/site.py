@@ -234,7 +234,7 @@ class Site:
             case q.Regress():
                 is_hidden = secure or not policy
                 share = min(fitted.count / (request.pooled or 1), 1) if is_hidden else 1
-                return regress(family, rows, policy, share)
+                return regress(question, family, rows, policy, share)
             case q.Redraw():
                 return redraw(question, family, rows, policy, request.power_of(self.name))
             case q.Tabulate():

@@ -187,7 +187,8 @@ class Chains:
     def __init__(
         self, model: Imputation, x: Array, gaps: Mask, outcome: Array, equations: Sequence[Equation]
     ) -> None:
-        """`x` holds a placeholder at its `gaps`. There is an equation for each regression."""
+        """The `gaps` of `x` start at their centres. There is an equation for each regression."""
+        x = np.where(gaps, np.array([[scale.plain(np.array(0.0))] for scale in model.scales]), x)
         self._model, self._gaps = model, gaps
         self._equations = dict(zip(model.regressions, equations, strict=True))
         self.copies = len(equations[0].noise) if equations else 1
@@ -204,7 +205,11 @@ class Chains:
             is_open = is_open & (self.x[:, regression.input] < 0.5)
 
     def working(self, regression: Regression, weights: Array) -> Working:
-        """With the rows' `weights`. It takes a Newton step on the site's level too."""
+        """With the rows' `weights`. It takes a Newton step on the site's level too.
+
+        That is shrunk as the recorded values alone would have it. Otherwise a site that lacks the
+        column could get whatever level explains its outcomes.
+        """
         i, spread = regression.input, np.zeros(self.standard.shape[:2])
         spread[:, [0, *(1 + j for j in regression.predictors)]] = self._equations[
             regression
@@ -215,8 +220,10 @@ class Chains:
             variances = np.maximum(chances * (1 - chances), _LEAST_WEIGHT)
             response = log_odds + (self.x[:, i] - self._model.scales[i].low - chances) / variances
             weights = weights * variances
+        total, recorded = weights.sum(axis=1, keepdims=True), weights * ~self._gaps[i]
         pull = (weights * (response - predictor)).sum(axis=1, keepdims=True)
-        step = pull * level_variance(regression, weights) - self._levels[regression]
+        pull *= recorded.sum(axis=1, keepdims=True) / np.maximum(total, 1e-300)
+        step = pull * level_variance(regression, recorded) - self._levels[regression]
         self._levels[regression] += step.clip(-2, 2) if regression.is_logistic else step
         return Working(predictor, weights, response)
 

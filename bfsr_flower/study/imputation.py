@@ -109,14 +109,14 @@ class Imputer:
         scales = tuple(_scale(schema, i, i in straight) for i in range(len(schema.inputs)))
         blank = packed(np.zeros(2 * [1 + len(scales) + OUTCOME_COLUMNS]))
         model = Imputation(scales, (schema.target_mean, schema.target_spread), (), blank)
-        model = yield from self._stepped(federation, replace(old or model, columns=()))
+        model = yield from self._stepped(federation, replace(old or model, columns=()), 0)
         stored = (
             {encoding.inputs[c.regressions[0].input].column: c for c in old.columns} if old else {}
         )
         columns = (stored.pop(name, None) or self._column(name, model) for name in self._names)
         model = replace(model, columns=tuple(filter(None, columns)))
         for step in range(_STEPS if model.columns else 0):
-            model = yield from self._stepped(federation, model)
+            model = yield from self._stepped(federation, model, 1 + step)
             if step > 1 and self._follows_formula:
                 model = replace(model, given=given)
         for first in (column.regressions[0] for column in model.columns):
@@ -140,7 +140,7 @@ class Imputer:
             objective = replace(objective_of(problem, candidate), tolerance=_TOLERANCE)
             (fit,), model = yield from together(
                 fit_pooled(problem, [candidate], [objective]),
-                self._stepped(problem.federation, model),
+                self._stepped(problem.federation, model, _STEPS + turn),
             )
             if not fit:
                 break
@@ -153,9 +153,11 @@ class Imputer:
                 break
         return problem, replace(findings, supported=[candidate])
 
-    def _stepped(self, federation: Federation, model: Imputation) -> Dialogue[Imputation]:
+    def _stepped(
+        self, federation: Federation, model: Imputation, step: int
+    ) -> Dialogue[Imputation]:
         old, rows, recorded = self.old, self.met.schema.rows, self.met.recorded
-        total = (yield from _with(federation, model).total(question := Regress(), "fit")).values
+        total = (yield from _with(federation, model).total(question := Regress(step), "fit")).values
         products, *parts = np.split(total, np.cumsum(question.sizes(model))[:-1])
         products = unpacked(packed(products)) + (self.kept * unpacked(old.products) if old else 0)
         sums = dict(zip(model.regressions, parts, strict=True))

@@ -1,8 +1,9 @@
 """Settings that contradict each other or the formula of a new study."""
 
 from ..errors import BFSRError, suggest
+from ..formulas.operators import COMPARISONS
 from ..formulas.parsing import names_constants, parse
-from ..formulas.tree import constant_names
+from ..formulas.tree import constant_names, walk
 from ..search.exact.method import STEERING
 from .plan import Plan, changed_settings
 
@@ -36,6 +37,8 @@ def check_settings(plan: Plan) -> None:
         key = "posterior.priors" if priors else "posterior.bounds"
         raise BFSRError(f"{key} are for the constants of a given formula. Give one.")
     trees = [parse(text, lambda _: 0) for text in (search.guesses if given is None else [given])]
+    if any(own.op in COMPARISONS and own.free for tree in trees for _, own in walk(tree)):
+        raise BFSRError("A threshold needs a number, as in [age>=75], and cannot fit a constant.")
     names = sorted({name for tree in trees for name in constant_names(tree)})
     for key, named in (
         ("search.initial_values", search.initial_values),

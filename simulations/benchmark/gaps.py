@@ -80,9 +80,7 @@ def main(studies: int = 200) -> None:
     for outcome, is_given in product(outcomes, (True, False)):
         whole, gappy = (_cost(outcome, missing, is_given) for missing in ("nowhere", "at random"))
         what = "given formula" if is_given else "search"
-        print(
-            f"{outcome}, {what}: {gappy[0] / whole[0]:.1f} times, {gappy[1] - whole[1]:+} round trips"
-        )
+        print(f"{outcome}, {what}: {gappy[0] / whole[0]:.1f} times, {gappy[1] - whole[1]:+} trips")
 
 
 if __name__ == "__main__":

@@ -80,7 +80,8 @@ def test_the_prediction_is_the_cumulative_incidence_and_is_validated_as_such():
         )
     curves = CumIncidenceRight(table.y, table.how.map({"censored": 0, "relapse": 1, "death": 2}))
     summary, wanted = model.summary(), curves.cinc[0][curves.times <= 2][-1]
-    groups = pd.DataFrame(summary["validation"]["in_sample"]["overall"]["calibration"])
+    sites = summary["validation"]["in_sample"]["sites"].values()
+    groups = pd.DataFrame([group for site in sites for group in site["calibration_groups"]])
     assert np.average(groups.observed, weights=groups.rows) == pytest.approx(wanted, abs=0.01)
     assert summary["effects"][0]["measure"] == "subdistribution hazard ratio"
     assert "Fine and Gray" in model.export("text")

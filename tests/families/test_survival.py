@@ -14,6 +14,7 @@ from bfsr_flower.families.survival import Survival
 from bfsr_flower.site.policy import Policy
 from bfsr_flower.statistics import follow_up
 from bfsr_flower.statistics.judging.performance import concordance
+from bfsr_flower.statistics.risk_sets import Observed
 from tests.cases import fit, split, values
 from tests.families.outcomes import LINE, design, risk, score, simulate
 from tests.site.test_policy import under
@@ -178,7 +179,7 @@ def test_events_coded_1_and_2_or_as_words():
     [
         ({"y": TABLE.y - 0.5}, {}, "a time that is not negative"),
         ({"died": 0}, {}, "no event"),
-        ({"died": np.arange(900) % 3}, {}, "more than two values"),
+        ({"died": np.arange(900) % 3}, {}, "Name the event of interest"),
         ({"died": TABLE.died + (np.arange(900) < 450)}, {}, "holds '0', '1', '2' over all sites"),
         ({}, {"model.likelihood": "gamma"}, "data.event does not go with"),
         ({}, {"model.likelihood": "survival", "data.event": None}, "needs data.event"),
@@ -214,8 +215,8 @@ def test_figures_and_curves_agree_with_kaplan_and_meier():
     def survival(time):
         return curve.surv_prob[np.searchsorted(curve.surv_times, time, "right") - 1]
 
-    rows = TABLE[["y", "died"]].to_numpy().T
-    failed = follow_up.censoring_weights(rows, 3) * TABLE.died * (TABLE.y <= 3)
+    times, died = TABLE[["y", "died"]].to_numpy().T
+    failed = Observed.of(times, died, None).inverse_at(times) * died * (times <= 3)
     assert failed.mean() == pytest.approx(1 - survival(3))
     truth, figures = risk(TABLE, 3), summary["validation"]["in_sample"]["overall"]
     assert figures["brier"] == pytest.approx(np.mean(truth * (1 - truth)), abs=0.015)

@@ -82,8 +82,10 @@ def test_bounds_enclose_the_values_closely(op):
 
 def test_every_spelling_is_read_and_the_printed_one_reads_back(op):
     arguments = ", ".join(NAMES[: FUNCTIONS[op].arity])
-    assert symbolic.text(call(op), NAMES) == f"{op}({arguments})"
-    for spelling in {op, *FUNCTIONS[op].spellings}:
+    printed = f"[x{sign}y]" if (sign := FUNCTIONS[op].sign) else f"{op}({arguments})"
+    assert symbolic.text(call(op), NAMES) == printed
+    assert parse(printed, NAMES.index) == call(op)
+    for spelling in FUNCTIONS[op].spellings:
         assert BY_SPELLING[spelling] == op
         assert parse(f"{spelling}({arguments})", NAMES.index) == call(op)
 

@@ -41,4 +41,4 @@ def test_shared_subtree_is_sent_once():
 
 def test_other_version_is_refused():
     with pytest.raises(BFSRError, match="protocol version 9"):
-        unpack(pack(Request(Score(()))).replace(b'"version":2', b'"version":9'))
+        unpack(pack(Request(Score(()))).replace(b'"version":3', b'"version":9'))

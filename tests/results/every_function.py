@@ -10,7 +10,7 @@ from bfsr_flower.formulas.operators import FUNCTIONS, OPERATORS, POWERS
 from bfsr_flower.formulas.parsing import parse
 from tests.cases import fit
 
-COLUMNS = [*FUNCTIONS, *POWERS]
+COLUMNS = [op for op in (*FUNCTIONS, *POWERS) if OPERATORS[op].spellings]  # no comparisons
 
 
 @cache

@@ -50,9 +50,9 @@ def test_methods_say_what_the_run_did(model, open_report):
     text = result_files(model)["methods.txt"].decode()
     assert open_report(model).inner_text("#methods-text") == text.strip()
     for words in (
-        "on 588 patients at 2 sites",
+        "on 600 patients at 2 sites",
         f"were {NAME} and ward.",
-        "Of 600 rows, we excluded 12 with a missing value.",
+        "were multiply imputed by chained equations",
         "proportional hazards",
         "had to hold ward",
         "by Laplace's method.",
@@ -60,7 +60,7 @@ def test_methods_say_what_the_run_did(model, open_report):
         f"ask for {model.summary()['sample_size']['needed']:,} patients",
     ):
         assert words in text
-    assert not re.search("secure sums|cross-validated|held out|random intercept", text)
+    assert not re.search("secure sums|cross-validated|held out|had a random intercept", text)
 
 
 def test_methods_of_an_update_and_of_a_validation_say_so(model):
@@ -69,5 +69,5 @@ def test_methods_of_an_update_and_of_a_validation_say_so(model):
     assert b"updated once" in updated["methods.txt"]
     assert b"held out a random 30%" in updated["methods.txt"]
     validated = result_files(validate(model, later))["methods.txt"]
-    assert b"unchanged, on 94 patients at 1 site" in validated
+    assert b"unchanged, on 100 patients at 1 site" in validated
     assert b"symbolic regression" not in validated

@@ -253,7 +253,7 @@ def test_imputation_is_of_the_formulas_inputs_alone():
     table.loc[::10, "a"], table.loc[::3, "idle"] = np.nan, np.nan
     summary = fit(table, {"data.missing": "impute", "search.max_size": 10}).summary()
     text = summary["warnings"][summary["warning_codes"].index("values_imputed")]
-    assert "in 'a' (10% of rows)." in text
+    assert "in 'a' (10% of rows) were" in text
 
 
 def test_samplers_warnings_are_under_its_diagnostics(open_report):

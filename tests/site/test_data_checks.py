@@ -59,7 +59,7 @@ def test_declared_code_matches_however_the_number_is_written(text):
         table = table.replace(r"\.", ",", regex=True)
     table.loc[:2, "a"] = text
     model = fit({"all": table}, {"data.missing_codes": "999,Refused"}, formula=LINE)
-    assert model.summary()["sites"][0]["rows_dropped"] == 3
+    assert model.summary()["batches"][0]["imputed"] == {"a": 3}
 
 
 def test_third_value_of_a_yes_no_outcome_can_be_declared_missing():

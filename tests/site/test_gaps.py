@@ -46,5 +46,5 @@ def test_sums_for_imputation_carry_noise_as_large_as_a_patients_part():
     table, scale = marker_table(200, seed=1), ENCODING.imputation.scales[0]
     exact = np.square(scale.standard(table.age)).sum()
     side = 1 + len(ENCODING.inputs) + 4
-    sent = [asked(gaps, Regress(), ENCODING).values[side + 1] for gaps in range(1, 20)]
+    sent = [asked(gaps, Regress(0), ENCODING).values[side + 1] for gaps in range(1, 20)]
     assert 1 < np.std(np.subtract(sent, exact)) < 10

@@ -63,7 +63,7 @@ def test_missing_code_cannot_name_one_patients_value():
     table.loc[:4, "a"] = 666
     usual = {"data.missing_codes": "666,-1,99.9,unknown"}
     model = under(Policy(), {"north": table}, formula="c0 + c1*a", **usual)
-    assert model.summary()["sites"][0]["rows"] == len(table) - 5
+    assert model.summary()["batches"][0]["imputed"] == {"a": 5}
 
 
 def test_template_holds_the_defaults_and_format_version_1_opens(tmp_path):
@@ -99,7 +99,7 @@ def test_withheld_column_is_neither_used_nor_named_and_is_refused_if_asked_for()
     ("small", "options", "cause"),
     [
         (lambda t: t[:9], {}, "at least 10 usable rows"),
-        (lambda t: t[:11].assign(age=[np.nan] * 2 + [50.0] * 9), {}, "at least 10 usable rows"),
+        (lambda t: t[:11].assign(y=[np.nan] * 2 + [*range(9)]), {}, "at least 10 usable rows"),
         (
             lambda t: t.assign(ill=["yes"] * 2 + ["no"] * 28),
             {"target": "ill"},

@@ -144,7 +144,7 @@ def test_a_column_under_another_name_stops_the_run_and_one_that_is_absent_does_n
     assert "'site02' lacks the column 'marker'" in warned(fit(lacking), "column_lacking")[0]
     renamed = sites | {"site02": sites["site02"].rename(columns={"marker": "Marker 1"})}
     assert any("It has 'Marker 1'" in finding for finding in stopped(fit, renamed))
-    with pytest.raises(BFSRError, match="has no column 'markr'. Did you mean 'marker'"):
+    with pytest.raises(BFSRError, match=r"has no column 'markr'\. Did you mean 'marker'"):
         fit(sites, formula="c0 + c1*markr")
 
 

@@ -253,7 +253,7 @@ def test_redcaps_own_columns_are_set_aside_and_its_codes_are_missing(tmp_path):
     summary = fit({"t": read_table(tmp_path / "t.csv").frame}).summary()
     aside = [text.split("'")[1] for text in summary["warnings"] if "is REDCap's own" in text]
     assert aside == ["Complete?", "redcap_event_name", "visit_complete"]
-    assert summary["sites"][0]["rows_dropped"] == 10
+    assert summary["batches"][0]["imputed"] == {"age": 5, "sex": 5}
     assert "[`Pain (choice=Chest)`=Checked]" in summary["formula"]
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ...formulas import symbolic, typesetting
+from ...formulas import typesetting
 from ...formulas.parsing import quote
 from ...tables.encoding import EXPOSURE
 from .recipe import Recipe
@@ -32,7 +32,9 @@ def remarks(recipe: Recipe) -> Iterator[str]:
         if codes := source.variable.missing_codes:
             yield f"In {quote(x.column)}, {' or '.join(codes)} means that the value is missing."
         if i in recipe.fills:
-            fill = symbolic.text(recipe.fills[i], names)
+            from ...formulas.symbolic import text as written  # slow to import
+
+            fill = written(recipe.fills[i], names)
             yield f"Where {quote(x.column)} is missing, {name} counts as {fill}."
             yield f"Within another input's fill, a missing {name} counts as {x.fill!r}."
         elif x.fill is not None:

@@ -58,7 +58,8 @@ class Form:
         own = inputs(term)
         if not self.is_law and _repeats_a_factor(term):
             return False
-        if len(own) == 1 and own <= self._problem.splined:
+        curved = (factor for factor in operands(term, "mul") if factor.args)
+        if any(inputs(factor) & self._problem.splined for factor in curved):
             return term in self._problem.terms
         if len(own) == 1:
             return not (term.args and own <= self._levels)  # that would be the level over again

@@ -1,6 +1,5 @@
 """A site's sums for the imputation model, and for what the imputations leave unknown."""
 
-import hashlib
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -10,7 +9,7 @@ from ...families.family import Family
 from ...families.observations import Observations
 from ...formulas.evaluation import Array, evaluate, jacobian
 from ...protocol.answers import Counts
-from ...protocol.questions import Redraw
+from ...protocol.questions import Redraw, Regress
 from ...sampling.blocks import Point
 from ...sampling.effects import OwnPrior, best_effect
 from ...statistics.imputation import (
@@ -31,7 +30,9 @@ _FEWEST_APART = 10  # patients, for sums to leave them out or to rest on them al
 _BLOCK_CELLS = 2**22
 
 
-def regress(family: Family, rows: Rows, policy: Policy | None, share: float) -> Counts:
+def regress(
+    question: Regress, family: Family, rows: Rows, policy: Policy | None, share: float
+) -> Counts:
     """`share` is the site's part of the patients in the smallest total that anyone will see.
 
     Sums over like sets of rows, or with another imputed value, would differ by single patients. So
@@ -45,8 +46,7 @@ def regress(family: Family, rows: Rows, policy: Policy | None, share: float) -> 
             return np.zeros(len(fitted))
         shape = 2 * fitted.count / (width * share)
         lasting, fresh = (
-            np.random.default_rng([key, *hashlib.sha256(rows.secret + salt).digest()])
-            for salt in (b"", model.products)
+            np.random.default_rng([key, salt, *rows.secret]) for salt in (0, 1 + question.step)
         )
         factors = lasting.gamma(shape, size=len(fitted)) * fresh.gamma(shape, size=len(fitted))
         return fitted.weighted(factors / factors.mean())

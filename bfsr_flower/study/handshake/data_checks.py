@@ -32,22 +32,21 @@ def with_imputation_of(
 ) -> list[Caution]:
     """The handshake warned of every input. Once there is a formula, only its own matter."""
     others = (own for own in warnings if own.code != "values_imputed")
-    return [*_imputation(sites, encoding, {*columns_of(formula)}), *others]
+    return [*_imputation(sites, encoding, {*columns_of(formula)}, True), *others]
 
 
 def _imputation(
-    sites: Mapping[str, Description], encoding: Encoding, inputs: set[str]
+    sites: Mapping[str, Description], encoding: Encoding, inputs: set[str], is_fitted: bool = False
 ) -> Iterator[Caution]:
     totals = np.sum([site.imputed for site in sites.values()], axis=0)[: len(encoding.inputs)]
     counts = by_column(encoding, totals * [x.name in inputs for x in encoding.inputs])
     rows = sum(site.rows for site in sites.values())
     if names := sorted(counts, key=lambda name: -counts[name]):
         listed = ", ".join(f"{name!r} ({share(counts[name] / rows)} of rows)" for name in names)
-        yield Caution(
-            "values_imputed",
-            f"Missing values of {listed} were imputed from the other columns. That takes it that "
-            "those explain why a value is missing.",
-        )
+        how = "from the other columns, which assumes that those explain why a value is missing"
+        if is_fitted and not encoding.imputation:
+            how = "by the mean"
+        yield Caution("values_imputed", f"Missing values in {listed} were imputed {how}.")
 
 
 def by_column(encoding: Encoding, counts: np.ndarray) -> dict[str, int]:

@@ -196,9 +196,9 @@ class Outcome:
         positive = self._config.model.positive_class
         if positive is None and len(others) > 1:
             raise BFSRError(
-                f"{listed}. Name the event of interest, as in "
-                f"{assignment('model.positive_class', others[0])} The others then compete with it. "
-                "A code for unknown belongs in data.missing_codes."
+                f"{listed}. A code for unknown belongs in data.missing_codes. Otherwise the events "
+                "compete. Name the event of interest, as in "
+                + assignment("model.positive_class", others[0])
             )
         event = _named(variable, others, positive or others[0], "model.positive_class")
         if competing := [level for level in others if level != event]:

@@ -152,6 +152,8 @@ class Updating(Modelling):
 
     def _imputed(self, problem: Problem, met: Introductions, stored: Schema) -> Dialogue[Problem]:
         old, chosen = self._old, stored_candidates(self._old, stored, problem)[0]
+        if old.encoding.fills_predictions and not old.encoding.imputation:
+            return problem  # its constants are for gaps that count as the mean
         chosen = replace(chosen, deviance=old.formulas[0].error ** 2)  # of one row, if it matters
         imputer = Imputer(
             met,

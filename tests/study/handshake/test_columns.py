@@ -134,39 +134,10 @@ def test_every_site_that_would_lose_too_many_rows_is_named_with_the_ways_out(tab
     sites["site01"] = sites["site01"].assign(age=np.nan)
     sites["site02"] = sites["site02"].assign(sex="?")
     message = (
-        r"(?s)'site01'.*'age' \(100\).*--exclude.*data.missing=impute.*'site02'.*'sex' \(100\)"
+        r"(?s)'site01'.*'age' \(100\).*--exclude.*data.missing=multiple.*'site02'.*'sex' \(100\)"
     )
     with pytest.raises(BFSRError, match=message):
-        fit(sites)
-
-
-def test_imputation_uses_the_pooled_mean_in_fit_prediction_and_update(table, tmp_path):
-    table = table.assign(
-        age=table.age.mask(table.index >= 280), sex=table.sex.mask(table.index < 40)
-    )
-    fit(table, IMPUTE, formula=FORMULA + " + c4*[age=missing]").save(tmp_path)
-    model = load_model(tmp_path)
-    imputed = model.summary()["imputed"]
-    assert imputed["age"] == {"value": pytest.approx(table.age.mean(), abs=0.01), "rows": 120}
-    assert imputed["[sex=F]"]["value"] == pytest.approx((table.sex == "F").sum() / 360, abs=1e-4)
-    assert "values_imputed" in model.summary()["warning_codes"]
-
-    def reference(rows):
-        filled = rows.assign(
-            gap=1 * rows.age.isna(),
-            age=rows.age.fillna(imputed["age"]["value"]),
-            f=(1.0 * (rows.sex == "F")).mask(rows.sex.isna(), imputed["[sex=F]"]["value"]),
-        )
-        return smf.ols("y ~ age + f + I(1*(ward == 'west')) + gap", filled).fit().fittedvalues
-
-    predictions = model.predict(table)
-    assert list(predictions.prediction) == pytest.approx(list(reference(table)))
-    assert predictions.note[399] == "imputed: age is missing"
-    new = clinic_table(60, 1).assign(age=np.nan)
-    both = pd.concat([table, new], ignore_index=True)
-    assert list(update(model, {"new": new}).predict(both).prediction) == pytest.approx(
-        list(reference(both))
-    )
+        fit(sites, {"data.missing": "drop"})
 
 
 def test_search_uses_missingness_that_tells_of_the_outcome():

@@ -18,7 +18,7 @@ def test_order_of_sites_and_order_case_and_padding_of_columns_do_not_matter(site
 
 def test_incomplete_rows_are_dropped_and_counted(sites):
     sites["site01"] = sites["site01"].assign(b=lambda t: t.b.mask(np.arange(80) < 7))
-    summary = fit(sites).summary()
+    summary = fit(sites, {"data.missing": "drop"}).summary()
     assert summary["sites"][1] == {"name": "site01", "rows": 73, "rows_dropped": 7}
     assert "7 of 80" in summary["warnings"][0]
 
@@ -49,7 +49,7 @@ def test_columns_that_are_not_used_may_hold_anything(sites):
 def test_faulty_site_is_named_with_the_cause(sites, change, cause):
     sites["site01"] = change(sites["site01"])
     with pytest.raises(BFSRError, match=cause):
-        fit(sites)
+        fit(sites, {"data.missing": "drop"})
 
 
 @pytest.mark.parametrize(

@@ -224,7 +224,7 @@ def test_rows_of_start_and_stop_times_are_refused(settings):
 
 def test_third_event_is_refused_without_advice_to_censor_it():
     table = wards().assign(died=lambda t: t.died + t.died * t.smoker)
-    with pytest.raises(BFSRError, match="competing events") as error:
+    with pytest.raises(BFSRError, match="the events compete") as error:
         fit(table, SURVIVAL, "days", formula=AGE)
     assert "0 where" not in str(error.value)
 

@@ -78,7 +78,10 @@ def test_flow_accounts_for_every_row_of_the_files():
     table = patients().assign(w=1.0)
     table.loc[::50, "y"], table.loc[1::40, "w"] = None, 0
     model = fitted(
-        table.drop(columns="crp").assign(crp=table.days), data_weights="w", validation_fraction=0.25
+        table.drop(columns="crp").assign(crp=table.days),
+        data_weights="w",
+        validation_fraction=0.25,
+        data_missing="drop",
     )
     flow = read(model, "flow").fillna("").set_index(["step", "column"]).rows
     known = table.dropna(subset="y")

@@ -101,7 +101,9 @@ def test_held_out_rows_stay_out_of_the_fit_and_make_the_held_out_figures():
 
 def test_dropped_rows_are_counted_against_the_whole_file():
     table = linear_table(100).assign(a=lambda t: t.a.mask(t.index < 5))
-    (warning,) = fit({"only": table}, FIFTH, formula=LINE).summary()["warnings"]
+    (warning,) = fit({"only": table}, FIFTH | {"data.missing": "drop"}, formula=LINE).summary()[
+        "warnings"
+    ]
     assert "5 of 100 rows" in warning
 
 
