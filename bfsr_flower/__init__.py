@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from .errors import BFSRError, SiteError
 
 if TYPE_CHECKING:
-    from .api import fit, update, validate
+    from .api import fit, score, update, validate
     from .estimator import BFSRClassifier, BFSRRegressor, BFSRSurvival
     from .results.model import Model, load_model
 
@@ -19,6 +19,7 @@ __all__ = [
     "SiteError",
     "fit",
     "load_model",
+    "score",
     "update",
     "validate",
 ]
@@ -26,6 +27,7 @@ __all__ = [
 # Imported on first use, so that `bfsr --help` starts quickly.
 _HOMES = {
     "fit": ".api",
+    "score": ".api",
     "update": ".api",
     "validate": ".api",
     "BFSRClassifier": ".estimator",

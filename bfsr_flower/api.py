@@ -1,4 +1,4 @@
-"""Fitting, updating and validating from Python."""
+"""Fitting, updating, validating and scoring from Python."""
 
 import signal
 import threading
@@ -21,6 +21,7 @@ from .study.coordinator import Study
 from .study.fit import Fitting
 from .study.monitor import Monitor
 from .study.plan import Plan, make_config
+from .study.score.stage import Pointing
 from .study.unseen.external import Validating
 from .study.update.stage import Updating
 from .tables.reading import Table
@@ -110,6 +111,31 @@ def validate(
         BFSRError: For a mistake in the input, such as a missing column.
     """
     return run_study(Validating(_model(model), None, settings or {}), _tables(sites))
+
+
+def score(
+    model: Model | str | PathLike[str],
+    sites: Mapping[str, pd.DataFrame],
+    items: int = 5,
+    *,
+    settings: Mapping[str, Any] | None = None,
+) -> Model:
+    """A score for the bedside: at most so many `items`, each with a few whole points.
+
+    It is an ordinary model for the same outcome. Its `summary()` lists the items under
+    ``["points"]``, and its `predict` adds the column ``points``.
+
+    Args:
+        model: A model of yes/no, a grade or survival, or the path that `load_model` opens. Its
+            study's inputs are the candidates.
+        sites: Each site's name and rows, usually those that the model was fitted on.
+        items: From 1 to 20.
+        settings: As for `update`, but for ``"update.forgetting"``.
+
+    Raises:
+        BFSRError: For a mistake in the input, such as a model of a numeric outcome.
+    """
+    return run_study(Pointing(_model(model), items, settings or {}), _tables(sites))
 
 
 def _model(model: Model | str | PathLike[str]) -> Model:

@@ -243,12 +243,18 @@ def _show_fit(console: Console, folder: Path, summary: dict[str, Any]) -> None:
     if units and units["notes"]:
         console.print(*units["notes"], "", sep="\n", soft_wrap=True)
 
-    _show_effects(console, summary["effects"])
+    if items := summary["points"]:
+        table = _table("item", "points")
+        for item in items:
+            table.add_row(Text(item["condition"]), Text(f"{item['points']:+d}"))
+        console.print(table, "")
+    else:
+        _show_effects(console, summary["effects"])
     if summary["horizon"]:
         console.print(f"The prediction is {summary['prediction']}.", soft_wrap=True)
-    used = [name for name in columns_of(formula) if name in summary["imputed"]]
-    if fills := ", ".join(f"{name} = {summary['imputed'][name]['value']}" for name in used):
-        console.print(f"A missing value counts as: {fills}", soft_wrap=True)
+    fills = {name for name, own in summary["imputed"].items() if own["value"] is not None}
+    if filled := ", ".join(name for name in columns_of(formula) if name in fills):
+        console.print(f"A prediction fills in a missing value of: {filled}", soft_wrap=True)
     if stability := summary["stability"]:
         chosen = sorted(stability["inputs"].items(), key=lambda own: -own[1])
         inputs = columns_of(formula)

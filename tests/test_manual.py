@@ -105,10 +105,11 @@ def test_examples_of_the_outcomes_page_print_what_it_shows_and_find_the_truth(
 
 
 @pytest.mark.slow
-def test_example_of_the_effects_page_prints_what_it_shows(tmp_path):
+@pytest.mark.parametrize("page", ["docs/effects.md", "docs/score.md"])
+def test_example_prints_what_its_page_shows(tmp_path, page):
     (tmp_path / "docs").symlink_to(ROOT / "docs")
-    printed = run(tmp_path, "bash", "-e", "-c", blocks("docs/effects.md", "sh"))
-    assert words(blocks("docs/effects.md", "text")) <= words(printed)
+    printed = run(tmp_path, "bash", "-e", "-c", blocks(page, "sh"))
+    assert words(blocks(page, "text")) <= words(printed)
 
 
 @pytest.mark.slow

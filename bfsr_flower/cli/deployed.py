@@ -304,6 +304,29 @@ def _validate(
     _launch(folder, config | {"patience": patience}, out)
 
 
+def _score(
+    folder: StudyFolder,
+    model: options.ModelPath,
+    out: options.Folder,
+    items: options.Items = 5,
+    settings: options.ValidationSettings = None,
+    patience: Patience = 3600,
+    resume: options.Resume = False,
+    force: options.Force = False,
+) -> None:
+    """As `bfsr score`, with the roster's sites."""
+    from ..results.model import load_model
+    from ..setting_texts import parse_assignments
+    from ..study.score.stage import Pointing
+
+    given = parse_assignments(settings or ())
+    Pointing(load_model(model), items, given)  # refuses a mistake before any process starts
+    config = _run_config(settings, int(given.get("seed", 0)), out, resume, force)
+    _launch(
+        folder, config | {"model": str(model.absolute()), "items": items, "patience": patience}, out
+    )
+
+
 COMMANDS: dict[str, Callable[..., None]] = {
     "init": _init_study,
     "add-site": _add_site,
@@ -313,6 +336,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "status": _status,
     "renew": _renew,
     "fit": _fit,
+    "score": _score,
     "update": _update,
     "validate": _validate,
 }

@@ -158,6 +158,27 @@ def validate(
         _run(study, files, site_column, encoding, policy, out, resume, force, model)
 
 
+def score(
+    model: options.ModelPath,
+    files: options.SiteFiles,
+    out: options.Folder,
+    items: options.Items = 5,
+    site_column: options.SiteColumn = None,
+    encoding: options.TextEncoding = None,
+    settings: options.ValidationSettings = None,
+    policy: options.PolicyFile = None,
+    resume: options.Resume = False,
+    force: options.Force = False,
+) -> None:
+    """Make a bedside score of whole points, for MODEL's outcome and from its inputs."""
+    from ..results.model import load_model
+    from ..setting_texts import parse_assignments
+    from ..study.score.stage import Pointing
+
+    study = partial(Pointing, load_model(model), items, parse_assignments(settings or ()))
+    _run(study, files, site_column, encoding, policy, out, resume, force, model)
+
+
 def predict(
     model: options.ModelPath,
     file: Annotated[Path, typer.Argument(help="A table with the formula's columns.")],
@@ -248,4 +269,4 @@ def check(
             typer.echo(located(finding, table))
 
 
-COMMANDS = demo, fit, validate, predict, update, export, check
+COMMANDS = demo, fit, score, validate, predict, update, export, check

@@ -51,6 +51,7 @@ Formula = Annotated[
 ]
 Settings = Annotated[list[str] | None, set_option(help="A setting, such as search.generations=30.")]
 PolicyFile = Annotated[Path | None, typer.Option(metavar="FILE", help="A policy for every site.")]
+Items = Annotated[int, typer.Option(metavar="N", help="The most items that the score may have.")]
 Resume = Annotated[bool, typer.Option("--resume", help="Go on with the unfinished study in --out.")]
 LOG_TIME = "%Y-%m-%d %H:%M:%S"
 

@@ -22,7 +22,7 @@ DEFAULTS: dict[str, object] = {
         "force": False,
         "resume": False,
     },
-    **{"roster": "", "patience": 3600, "policy": "", "validate": False},
+    **{"roster": "", "patience": 3600, "policy": "", "validate": False, "items": 0},
 }
 
 

@@ -17,6 +17,7 @@ from ..study.coordinator import Study
 from ..study.fit import Fitting
 from ..study.monitor import Monitor
 from ..study.plan import Plan, make_config
+from ..study.score.stage import Pointing
 from ..study.unseen.external import Validating
 from ..study.update.stage import Updating
 from .grid import GridServer, count_simulated_nodes
@@ -44,14 +45,20 @@ def _study(context: Context, monitor: Monitor) -> Study:
     run, settings = context.run_config, overrides(context)
     make_partition(settings)  # the nodes use it; a mistake in it is refused here first
     own = {key: value for key, value in settings.items() if not key.startswith(PARTITION)}
-    if run.get("validate") and not run["model"]:
-        raise BFSRError("The key validate needs the key model.")
+    if (run.get("validate") or run.get("items")) and not run["model"]:
+        raise BFSRError(
+            f"The key {'validate' if run.get('validate') else 'items'} needs the key model."
+        )
     if run["model"]:
         for key in ("method", "formula", "features", "exclude"):
             if run[key]:
                 raise BFSRError(f"The model has its own {key}, so leave that key out.")
         if run.get("validate"):
             return Validating(load_model(str(run["model"])), monitor, own)
+        if items := int(run.get("items", 0)):
+            return Pointing(
+                load_model(str(run["model"])), items, own | {"seed": run["seed"]}, monitor
+            )
         return Updating(load_model(str(run["model"])), own, int(run["seed"]), monitor)
     config = make_config(own, method=run["method"] or None, seed=run["seed"])
     features, exclude = (column_names(str(run[key])) for key in ("features", "exclude"))

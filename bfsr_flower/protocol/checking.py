@@ -183,8 +183,9 @@ def _fits(request: q.Request, answer: a.Answer, site: str, secure: bool) -> bool
             return own.values.shape == counts_shape(request) and bool(
                 (own.values >= 0).all() and (np.diff(own.values[:2]) >= 0).all()
             )
-        case q.Tabulate(), a.Counts():
-            return own.values.shape == counts_shape(request) and bool((own.values >= 0).all())
+        case q.Tabulate() | q.CountTotals() | q.Discriminate(), a.Counts():
+            counted = own.values[:1] if isinstance(asked, q.CountTotals) else own.values
+            return own.values.shape == counts_shape(request) and bool((counted >= 0).all())
         case q.FitLocally(), a.LocalFits():
             counts = [len(parameters(tree)) for tree in asked.formulas]
             return own.rows > 0 and _shaped(

@@ -314,6 +314,23 @@ class Rank:
 
 
 @dataclass(frozen=True)
+class CountTotals:
+    """For each total of a score: how many of your rows have it, and what is their outcomes' sum?"""
+
+    point: Point  # the score's model
+    total: Node
+    lowest: int
+    count: int  # of the totals, from the lowest on
+
+
+@dataclass(frozen=True)
+class Discriminate:
+    """For each point: how many pairs of your rows does it order rightly, out of how many?"""
+
+    points: tuple[Point, ...]
+
+
+@dataclass(frozen=True)
 class Pooled:
     """All rows' curvature at a fit. A site takes its own away, and refits on what is left."""
 
@@ -384,7 +401,7 @@ class Bundle:
 # Under secure sums, the answers to these leave a site only under a mask.
 Summable = (
     Summarise | Tally | Score | CountOutside | Measure | Expand | Weigh | Compare | Rank
-) | (Appraise | Tabulate | Regress | Redraw)
+) | (Appraise | Tabulate | Regress | Redraw | CountTotals | Discriminate)
 _Own = Survey | Inspect | Describe | Vet | Gauge | Watch | Approach | Validate | FitLocally | Sample
 Question = Summable | _Own | Reshape | Propose | Bundle
 

@@ -98,6 +98,10 @@ def counts_shape(request: q.Request) -> tuple[int, ...]:
             return sum(question.bins), request.encoding.strata
         case q.Regress() if request.encoding and request.encoding.imputation:
             return (sum(question.sizes(request.encoding.imputation)),)
+        case q.CountTotals():
+            return 2, question.count
+        case q.Discriminate():
+            return len(question.points), 2
         case q.Redraw():
             return (sum(question.sizes),)
     assert request.family

@@ -140,6 +140,8 @@ class Model:
             "site_sd": (sd := chosen.site_sd) and _summarise(sd.value, sd.draws),
             "site_noise": {s: _summarise(x.value, x.draws) for s, x in chosen.site_noise.items()},
             "effects": contrasts(record),
+            "points": record.score
+            and [x.model_dump(include={"condition", "points"}) for x in record.score.items],
             "imputed": {
                 x.name: {"value": x.fill, "rows": imputed[x.column]}
                 for x in record.predicting.inputs

@@ -10,7 +10,7 @@ from threadpoolctl import ThreadpoolController
 
 from ..errors import BFSRError
 from ..families.family import QUANTILES
-from ..formulas.evaluation import Array
+from ..formulas.evaluation import Array, evaluate
 from ..formulas.tree import ONE
 from ..tables.cells import Mask
 from ..tables.columns import input_values, read_column
@@ -19,6 +19,7 @@ from ..tables.reading import Table
 from ..tables.schema import column_key
 from .predictive import Ensemble
 from .records import ModelRecord
+from .score_record import total_of
 from .unusual import checks, to_blame
 from .wording import words_of
 
@@ -93,6 +94,9 @@ def predict(
         valid & ((keys == "") & (names != ""))[codes], f"new site: given the average {average}"
     )
     frame = pd.DataFrame({name: np.where(valid, v, np.nan) for name, v in columns.items()})
+    if record.score:
+        totals = evaluate(total_of(record.score.items, record.names), x)
+        frame["points"] = np.where(valid, totals, np.nan)
     frame.attrs["prediction"] = record.worded(words_of(family, record.time_unit).prediction)
     return frame.assign(note=notes.texts)
 

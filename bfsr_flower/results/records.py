@@ -26,6 +26,7 @@ from ..tables.schema import find_column
 from .evidence import records as evidence
 from .evidence.records import Record
 from .imputation_record import ImputationRecord
+from .score_record import ScoreRecord
 from .wald import WaldRecord
 from .wording import Words, one_unit_of, time_unit, words_of
 
@@ -391,6 +392,7 @@ class ModelRecord(Record):
     patients: evidence.PatientsRecord | None = None  # the last run's training rows
     baseline: BaselineRecord | None = None
     no_baseline: str = ""  # why there is none, as a sentence
+    score: ScoreRecord | None = None  # if the formula is one
     directions: DirectionsRecord | None = None  # in the rows of the first fit
     warnings: list[WarningRecord]
     # In the result of `validate`, whose own are above: those of the run that made the model.
@@ -510,6 +512,8 @@ class ModelRecord(Record):
         encoding, variables = self.encoding, {v.name: v for v in self.encoding.variables}
         if tuple(x.name for x in encoding.inputs) != self.names:
             raise ValueError("the inputs and their encoding do not agree")
+        if self.score and not {item.input for item in self.score.items} <= {*self.names}:
+            raise ValueError("the score has an item of an unknown input")
         if encoding.imputation and len(encoding.imputation.scales) != len(self.inputs):
             raise ValueError("the inputs and their imputation do not agree")
         for x in encoding.inputs:

@@ -80,7 +80,7 @@ class Rows:
         if not self.encoding.imputation:
             return rows
         gaps = self.to_draw[:, self.held] if held_out else self.gaps_in_fit
-        return replace(rows, x=np.where(gaps, np.nan, rows.x), source=None)
+        return replace(rows, x=np.where(gaps, np.nan, rows.x), source=rows.source or rows)
 
     @cached_property
     def fitted(self) -> Observations:

@@ -33,6 +33,7 @@ from .answers.local_fits import fit_locally
 from .answers.measuring import curvatures, measure, score
 from .answers.rounded import rounded_columns, rounded_description, summary
 from .answers.sampling import sample, weigh
+from .answers.scores import count_totals, discriminate
 from .answers.survey import patients_in, survey
 from .answers.tabulating import tabulate
 from .answers.validation import kept_back, validate
@@ -237,6 +238,14 @@ class Site:
                 return regress(question, family, rows, policy, share)
             case q.Redraw():
                 return redraw(question, family, rows, policy, request.power_of(self.name))
+            case q.CountTotals():
+                return count_totals(
+                    question, family, rows.with_gaps(fitted, False), by_patient, encoding
+                )
+            case q.Discriminate():
+                return discriminate(
+                    question, family, rows.with_gaps(fitted, False), by_patient, encoding
+                )
             case q.Tabulate():
                 return tabulate(question, rows, policy)
             case q.CountOutside():

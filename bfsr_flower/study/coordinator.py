@@ -36,6 +36,7 @@ from .posterior.checks import posterior_warnings
 from .posterior.inference import Inference
 from .posterior.stage import infer
 from .presentation import front
+from .score.card import Scoring, card
 from .selection import Infer, allowing_for_choice
 from .site_noise import Widths, with_site_noise
 from .units import units_record
@@ -44,6 +45,7 @@ from .validation.baseline import Baseline, check_baseline, fit_baseline
 from .validation.census import Histogram, Quartiles, census, updated_quartiles
 from .validation.corrected import with_correction
 from .validation.patients import patients_table
+from .validation.predictors import as_printed
 from .validation.stage import validate
 
 
@@ -66,10 +68,17 @@ class Groundwork:
     reference: Reference | None = None  # of the search
     rare_levels: tuple[str, ...] = ()  # the columns in which earlier rows had any
     quartiles: tuple[Quartiles | None, ...] = ()  # of each input in the old rows, in an update
+    scoring: Scoring | None = None  # if the formula is a score
 
     def fit_baseline(self) -> Dialogue[Baseline]:
+        if self.scoring:
+            return Baseline(None, "A score is compared with the formula that it was made from.")
         given = self.findings.supported[0].tree if self.given else None
-        return fit_baseline(self.problem, self.met.sites, self.baseline, given, self.reference)
+        return (
+            yield from fit_baseline(
+                self.problem, self.met.sites, self.baseline, given, self.reference
+            )
+        )
 
 
 class Study(ABC):
@@ -155,13 +164,15 @@ class Modelling(Study):
             sample = allowing_for_choice(problem, work.reference, sample)
         posterior = (
             revised(problem, work.findings, sample)
-            if work.method.revises_findings and not (work.given or problem.updates)
+            if work.method.revises_findings and not (work.given or problem.updates or work.scoring)
             else as_found(problem, work.findings, sample, work.given)
         )
         counting = [census(problem.federation, work.met)] if self._validates else []
         (chosen, formulas, smaller), baseline, *counted = yield from together(
             posterior, work.fit_baseline(), *counting
         )
+        if work.scoring:
+            chosen.allowance = work.scoring.allowance
         self._warnings += posterior_warnings(
             problem, chosen, formulas[0], config.posterior.priors, work.given
         )
@@ -235,9 +246,15 @@ def _evidence(
 ) -> Dialogue[dict[str, Any]]:
     """The fields of a `ModelRecord` that say how good the model is."""
     names = list(filter(is_constant_name, formulas[0].values))
-    judgement, confirmation = yield from together(
+    cards = []
+    if work.scoring:
+        encoded = problem.schema.inputs, problem.federation.encoding.sites
+        point = as_printed(formulas[0], problem.family, *encoded).point
+        cards.append(card(work.scoring, problem.federation, point, problem.schema.rows))
+    judgement, confirmation, *score = yield from together(
         validate(problem, chosen, formulas, work.batches, work.given, work.profile, baseline),
         confirm(problem, chosen.candidate, work.batches, names),
+        *cards,
     )
     judged = judgement.validation.in_sample
     patients = patients_table(problem.family, work.met, judged, counted)
@@ -250,6 +267,7 @@ def _evidence(
         "stability": chosen.allowance and chosen.allowance.stability(),
         "confirmation": confirmation,
         "patients": patients,
+        "score": score[0] if score else None,
     }
 
 

@@ -193,7 +193,7 @@ class Fitting(Modelling):
             incomplete_rows=met.incomplete_rows,
             recorded={i: share for i, share in enumerate(met.recorded.tolist()) if share < 1},
         )
-        problem = _under_policies(problem, met, is_search)
+        problem = under_policies(problem, met, is_search)
         limiting = [name for name, site in met.sites.items() if site.is_limited]
         if limiting and not self.method.keeps_to_a_limit:
             raise BFSRError(
@@ -325,7 +325,7 @@ class _Repetition(Fitting):
         return outset, self._has_intercepts and len(outset.met.sites) > 1
 
 
-def _under_policies(problem: Problem, met: Introductions, searching: bool) -> Problem:
+def under_policies(problem: Problem, met: Introductions, searching: bool) -> Problem:
     rows, secure = met.schema.rows, problem.federation.is_secure
     limits = {
         name: int(

@@ -19,11 +19,11 @@ from .units import units_of
 
 
 def steered(problem: Problem) -> Dialogue[Problem]:
-    search, column, names = problem.config, problem.schema.column, problem.schema.inputs
+    search, names = problem.config, problem.schema.inputs
     if not problem.varying:
         raise BFSRError("No input varies, so there is nothing to build a formula from.")
     guesses = (_as_predictor(problem.parse(text), problem.family.link) for text in search.guesses)
-    required = frozenset(i for name in search.required for i in _positions(problem, name))
+    required = frozenset(i for group in required_groups(problem) for i in group)
     terms = tuple(dict.fromkeys(term for text in search.terms for term in _terms(problem, text)))
     for position in sorted(required.union(*map(inputs, terms)).difference(problem.varying)):
         cause = "is refused by a site's policy" if position in problem.refused else "never varies"
@@ -39,10 +39,6 @@ def steered(problem: Problem) -> Dialogue[Problem]:
                 f"The term {template(terms[int(defined.argmin())], names)} in search.terms is "
                 "undefined on some rows, or a site's policy refuses it."
             )
-    rising, falling = ({*map(column, own)} for own in (search.increasing, search.decreasing))
-    for position in sorted(rising & falling):
-        raise BFSRError(f"{names[position]!r} is in both search.increasing and search.decreasing.")
-    trends = dict.fromkeys(sorted(rising), 1) | dict.fromkeys(sorted(falling), -1)
     trees = (problem.parse(text) for text in search.terms)
     splined = frozenset(min(inputs(tree)) for tree in trees if tree.free and len(inputs(tree)) == 1)
     problem = replace(
@@ -51,11 +47,26 @@ def steered(problem: Problem) -> Dialogue[Problem]:
         required=required,
         guesses=tuple(guesses),
         terms=terms,
-        trends=trends,
+        trends=trends_of(problem),
     )
     if units := units_of(problem):
         _check_soundness(problem, units)
     return replace(problem, units=units)
+
+
+def required_groups(problem: Problem) -> list[list[int]]:
+    """For each name in `search.required`, its inputs."""
+    return [_positions(problem, name) for name in problem.config.required]
+
+
+def trends_of(problem: Problem) -> dict[int, int]:
+    """1 for an input that the prediction has to rise with, and -1 if it has to fall."""
+    search, schema = problem.config, problem.schema
+    rising, falling = ({*map(schema.column, own)} for own in (search.increasing, search.decreasing))
+    if both := sorted(rising & falling):
+        name = schema.inputs[both[0]]
+        raise BFSRError(f"{name!r} is in both search.increasing and search.decreasing.")
+    return dict.fromkeys(sorted(rising), 1) | dict.fromkeys(sorted(falling), -1)
 
 
 def _check_soundness(problem: Problem, units: Units) -> None:

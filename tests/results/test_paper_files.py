@@ -32,7 +32,7 @@ def model():
 def test_each_figure_of_the_report_is_a_file_with_the_users_names_as_text(model):
     files = result_files(model)
     figures = {name[8:]: own for name, own in files.items() if name.startswith("figures/")}
-    in_page = re.findall(rb'<div class="(chart|intervals)">', files["report.html"])
+    in_page = re.findall(rb' class="(chart|intervals|nomogram)">', files["report.html"])
     assert len(figures) == len(in_page) > 8
     assert all(map(FIGURE_FILE.fullmatch, figures))
     texts = {}

@@ -42,8 +42,15 @@ def remarks(recipe: Recipe) -> Iterator[str]:
 
 
 def text(recipe: Recipe) -> str:
+    items = recipe.record.score.items if recipe.record.score else ()
+    points = (f"{item.points:+d} for {item.condition}" for item in items)
     return "\n".join(
-        [f"{recipe.record.outcome} = {recipe.formula}", *dict.fromkeys(remarks(recipe)), ""]
+        [
+            f"{recipe.record.outcome} = {recipe.formula}",
+            *points,
+            *dict.fromkeys(remarks(recipe)),
+            "",
+        ]
     )
 
 

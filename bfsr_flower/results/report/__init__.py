@@ -8,6 +8,7 @@ chart.
 import base64
 import hashlib
 import shlex
+import textwrap
 from collections import Counter
 from functools import cache
 from importlib.resources import files
@@ -44,13 +45,16 @@ from ..rounding import (
 )
 from ..wording import parameter_titles
 from . import calculator, charts, intervals, overview, performance, text
+from .card import card
 from .effects import effects
 from .figures import figure_files
 from .methods import methods
+from .nomogram import nomogram
 
 _MOST_ROWS = 20  # of sites in a table that starts unfolded
 # Each uses those before it.
-_SCRIPTS = "formula.js", "distributions.js", "prediction.js", "form.js", "page.js"
+_SCRIPTS = "page.js", "formula.js", "distributions.js", "prediction.js", "form.js"
+_CARD_SCRIPTS = "page.js", "card.js"
 
 
 @cache
@@ -61,7 +65,7 @@ def _environment() -> Environment:
         undefined=StrictUndefined,
         keep_trailing_newline=True,
     )
-    filters = short, beside, beside_sd, share, performance.number, text.quartile_texts
+    filters = short, beside, beside_sd, share, text.percent, performance.number, text.quartile_texts
     words = text.breakable, text.coded, text.count_text, text.plain, text.side_by_side, text.some
     environment.filters |= {own.__name__: own for own in (*filters, *words)}
     environment.globals |= {
@@ -73,6 +77,7 @@ def _environment() -> Environment:
         "how_to_validate": verdict.HOW_TO_VALIDATE,
         "titles": performance.TITLES,
         "shift_unit": shift_unit,
+        "wrap": textwrap.wrap,
         "most_rows": _MOST_ROWS,
     }
     return environment
@@ -82,7 +87,7 @@ def _static(name: str) -> str:
     return files(__name__).joinpath("static", name).read_text("utf-8")
 
 
-def _parts(record: ModelRecord, has_inputs: bool) -> dict[str, str]:
+def _parts(record: ModelRecord, has_inputs: bool, has_nomogram: bool) -> dict[str, str]:
     """The templates after the overview, in order, each with its link's text."""
     external = record.validation and record.validation.external
     own = not external  # the parts about the model's development
@@ -90,14 +95,16 @@ def _parts(record: ModelRecord, has_inputs: bool) -> dict[str, str]:
         ("performance", "Performance", record.validation),
         ("recalibration", "Recalibration", external and external.sites),
         ("patients", "Sites and patients", own or record.patients),
-        ("calculator", "Calculator", True),
+        ("growth", "Items", own and record.score),
+        ("calculator", "Calculator", not record.score),
         ("effects", "Effects", own and has_inputs),
+        ("nomogram", "Nomogram", has_nomogram),
         ("constants", "Constants", True),
         ("stability", "Stability", own and record.stability and not record.given),
         ("survival", "Survival", own and record.survival),
         ("agreement", "Agreement", own and record.agreement),
         ("drift", "Drift", own and record.drift),
-        ("rivals", "Other formulas", own),
+        ("rivals", "Other formulas", own and not record.score),
         ("diagnostics", "Diagnostics", own),
         ("methods", "Methods", True),
         ("reproduce", "Reproducing", True),
@@ -182,7 +189,8 @@ def _page(record: ModelRecord, run: RunRecord | None, summary: dict[str, Any]) -
     digits = digits_that_matter(record)
     chosen, fields, family = record.formulas[0], fields_of(record), record.family
     key = verdict.observed(schemes := verdict.schemes_of(record.validation))
-    parts, is_external = _parts(record, bool(fields)), key == "external"
+    rulers = nomogram(record, fields)
+    parts, is_external = _parts(record, bool(fields), bool(rulers)), key == "external"
     held_out = Counter[str]()
     for batch in record.batches:
         held_out[batch.site] += batch.rows_held_out
@@ -191,6 +199,9 @@ def _page(record: ModelRecord, run: RunRecord | None, summary: dict[str, Any]) -
     if key and (comparison := schemes[key].baseline) and comparison.better:
         shown_apart.append("baseline_better")
     script = "\n".join(['"use strict";', calculator.declarations(), *map(_static, _SCRIPTS)])
+    shown_card = card(record, record.score) if record.score else None
+    if shown_card:
+        script = "\n".join(['"use strict";', *map(_static, _CARD_SCRIPTS)])
     digest = hashlib.sha256(script.encode()).digest()
     return dict(
         methods=methods(record, run, summary),
@@ -223,7 +234,9 @@ def _page(record: ModelRecord, run: RunRecord | None, summary: dict[str, Any]) -
         curves=record.survival and charts.survival(record.survival.curves, record.target),
         fields=fields,
         inputs=columns_of(chosen.formula),
-        calculator=calculator.data(record, fields),
+        calculator=shown_card["data"] if shown_card else calculator.data(record, fields),
+        card=shown_card,
+        nomogram=rulers,
         held_out=held_out,
         remarks=list(remarks(Recipe.of(record, None))),
         script_hash=f"sha256-{base64.b64encode(digest).decode()}",

@@ -2,7 +2,7 @@
 
 import base64
 import io
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import matplotlib as mpl
@@ -196,6 +196,18 @@ def sizes(front: Sequence[FormulaRecord], chosen: FormulaRecord, error: str) -> 
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
 
     return _chart(draw, "Size in nodes", f"{error}, in-sample")
+
+
+def growth(by_size: Mapping[int, float], of_formula: float | None, figure: str) -> Chart:
+    """Of a score. The dotted line is the formula's."""
+
+    def draw(axes: Axes) -> None:
+        axes.plot([*by_size], [*by_size.values()], "o-", color=_INK, markersize=4)
+        if of_formula is not None:
+            axes.axhline(of_formula, color=_INK, linestyle=":")
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+
+    return _chart(draw, "Items", figure)
 
 
 def pareto(front: Sequence[FormulaRecord], chosen: FormulaRecord, names: Sequence[str]) -> Chart:

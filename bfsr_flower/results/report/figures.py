@@ -1,7 +1,6 @@
 """Each figure of the report as an SVG file that stands alone, with its titles and labels."""
 
 import re
-import textwrap
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -10,12 +9,15 @@ from jinja2 import Environment
 from ..files import FIGURES
 from .charts import Chart
 from .intervals import Plot
+from .nomogram import Ruler
 
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _LONGEST_NAME = 40  # of a column, in a file's name
 
 
-def _figures(page: Mapping[str, Any]) -> Iterator[tuple[str, str, Chart | Plot | None]]:
+def _figures(
+    page: Mapping[str, Any],
+) -> Iterator[tuple[str, str, Chart | Plot | list[Ruler] | None]]:
     """Each one's name and title, from all that the page's templates are given."""
     parts = page["parts"]
     for view in page["views"]:
@@ -30,6 +32,9 @@ def _figures(page: Mapping[str, Any]) -> Iterator[tuple[str, str, Chart | Plot |
         name = effect.field.variable.name
         plain = re.sub("[^a-z0-9]+", "_", name.lower())[:_LONGEST_NAME]
         yield f"effect-{number}-{plain}", effect.title, effect.curve or effect.plot
+    yield "nomogram", "Nomogram", page["nomogram"]
+    if "growth" in parts:
+        yield "score-items", "Accuracy against the number of items", page["card"]["growth"]
     if "survival" in parts:
         yield "survival", "Survival by risk group (training rows)", page["curves"]
     for number, (name, plot) in enumerate(
@@ -46,9 +51,7 @@ def figure_files(environment: Environment, page: Mapping[str, Any]) -> dict[str,
     found = {}
     for name, title, figure in _figures(page):
         if figure:
-            template = "chart.svg" if isinstance(figure, Chart) else "intervals.svg"
-            text = environment.get_template(template).render(
-                title=title, own=figure, wrap=textwrap.wrap
-            )
+            template = {Chart: "chart.svg", list: "nomogram.svg"}.get(type(figure), "intervals.svg")
+            text = environment.get_template(template).render(title=title, own=figure)
             found[f"{FIGURES}/{name}.svg"] = _NOT_IN_XML.sub(" ", text)
     return found

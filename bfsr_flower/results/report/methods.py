@@ -181,6 +181,13 @@ def _model(record: ModelRecord, settings: Settings) -> Iterator[str]:
         yield f"Each site had a random intercept{', since a test found one needed' * is_automatic}."
     if chosen.site_noise:
         yield "Each site had a noise level of its own."
+    if record.score:
+        yield (
+            f"It was a score of {counted(len(record.score.items), 'item')}. Items, round "
+            "thresholds and whole points were chosen together by penalised likelihood, and the "
+            "worth of a point was shrunk to allow for that choice."
+        )
+        return
     if record.given:
         yield f"The formula was specified as {chosen.template}."
         return

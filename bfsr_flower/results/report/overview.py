@@ -62,7 +62,8 @@ def _newest_sites(record: ModelRecord) -> str:
 
 def heading(record: ModelRecord, is_external: bool) -> str:
     start = "External validation of a" if is_external else "An updated" if updates(record) else "A"
-    return f"{start} formula for {record.worded(record.words.subject)}"
+    kind = "score" if record.score else "formula"
+    return f"{start} {kind} for {record.worded(record.words.subject)}"
 
 
 def origin(record: ModelRecord, external: SchemeRecord | None) -> str:
@@ -73,14 +74,19 @@ def origin(record: ModelRecord, external: SchemeRecord | None) -> str:
         return f"The model was developed on {study}. It is tested here, unchanged, at {sites}."
     if last := updates(record):
         added = sum(batch.rows for batch in record.batches if batch.update == last)
+        renewed = (
+            "The points were kept, and the risks renewed."
+            if record.score
+            else "The constants were fitted anew."
+        )
         text = (
             f"This is update {last} of an earlier model. It adds {counted(added, noun)} from "
-            f"{_newest_sites(record)}, which makes {study}. The constants were fitted anew."
+            f"{_newest_sites(record)}, which makes {study}. {renewed}"
         )
     elif record.given:
         text = f"The formula was given, and its constants were fitted to {study}."
     else:
-        text = f"A search found the formula from {study}."
+        text = f"A search found the {'score' if record.score else 'formula'} from {study}."
     hidden = " It was fitted on secure sums, which hide each site's part in a total."
     return text + hidden * record.secure_sums
 

@@ -87,3 +87,8 @@ def typeset(record: ModelRecord, written: str, outcome: str) -> Markup:
     written = with_conditions(respelt(written, "sign", lambda own: _SIGNS.get(own, own)), said)
     line = breakable(f"{outcome} = {written}" if outcome else written)
     return Markup('<div class="{}"><span>{}</span><code>{}</code></div>').format(kind, maths, line)
+
+
+def percent(risk: float) -> str:
+    """No model knows that something is certain, or that it is impossible."""
+    return "under 0.1%" if risk < 0.001 else "over 99.9%" if risk > 0.999 else f"{risk:.1%}"

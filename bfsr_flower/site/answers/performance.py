@@ -32,7 +32,7 @@ _SHIFT = with_constants(parse("c0 + x", lambda _: 0), [0.0])
 _LINE = with_constants(parse("c0 + c1*x", lambda _: 0), [0.0, 1.0])
 
 
-class _Predicted(NamedTuple):
+class Predicted(NamedTuple):
     values: Array  # of the predictor
     predictions: Array
     deviances: Array
@@ -40,7 +40,7 @@ class _Predicted(NamedTuple):
     @classmethod
     def by(
         cls, point: Point, family: Family, rows: Observations, encoding: Encoding | None
-    ) -> "_Predicted":
+    ) -> "Predicted":
         """A gap is filled as in a prediction, and so without the row's outcome."""
         filler = encoding and encoding.filler(inputs(point.formula))
         x = filler.filled(rows.x) if filler else rows.x
@@ -48,15 +48,15 @@ class _Predicted(NamedTuple):
         predictions = family.expected(values, point.ancillary, rows.offset)
         return cls(values, predictions, family.deviances(values, point.ancillary, rows))
 
-    def take(self, rows: Indices | NDArray[np.bool_]) -> "_Predicted":
-        return _Predicted(*(array[rows] for array in self))
+    def take(self, rows: Indices | NDArray[np.bool_]) -> "Predicted":
+        return Predicted(*(array[rows] for array in self))
 
     @property
     def defined(self) -> NDArray[np.bool_]:
         return (np.abs(self[:2]) < LARGEST).all(axis=0) & np.isfinite(self.deviances)
 
 
-class _Partition:
+class Partition:
     """The one way in which a set of rows is cut up.
 
     Two ways could differ by one row, and so give its outcome away.
@@ -97,11 +97,11 @@ class _Partition:
             policy, replace(own, strata=np.sign(self._family.observed(own)))
         )
 
-    def within(self, chosen: Indices, most: int) -> "_Partition":
+    def within(self, chosen: Indices, most: int) -> "Partition":
         """Of these rows alone."""
         assert self.order is not None
         rows = self._rows.take(chosen)
-        return _Partition(self.order[chosen], self._family, rows, self._policy, most)
+        return Partition(self.order[chosen], self._family, rows, self._policy, most)
 
     def binned(self, predictions: Array) -> Array:
         table = bins.binned(predictions, self.observed, self.bins, self._is_risk)
@@ -121,11 +121,11 @@ def judge(
 ) -> Performance | str:
     """Text says why there are no figures. Rows that were judged `earlier` keep those bins."""
     rows = replace(rows, weights=None)
-    own = _Predicted.by(predictor.point, family, rows, encoding)
+    own = Predicted.by(predictor.point, family, rows, encoding)
     fewest, defined = policy.for_patients(rows.patients).min_term_rows if policy else 1, own.defined
     order: Array | None = own.predictions[defined]
     if earlier:
-        before = _Predicted.by(earlier, family, rows, encoding)
+        before = Predicted.by(earlier, family, rows, encoding)
         order = before.predictions[defined] if (before.defined == defined).all() else None
     if undefined := int((~defined).sum()):
         own, rows = own.take(defined), rows.take(defined)
@@ -134,7 +134,7 @@ def judge(
         return "the formula is undefined on some of its rows"
     if policy and singles_out(own.values[None], fewest)[0]:
         return "a few predictions lie far from all others, which singles rows out"
-    partition = _Partition(order, family, rows, policy)
+    partition = Partition(order, family, rows, policy)
     covered = _covered(predictor, family, rows, encoding)
     groups = [
         [len(i), own.predictions[i].mean(), partition.observed[i].mean(), *covered[:, i].sum(1)]
@@ -156,7 +156,7 @@ def judge(
     )
     if not (point := predictor.baseline):
         return found
-    plain = _Predicted.by(point, family, rows, encoding)
+    plain = Predicted.by(point, family, rows, encoding)
     columns = np.array([plain.values, plain.values - own.values])
     if not plain.defined.all() or (policy and singles_out(columns, fewest).any()):
         return found
@@ -169,8 +169,8 @@ def judge(
 
 
 def _subgroups(
-    groupings: Sequence[Grouping], whole: _Partition, values: Array, fewest: int, wants_bins: bool
-) -> dict[str, tuple[Indices, _Partition]]:
+    groupings: Sequence[Grouping], whole: Partition, values: Array, fewest: int, wants_bins: bool
+) -> dict[str, tuple[Indices, Partition]]:
     """The rows and the bins of those that may have figures.
 
     Only yes/no `wants_bins`, for its figures across sites. It gets as many as it may have.
@@ -180,7 +180,7 @@ def _subgroups(
         is_lopsided = fewest > 1 and singles_out(values[None, chosen], fewest)[0]
         return whole.allowed(chosen) and not is_lopsided
 
-    found: dict[str, tuple[Indices, _Partition]] = {}
+    found: dict[str, tuple[Indices, Partition]] = {}
     cuts = Cuts(whole.bins, len(values), fewest)
     for names, labels in groupings if whole.order is not None else ():
         members = allowed_members(labels, allowed)
@@ -194,9 +194,9 @@ def _subgroups(
 
 def _performance(
     point: Point,
-    own: _Predicted,
+    own: Predicted,
     covered: Array,
-    partition: _Partition,
+    partition: Partition,
     family: Family,
     rows: Observations,
 ) -> tuple[Performance, Array]:

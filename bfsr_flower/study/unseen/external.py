@@ -25,11 +25,12 @@ from ..handshake.repeats import absorbed, repeats, runs_of
 from ..handshake.stage import introduce
 from ..handshake.subgroups import with_subgroups
 from ..monitor import Monitor
+from ..score import card
 from ..update.stored import inherited
 from ..validation.census import census
 from ..validation.figures import scheme
 from ..validation.patients import patients_table
-from ..validation.predictors import baseline_terms
+from ..validation.predictors import as_printed, baseline_terms
 from .stored import judge
 
 _SECURE, _ACCEPT, _SUBGROUPS = "privacy.secure_sums", "data.accept", "validation.subgroups"
@@ -98,6 +99,10 @@ class Validating(Study):
         federation = met.federation(dict.fromkeys(able, 1.0), met.schema)
         counting = [among(able, census(federation, met))] if can_count else []
         answers, *counted = yield from together(judge(old, met.encoding, able, sums), *counting)
+        score = old.score
+        if score and can_count:
+            point = as_printed(old.formulas[0], old.family, met.schema.inputs, ()).point
+            score = yield from among(able, card.counted(score.faded(0), federation, point))
         reasons = {site: f"its policy asks for {own.shortfall}" for site, own in seen.items()}
         verdicts = reasons | {site: own.in_sample for site, own in answers.items()}
         note = "The model was judged as it is, on rows that had no part in making it."
@@ -112,6 +117,7 @@ class Validating(Study):
         )
         changes = {
             "validation": kept.model_copy(update={"external": found}),
+            "score": score if can_count or not score else score.faded(0),
             "development_warnings": old.development_warnings if kept.external else old.warnings,
             "patients": patients_table(old.family, met, found, *counted),
             **presented(warnings, unused, [*seen]),

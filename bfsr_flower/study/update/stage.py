@@ -34,6 +34,7 @@ from ..handshake.stage import Introductions, held_out_share, introduce
 from ..handshake.subgroups import with_subgroups
 from ..imputation import Imputer, outcome_of
 from ..monitor import Monitor
+from ..score.card import Scoring
 from ..site_baselines import with_shapes
 from ..site_noise import Widths, merged, noise_powers, own_widths
 from .drift import check_drift, drift_warnings
@@ -115,6 +116,7 @@ class Updating(Modelling):
             baseline=stored_baseline(old, stored, problem, kept * rescaled),
             rare_levels=old.rare_levels,
             quartiles=tuple(own.quartiles for own in old.inputs),
+            scoring=Scoring(old.score.faded(kept)) if old.score else None,
         )
 
     def _problem(

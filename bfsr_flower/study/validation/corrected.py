@@ -1,7 +1,8 @@
 """The training rows' figures, less what the formula gained from having seen those rows."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import expit, logit, ndtri
@@ -65,18 +66,13 @@ def corrected(in_sample: SchemeRecord, optimism: Optimism, note: str) -> SchemeR
     used = min((optimism.constants + optimism.levels) / optimism.rows, _MOST_USED)
     growth, real = (1 + used) / (1 - used), _real_share(overall, optimism)
 
-    def shrunk(value: float) -> float:
-        if value <= 0.5 or real == 1:
-            return value
-        return float(expit(real * logit(min(value, 1 - 0.5 / optimism.rows))))
-
-    changes = {
+    changes: dict[str, Callable[[float], Any]] = {
         # The outcome's own variance is a little too small in the training rows as well.
         "r2": lambda value: 1 - (1 - value) * growth * (1 - 1 / optimism.rows),
         "rmse": lambda value: value * math.sqrt(growth),
         "brier": lambda value: min(value * growth, 1.0),
         "log_loss": lambda value: value + used,
-        **dict.fromkeys(_RANKINGS, shrunk),
+        **dict.fromkeys(_RANKINGS, lambda value: shrunk_ranking(value, real, optimism.rows)),
     }
 
     def changed(figures: FiguresRecord) -> FiguresRecord:
@@ -109,6 +105,13 @@ def corrected(in_sample: SchemeRecord, optimism: Optimism, note: str) -> SchemeR
         subgroups={name: in_subgroup(own) for name, own in in_sample.subgroups.items()},
         subgroups_withheld=in_sample.subgroups_withheld,
     )
+
+
+def shrunk_ranking(value: float, real: float, rows: float) -> float:
+    """An AUC or a concordance, with only the `real` share of its log odds."""
+    if value <= 0.5 or real == 1:
+        return value
+    return float(expit(real * logit(min(value, 1 - 0.5 / rows))))
 
 
 def _real_share(figures: FiguresRecord, optimism: Optimism) -> float:

@@ -98,12 +98,6 @@ function noteUnusual(x, notes) {
   if (names.length) notes.push(`Unusual combination: check ${names.join(", ")}.`);
 }
 
-// No model knows that something is certain, or that it is impossible.
-function percent(risk) {
-  if (risk < 0.001) return "under 0.1%";
-  return risk > 0.999 ? "over 99.9%" : `${(100 * risk).toFixed(1)}%`;
-}
-
 function update() {
   const notes = [];
   const row = readForm(notes);
