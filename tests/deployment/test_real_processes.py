@@ -13,10 +13,12 @@ from pathlib import Path
 
 import pytest
 
+from bfsr_flower import load_model
 from bfsr_flower.deployment.processes import environment, program, running
 from bfsr_flower.flower.run_config import DEFAULTS
 from simulations.benchmark.deployment import stock_node
 from tests.deployment.machine import SEARCH, TINY, bfsr, needs_nginx, until
+from tests.study.test_score import RULE, first_model, patients, points_of
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs process groups")
 
@@ -109,6 +111,20 @@ def test_study_runs_with_a_resident_node_and_a_stock_supernode(machine):
         run = machine.start("fit.log", "study", "fit", "study", *TINY, "--out", "out")
         assert run.wait(600) == 0, machine.log("fit.log")
     machine.assert_as_local_fit("out", machine.files[:2], *TINY)
+
+
+@pytest.mark.slow
+@needs_nginx
+def test_a_deployed_score_finds_the_simulated_points(machine):
+    table = patients()
+    table.to_csv(machine.files[0], index=False)
+    first_model(table).save(machine.folder / "model.json")
+    machine.set_up_study(["site00"])
+    machine.serve()
+    machine.start_site("site00")
+    run = machine.start("score.log", "study", "score", "study", "model.json", "--out", "out")
+    assert run.wait(300) == 0, machine.log("score.log")
+    assert points_of(load_model(machine.folder / "out")) == RULE
 
 
 def test_bundle_of_a_study_holds_only_its_two_modules(machine):

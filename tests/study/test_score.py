@@ -100,7 +100,7 @@ def test_the_search_finds_the_best_score_of_a_table_that_can_be_enumerated(seed)
     def price(points):
         counts = np.column_stack([cells["sum"], cells["size"] - cells["sum"]])
         line = sm.GLM(counts, sm.add_constant(cells[names] @ points), sm.families.Binomial()).fit()
-        return line.deviance + math.log(800) / 2 * np.count_nonzero(points) + np.abs(points).sum()
+        return line.deviance + math.log(81) * np.count_nonzero(points) + np.abs(points).sum() / 2
 
     every = []
     for pair, own in itertools.product(
@@ -123,9 +123,9 @@ def test_required_inputs_and_trends_are_kept():
 
 
 def test_its_figures_allow_for_the_search():
-    gaps, new = [], patients(20000, seed=99, worth=0.4)
+    gaps, new = [], patients(20000, seed=99)
     for seed in range(8):
-        table = patients(400, seed, worth=0.4)
+        table = patients(300, seed)
         found = score(fit(three(table), {}, "ill", formula=LINE), three(table))
         summary, true = found.summary(), roc_auc_score(new.ill, found.predict(new)["points"])
         gaps.append(

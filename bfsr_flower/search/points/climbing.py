@@ -17,7 +17,7 @@ from ...formulas.evaluation import Array
 
 MOST_POINTS = 5
 VALUES = np.array([own for own in range(-MOST_POINTS, MOST_POINTS + 1) if own], float)
-_POINT = 1.0  # the price of one point, so that of two scores that fit alike the plainer wins
+_POINT = 0.5  # the price of one point, so that of two scores that fit alike the plainer wins
 _LACKING = 1e7  # the price of a required input that has no item
 _BEAM = 60  # sets of items of each size, with free weights, from which climbs start
 _FEW = 6  # of those, at the sizes below the one that is wanted

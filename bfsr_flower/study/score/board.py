@@ -57,11 +57,10 @@ class Board:
         trends, places = trends_of(problem), np.array([item.input for item in self.items])
         signs = np.array([trends.get(i, 0) for i in places])
         required = np.array([np.isin(places, own) for own in required_groups(problem)], bool)
-        # An item has no weight of its own, and costs half as much as a constant does in BIC.
+        # An item costs what a constant does in BIC, with a prior that is worth ten rows.
         # Imputed values repeat what the recorded ones say, and so multiply an item's gain.
-        prices = [
-            (math.log(rows) / 2 + x.price) / problem.recorded.get(x.input, 1) for x in self.items
-        ]
+        price = math.log1p(rows / 10)
+        prices = [(price + x.price) / problem.recorded.get(x.input, 1) for x in self.items]
         allowed = is_usable[:, None] & (signs[:, None] * VALUES >= 0)
         gram, pulls = table[:-1, :-1], table[-1, :-1]
         return Landscape(gram, pulls, np.array(prices), allowed, required.reshape(-1, count))
