@@ -19,8 +19,8 @@ MODEL, SUMMARY, FRONT, POSTERIOR = "model.json", "summary.json", "front.csv", "p
 REPORT, METHODS, TABLES, FIGURES = "report.html", "methods.txt", "tables", "figures"
 # The files in `FIGURES` that are a result's. Any others are the user's own.
 FIGURE_FILE = re.compile(
-    r"(calibration(-by-site)?|decision-curve|performance-by-(site|subgroup)|survival"
-    r"|search-(sizes|pareto|progress)|(effect|agreement)-[0-9]+-[a-z0-9_]*)\.svg"
+    r"(calibration(-by-site)?|decision-curve|performance-by-(site|subgroup)|survival|nomogram"
+    r"|score-items|search-(sizes|pareto|progress)|(effect|agreement)-[0-9]+-[a-z0-9_]*)\.svg"
 )
 RESULT_FILES = (MODEL, SUMMARY, FRONT, POSTERIOR, REPORT)
 _LONGEST_HEADER = 100_000

@@ -301,6 +301,7 @@ def test_external_validation_has_a_report_of_its_own(open_report, saved, capsys)
         "recalibration",
         "patients",
         "calculator",
+        "nomogram",
         "constants",
         "methods",
         "reproduce",
