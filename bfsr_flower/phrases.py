@@ -8,6 +8,7 @@ NOISE = {
     "student_t": "has heavy tails",
     "lognormal": "is skewed, and grows with the mean",
     "gamma": "grows with the mean",
+    "proportional": "grows with the size of the outcome",
     "poisson": "is that of counts",
     "negative_binomial": "is that of counts which vary more than Poisson's",
 }

@@ -10,10 +10,22 @@ from .lognormal import LogNormal
 from .negative_binomial import NegativeBinomial
 from .ordinal import Ordinal
 from .poisson import Poisson
+from .proportional import Proportional
 from .student_t import StudentT
 from .survival import Survival
 
-_ALL = Bernoulli, Gaussian, StudentT, LogNormal, Gamma, Poisson, NegativeBinomial, Ordinal, Survival
+_ALL = (
+    Bernoulli,
+    Gaussian,
+    StudentT,
+    LogNormal,
+    Gamma,
+    Proportional,
+    Poisson,
+    NegativeBinomial,
+    Ordinal,
+    Survival,
+)
 # By their names in `model.likelihood`. For `auto`, the first that suits the columns is taken.
 FAMILIES: dict[str, type[Family]] = {family.name: family for family in _ALL}
 

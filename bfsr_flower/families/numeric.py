@@ -42,6 +42,9 @@ class NumericFamily(Family):
     in_outcome_unit: ClassVar[tuple[str, ...]] = (SIGMA,)
     is_count: ClassVar[bool] = False
     gives_mean: ClassVar[bool] = True  # or else only the centre of symmetric noise
+    grows: ClassVar[bool] = False  # the noise, in proportion to the mean
+    has_one_shape: ClassVar[bool] = True  # of its noise, at every location
+    tried: ClassVar[Array] = np.array([-2.0, -1.2, -0.5, 0.3, 1.2])  # about a second one's start
     # A like family whose fitted mean is right whatever the noise's shape, if this one's is not.
     steadier: ClassVar[str] = ""
     # For each ancillary parameter that is the logarithm of a width, the power of that width which
@@ -215,6 +218,8 @@ class NumericFamily(Family):
     def expanded(
         self, draws: Draws, offset: Array | None
     ) -> Iterator[tuple[NDArray[np.intp], dict[str, Array]]]:
+        if not self.has_one_shape:
+            return
         exposed = np.zeros(len(draws.centres)) if offset is None else offset
         locations = self._location(draws.centres) + exposed
         # What all rows share, as a site's effect is, goes into the expansion and may be large.
@@ -265,6 +270,7 @@ class PositiveFamily(NumericFamily):
 
     links: ClassVar[tuple[Link, ...]] = (LOG, IDENTITY)
     is_positive: ClassVar[bool] = True
+    grows: ClassVar[bool] = True
 
     def invalid(self, outcomes: Array) -> NDArray[np.bool_]:
         return outcomes[0] <= 0

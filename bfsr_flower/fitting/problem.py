@@ -16,6 +16,7 @@ from ..formulas.operators import Interval
 from ..formulas.parsing import Knots, parse
 from ..formulas.tree import Node, constant_names
 from ..protocol.dialogue import Federation
+from ..protocol.questions import Lens
 from ..sampling.blocks import Point
 from ..sampling.limits import Limits
 from ..statistics.curvature import Curvature
@@ -75,6 +76,7 @@ class Problem:
     incomplete_rows: int = 0  # of this run, in which values are drawn
     recorded: Mapping[int, float] = field(default_factory=dict)  # the share, of inputs with gaps
     knots: Knots | None = None  # of the splines that the user's formulas name
+    lens: Lens | None = None  # through which a search for a law measures its terms
 
     def parse(self, text: str) -> Node:
         """One of the user's formulas."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 
@@ -10,10 +10,11 @@ from .evaluation import Array, evaluate
 from .operators import FUNCTIONS, OPERATORS, Interval, UnsafeError
 from .tree import Node, inputs, walk
 
-__all__ = ["Box", "Interval"]
+__all__ = ["Box", "Interval", "RowsBox"]
 
 _LARGEST = 1e60  # fourth powers of a term must still fit in a float
 _TRIALS = 512
+_DEFINED = 0.9  # of made-up rows, which may lie where no real one can
 _STEEPEST = 12  # for a fixed exponent; half as much for one that is fitted
 _FLATTEST = 0.01  # below this a fitted exponent is running away to imitate a logarithm
 
@@ -126,3 +127,33 @@ def _power(low: float, high: float, least: float, most: float) -> Interval:
     if spans_zero:
         corners.append(0.0)
     return min(corners), max(corners)
+
+
+class RowsBox(Box):
+    """Asks only for a value on most of some rows, since a law may have a pole between them."""
+
+    def __init__(self, ranges: Sequence[Interval], x: Array) -> None:
+        super().__init__(ranges)
+        self._x, self._values = x, dict[Node, Array]()
+
+    def _on_rows(self, tree: Node) -> Array:
+        if not tree.args:
+            return self._x[tree.label] if tree.op == "input" else np.array([tree.value])
+        if (values := self._values.get(tree)) is None:
+            if tree.op == "pow" and not _moderate(tree.args[1]):
+                raise UnsafeError
+            if len(self._values) > 20_000:
+                self._values.clear()
+            args, apply = [*map(self._on_rows, tree.args)], OPERATORS[tree.op].value
+            values = self._values[tree] = reduce(apply, args) if args[1:] else apply(*args)
+        return values
+
+    def _range(self, tree: Node) -> Interval:
+        if (known := self._known.get(tree)) is None:
+            with np.errstate(all="ignore"):
+                values = self._on_rows(tree)
+            finite = values[np.abs(values) < _LARGEST]
+            if len(finite) < _DEFINED * len(values):
+                raise UnsafeError
+            known = self._known[tree] = float(finite.min()), float(finite.max())
+        return known

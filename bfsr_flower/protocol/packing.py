@@ -40,12 +40,12 @@ from .answers import (
     Reply,
     Suspect,
 )
-from .questions import Frame, Pooled, Predictor, Question, Request, Sealed, Subject, Terms
+from .questions import Frame, Lens, Pooled, Predictor, Question, Request, Sealed, Subject, Terms
 
 VERSION = 3
 _PARTS = (
     *(Request, Encoding, Input, Variable, Role, Holdout, Fold, Subgroup, *FAMILIES.values()),
-    *(Sealed, Subject, Frame, Terms, Point, Prior, EffectPrior, Predictor),
+    *(Sealed, Subject, Frame, Lens, Terms, Point, Prior, EffectPrior, Predictor),
     *(Pooled, Limits, SiteCurvatures, Earlier, Alarm),
     *(Reply, Refusal, ColumnReport, PatientColumn, Suspect, Measurement, Moments, Curvature),
     *(Chains, Performance, Joint, Estimates, OverTime),

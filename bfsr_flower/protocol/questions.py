@@ -140,6 +140,19 @@ class CountOutside:
 
 
 @dataclass(frozen=True)
+class Lens:
+    """A way to see outcomes of very unlike sizes, by least squares.
+
+    With a `floor`, a row's weight is unit^2/(y^2 + floor^2), so that its error counts in
+    proportion. Without one the outcome is log|y|, or else its sign.
+    """
+
+    floor: Node | None = None
+    unit: float = 1.0
+    signs: bool = False
+
+
+@dataclass(frozen=True)
 class Frame:
     """About what a secure sum of moments is taken. Scales and weights are exponents of 2."""
 
@@ -165,6 +178,7 @@ class Terms:
     leader: Point | None = None  # whose squared scores weight a second set of the terms' moments
     within: bool = False  # each site's moments stay about its own means, as for site effects
     frame: Frame | None = None
+    lens: Lens | None = None  # in place of a reference
 
     @cached_property
     def alone(self) -> Layout:

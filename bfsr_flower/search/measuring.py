@@ -122,8 +122,9 @@ def measure(
         tuple(groups),
         None if is_exact else at,
         0.0 if is_exact else settings.SUREST,
-        at if with_inflations else None,
+        at if with_inflations and not problem.lens else None,
         within=within or bool(problem.effects),
+        lens=problem.lens,
     )
     (total,) = (yield from federation.total(Measure((part,)), phase)).parts
     return _measured(problem, part, total)
@@ -140,7 +141,10 @@ def _measured(problem: Problem, part: Terms, total: Measurement) -> Measured:
     ancillary = before + family.ancillary_change(step, before)
     step /= max(1.0, np.abs(step).max(initial=0))  # the quadratic holds no further
     gain = float(step @ (2 * score - information @ step))
-    if family.is_least_squares:
+    if part.lens:
+        base = total.excess + rows * (1 + math.log(math.tau / rows))
+        loss = Loss(base, rows, _RESOLUTION * float(total.moments.crossed[-1, -1]) + 1e-300)
+    elif family.is_least_squares:
         floor = rows * _RESOLUTION * family.sd**2
         loss = Loss(float(family.profile(0.0, rows)) - rows * math.log(floor), rows, floor)
     elif isinstance(family, NumericFamily) and family.variance_power:

@@ -20,12 +20,17 @@ MOST_WAVES = 260  # in a sketch
 WAVES_LEAVE = 0.8  # of what the reference leaves unexplained, or else they show nothing new
 SUREST = 0.05  # a row's least weight, as a share of its weight under a constant formula
 
+# Laws in proportion. A regression of the outcome's logarithm on the inputs' has to leave less than
+# this share of its variance, and lag behind the reference by less than so much for each row.
+SIZES_LEAVE, SIZES_LAG = 0.3, 1.0
+
 # The score.
 
 INPUT = 8.0  # for each input of a term after its first
 FUNCTION = 4.0  # for each function or fitted exponent
 LOGARITHM = 3.0  # for that of a skewed input, in place of the input
 NESTING = 6.0  # for each function around a function
+POLE = 8.0  # for a term of a law that has a value on the rows, but not everywhere near them
 TIE = 5.0  # for each addend that shares another's weight
 EXPONENT_BIT = 2.0  # for each bit that it takes to write a fixed exponent
 WAVE = 18.0  # a sine can imitate any smooth bend

@@ -47,7 +47,6 @@ _LEAST_OPTIMISM = 1.06
 _EXACT_WIDTH = 0.5  # SDs; rows that close together have less noise than the family's floor
 _RANKS = np.linspace(-4, 4, 81)  # on the normal scale
 _WIDTHS = np.arange(-12, 4.1, 0.25)  # tried for a family's first parameter, about its start
-_OTHERS = np.array([-2.0, -1.2, -0.5, 0.3, 1.2])  # likewise, for each further one
 
 
 class Preference(NamedTuple):
@@ -60,7 +59,7 @@ def clear_gain(problem: Problem) -> float:
     return max(_CLEAR, _CLEAR_FOR_A_ROW * problem.schema.rows)
 
 
-def _alternatives(problem: Problem) -> list[NumericFamily]:
+def alternatives(problem: Problem) -> list[NumericFamily]:
     own, roles = problem.family, [role.key for role in problem.federation.encoding.roles]
     kinds = (kind for kind in suited(roles) if issubclass(kind, NumericFamily))
     return [
@@ -78,7 +77,7 @@ def _trials(family: NumericFamily) -> Array:
         return np.empty((1, 0))
     widths = _WIDTHS * (-2 if family.powers_of_width[:1] == (-1.0,) else 1)
     return start + np.array(
-        [own[::-1] for own in product(*[_OTHERS] * (len(start) - 1), np.sort(widths))]
+        [own[::-1] for own in product(*[family.tried] * (len(start) - 1), np.sort(widths))]
     )
 
 
@@ -104,19 +103,28 @@ def with_own_effects(
     return candidate.point, {}
 
 
+def noises(
+    problem: Problem, point: Point, kinds: Sequence[NumericFamily]
+) -> Dialogue[list[Preference]]:
+    """Each family at its best around a point's predictions. Its gain is over a BIC of 0."""
+    trials, price = list(map(_trials, kinds)), math.log(problem.schema.rows)
+    question = Compare(point, tuple(kinds), tuple(trials))
+    totals = (yield from problem.federation.total(question, "evaluate")).values
+    return [
+        Preference(kind, 2 * _best(tried, total) - tried.shape[1] * price, tried[total.argmax()])
+        for kind, tried, total in zip(kinds, trials, totals, strict=True)
+    ]
+
+
 def preferences(problem: Problem, point: Point, deviance: float) -> Dialogue[list[Preference]]:
     """The families that fit clearly better around a point's own predictions, best first."""
     own, rows = problem.family, problem.schema.rows
-    if not isinstance(own, NumericFamily) or not (others := _alternatives(problem)):
+    if not isinstance(own, NumericFamily) or not (others := alternatives(problem)):
         return []
-    trials = list(map(_trials, others))
-    question = Compare(point, tuple(others), tuple(trials))
-    totals = (yield from problem.federation.total(question, "evaluate")).values
     now = own.profile(deviance, rows) + len(own.parameter_names) * math.log(rows)
-    found = []
-    for other, tried, total in zip(others, trials, totals, strict=True):
-        gain = now + 2 * _best(tried, total) - tried.shape[1] * math.log(rows)
-        found.append(Preference(other, float(gain), tried[total.argmax()]))
+    found = [
+        p._replace(gain=float(now + p.gain)) for p in (yield from noises(problem, point, others))
+    ]
     clear = [preference for preference in found if preference.gain > clear_gain(problem)]
     if own.is_positive or any(preference.family.is_positive for preference in clear):
         handicap = _CENTRE_FOR_A_ROW * rows

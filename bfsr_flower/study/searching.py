@@ -17,12 +17,13 @@ from ..formulas.linear import linear_parts
 from ..formulas.tree import number, with_numbers
 from ..phrases import NOISE
 from ..protocol.answers import Description
-from ..protocol.dialogue import Dialogue
+from ..protocol.dialogue import Dialogue, together
 from ..search import settings
 from ..search.loop import evolve
 from ..search.method import Method
 from ..search.reference.guide import Guide, guide
 from ..search.reference.regression import Columns, Reference, fit_reference
+from . import laws
 from . import outcome_model as families
 from .monitor import Monitor
 from .presentation import describe
@@ -66,7 +67,36 @@ class Searching:
         return found
 
     def _guided(self, reference: Reference, chooses: bool) -> Dialogue[Found]:
-        problem, first = reference.problem, (yield from guide(reference))
+        problem = reference.problem
+        first, relative = yield from together(
+            guide(reference), laws.guide(reference, chooses, self._config.model.site_noise)
+        )
+        law = None
+        if relative and laws.is_promising(relative, first):
+            law = yield from self._in_proportion(relative, problem, chooses)
+            if law and (self._was_stopped or laws.is_clear(law.findings, relative, first)):
+                return law
+        found = yield from self._in_general(first, chooses)
+        return (
+            law
+            if law and law.findings.supported[0].score < found.findings.supported[0].score
+            else found
+        )
+
+    def _in_proportion(
+        self, guided: Guide, problem: Problem, chooses: bool
+    ) -> Dialogue[Found | None]:
+        """None unless a law is found."""
+        searched = replace(guided.reference.problem, warnings=[])
+        findings = yield from self._evolve(searched, guided)
+        if not laws.is_precise(findings.supported[0], searched, guided):
+            return None
+        own = replace(searched, lens=None, federation=problem.federation)
+        settled = yield from laws.in_its_family(own, findings, chooses)
+        return settled and Found(*settled, None)
+
+    def _in_general(self, first: Guide, chooses: bool) -> Dialogue[Found]:
+        reference, problem = first.reference, first.reference.problem
         if first.shows_the_noise and self._config.model.site_noise:
             candidate = Candidate(reference.point, reference.deviance)
             first = (yield from self._with_site_noise(reference, candidate)) or first
@@ -113,7 +143,14 @@ class Searching:
 
     def _search(self, problem: Problem, guided: Guide | None) -> Dialogue[Found]:
         """The problem that it gives has the warnings of this search alone."""
-        problem, generations = replace(problem, warnings=[]), problem.config.generations
+        problem = replace(problem, warnings=[])
+        findings = yield from self._evolve(problem, guided)
+        problem = problem.around(findings.supported[0])
+        findings = yield from self._method.finish(problem, findings)
+        return Found(problem, findings, guided and replace(guided.reference, problem=problem))
+
+    def _evolve(self, problem: Problem, guided: Guide | None) -> Dialogue[Findings]:
+        generations = problem.config.generations
         if guided:
             guided = guided._replace(reference=replace(guided.reference, problem=problem))
         shown: tuple[Candidate | None, str] = None, ""
@@ -138,10 +175,7 @@ class Searching:
             return not (stopped or late)
 
         search, most = self._method.search(problem, guided), self._config.posterior.max_models
-        findings = yield from evolve(search, generations, most, go_on)
-        problem = problem.around(findings.supported[0])
-        findings = yield from self._method.finish(problem, findings)
-        return Found(problem, findings, guided and guided.reference)
+        return (yield from evolve(search, generations, most, go_on))
 
 
 def first_reference(problem: Problem, monitor: Monitor) -> Dialogue[Reference]:

@@ -55,6 +55,8 @@ def _frame(part: Terms, probes: Array, schema: Schema, family: Family) -> Frame:
     if part.reference:
         centre, spread = family.centre, family.spread
         weight = _weight(family, part.reference.ancillary)
+    if part.lens:
+        centre, spread = 0.0, part.lens.unit
     scores = _weight(family, part.leader.ancillary) if part.leader else 1.0
     weights = np.array([weight, scores * family.dispersion(family.spread**2, 1)])
     return Frame(

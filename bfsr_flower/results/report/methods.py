@@ -19,6 +19,7 @@ _MODELS = {  # by family
     "student_t": "a regression with Student's t errors",
     "lognormal": "a lognormal regression",
     "gamma": "a gamma regression",
+    "proportional": "a regression with normal errors that have an additive and a proportional part",
     "poisson": "a Poisson regression",
     "negative_binomial": "a negative binomial regression",
     "bernoulli": "a logistic regression",

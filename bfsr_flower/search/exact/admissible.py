@@ -5,11 +5,11 @@ import math
 import numpy as np
 
 from ...families.links import IDENTITY, LOG
-from ...fitting.constraints import safe_box
+from ...fitting.constraints import safe_box, safe_ranges
 from ...fitting.problem import Problem
-from ...formulas.evaluation import evaluate
+from ...formulas.evaluation import Array, evaluate
 from ...formulas.operators import EXTREMES
-from ...formulas.ranges import Box, Interval
+from ...formulas.ranges import Box, Interval, RowsBox
 from ...formulas.tree import Node, input_, inputs, is_scalar, operands
 from ...statistics.regression import Solution
 from .. import settings
@@ -22,9 +22,13 @@ _MOST_INNER_CONSTANTS = 6  # in a new term; so many guesses would never converge
 
 
 class Rules:
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, x: Array | None = None) -> None:
+        """With the made-up rows `x`, only laws are wanted, and they need a value only on those."""
         self._problem, schema, family = problem, problem.schema, problem.family
         self.rows, self.box, self._ops = schema.rows, safe_box(schema), set(problem.config.ops)
+        self.safe = self.box
+        if x is not None:
+            self.box = RowsBox(safe_ranges(schema), x)
         self._rows_box = Box([*zip(schema.lows, schema.highs, strict=True)])
         self.forms = {is_law: Form(problem, self.box, is_law) for is_law in (False, True)}
         self._given = {*problem.terms, *map(input_, problem.required)}
@@ -75,7 +79,7 @@ class Rules:
         both, so the room grows as the noise vanishes.
         """
         family = self._problem.family
-        if term in self._given or not (term.args or family.link is LOG):
+        if term in self._given or self._problem.lens or not (term.args or family.link is LOG):
             return True
         if term not in self._reached:
             self._reached[term] = self.box.reached(term)
@@ -94,7 +98,7 @@ class Rules:
         Beside its own input, a threshold must be flat on most rows. Otherwise the two would cancel
         there, and could single out a few rows between them.
         """
-        if not term.args or term in self._given:
+        if not term.args or term in self._given or self._problem.lens:
             return True
         if term.op in EXTREMES and [*map(input_, inputs(term))] in ([x] for x in formula.terms):
             flat = np.mean(evaluate(term, self._problem.schema.anchors) == term.args[1].value)

@@ -43,7 +43,10 @@ class Brood(NamedTuple):
 class Breeder:
     def __init__(self, guide: Guide, shrinks: bool = True) -> None:
         self._guide, self._problem = guide, guide.reference.problem
-        self.rng, self._rules = Random(self._problem.seed), Rules(self._problem)
+        self.rng, self._rules = (
+            Random(self._problem.seed),
+            Rules(self._problem, guide.canvas and guide.canvas.x),
+        )
         self._prices = first_prices(guide.reference, self._rules, shrinks)
         columns = [i for i in guide.reference.strengths if i in self._rules.columns]
         strongest = {*columns[:_MOST_PLAIN]}

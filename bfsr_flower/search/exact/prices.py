@@ -8,6 +8,7 @@ from functools import cached_property, lru_cache
 
 from ...formulas.canonical import coefficient
 from ...formulas.operators import FUNCTIONS
+from ...formulas.ranges import Box
 from ...formulas.tree import Node, input_, inputs, operands
 from .. import settings
 from ..measuring import noisiness
@@ -26,6 +27,7 @@ class Prices:
     ordinary: Mapping[Node, float]  # the ridge penalties of those that do not stand out
     units: UnitRules | None
     recorded: Mapping[int, float]  # the share of the rows, for each input with gaps
+    safe: Box | None = None  # if a term may be out of range in it
     unexplained: float = 1.0  # by the best formula so far
     lag: float = 0.0  # of that formula behind the reference
     inflations: Mapping[Node, float] = field(default_factory=dict)
@@ -94,8 +96,8 @@ class Prices:
         return self.noisiness * (self.rarity - 3) + settings.LOGARITHM * bool(term.args)
 
     def _for_its_kind(self, term: Node) -> float:
-        """For being a wave, and for constants that have a dimension."""
-        price = 0.0
+        """For a pole, for being a wave, and for constants that have a dimension."""
+        price = settings.POLE if self.safe and self.safe.range(term) is None else 0.0
         if is_periodic(term):
             price += settings.WAVE + settings.WAVE_FOR_A_ROW * self.rows * self.noisiness
         if self.units and (count := self.units.dimensional(term)):
@@ -119,7 +121,16 @@ def first_prices(reference: Reference, rules: Rules, shrinks: bool) -> Prices:
     ordinary = {term: own for term, own in ordinary.items() if term not in problem.terms}
     rarity = 2 * math.log(max(len(axes) / (1 + len(strong)), 1))
     penalty, units = problem.config.size_penalty, rules.forms[True].units
-    return Prices(problem.schema.rows, penalty, rarity, plain, ordinary, units, problem.recorded)
+    return Prices(
+        problem.schema.rows,
+        penalty,
+        rarity,
+        plain,
+        ordinary,
+        units,
+        problem.recorded,
+        rules.safe if problem.lens else None,
+    )
 
 
 @lru_cache(maxsize=2**13)

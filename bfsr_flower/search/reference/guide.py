@@ -1,17 +1,21 @@
 """All that a search knows before its first generation."""
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from ...fitting.pooled import curvatures
-from ...formulas.tree import number
+from ...fitting.problem import Problem
+from ...formulas.tree import branch, number
 from ...protocol.dialogue import Dialogue, together
 from .. import settings
 from ..measuring import fewest_carriers, noisiness
+from .canvas import MOST_INPUTS, ROWS, Canvas
 from .regression import Reference
-from .sketch import MOST_INPUTS, Sketch, may_hide_a_law, sketch
+from .sizes import sizes
+from .sketch import Sketch, may_hide_a_law, sketch
 from .surrogate import Surrogate, surrogate
 
 
@@ -22,6 +26,12 @@ class Guide(NamedTuple):
     unexplained: float  # by the better of the two, on new rows
     shows_the_noise: bool  # its residuals are noise, and not its own errors near a law
     carriers: float = math.inf  # the rows that hold the outcome's variance, if that was asked
+    canvas: Canvas | None = None  # for every sketch, if the rows are seen through a lens
+
+    @property
+    def height(self) -> float:
+        """Minus twice the log likelihood of the better of its two models, as in AIC."""
+        return min(self.reference.aic, self.sketch.height if self.sketch else math.inf)
 
 
 def guide(reference: Reference, with_waves: bool = True) -> Dialogue[Guide]:
@@ -32,8 +42,9 @@ def guide(reference: Reference, with_waves: bool = True) -> Dialogue[Guide]:
         return Guide(reference, rows, None, unexplained, noisiness(unexplained, count) == 1)
     clearly = settings.WAVES_LEAVE * unexplained
     columns = sorted([*reference.strengths][:MOST_INPUTS])
+    canvas = Canvas.plain(problem.schema, columns, rows.sample(ROWS))
     drawn, (outcome,) = yield from together(
-        sketch(problem, columns, point, [point.formula], rows, rng, clearly),
+        sketch(problem, canvas, point, [point.formula], rng, clearly),
         curvatures(problem, [problem.start(number(problem.family.centre))]),
     )
     # If a handful of outcomes hold nearly all the variance, reaching those passes for a close fit.
@@ -46,3 +57,21 @@ def guide(reference: Reference, with_waves: bool = True) -> Dialogue[Guide]:
             return Guide(reference, rows, drawn, min(closer, unexplained), not is_carried, carriers)
     is_noisy = noisiness(unexplained, count) == 1
     return Guide(reference, rows, None, unexplained, is_noisy or not is_carried, carriers)
+
+
+def in_proportion(reference: Reference, problem: Problem) -> Dialogue[Guide | None]:
+    """For a law whose noise grows with its size, if the rows may follow one.
+
+    The `problem` is the reference's, but of least squares.
+    """
+    rng = np.random.default_rng(problem.seed)
+    rows = surrogate(reference, rng)
+    if not (found := (yield from sizes(problem, rows.x[:, :ROWS], reference.aic))):
+        return None
+    problem, canvas = found.problem, found.canvas
+    assert canvas.level
+    first = branch("mul", branch("exp", canvas.level), canvas.sign or canvas.patterns[0])
+    if not (drawn := (yield from sketch(problem, canvas, problem.start(first), [], rng))):
+        return None
+    reference = replace(reference, problem=problem)
+    return Guide(reference, drawn.surrogate(), drawn, drawn.unexplained, False, canvas=canvas)

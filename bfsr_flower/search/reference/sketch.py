@@ -7,37 +7,35 @@ On made-up rows, a sketch is close enough to a law for the law's structure to sh
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from ...families.numeric import NumericFamily
 from ...fitting.problem import Problem
-from ...formulas.evaluation import Array
+from ...formulas.evaluation import Array, evaluate
 from ...formulas.tree import ONE, Node, branch, input_, join, number, with_numbers
 from ...protocol.dialogue import Dialogue
-from ...protocol.questions import ROUGH
+from ...protocol.questions import ROUGH, Lens
 from ...sampling.blocks import Point
 from ...statistics.moments import Indices
 from ...statistics.ridge import Loss, grouped_ridge
 from ...tables.schema import Schema
 from .. import settings
 from ..measuring import Measured, measure
+from .canvas import MOST_INPUTS, Canvas
 from .surrogate import Surrogate, root, values
 
-MOST_INPUTS = 10
-_ROWS = 384
 _FEWEST_WAVES = 20
 _FREQUENCIES = (0.25, 0.6, 1.4, 3.2, 7.0, 15.0)  # in radians for one SD of an input
 _FIRST_SHARES = (3.0, 3.0, 2.0, 1.0, 0.6, 0.6)
-_WIDEST_RATIO = 20  # of a logarithmic axis' ends
 _ISOTROPIC = 0.004  # of the steepest direction's variance; keeps every direction in view
 _FIRST_WAVES, _SPARE = 120, 4  # later there are so many for each that the last sketch used
 _TRIPS = 9
 _SETTLED = 0.93  # of the last noise
 _CROWDED = 0.3  # of the waves; a sketch that uses more may yet gain from others
 _WORTH_REFINING = 0.2  # of the outcome's variance, left unexplained
-_NUDGE = 1e-4
 _DOUBT = 20  # a sketch's errors are smooth, so each counts as many rows' noise
 
 
@@ -52,6 +50,9 @@ class Sketch(NamedTuple):
     freedom: float  # its effective number of constants
     weight: float  # of the sites' rows
     loss: Loss
+    total: float = 0.0  # the RSS of a constant
+    height: float = 0.0  # minus twice its log likelihood, as in AIC
+    wide: frozenset[int] | None = None  # through a lens, the inputs that span orders of magnitude
 
     @property
     def weights(self) -> Array:
@@ -59,13 +60,22 @@ class Sketch(NamedTuple):
         return (self.noise / 2 + _DOUBT * self.variances) ** -0.5
 
     @property
+    def _shares(self) -> Array:
+        return self.weight * self.weights**2 / np.sum(self.weights**2)
+
+    @property
     def rss(self) -> float:
         """That a formula would have which leaves nothing but the noise."""
-        return float(np.mean(self.noise)) * self.weight
+        return float(np.sum(self._shares * self.noise))
 
     def surrogate(self) -> Surrogate:
-        weights = self.weight * self.weights**2 / np.sum(self.weights**2)
-        return Surrogate(self.x, self.y, weights, self.rss, self.loss)
+        return Surrogate(self.x, self.y, self._shares, self.rss, self.loss)
+
+    def exponential(self, signs: Array | float = 1.0) -> "Sketch":
+        y = signs * np.exp(self.y)
+        return self._replace(
+            y=y, slopes=y * self.slopes, variances=y**2 * self.variances, noise=y**2 * self.noise
+        )
 
 
 class _Fit(NamedTuple):
@@ -81,6 +91,8 @@ class _Fit(NamedTuple):
 def most_waves(problem: Problem) -> int:
     """A sketch is a fit like any other, so a policy's limit on constants holds for it too."""
     most = min(settings.MOST_WAVES, problem.schema.rows / settings.ROWS_FOR_A_COLUMN)
+    if problem.lens:  # on few rows the product of powers is itself worth a look
+        return max(int(most), 1)
     others = 4 * min(len(problem.varying), MOST_INPUTS)  # its inputs, trends and tilts
     waves = int(min(most, (problem.most_constants or math.inf) - others))
     return waves if waves >= _FEWEST_WAVES else 0
@@ -94,10 +106,9 @@ def may_hide_a_law(problem: Problem, unexplained: float) -> bool:
 
 def sketch(
     problem: Problem,
-    columns: Sequence[int],
+    canvas: Canvas,
     at: Point,
     parts: Sequence[Node],
-    rows: Surrogate,
     rng: np.random.Generator,
     to_beat: float = _WORTH_REFINING,
 ) -> Dialogue[Sketch | None]:
@@ -105,66 +116,87 @@ def sketch(
 
     None if there is no room for one, or if it has no value on the made-up rows.
     """
-    if not (columns and (waves := most_waves(problem))):
+    if not (problem.lens and canvas.sign):
+        return (yield from _sketch(problem, canvas, at, parts, rng, to_beat))
+    size = branch("log", branch("abs", at.formula))
+    in_logs, unit = replace(problem, lens=Lens()), problem.lens.unit
+    drawn = yield from _sketch(in_logs, canvas, at.of(size), [size, *canvas.sizes], rng, to_beat)
+    if not drawn:
         return None
-    schema, leader, x = problem.schema, with_numbers(at.formula), rows.sample(_ROWS)
-    known = [*map(input_, columns), *map(with_numbers, parts)]
-    axes = [_axes(schema, columns, logarithmic) for logarithmic in (False, True)]
+    rows, total = problem.schema.rows, canvas.total
+    share, loss = drawn.rss * unit**2 / total, Loss(0.0, rows, 1e-12 * total)
+    with np.errstate(all="ignore"):
+        drawn = drawn.exponential(evaluate(canvas.sign, canvas.x))
+        weight = rows * float(np.mean((unit / drawn.y) ** 2))
+    is_finite = np.isfinite(drawn.weights * drawn.noise).all() and weight < math.inf
+    return (
+        drawn._replace(unexplained=share, weight=weight, loss=loss, total=total)
+        if is_finite
+        else None
+    )
+
+
+def _sketch(
+    problem: Problem,
+    canvas: Canvas,
+    at: Point,
+    parts: Sequence[Node],
+    rng: np.random.Generator,
+    to_beat: float,
+) -> Dialogue[Sketch | None]:
+    if not (canvas.columns and (waves := most_waves(problem))):
+        return None
+    schema, leader, axes = problem.schema, with_numbers(at.formula), canvas.axes
+    known = [*map(input_, canvas.columns), *map(with_numbers, parts)]
     tilts = [branch("mul", leader, *[axis] * power) for axis in axes[0] for power in (1, 2)]
-    shares, envelope = np.tile(_FIRST_SHARES, (2, 1)), ONE
+    envelope = branch("exp", canvas.level) if canvas.level and not canvas.sign else ONE
+    if canvas.sign:
+        known, tilts = known[len(canvas.columns) :], [*known[: len(canvas.columns)]]
+    shares = np.tile(_FIRST_SHARES, (len(canvas.patterns), 2, 1))
     metrics: list[Array | None] = [None, None]
     best: Sketch | None = None
     rough = problem.with_blur(ROUGH) if problem.is_limited else problem
     idle, count = 0, min(waves, _FIRST_WAVES)
     for trip in range(_TRIPS):
-        trends = [join("mul", (envelope, own)) for own in (ONE, *axes[1])][trip == 0 :]
-        groups = [known, trends, tilts]
-        for own, metric, counts in zip(axes, metrics, shares * count / shares.sum(), strict=True):
-            for frequency, share in zip(_FREQUENCIES, counts, strict=True):
-                drawn = [_wave(own, metric, frequency, rng) for _ in range(math.ceil(share))]
-                groups.append([join("mul", (envelope, wave)) for wave in drawn])
+        carriers = [[own for own in (envelope, signs) if own != ONE] for signs in canvas.patterns]
+        trends = [join("mul", (*c, own)) for c in carriers for own in (ONE, *axes[1])]
+        groups = [known, trends[trends[0] == ONE :], tilts]
+        for place, share in np.ndenumerate(shares * count / shares.sum()):
+            own, metric, frequency = axes[place[1]], metrics[place[1]], _FREQUENCIES[place[2]]
+            drawn = [_wave(own, metric, frequency, rng) for _ in range(math.ceil(share))]
+            groups.append([join("mul", (*carriers[place[0]], wave)) for wave in drawn])
         group_of = {term: g for g, group in enumerate(groups) for term in group}
         measured = yield from measure(rough, [*group_of], at)
         fit = _regression(measured, np.array([*group_of.values()]), len(groups))
         if fit is None:
             break
-        new = _drawn(fit, x, columns, schema, measured)
+        new = _drawn(fit, canvas, problem, measured)
         if not (np.isfinite([new.y, new.variances, *new.slopes]).all() and new.slopes.any()):
             break
-        idle += bool(best and new.noise > _SETTLED * best.noise)
-        if best is None or new.variances.mean() < best.variances.mean() or new.noise < best.noise:
+        idle += bool(best and new.unexplained > _SETTLED * best.unexplained)
+        if best is None or _doubt(new) < _doubt(best) or new.unexplained < best.unexplained:
             best = new
         is_noisy = best.unexplained > max(_WORTH_REFINING, to_beat)
         is_crowded = fit.freedom.sum() > _CROWDED * waves and not is_noisy
-        if idle > is_crowded or (is_noisy and not _may_be_quick(fit, trip)):
+        freedom = fit.freedom[-shares.size :].reshape(shares.shape)
+        if idle > is_crowded or (is_noisy and not _may_be_quick(freedom, trip)):
             break
-        envelope = _envelope(best, schema)
-        metrics = [_metric(best, envelope, own, schema) for own in axes]
-        freedom = fit.freedom[-2 * len(_FREQUENCIES) :].reshape(shares.shape)
+        envelope = envelope if problem.lens else _envelope(best, schema)
+        metrics = [_metric(best, canvas, envelope, own, schema) for own in axes]
         count = min(waves, max(_FIRST_WAVES, round(_SPARE * freedom.sum())))
-        shares = freedom + 0.02 * freedom.sum() + 1e-3
+        shares = freedom + 0.02 * freedom.sum() / len(shares) + 1e-3
     return best
 
 
-def _may_be_quick(fit: _Fit, trip: int) -> bool:
+def _doubt(drawn: Sketch) -> float:
+    return float(np.mean(drawn.variances / drawn.noise)) * drawn.unexplained
+
+
+def _may_be_quick(freedom: Array, trip: int) -> bool:
     """Whether quick waves do most of the work. They take several trips to fall into step."""
-    by_frequency = fit.freedom[-2 * len(_FREQUENCIES) :].reshape(2, -1).sum(axis=0)
+    by_frequency = freedom.sum(axis=(0, 1))
     slow, quick = by_frequency[:2].sum(), by_frequency[2:].sum()
     return bool(quick > 2 * slow if trip else quick > _FEWEST_WAVES / 4)
-
-
-def _axes(schema: Schema, columns: Sequence[int], logarithmic: bool) -> list[Node]:
-    """Each input on a scale on which its SD is about 1."""
-    axes = []
-    for column in columns:
-        axis, low, high = input_(column), schema.lows[column], schema.highs[column]
-        mean, spread = schema.means[column], schema.spreads[column]
-        if logarithmic and low >= 0:
-            shift = max(high - _WIDEST_RATIO * low, 0) / (_WIDEST_RATIO - 1)
-            axis = branch("log", branch("add", axis, number(shift)))
-            mean, spread = math.log(mean + shift), math.log1p((spread / (mean + shift)) ** 2) ** 0.5
-        axes.append(branch("div", branch("sub", axis, number(mean)), number(spread)))
-    return axes
 
 
 def _wave(
@@ -202,25 +234,28 @@ def _regression(measured: Measured, groups: Indices, count: int) -> _Fit | None:
     return _Fit(terms, means[kept], means[-1], weights, errors, noise * loss.rows, freedom)
 
 
-def _values(terms: Sequence[Node], x: Array, columns: Sequence[int], schema: Schema) -> Array:
+def _values(terms: Sequence[Node], canvas: Canvas, schema: Schema) -> Array:
     """For each term: its values on the rows, and then with each input nudged in turn."""
-    nudged = np.tile(x[:, None], (1, 1 + len(columns), 1))
-    for i, column in enumerate(columns):
-        nudged[column, 1 + i] += _NUDGE * schema.spreads[column]
+    x, count = canvas.x, len(canvas.columns)
+    nudged = np.tile(x[:, None], (1, 1 + count, 1))
+    nudged[canvas.columns, 1 + np.arange(count)] += canvas.steps(schema)
     return values(terms, nudged.reshape(len(x), -1)).reshape(len(terms), -1, x.shape[1])
 
 
 @np.errstate(all="ignore")
-def _drawn(
-    fit: _Fit, x: Array, columns: Sequence[int], schema: Schema, measured: Measured
-) -> Sketch:
-    table = _values(fit.terms, x, columns, schema) - fit.means[:, None, None]
+def _drawn(fit: _Fit, canvas: Canvas, problem: Problem, measured: Measured) -> Sketch:
+    schema, lens, weight = problem.schema, problem.lens, measured.moments.rows
+    table = _values(fit.terms, canvas, schema) - fit.means[:, None, None]
     y = fit.level + np.tensordot(fit.weights, table, 1)
-    variances = ((fit.root @ table[:, 0]) ** 2).sum(axis=0)
-    slopes = (y[1:] - y[0]) / (_NUDGE * np.array(schema.spreads)[list(columns), None])
-    noise = fit.rss / (weight := measured.moments.rows)
-    figures = noise, fit.rss / measured.total, fit.freedom.sum(), weight, measured.loss
-    return Sketch(columns, x, y[0], variances + noise / schema.rows, slopes, *figures)
+    noise: Array | float = fit.rss / weight
+    variances = ((fit.root @ table[:, 0]) ** 2).sum(axis=0) + noise / schema.rows
+    if lens and lens.floor:
+        sizes = np.hypot(y[0], evaluate(lens.floor, canvas.x)) / lens.unit
+        noise = fit.rss / schema.rows * sizes**2
+    slopes, freedom = (y[1:] - y[0]) / canvas.steps(schema), float(fit.freedom.sum())
+    figures = noise, fit.rss / measured.total, freedom, weight, measured.loss, measured.total
+    height, wide = float(measured.loss(fit.rss)) + freedom, canvas.wide if lens else None
+    return Sketch(canvas.columns, canvas.x, y[0], variances, slopes, *figures, height, wide)
 
 
 @np.errstate(all="ignore")
@@ -239,14 +274,15 @@ def _envelope(drawn: Sketch, schema: Schema) -> Node:
 
 
 @np.errstate(all="ignore")
-def _metric(drawn: Sketch, envelope: Node, axes: Sequence[Node], schema: Schema) -> Array | None:
+def _metric(
+    drawn: Sketch, canvas: Canvas, envelope: Node, axes: Sequence[Node], schema: Schema
+) -> Array | None:
     """The root of the covariance of the slopes that the envelope leaves, with a trace of 1."""
-    size, *along = _values([envelope, *axes], drawn.x, drawn.columns, schema)
-    steps = _NUDGE * np.array(schema.spreads)[list(drawn.columns), None]
-    slopes = drawn.slopes * steps - drawn.y * (size[1:] / size[0] - 1)
+    size, *along = _values([envelope, *axes], canvas, schema)
+    slopes = drawn.slopes * canvas.steps(schema) - drawn.y * (size[1:] / size[0] - 1)
     slopes /= np.array([own[1 + i] - own[0] for i, own in enumerate(along)])
-    slopes /= np.sqrt(drawn.variances + np.median(drawn.variances))
-    scaled = size[0] / np.sqrt(drawn.variances + np.median(drawn.variances))
+    errors = np.sqrt(drawn.variances + np.median(drawn.variances / drawn.noise) * drawn.noise)
+    slopes, scaled = slopes / errors, size[0] / errors
     slopes -= np.outer(slopes @ scaled / (scaled @ scaled), scaled)
     covariance = slopes @ slopes.T + 1e-300 * np.eye(len(axes))
     if not np.isfinite(covariance).all():

@@ -11,7 +11,7 @@ from ...families.observations import Observations
 from ...fitting.local import expand, working_problem
 from ...formulas.evaluation import Array, Evaluator, Program, evaluate, gather
 from ...protocol.answers import Curvatures, Measurement, Measurements, Scores
-from ...protocol.questions import Expand, Measure, Score, Terms
+from ...protocol.questions import Expand, Lens, Measure, Score, Terms
 from ...statistics import moments
 from ...statistics.curvature import Curvature
 from ..disclosure import Concentration, objection
@@ -100,6 +100,11 @@ def measure_terms(
         own = slopes.ancillary_score, slopes.ancillary_information
         sums = working.deviance, working.excess, float(slopes.score.sum()), *own
 
+    elif part.lens:
+        # A limit knows the terms' leverages only on rows of like weights.
+        if guard or not (seen := _through(part.lens, rows, policy.min_term_rows if policy else 1)):
+            return undefined_measurement(part)
+        outcome, weights, sums = *seen[:2], (0.0, seen[2], *sums[2:])
     # Each block is pooled at once, since its moments can take more memory than its rows.
     squares, total, scatter = _squared_scores(part, family, rows, policy), None, None
     for chosen, block in _blocks(*part.code, rows.x):
@@ -119,6 +124,26 @@ def measure_terms(
     if guard:
         total, scatter = _coarse(total), scatter and _coarse(scatter)
     return Measurement(total, *sums, scatter)
+
+
+@np.errstate(all="ignore")
+def _through(lens: Lens, rows: Observations, fewest: int) -> tuple[Array, Array, float] | None:
+    """The outcome, the weights, and what the change of scale adds to the deviance.
+
+    The heaviest few rows weigh the same, or a weighted mean could be one row's.
+    """
+    outcome, weights = rows.y, np.ones(len(rows))
+    if lens.floor is not None:
+        weights = (lens.unit / np.hypot(rows.y, evaluate(lens.floor, rows.x))) ** 2
+        weights = np.minimum(weights, np.sort(weights)[-fewest:][0])
+        logs = -np.log(weights)
+    elif lens.signs:
+        outcome, logs = np.sign(rows.y), 0 * weights
+    else:  # a zero has no size
+        outcome = np.log(np.where(rows.y, np.abs(rows.y), 1))
+        weights, logs = np.where(rows.y, 1, 1e-30), 2 * outcome
+    excess = float(rows.weighted(logs).sum())
+    return (outcome, rows.weighted(weights), excess) if np.isfinite(excess) else None
 
 
 @np.errstate(all="ignore")

@@ -45,7 +45,7 @@ def tame(problem: Problem, inference: Inference) -> None:
     parts, draws = linear_parts(tree), inference.coordinates.values(inference.points)
     wild = np.count_nonzero(~np.isfinite(draws), axis=1) > 0
     for part in (*parts.terms, parts.fixed):
-        if part and part.free:
+        if part and part.free and box.range(with_numbers(part)):  # a law may have a pole
             own = draws[:, positions(part, tree)]
             far = np.abs(own.argsort(axis=0).argsort(axis=0) - len(own) / 2).max(axis=1)
             for i in np.argsort(-far)[:_CHECKED_DRAWS]:

@@ -75,6 +75,8 @@ const distributions = {
   },
   lognormal: (y, { mean, sdlog }) => normalBelow(Math.log(y / mean) / sdlog + sdlog / 2),
   gamma: (y, { mean, shape }) => gammaBelow(shape, (shape * y) / mean),
+  proportional: (y, { mean, additive, proportional }) =>
+    normalBelow((y - mean) / Math.hypot(additive, proportional * mean)),
   poisson: (y, { mean }) => 1 - gammaBelow(y + 1, mean),
   negative_binomial: (y, { mean, alpha }) => betaBelow(1 / alpha, y + 1, 1 / (1 + alpha * mean)),
 };

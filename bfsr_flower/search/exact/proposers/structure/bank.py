@@ -28,7 +28,7 @@ class Graft(NamedTuple):
     def values(self, rows: Variables) -> Array:
         """Of one graft, or with a table in place of the row, of one for each of its rows."""
         values = self.sign * np.exp(self.row @ rows.logs)
-        if rows.whole.any():
+        if rows.signed.any():
             values *= rows.signs_of(self.row[..., 1:])
         for layer in self.layers:
             if layer in "+-":
@@ -91,4 +91,5 @@ def _allowed(directions: Sequence[Array], rows: Variables) -> Array:
     table = np.unique(np.reshape(directions, (-1, len(rows.whole))) + 0.0, axis=0)
     whole = table[:, rows.whole]
     wrong = ((whole < 0) | (whole % 1 > 0)).any(axis=1) | (table[:, rows.levels] > 1).any(axis=1)
+    wrong |= (table[:, rows.signed] % 1 > 0).any(axis=1)
     return table[table.any(axis=1) & ~wrong & ~(2 * table % 1).any(axis=1)]

@@ -47,6 +47,7 @@ class Draft:
     signs: Array  # of each product
     numbers: Array  # each product's log scale and exponents, and then each factor's power
     free: NDArray[np.bool_]  # which of those may move
+    odd: Array  # for each product, 1 for the variables whose signs it has
     misfit: float = np.inf  # the mean square, in units of the noise
 
     @property
@@ -58,6 +59,10 @@ class Draft:
     def powers(self) -> Array:
         return self.numbers[-len(self.factors) :]
 
+    def copy(self) -> Self:
+        arrays = ("signs", "numbers", "free", "odd")
+        return replace(self, **{name: getattr(self, name).copy() for name in arrays})
+
     def with_product(self, factor: int, sign: float, row: Array, free: NDArray[np.bool_]) -> Self:
         factors, end = list(self.factors), self.table.size
         factors[factor] = factors[factor]._replace(parts=(*factors[factor].parts, len(self.signs)))
@@ -65,6 +70,7 @@ class Draft:
             self,
             factors=tuple(factors),
             signs=np.append(self.signs, sign),
+            odd=np.vstack([self.odd, row[1:] % 2 == 1]),
             numbers=np.concatenate([self.numbers[:end], row, self.powers]),
             free=np.concatenate([self.free[:end], free, self.free[end:]]),
         )
@@ -114,7 +120,7 @@ class Fitter:
 
     def __init__(self, draft: Draft, rows: Variables) -> None:
         self._draft, self._rows = draft, rows
-        self._signs = draft.signs[:, None] * rows.signs_of(draft.table[:, 1:])
+        self._signs = draft.signs[:, None] * rows.signs_of(draft.odd)
         self._end = draft.table.size
         self._product, self._column = np.divmod(
             np.flatnonzero(draft.free[: self._end]), len(rows.logs)

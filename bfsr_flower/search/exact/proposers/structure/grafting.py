@@ -1,7 +1,6 @@
 """Puts a graft into a draft, at values from which a fit can start."""
 
 import math
-from dataclasses import replace
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -61,7 +60,7 @@ def grafted(draft: Draft, option: Option, rows: Variables) -> Draft:
 
 class _Builder:
     def __init__(self, draft: Draft, graft: Graft, rows: Variables) -> None:
-        self.draft = replace(draft, numbers=draft.numbers.copy(), signs=draft.signs.copy())
+        self.draft = draft.copy()
         self.graft, self._rows = graft, rows
         self._scaled = np.arange(len(rows.logs)) == 0
         self._still, self._loose = self._scaled & False, np.append(True, ~rows.whole)
@@ -69,8 +68,13 @@ class _Builder:
     def scale(self, size: float) -> Array:
         return self._scaled * math.log(abs(size))
 
-    def shift(self, product: int, change: Array, sign: float = 1.0) -> None:
+    def shift(
+        self, product: int, change: Array, sign: float = 1.0, odd: Array | None = None
+    ) -> None:
         self.draft.table[product] += change
+        self.draft.odd[product] = self.draft.odd[product] != (
+            change[1:] % 2 == 1 if odd is None else odd
+        )
         self.draft.signs[product] *= np.sign(sign)
 
     def undo(self, product: int, logs: Array) -> None:
@@ -106,7 +110,9 @@ class _Builder:
         owner = next(i for i, own in enumerate(factors) if product in own.parts)
         if owner and all(own.host != product for own in factors):
             self.add(owner, layers, weight)
-            self.shift(added, self.draft.table[product], self.draft.signs[product])
+            self.shift(
+                added, self.draft.table[product], self.draft.signs[product], self.draft.odd[product]
+            )
             if self.draft.table[product].any():
                 self.draft = self.draft.thawed(self._rows)
         else:

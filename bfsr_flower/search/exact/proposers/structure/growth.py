@@ -3,11 +3,12 @@
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import partial
-from itertools import chain
+from itertools import chain, product
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from .....formulas.evaluation import Array
 from .....formulas.operators import EXTREMES
 from .....formulas.tree import Node
 from .bank import WAVES
@@ -156,8 +157,21 @@ def _starts(rows: Variables) -> Iterator[Draft]:
     trust = np.minimum(size * rows.weights, 10)
     row = np.zeros(len(free))
     row[free] = np.linalg.lstsq((rows.logs[free] * trust).T, np.log(size) * trust)[0]
-    signs = np.array([1.0 if rows.y @ rows.weights >= 0 else -1.0])
-    start = Draft((Factor(SUM, -1, (0,)),), signs, np.append(row, 1.0), np.append(free, False))
-    yield fitted(start, rows, 20)
-    if not ((rows.y > 0).all() or (rows.y < 0).all()):
-        yield fitted(start, rows, 0)
+    is_one_sided = (rows.y > 0).all() or (rows.y < 0).all()
+    for odd in _patterns(rows, row):
+        signs = np.array([1.0 if rows.y * rows.signs_of(odd) @ rows.weights >= 0 else -1.0])
+        numbers, factors = np.append(row, 1.0), (Factor(SUM, -1, (0,)),)
+        start = Draft(factors, signs, numbers, np.append(free, False), odd[None])
+        yield fitted(start, rows, 20)
+        if not is_one_sided and (signs * rows.y * rows.signs_of(odd)).min() < 0:
+            yield fitted(start, rows, 0)
+
+
+def _patterns(rows: Variables, row: Array) -> Array:
+    """The signs that go best with the outcome's, and those of the odd powers in this product."""
+    places = np.flatnonzero(rows.signed & ~rows.whole)
+    every = np.zeros((2 ** len(places), len(rows.whole)))
+    every[:, places] = [*product((0, 1), repeat=len(places))]
+    agreements = np.abs(rows.signs_of(every) @ np.sign(rows.y)) / len(rows.y)
+    best, odd = every[agreements.argmax()], np.round(row[1:]) % 2 * every[-1]
+    return np.array([best] if agreements.max() == 1 or (best == odd).all() else [best, odd])

@@ -58,6 +58,7 @@ def _with_round_exponents(draft: Draft, rows: Variables) -> Draft:
     """The surest exponent first. Each moves the others by their regression on it."""
     positions = np.arange(len(draft.numbers))
     waiting = draft.free & (positions % len(rows.logs) > 0) & (positions < draft.table.size)
+    signed = np.append(False, rows.signed)[positions % len(rows.logs)]
     while waiting.any():
         fitter, free = Fitter(draft, rows), np.flatnonzero(draft.free)
         slopes = fitter.jacobian(draft.numbers, fitter.values(draft.numbers))
@@ -69,7 +70,7 @@ def _with_round_exponents(draft: Draft, rows: Variables) -> Draft:
         covariance, values = np.linalg.inv(precision), draft.numbers[free]
         open_, kept = waiting[free], draft.free.copy()
         while open_.any() and np.abs(values - draft.numbers[free]).max() < 0.6:
-            i, target = _surest(values, covariance.diagonal(), open_)
+            i, target = _surest(values, covariance.diagonal(), open_, signed[free])
             open_[i] = False
             if target is not None:
                 column = covariance[i] / covariance[i, i]
@@ -97,12 +98,14 @@ def _with_unit_scales(draft: Draft, rows: Variables) -> Draft:
     return draft
 
 
-def _surest(values: Array, variances: Array, open_: NDArray[np.bool_]) -> tuple[int, float | None]:
+def _surest(
+    values: Array, variances: Array, open_: NDArray[np.bool_], signed: NDArray[np.bool_]
+) -> tuple[int, float | None]:
     """Which exponent to settle next, and at what; None if it fits no round number."""
     places = np.flatnonzero(open_)
     targets = (np.floor(2 * values[places]) + np.arange(-1, 3)[:, None]) / 2
     costs = (targets - values[places]) ** 2 / variances[places].clip(1e-12, 0.15**2)
-    costs += _HALF * (targets % 1 > 0) + _NOT_ZERO * (targets != 0)
+    costs += _HALF * (1 + 3 * signed[places]) * (targets % 1 > 0) + _NOT_ZERO * (targets != 0)
     best, second = np.sort(costs, axis=0)[:2]
     margins = np.where(best < _MOST_COST, np.minimum(second - best, 60) - best, -1e9 - 1 / best)
     k = int(margins.argmax())

@@ -13,8 +13,9 @@ from .....formulas.tree import ONE, Node, input_, inputs, operands
 from .....protocol.dialogue import Dialogue
 from .....sampling.blocks import Point
 from .... import settings
+from ....reference.canvas import MOST_INPUTS, ROWS, Canvas
 from ....reference.guide import Guide
-from ....reference.sketch import MOST_INPUTS, Sketch, most_waves, sketch
+from ....reference.sketch import Sketch, most_waves, sketch
 from ....reference.surrogate import Surrogate
 from ...additive import Additive
 from ...admissible import Rules
@@ -66,9 +67,10 @@ class Scout:
         """A sketch around the leader is sharper than the last. False if there is none."""
         held, self._looks = inputs(leader.formula), self._looks + 1
         columns = sorted(sorted(self._columns, key=lambda i: i not in held)[:MOST_INPUTS])
-        drawn = yield from sketch(
-            self._problem, columns, leader, parts, self._guide.rows, self._rng
+        canvas = self._guide.canvas or Canvas.plain(
+            self._problem.schema, columns, self._guide.rows.sample(ROWS)
         )
+        drawn = yield from sketch(self._problem, canvas, leader, parts, self._rng)
         self._sketches += [drawn] if drawn else []
         return drawn is not None
 
@@ -82,7 +84,7 @@ class Scout:
             self._guide.reference.strengths,
         )
         unseen = sum(own for column, own in strengths.items() if column not in drawn.columns)
-        if not prices.is_law or unseen > drawn.rss:
+        if not prices.is_law or (unseen > drawn.rss and not problem.lens):
             return []
 
         def price(tree: Node) -> float:
@@ -96,19 +98,11 @@ class Scout:
         found: list[Proposal] = []
         most = math.inf if drawn.unexplained < settings.EXACT_LEAVES else settings.SHORT_LAW
         levels = [input_(column) for column in problem.schema.two_valued]
-        for rows in choices(_exponential(drawn) if problem.family.link is LOG else drawn, levels):
+        for rows in choices(drawn.exponential() if problem.family.link is LOG else drawn, levels):
             found += proposals(rows, problem.config.ops, price, most)
             if any(own.is_exact for own in found):
                 break
         return [_formula(problem, rules, own.tree) for own in _worth_a_trial(found)]
-
-
-def _exponential(drawn: Sketch) -> Sketch:
-    """Under a log link, the law is the predictor's exponential."""
-    y = np.exp(drawn.y)
-    return drawn._replace(
-        y=y, slopes=y * drawn.slopes, variances=y**2 * drawn.variances, noise=y**2 * drawn.noise
-    )
 
 
 def _formula(problem: Problem, rules: Rules, tree: Node) -> Additive:

@@ -27,9 +27,7 @@ def spellings(draft: Draft, rows: Variables) -> list[Node]:
 
 def _opened(draft: Draft, at_the_top: bool) -> Draft:
     factors, size = list(draft.factors), draft.table.size
-    draft = replace(
-        draft, numbers=draft.numbers.copy(), signs=draft.signs.copy(), free=draft.free.copy()
-    )
+    draft = draft.copy()
     free, hosts = draft.free[:size].reshape(draft.table.shape), [own.host for own in factors]
     for i in range(len(factors) - 1, 0, -1):
         op, host, parts = factors[i]
@@ -38,6 +36,7 @@ def _opened(draft: Draft, at_the_top: bool) -> Draft:
         if is_plain and (owner or (at_the_top and factors[0].parts[1:])):
             draft.table[list(parts)] += draft.table[host]
             draft.signs[list(parts)] *= draft.signs[host]
+            draft.odd[list(parts)] = draft.odd[list(parts)] != draft.odd[host]
             free[list(parts)] |= free[host]
             others = (own for own in factors[owner].parts if own != host)
             factors[owner] = factors[owner]._replace(parts=(*others, *parts))
@@ -51,6 +50,7 @@ def _spelt(draft: Draft, rows: Variables) -> Node:
     scales = draft.table[:, 0] - exponents @ rows.centres
     free = draft.free[:size].reshape(draft.table.shape)
     loose, outside = free[:, 1:].copy(), np.zeros(len(rows.trees))
+    odd = np.vstack([draft.odd, outside])  # its last row is for what stands outside
     for host in reversed(range(-1, len(exponents))):
         sums = [
             ([p for p in own.parts if draft.signs[p]], float(draft.powers[i]))
@@ -68,21 +68,33 @@ def _spelt(draft: Draft, rows: Variables) -> Node:
                 or (host >= 0 and loose[host, v])
             ):
                 inner = [(exponents[parts, v].tolist(), exponent) for parts, exponent in sums]
-                shifts = _best_shifts(inner, float(outer[v]), rows.whole[v])
+                shifts = _best_shifts(inner, float(outer[v]), rows.whole[v], rows.signed[v])
                 for (parts, exponent), shift in zip(sums, shifts, strict=True):
                     exponents[parts, v] -= shift
                     outer[v] += shift * exponent
+                    odd[parts, v] += shift
+                    odd[host, v] += shift * exponent * (shift % 2)
 
-    def powers(row: np.ndarray, moving: np.ndarray) -> list[Node]:
-        pairs = zip(rows.trees, row.tolist(), moving, strict=True)
-        return [power(x, (constant if f else number)(a)) for x, a, f in pairs if a]
+    def powers(row: np.ndarray, moving: np.ndarray, odd: np.ndarray) -> list[Node]:
+        found = []
+        for x, a, f, sign, is_signed in zip(
+            rows.trees, row.tolist(), moving, (odd % 2).tolist(), rows.signed, strict=True
+        ):
+            if is_signed and (f or (a - sign) % 2):  # a power of its size
+                found += [
+                    power(x, number(sign)),
+                    power(power(x, number(2)), (constant if f else number)((a - sign) / 2)),
+                ]
+            elif a:
+                found.append(power(x, (constant if f else number)(a)))
+        return found
 
     def product(p: int) -> Node:
         scale = draft.signs[p] * math.exp(scales[p])
         hosted = [factor(i) for i, own in enumerate(draft.factors) if own.host == p]
         is_free = draft.signs[p] and (free[p, 0] or abs(scales[p]) > 1e-9)
         first = constant(scale) if is_free else number(draft.signs[p])
-        return multiply((first, *powers(exponents[p], loose[p]), *hosted))
+        return multiply((first, *powers(exponents[p], loose[p], odd[p]), *hosted))
 
     def factor(i: int) -> Node:
         op, _, parts = draft.factors[i]
@@ -97,11 +109,11 @@ def _spelt(draft: Draft, rows: Variables) -> Node:
             total if op == SUM else build(op, *(total, ONE)[: FUNCTIONS[op].arity]), exponent
         )
 
-    return multiply((*powers(outside, np.zeros(len(outside), bool)), factor(0)))
+    return multiply((*powers(outside, np.zeros(len(outside), bool), odd[-1]), factor(0)))
 
 
 def _best_shifts(
-    sums: Sequence[tuple[list[float], float]], outer: float, is_whole: bool
+    sums: Sequence[tuple[list[float], float]], outer: float, is_whole: bool, is_signed: bool
 ) -> Sequence[float]:
     """How much of a variable's power to take out of each sum, so that it is written least often.
 
@@ -118,7 +130,11 @@ def _best_shifts(
     if is_whole:
         return [min(exponents) * (exponent % 1 == 0) for exponents, exponent in sums]
     options = [
-        [shift for shift in sorted({0.0, *exponents, -outer / exponent}) if 2 * shift % 1 == 0]
+        [
+            shift
+            for shift in sorted({0.0, *exponents, -outer / exponent})
+            if shift % (0.5 if not is_signed else 2 if exponent % 1 else 1) == 0
+        ]
         for exponents, exponent in sums
     ]
     return min(itertools.product(*options), key=cost)

@@ -32,17 +32,21 @@ class Variables:
         values[negative] *= -1
         self.signs = np.where(values < 0, -1.0, 1.0)
         self.levels = np.array([tree in levels for tree in trees])
-        self.whole = (values <= 0).any(axis=1) | self.levels  # take whole positive powers only
-        logs = np.log(np.abs(values) + 1e-100)
+        # Some take whole positive powers only. Where errors count in proportion, the power of a
+        # signed one's size can move, and its sign is a factor apart.
+        self.signed = np.asarray((values < 0).any(axis=1))
+        is_sized = values.all(axis=1) if drawn.wide is not None else (values > 0).all(axis=1)
+        self.whole = ~is_sized | self.levels
+        logs = np.log(np.abs(values) + 1e-100 * (values == 0))
         self.centres = np.where(self.whole, np.log((values**2).mean(axis=1)) / 2, logs.mean(axis=1))
         self.logs = np.vstack([np.ones(len(drawn.y)), logs - self.centres[:, None]])
         self.y, self.weights = drawn.y, drawn.weights
         self.floor = float(np.mean(drawn.variances * self.weights**2))
 
     def signs_of(self, exponents: Array) -> Array:
-        """Of the products with these exponents."""
+        """Of the products with these whole exponents."""
         signs = np.ones((*exponents.shape[:-1], len(self.y)))
-        for v in np.flatnonzero(self.whole):
+        for v in np.flatnonzero(self.signed):
             signs[exponents[..., v] % 2 == 1] *= self.signs[v]
         return signs
 
@@ -51,7 +55,8 @@ def choices(drawn: Sketch, levels: Sequence[Node]) -> Iterator[Variables]:
     """Inputs whose slopes are in step are joined: with equal weights, with any, and not at all."""
     scaled = drawn.slopes * drawn.weights
     sizes = np.linalg.norm(scaled, axis=1) + 1e-300
-    effects = sizes * drawn.x[list(drawn.columns)].std(axis=1)
+    spans = [drawn.x[i] if i in (drawn.wide or ()) else drawn.x[i].std() for i in drawn.columns]
+    effects = [np.linalg.norm(own * span) for own, span in zip(scaled, spans, strict=True)]
     plain = {i: input_(c) for i, c in enumerate(drawn.columns) if effects[i] > _IDLE * max(effects)}
     cosines = (scaled / sizes[:, None]) @ (scaled / sizes[:, None]).T
     ratios = {
