@@ -97,6 +97,10 @@ class NumericFamily(Family):
         )
         return lowest if self.link is IDENTITY else -math.inf, self.link(highest)
 
+    def turn(self, parameters: Array) -> float:
+        """If the noise `grows`: the size of the mean below which it hardly shrinks any further."""
+        return 0.0
+
     def residuals(self, y: Array, mean: Array) -> Array:
         """On a scale where they are of about one size."""
         return y - mean

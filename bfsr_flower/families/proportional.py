@@ -52,8 +52,11 @@ class Proportional(NumericFamily):
         return np.hypot(additive, proportional * mean)
 
     def distance_from_boundary(self, last: Array) -> Array:
-        """The additive part's share of the usual variance."""
-        return scipy.special.expit(2 * (last - math.log(self._size)))
+        """Near zero it is the additive part's share of the usual variance."""
+        return np.logaddexp(0, 2 * (last - math.log(self._size)))
+
+    def turn(self, parameters: Array) -> float:
+        return math.exp(parameters[1])
 
     def reported(self, parameters: Array, residual_sd: Array, level: Array) -> dict[str, Array]:
         additive, proportional = self._parts(parameters)
@@ -88,7 +91,7 @@ class Proportional(NumericFamily):
         return score, precision + 2 * widening**2
 
     def ancillary_slopes(self, y: Array, mean: Array, ancillary: Array) -> tuple[Array, ...]:
-        usual = self.distance_from_boundary(ancillary[1:])
+        usual = 1 - self._share(np.array(self._size), ancillary)
         by_turn = (1 + mean**2 * np.exp(-2 * ancillary[1:])) ** -1 - usual
         slopes = np.array([np.ones(len(y)), by_turn])  # of the SD's logarithm
         scores = slopes * (self._squares(y, mean, ancillary) - 1)

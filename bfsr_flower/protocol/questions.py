@@ -5,6 +5,7 @@ A formula in a question is the predictor, whatever the link makes of it in the r
 
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
+from typing import Literal
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from ..config import DetectionLimits
 from ..families.family import Family, Normal
 from ..formulas.evaluation import Array, Compiled, Program
 from ..formulas.operators import Interval
-from ..formulas.tree import Node, parameters
+from ..formulas.tree import ZERO, Node, parameters
 from ..sampling.blocks import Point
 from ..sampling.effects import EffectPrior
 from ..sampling.limits import Limits
@@ -143,13 +144,13 @@ class CountOutside:
 class Lens:
     """A way to see outcomes of very unlike sizes, by least squares.
 
-    With a `floor`, a row's weight is unit^2/(y^2 + floor^2), so that its error counts in
-    proportion. Without one the outcome is log|y|, or else its sign.
+    Errors in `values` count in proportion, by the weights unit^2/(y^2 + floor^2). The outcome may
+    also be log|y|, with the weights y^2/(y^2 + floor^2), or its sign.
     """
 
-    floor: Node | None = None
+    shows: Literal["values", "sizes", "signs"]
+    floor: Node = ZERO
     unit: float = 1.0
-    signs: bool = False
 
 
 @dataclass(frozen=True)

@@ -12,46 +12,62 @@ import numpy as np
 from ..families.gaussian import Gaussian
 from ..families.links import IDENTITY
 from ..families.numeric import NumericFamily
-from ..fitting.finishing import refitted
-from ..fitting.problem import Candidate, Findings, Problem
+from ..fitting.pooled import fit_pooled, objective_of
+from ..fitting.problem import Candidate, Findings, Problem, supported
 from ..protocol.dialogue import Dialogue, together
 from ..search import settings
 from ..search.reference.guide import Guide, in_proportion
 from ..search.reference.regression import Reference
+from ..search.reference.sketch import most_waves
 from . import outcome_model as families
 from .steering import steered
 
+_EXACT = 1e-5  # of the outcome's SD
+_TOLERANCE = 1e-3  # of a deviance
 
-def guide(reference: Reference, chooses: bool, has_site_noise: bool) -> Dialogue[Guide | None]:
+
+def guide(
+    reference: Reference, chooses: bool, noise: families.Preference | None = None
+) -> Dialogue[Guide | None]:
+    """None if the rows do not look like such a law's. An earlier formula may show their `noise`."""
     problem, family = reference.problem, reference.problem.family
     if not isinstance(family, NumericFamily) or not (chooses or family.grows):
         return None
-    if problem.is_limited or problem.effects or has_site_noise:
+    if problem.is_limited or problem.effects:
         return None
     plain = families.with_family(problem, Gaussian(IDENTITY.name, family.mean, family.sd))
     if family.link is not IDENTITY:
         plain = yield from steered(replace(plain, warnings=[]))
-    return (yield from in_proportion(reference, plain))
+    to_beat, turn = (math.inf, noise.family.turn(noise.parameters)) if noise else (reference.aic, 0)
+    found = yield from in_proportion(reference, plain, to_beat, turn)
+    return found if found and found.unexplained < 2 * settings.LAW_LEAVES else None
 
 
 def is_promising(relative: Guide, plain: Guide) -> bool:
-    assert relative.sketch
+    """Whether errors in proportion clearly beat errors of one size, or a family says they are."""
     problem = plain.reference.problem
-    margin = families.clear_gain(problem) * (1 if problem.family.is_least_squares else -1)
-    return (
-        relative.unexplained < 2 * settings.LAW_LEAVES
-        and relative.sketch.height < plain.height - margin
-    )
+    if not problem.family.is_least_squares:
+        return True
+    return relative.height < plain.height - families.clear_gain(problem)
 
 
-def is_precise(best: Candidate, problem: Problem, relative: Guide) -> bool:
+def is_precise(best: Candidate, relative: Guide) -> bool:
     assert relative.sketch
     return best.deviance < settings.LAW_LEAVES * relative.sketch.total
 
 
-def is_clear(findings: Findings, relative: Guide, plain: Guide) -> bool:
-    """Whether a search with errors of one size can be spared."""
-    return findings.supported[0].deviance < plain.height
+def is_clear(problem: Problem, best: Candidate, plain: Guide) -> bool:
+    """Whether a search with errors of one size can be spared. On few rows it cannot."""
+    return bool(most_waves(problem)) and best.score < plain.height - families.clear_gain(problem)
+
+
+def is_exact(problem: Problem, best: Candidate) -> bool:
+    """Whether its noise is only rounding."""
+    family = problem.family
+    return (
+        family.noise(best.deviance, problem.schema.rows, best.point.ancillary)
+        < _EXACT * family.spread
+    )
 
 
 def in_its_family(
@@ -74,8 +90,10 @@ def in_its_family(
         point = replace(candidate.point, ancillary=parameters[: len(family.ancillary)])
         bic = float(problem.bic(deviance, candidate.tree.free))
         moved.append(replace(candidate, point=point, deviance=deviance, bic=bic))
-    if not math.isfinite(moved[0].bic):
-        return None
     count = len(findings.supported)
-    kept = ([c for c in own if math.isfinite(c.bic)] for own in (moved[:count], moved[count:]))
-    return problem, (yield from refitted(problem, Findings(*kept), bend=True))
+    best, front = (
+        [c for c in own if math.isfinite(c.bic)] for own in (moved[:count], moved[count:])
+    )
+    objectives = [replace(objective_of(problem, own), tolerance=_TOLERANCE) for own in best]
+    fits = [fit.candidate for fit in (yield from fit_pooled(problem, best, objectives)) if fit]
+    return (problem, Findings(supported(fits, count), front)) if fits else None

@@ -11,6 +11,7 @@ import numpy as np
 from ..families.links import power_of
 from ..fitting.constraints import safe_box, within_safe_ranges
 from ..fitting.problem import Candidate, Problem
+from ..formulas.canonical import coefficient, power
 from ..formulas.evaluation import evaluate
 from ..formulas.linear import linear_parts
 from ..formulas.ranges import Box
@@ -46,7 +47,7 @@ def readable(candidate: Candidate, problem: Problem) -> Candidate:
         new, ratios = _as_power_law(new, schema)
     safe, before = within_safe_ranges(schema), evaluate(old, schema.anchors)
     gap = np.abs(evaluate(new, schema.anchors) - before).max()
-    if not (safe(new) and gap <= 1e-9 * np.abs(before).max()):
+    if not ((safe(new) or not safe(old)) and gap <= 1e-9 * np.abs(before).max()):
         return candidate
     priors = dict(candidate.priors)
     for name, was, now in zip(constant_names(old), constants(old), constants(new), strict=True):
@@ -82,6 +83,8 @@ def _rewritten(tree: Node, schema: Schema, box: Box, whole: bool = False) -> Nod
     if tree.op not in ("add", "mul"):
         return _without_idle_sign(branch(tree.op, *args), box)
     tree = join(tree.op, args)
+    if tree.op == "mul":
+        tree = join("mul", [own for factor in tree.args for own in _without_inner_ratio(factor)])
     weight, *factors = tree.args
     if tree.op == "add" or weight.op != "constant":
         return tree
@@ -92,6 +95,23 @@ def _rewritten(tree: Node, schema: Schema, box: Box, whole: bool = False) -> Nod
     if not whole:  # a formula that is one product is a law, whose constant has a meaning
         value, factors = _with_references(value, factors, schema)
     return join("mul", [constant(value, weight.label), *factors])
+
+
+def _without_inner_ratio(factor: Node) -> tuple[Node, ...]:
+    """1/(1 + c/x**2) as the factors x**2 and 1/(c + x**2)."""
+    if not (factor.op == "pow" and factor.args[1] == MINUS_ONE):
+        return (factor,)
+    level, *others = operands(factor.args[0], "add")
+    if level != ONE or len(others) != 1:
+        return (factor,)
+    scale, rest = coefficient(others[0])
+    powers = [own.args for own in operands(rest, "mul") if own.op == "pow"]
+    if len(powers) < len(operands(rest, "mul")) or not all(
+        e.op == "number" and e.value < 0 for _, e in powers
+    ):
+        return (factor,)
+    above = join("mul", [power(base, number(-exponent.value)) for base, exponent in powers])
+    return above, branch("pow", branch("add", scale, above), MINUS_ONE)
 
 
 def _without_idle_sign(tree: Node, box: Box) -> Node:

@@ -38,6 +38,10 @@ class Found(NamedTuple):
     findings: Findings
     reference: Reference | None
 
+    @property
+    def best(self) -> Candidate:
+        return self.findings.supported[0]
+
 
 class Searching:
     def __init__(
@@ -58,7 +62,8 @@ class Searching:
             found = yield from self._search((yield from steered(problem)), None)
         warnings += found.problem.warnings
         found = found._replace(problem=replace(found.problem, warnings=warnings, seed=seed))
-        if (name := found.problem.family.name) != family.name:
+        name = found.problem.family.name
+        if name != family.name and not laws.is_exact(found.problem, found.best):
             found.problem.warn(
                 "family_chosen",
                 f"The noise {NOISE[name]}, so the search took model.likelihood={name}. "
@@ -68,28 +73,26 @@ class Searching:
 
     def _guided(self, reference: Reference, chooses: bool) -> Dialogue[Found]:
         problem = reference.problem
-        first, relative = yield from together(
-            guide(reference), laws.guide(reference, chooses, self._config.model.site_noise)
-        )
+        if self._config.model.site_noise:
+            return (yield from self._in_general((yield from guide(reference)), chooses))
+        first, relative = yield from together(guide(reference), laws.guide(reference, chooses))
         law = None
         if relative and laws.is_promising(relative, first):
             law = yield from self._in_proportion(relative, problem, chooses)
-            if law and (self._was_stopped or laws.is_clear(law.findings, relative, first)):
-                return law
-        found = yield from self._in_general(first, chooses)
-        return (
-            law
-            if law and law.findings.supported[0].score < found.findings.supported[0].score
-            else found
-        )
+        if law and (self._was_stopped or laws.is_clear(law.problem, law.best, first)):
+            return law
+        progress, found = self.progress, (yield from self._in_general(first, chooses))
+        if law and law.best.score < found.best.score:
+            self.progress, found = progress, law
+        return found
 
     def _in_proportion(
         self, guided: Guide, problem: Problem, chooses: bool
     ) -> Dialogue[Found | None]:
-        """None unless a law is found."""
+        """A search for a law through a lens, which ends in the problem's family or a better one."""
         searched = replace(guided.reference.problem, warnings=[])
         findings = yield from self._evolve(searched, guided)
-        if not laws.is_precise(findings.supported[0], searched, guided):
+        if not laws.is_precise(findings.supported[0], guided):
             return None
         own = replace(searched, lens=None, federation=problem.federation)
         settled = yield from laws.in_its_family(own, findings, chooses)
@@ -128,6 +131,12 @@ class Searching:
         best, progress, reference = found.findings.supported[0], self.progress, first.reference
         if not (preferred := (yield from families.preferred_family(found.problem, best))):
             return found
+        if preferred[0].family.grows and not first.shows_the_noise:
+            relative = yield from laws.guide(reference, True, preferred[0])
+            seeded = relative and relative._replace(seeds=(best.tree,))
+            law = seeded and (yield from self._in_proportion(seeded, found.problem, True))
+            if law and law.best.score < best.score:
+                return law
         terms = [with_numbers(term) for term in linear_parts(best.tree).terms if term.args]
         columns = replace(reference.columns, given=(*reference.columns.given, *terms))
         reference = yield from _reference(reference.problem, columns)

@@ -6,14 +6,14 @@ import numpy as np
 
 from ...families.links import IDENTITY, LOG
 from ...fitting.constraints import safe_box, safe_ranges
-from ...fitting.problem import Problem
-from ...formulas.evaluation import Array, evaluate
+from ...formulas.evaluation import evaluate
 from ...formulas.operators import EXTREMES
 from ...formulas.ranges import Box, Interval, RowsBox
 from ...formulas.tree import Node, input_, inputs, is_scalar, operands
 from ...statistics.regression import Solution
 from .. import settings
 from ..measuring import Measured, fewest_carriers
+from ..reference.guide import Guide
 from .additive import Additive, weighted_size
 from .form import Form
 
@@ -22,20 +22,21 @@ _MOST_INNER_CONSTANTS = 6  # in a new term; so many guesses would never converge
 
 
 class Rules:
-    def __init__(self, problem: Problem, x: Array | None = None) -> None:
-        """With the made-up rows `x`, only laws are wanted, and they need a value only on those."""
+    def __init__(self, guide: Guide) -> None:
+        problem = guide.reference.problem
         self._problem, schema, family = problem, problem.schema, problem.family
         self.rows, self.box, self._ops = schema.rows, safe_box(schema), set(problem.config.ops)
         self.safe = self.box
-        if x is not None:
-            self.box = RowsBox(safe_ranges(schema), x)
+        if guide.canvas:  # only laws are wanted
+            self.box = RowsBox(safe_ranges(schema), guide.canvas.x)
         self._rows_box = Box([*zip(schema.lows, schema.highs, strict=True)])
         self.forms = {is_law: Form(problem, self.box, is_law) for is_law in (False, True)}
         self._given = {*problem.terms, *map(input_, problem.required)}
         self._room = [end - family.centre for end in family.reach(*schema.target_range)]
         self._reached: dict[Node, Interval | None] = {}
-        # With fewer rows for each constant, BIC rewards interpolating them.
-        self.most_constants = min(max(2, schema.rows // 3), problem.most_constants or schema.rows)
+        # Only a precise table can pay what a constant costs once there are few rows for each.
+        most = schema.rows - 3 if guide.unexplained < settings.FEW_ROWS_LEAVE else schema.rows // 3
+        self.most_constants = min(max(2, most), problem.most_constants or schema.rows)
         fewer = np.minimum(schema.means % 1, -schema.means % 1) * self.rows
         rare = [i for i in schema.two_valued if fewer[i] < min(_FEWEST_IN_A_LEVEL, self.rows / 10)]
         # The inputs that a search may choose.

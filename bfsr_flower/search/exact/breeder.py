@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 from ...errors import BFSRError
 from ...fitting.problem import SUPPORT
-from ...formulas.tree import Node, inputs
+from ...formulas.canonical import bare_terms, canonical
+from ...formulas.tree import Node, anonymous, inputs
 from ...protocol.dialogue import Dialogue, Phase
 from .. import settings
 from ..measuring import measure
@@ -45,7 +46,7 @@ class Breeder:
         self._guide, self._problem = guide, guide.reference.problem
         self.rng, self._rules = (
             Random(self._problem.seed),
-            Rules(self._problem, guide.canvas and guide.canvas.x),
+            Rules(guide),
         )
         self._prices = first_prices(guide.reference, self._rules, shrinks)
         columns = [i for i in guide.reference.strengths if i in self._rules.columns]
@@ -101,6 +102,9 @@ class Breeder:
 
     def first_brood(self) -> Brood:
         first = seeds(self._problem, self._plain, self._rules, self.is_precise)
+        first += [
+            Additive.of_terms(bare_terms(canonical(anonymous(own)))) for own in self._guide.seeds
+        ]
         first += self.scout.laws(self._prices)
         rows = self.scout.rows()
         terms = self._screener.thresholds(rows, self._prices) if self.is_precise else []

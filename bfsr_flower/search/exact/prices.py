@@ -9,7 +9,7 @@ from functools import cached_property, lru_cache
 from ...formulas.canonical import coefficient
 from ...formulas.operators import FUNCTIONS
 from ...formulas.ranges import Box
-from ...formulas.tree import Node, input_, inputs, operands
+from ...formulas.tree import Node, input_, inputs, operands, walk
 from .. import settings
 from ..measuring import noisiness
 from ..reference.regression import Reference
@@ -58,7 +58,15 @@ class Prices:
         terms = [*formula.terms, *fixed]
         joints = formula.size - sum(map(weighted_size, terms))
         weights = formula.intercept - len(fixed)
-        return sum(map(self.of_term, terms)) + self.constant * weights + self.penalty * joints
+        price = sum(map(self.of_term, terms)) + self.constant * weights + self.penalty * joints
+        return price + self._for_few_rows(formula.constants)
+
+    def _for_few_rows(self, constants: int) -> float:
+        """BIC rewards interpolating. So beyond a third of the rows, constants pay as in AICc."""
+        if constants <= (usual := max(self.rows // 3, 2)):
+            return 0.0
+        own, free = (2 * k * (k + 1) / max(self.rows - k - 1, 0.1) for k in (constants, usual))
+        return own - free
 
     def of_term(self, term: Node) -> float:
         """With its weight."""
@@ -98,8 +106,10 @@ class Prices:
     def _for_its_kind(self, term: Node) -> float:
         """For a pole, for being a wave, and for constants that have a dimension."""
         price = settings.POLE if self.safe and self.safe.range(term) is None else 0.0
-        if is_periodic(term):
-            price += settings.WAVE + settings.WAVE_FOR_A_ROW * self.rows * self.noisiness
+        if is_periodic(term):  # without constants of its own, a law's wave can imitate nothing
+            is_tuned = any(own.free for _, own in walk(term) if own.op in ("sin", "cos"))
+            price += settings.WAVE * (1 if is_tuned else max(self.noisiness, settings.BARE_WAVE))
+            price += settings.WAVE_FOR_A_ROW * self.rows * self.noisiness
         if self.units and (count := self.units.dimensional(term)):
             price += settings.DIMENSION * count
             if self.units.is_complete:

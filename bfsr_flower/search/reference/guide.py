@@ -8,7 +8,7 @@ import numpy as np
 
 from ...fitting.pooled import curvatures
 from ...fitting.problem import Problem
-from ...formulas.tree import branch, number
+from ...formulas.tree import Node, branch, number
 from ...protocol.dialogue import Dialogue, together
 from .. import settings
 from ..measuring import fewest_carriers, noisiness
@@ -27,11 +27,13 @@ class Guide(NamedTuple):
     shows_the_noise: bool  # its residuals are noise, and not its own errors near a law
     carriers: float = math.inf  # the rows that hold the outcome's variance, if that was asked
     canvas: Canvas | None = None  # for every sketch, if the rows are seen through a lens
+    seeds: tuple[Node, ...] = ()  # formulas that an earlier search found
 
     @property
     def height(self) -> float:
-        """Minus twice the log likelihood of the better of its two models, as in AIC."""
-        return min(self.reference.aic, self.sketch.height if self.sketch else math.inf)
+        """Minus twice the log likelihood of its best model, as in AIC."""
+        own = math.inf if self.canvas else self.reference.aic
+        return min(own, self.sketch.height if self.sketch else math.inf)
 
 
 def guide(reference: Reference, with_waves: bool = True) -> Dialogue[Guide]:
@@ -59,14 +61,16 @@ def guide(reference: Reference, with_waves: bool = True) -> Dialogue[Guide]:
     return Guide(reference, rows, None, unexplained, is_noisy or not is_carried, carriers)
 
 
-def in_proportion(reference: Reference, problem: Problem) -> Dialogue[Guide | None]:
+def in_proportion(
+    reference: Reference, problem: Problem, to_beat: float, turn: float
+) -> Dialogue[Guide | None]:
     """For a law whose noise grows with its size, if the rows may follow one.
 
     The `problem` is the reference's, but of least squares.
     """
     rng = np.random.default_rng(problem.seed)
     rows = surrogate(reference, rng)
-    if not (found := (yield from sizes(problem, rows.x[:, :ROWS], reference.aic))):
+    if not (found := (yield from sizes(problem, rows.x[:, :ROWS], to_beat, turn))):
         return None
     problem, canvas = found.problem, found.canvas
     assert canvas.level

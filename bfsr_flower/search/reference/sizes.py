@@ -16,7 +16,7 @@ from scipy.special import betaincinv
 
 from ...fitting.problem import Problem
 from ...formulas.evaluation import Array
-from ...formulas.tree import ONE, Node, branch, input_, join, number
+from ...formulas.tree import ONE, ZERO, Node, branch, input_, join, number
 from ...protocol.dialogue import Dialogue, together
 from ...protocol.questions import Lens
 from ...statistics.ridge import FLAT, ridge
@@ -35,7 +35,6 @@ _FLOOR = 0.3  # of the product of powers; an outcome that crosses zero counts as
 class Sizes(NamedTuple):
     problem: Problem  # with the lens through which terms are measured
     canvas: Canvas
-    height: float  # minus twice the log likelihood of the product of powers, as in AIC
 
 
 class _Scale(NamedTuple):
@@ -86,12 +85,13 @@ def _rows(problem: Problem, rows: Array, scales: dict[int, _Scale]) -> Array:
     return rows
 
 
-def sizes(problem: Problem, rows: Array, to_beat: float) -> Dialogue[Sizes | None]:
+def sizes(problem: Problem, rows: Array, to_beat: float, turn: float) -> Dialogue[Sizes | None]:
     """None unless the sizes follow the inputs closely, and about reach the height `to_beat`.
 
-    The `problem` is one of least squares, and the `rows` are made up.
+    The `problem` is one of least squares, and the `rows` are made up. The noise stops shrinking at
+    outcomes below the `turn`, if that is known.
     """
-    schema, in_logs = problem.schema, replace(problem, lens=Lens())
+    schema, in_logs = problem.schema, replace(problem, lens=Lens("sizes", number(turn)))
     numbers = [i for i in problem.varying if i not in schema.two_valued]
     terms = [*(log_size(input_(i)) for i in numbers), *map(input_, problem.varying)]
     measured = yield from measure(in_logs, terms, None)
@@ -120,13 +120,14 @@ def sizes(problem: Problem, rows: Array, to_beat: float) -> Dialogue[Sizes | Non
     signed = sorted(signed, key=lambda i: -abs(exponents[i]))[:_MOST_SIGNED]
     odd = _signs([i for i in signed if round(exponents[i]) % 2])
     unit, envelope = math.exp(means[-1]), branch("exp", level)
-    patterns, sign, total = yield from _patterns(problem, signed, unit, envelope)
+    patterns, sign, total = yield from _patterns(problem, signed, unit, None if turn else level)
     linear, logarithmic = (plain_axes(schema, columns, own) for own in (False, True))
     for place, i in enumerate(columns):
         if i in scales and scales[i].is_wide:
             centred = branch("sub", axes[i], number(scales[i].mean))
             logarithmic[place] = branch("div", centred, number(scales[i].spread))
-    lens = Lens(number(0.0) if sign else branch("mul", number(_FLOOR), envelope), unit)
+    floor = branch("add", number(turn), branch("mul", number(_FLOOR), envelope))
+    lens = Lens("values", ZERO if sign else floor, unit)
     canvas = Canvas(
         columns,
         _rows(problem, rows, scales),
@@ -138,34 +139,34 @@ def sizes(problem: Problem, rows: Array, to_beat: float) -> Dialogue[Sizes | Non
         sign,
         total,
     )
-    return Sizes(replace(problem, lens=lens), canvas, height)
+    return Sizes(replace(problem, lens=lens), canvas)
 
 
 def _patterns(
-    problem: Problem, signed: Sequence[int], unit: float, envelope: Node
+    problem: Problem, signed: Sequence[int], unit: float, level: Node | None
 ) -> Dialogue[tuple[list[Node], Node | None, float]]:
     """The products of signs that matter, the one that every outcome has if any, and the RSS.
 
     With such a sign the products are those that tell of the outcome's size, and else of its sign.
+    Without the `level` of the sizes, none is looked for.
     """
     sets = [own for count in range(len(signed) + 1) for own in combinations(signed, count)]
     signs = list(map(_signs, sets))
     plain, logged = yield from together(
-        measure(replace(problem, lens=Lens(number(0.0), unit)), [], None),
-        measure(replace(problem, lens=Lens(signs=True)), signs[1:], None, crossed=()),
+        measure(replace(problem, lens=Lens("values", ZERO, unit)), [], None),
+        measure(replace(problem, lens=Lens("signs")), signs[1:], None, crossed=()),
     )
     moments = logged.moments
     agreements = moments.crossed[-1, :-1] / moments.rows + moments.means[-1] * moments.means[:-1]
     agreements = np.append(moments.means[-1], agreements)
     best = int(np.abs(agreements).argmax())
-    if abs(agreements[best]) < 1 - _SURE:
+    if abs(agreements[best]) < 1 - _SURE or not level:
         return _clearest(signs, agreements, problem.schema.rows), None, plain.total
     sign = branch("mul", number(np.sign(agreements[best])), signs[best])
     if not signed:
         return [], sign, plain.total
-    level = envelope.args[0]
     logged = yield from measure(
-        replace(problem, lens=Lens()), [level, *signs[1:]], None, crossed=(0,)
+        replace(problem, lens=Lens("sizes")), [level, *signs[1:]], None, crossed=(0,)
     )
     pulls = logged.moments.crossed[-1, :-1] - logged.moments.crossed[0, :-1]
     left = max(logged.total - logged.moments.crossed[-1, 0], 1e-300)

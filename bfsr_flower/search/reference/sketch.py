@@ -36,6 +36,7 @@ _TRIPS = 9
 _SETTLED = 0.93  # of the last noise
 _CROWDED = 0.3  # of the waves; a sketch that uses more may yet gain from others
 _WORTH_REFINING = 0.2  # of the outcome's variance, left unexplained
+_FEWEST_OF_A_SIGN, _FLAT = 0.05, 0.3  # see `is_flat_at_zero`
 _DOUBT = 20  # a sketch's errors are smooth, so each counts as many rows' noise
 
 
@@ -70,6 +71,22 @@ class Sketch(NamedTuple):
 
     def surrogate(self) -> Surrogate:
         return Surrogate(self.x, self.y, self._shares, self.rss, self.loss)
+
+    @property
+    def is_flat_at_zero(self) -> bool:
+        """Whether it has both signs, and its slopes vanish where it does, as an odd power's do."""
+        if min(np.mean(self.y > 0), np.mean(self.y < 0)) < _FEWEST_OF_A_SIGN:
+            return False
+        effects = np.linalg.norm(self.slopes * self.x[list(self.columns)], axis=0)
+        shares = np.abs(self.y) / (np.abs(self.y) + effects)
+        return bool(np.corrcoef(shares, np.log(effects + 1e-300))[0, 1] > _FLAT)
+
+    def cube_root(self) -> "Sketch":
+        slope = (self.y**2 + 4 * self.variances + self.noise) ** (-1 / 3) / 3
+        variances, noise = slope**2 * self.variances, slope**2 * self.noise
+        return self._replace(
+            y=np.cbrt(self.y), slopes=slope * self.slopes, variances=variances, noise=noise
+        )
 
     def exponential(self, signs: Array | float = 1.0) -> "Sketch":
         y = signs * np.exp(self.y)
@@ -119,7 +136,7 @@ def sketch(
     if not (problem.lens and canvas.sign):
         return (yield from _sketch(problem, canvas, at, parts, rng, to_beat))
     size = branch("log", branch("abs", at.formula))
-    in_logs, unit = replace(problem, lens=Lens()), problem.lens.unit
+    in_logs, unit = replace(problem, lens=Lens("sizes")), problem.lens.unit
     drawn = yield from _sketch(in_logs, canvas, at.of(size), [size, *canvas.sizes], rng, to_beat)
     if not drawn:
         return None
@@ -249,7 +266,7 @@ def _drawn(fit: _Fit, canvas: Canvas, problem: Problem, measured: Measured) -> S
     y = fit.level + np.tensordot(fit.weights, table, 1)
     noise: Array | float = fit.rss / weight
     variances = ((fit.root @ table[:, 0]) ** 2).sum(axis=0) + noise / schema.rows
-    if lens and lens.floor:
+    if lens and lens.shows == "values":
         sizes = np.hypot(y[0], evaluate(lens.floor, canvas.x)) / lens.unit
         noise = fit.rss / schema.rows * sizes**2
     slopes, freedom = (y[1:] - y[0]) / canvas.steps(schema), float(fit.freedom.sum())

@@ -132,16 +132,16 @@ def _through(lens: Lens, rows: Observations, fewest: int) -> tuple[Array, Array,
 
     The heaviest few rows weigh the same, or a weighted mean could be one row's.
     """
-    outcome, weights = rows.y, np.ones(len(rows))
-    if lens.floor is not None:
-        weights = (lens.unit / np.hypot(rows.y, evaluate(lens.floor, rows.x))) ** 2
-        weights = np.minimum(weights, np.sort(weights)[-fewest:][0])
+    sizes = np.hypot(rows.y, evaluate(lens.floor, rows.x))
+    if lens.shows == "values":
+        outcome, weights = rows.y, (lens.unit / sizes) ** 2
         logs = -np.log(weights)
-    elif lens.signs:
-        outcome, logs = np.sign(rows.y), 0 * weights
-    else:  # a zero has no size
+    elif lens.shows == "sizes":  # a zero has none
         outcome = np.log(np.where(rows.y, np.abs(rows.y), 1))
-        weights, logs = np.where(rows.y, 1, 1e-30), 2 * outcome
+        weights, logs = np.fmax((rows.y / sizes) ** 2, 1e-30), 2 * outcome
+    else:
+        outcome, weights, logs = np.sign(rows.y), np.ones(len(rows)), np.zeros(len(rows))
+    weights = np.minimum(weights, np.sort(weights)[-fewest:][0])
     excess = float(rows.weighted(logs).sum())
     return (outcome, rows.weighted(weights), excess) if np.isfinite(excess) else None
 

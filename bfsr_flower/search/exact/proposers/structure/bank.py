@@ -16,6 +16,7 @@ WAVES = ("sin", "cos")
 _SIZES = (0.1, 0.3, 1.0, 3.0)  # of u, where it is typical
 _MORE_SIZES = (0.01, 0.03, *_SIZES, 10.0)
 _REACH = (0.03, 0.1, 0.25, 0.5, 0.8, 0.97)  # of u, where it is largest
+_LARGEST_ANGLE = 2.0  # the logarithm of a variable that may be one, where it is typical
 _KNOTS = np.linspace(0.08, 0.92, 10)  # quantiles of a variable
 _SLOW, _QUICK = np.arange(0.5, 5, 0.8), np.arange(5, 80, 0.8)  # a wave's largest phase
 
@@ -24,6 +25,7 @@ class Graft(NamedTuple):
     layers: Layers
     sign: float  # of u
     row: Array  # u's log scale and exponents
+    is_bare: bool = False  # u is in the inputs' own units, and has no scale to fit
 
     def values(self, rows: Variables) -> Array:
         """Of one graft, or with a table in place of the row, of one for each of its rows."""
@@ -77,6 +79,12 @@ def grafts(
         elif op in WAVES:
             tables = as_measured([0.5, 1, 2]), largest(plain, _SLOW), largest(swept, _QUICK)
             found.append(Graft((op,), 1.0, np.vstack(tables)))
+            angles = single[~rows.levels & (rows.centres < _LARGEST_ANGLE) & (rows.centres > -2)]
+            found += (
+                [Graft((op,), 1.0, sized(angles, angles @ rows.centres, [1, 0.5]), True)]
+                if len(angles)
+                else []
+            )
         elif op in EXTREMES:
             knots = np.quantile(rows.logs[1:], _KNOTS, axis=1)[:, ~rows.levels]
             table = [np.column_stack([-own, single[~rows.levels]]) for own in knots]

@@ -92,7 +92,9 @@ class _Builder:
             self.multiply(len(self.draft.signs) - 1, layers)
         else:
             sign, row = sign * self.graft.sign, row + self.graft.row
-            self.draft = self.draft.with_product(factor, sign, row, self._scaled)
+            self.draft = self.draft.with_product(
+                factor, sign, row, self._still if is_pinned and self.graft.is_bare else self._scaled
+            )
 
     def multiply(self, host: int, layers: Layers, power: float = 1.0, side: float = 1.0) -> None:
         """A sum that is negative on every row has the `side` -1, and is turned round."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from .....formulas.evaluation import Array
 from .....formulas.operators import EXTREMES
-from .....formulas.tree import Node
+from .....formulas.tree import ONE, Node
 from .bank import WAVES
 from .draft import SUM, Draft, Factor, Fitter, fitted
 from .ranking import grown
@@ -46,9 +46,14 @@ class _Parent(NamedTuple):
 
 
 @np.errstate(all="ignore")
-def proposals(rows: Variables, ops: Collection[str], price: Price, most: float) -> list[Proposal]:
-    """The best for each shape up to a price, best first. Once one fits, only shorter grow."""
-    beam, starts = _Beam(rows, ops, price, most), list(_starts(rows))
+def proposals(
+    rows: Variables, ops: Collection[str], price: Price, most: float, exponent: Node = ONE
+) -> list[Proposal]:
+    """The best for each shape up to a price, best first. Once one fits, only shorter grow.
+
+    The law is the rows' outcome to this `exponent`.
+    """
+    beam, starts = _Beam(rows, ops, price, most, exponent), list(_starts(rows))
     beam.judged(starts[:1])
     level = [_Parent(0, 0, str(i), start) for i, start in enumerate(starts)]
     for depth, width in enumerate(_BEAM if most == math.inf else _SHORT_BEAM):
@@ -61,7 +66,10 @@ def proposals(rows: Variables, ops: Collection[str], price: Price, most: float) 
 
 
 class _Beam:
-    def __init__(self, rows: Variables, ops: Collection[str], price: Price, most: float) -> None:
+    def __init__(
+        self, rows: Variables, ops: Collection[str], price: Price, most: float, exponent: Node
+    ) -> None:
+        self._exponent = exponent
         self._rows, self._ops, self._price, self._most = rows, ops, price, most
         self.found: dict[str, Proposal] = {}
         self._grew: set[str] = set()
@@ -72,8 +80,12 @@ class _Beam:
 
     def _rough(self, draft: Draft, worth: float = WORTH) -> float:
         """With a guess at the price that it will have once it is rounded."""
-        functions = sum(3 if own.op in WAVES else own.op != SUM for own in draft.factors)
-        scales = draft.free[: draft.table.size : len(self._rows.logs)].sum()
+        is_free = draft.free[: draft.table.size : len(self._rows.logs)]
+        functions = sum(
+            3 if own.op in WAVES and is_free[own.parts[0]] else own.op != SUM
+            for own in draft.factors
+        )
+        scales = is_free.sum()
         written = np.sum(np.abs(draft.table[draft.signs != 0, 1:]) > 0.25)
         return self._merit(draft, 8.0 * scales + 5.0 * written + 6.0 * functions, worth)
 
@@ -125,7 +137,7 @@ class _Beam:
 
     def _noted(self, draft: Draft) -> _Parent | None:
         rows = self._rows
-        priced = [(self._price(tree), tree) for tree in spellings(draft, rows)]
+        priced = [(self._price(tree), tree) for tree in spellings(draft, rows, self._exponent)]
         if not (priced and draft.misfit < math.inf) or _has_an_idle_threshold(draft, rows):
             return None
         (price, tree), is_exact = min(priced), draft.misfit < _EXACT * rows.floor

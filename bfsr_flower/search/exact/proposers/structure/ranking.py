@@ -33,6 +33,7 @@ def grown(draft: Draft, rows: Variables, ops: Collection[str], count: int) -> It
     for option in sorted(options, key=lambda own: -own.gain):
         turns[option.use, option.place] += 1
         layers = sum(3 if own in WAVES else own not in "+-" for own in option.graft.layers)
+        layers *= not option.graft.is_bare
         ranked.append(
             (option.gain * _LATER ** (turns[option.use, option.place] + 3 * layers), option)
         )
@@ -62,7 +63,8 @@ def _options(
             yield from best("scale", place, *own)
             if "exp" in ops and not {*layers} & {"log", *WAVES, *EXTREMES}:
                 yield from best("exponent", place, *own)
-        if layers or draft.factors[1:]:  # a lone product grows better with a sum inside it
+        # A lone product of sizes grows better with a sum inside it.
+        if layers or draft.factors[1:] or rows.signed.any():
             for place, own in enumerate(zip(*tangent.gains(columns, tangent.by_sum), strict=True)):
                 yield from best("addend", place, *own)
     for place in range(len(draft.signs)) if not keeps_sign.all() else ():

@@ -9,7 +9,7 @@ import numpy as np
 from .....families.links import LOG
 from .....fitting.problem import Problem
 from .....formulas.canonical import add, bare_terms, build, coefficient
-from .....formulas.tree import ONE, Node, input_, inputs, operands
+from .....formulas.tree import ONE, Node, input_, inputs, number, operands
 from .....protocol.dialogue import Dialogue
 from .....sampling.blocks import Point
 from .... import settings
@@ -98,10 +98,13 @@ class Scout:
         found: list[Proposal] = []
         most = math.inf if drawn.unexplained < settings.EXACT_LEAVES else settings.SHORT_LAW
         levels = [input_(column) for column in problem.schema.two_valued]
-        for rows in choices(drawn.exponential() if problem.family.link is LOG else drawn, levels):
-            found += proposals(rows, problem.config.ops, price, most)
-            if any(own.is_exact for own in found):
-                break
+        law = drawn.exponential() if problem.family.link is LOG else drawn
+        # Where an odd power crosses zero it is flat, so that no graft shows its way to it.
+        views = [(law, ONE), *[(law.cube_root(), number(3))] * law.is_flat_at_zero]
+        for view, exponent in views[::-1]:
+            for rows in choices(view, levels):
+                if not any(own.is_exact for own in found):
+                    found += proposals(rows, problem.config.ops, price, most, exponent)
         return [_formula(problem, rules, own.tree) for own in _worth_a_trial(found)]
 
 

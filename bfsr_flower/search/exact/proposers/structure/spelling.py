@@ -15,13 +15,13 @@ from .draft import SUM, Draft
 from .variables import Variables
 
 
-def spellings(draft: Draft, rows: Variables) -> list[Node]:
-    """As it is, and with each plain sum multiplied out into the sum around it."""
+def spellings(draft: Draft, rows: Variables, exponent: Node = ONE) -> list[Node]:
+    """To an `exponent`: as it is, and with each plain sum multiplied out into the sum around it."""
     trees = []
     for own in (draft, _opened(draft, False), _opened(draft, True)):
         if own is draft or own.factors != draft.factors:
             with contextlib.suppress(ArithmeticError, ValueError):
-                trees.append(_spelt(own, rows))
+                trees.append(power(_spelt(own, rows), exponent))
     return trees
 
 
