@@ -200,6 +200,10 @@ class Family(ABC):
     def slopes(self, predictor: Array, ancillary: Array, rows: Observations) -> Slopes:
         """At one point, where the predictor has the shape (rows,)."""
 
+    def for_search(self) -> "Family":
+        """With `slopes` whose steps can be trusted far from the best formula."""
+        return self
+
     def least_deviances(self, rows: Observations) -> Array | float:
         """What `deviances` gives where each row has a predictor of its own."""
         return 0.0

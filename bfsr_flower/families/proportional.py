@@ -108,3 +108,14 @@ class Proportional(NumericFamily):
 
     def residuals(self, y: Array, mean: Array) -> Array:
         return (y - mean) / np.hypot(mean, np.median(np.abs(mean)))
+
+    def for_search(self) -> "Proportional":
+        return _Reweighted(self.link_name, self.mean, self.sd, self.exposure)
+
+
+class _Reweighted(Proportional):
+    """It takes each row's variance as given. Else a poor formula would grow, to widen its noise."""
+
+    def mean_slopes(self, y: Array, mean: Array, ancillary: Array) -> tuple[Array, Array]:
+        precision = self._sd(mean, ancillary) ** -2
+        return (y - mean) * precision, precision

@@ -54,6 +54,7 @@ LITTLE_OF_THE_GAIN = 0.02  # and no more than this share of the R²
 LAW_LEAVES = 0.1
 LAW_LEAVES_FOR_A_ROW = 0.02**2
 EXACT_LEAVES = 0.01  # noisier rows cannot tell a long law from a long imitation
+FEW_ROWS = 100  # towards which the price of precise constants fades
 FEW_ROWS_LEAVE = 0.3  # of the reference, below which a formula may have nearly a constant a row
 SHORT_LAW = 130.0  # the highest price of a law that is tried on those
 LOOKS = 3  # for a law's structure, each on a sharper sketch

@@ -16,7 +16,7 @@ from ..fitting.pooled import fit_pooled, objective_of
 from ..fitting.problem import Candidate, Findings, Problem, supported
 from ..protocol.dialogue import Dialogue, together
 from ..search import settings
-from ..search.reference.guide import Guide, in_proportion
+from ..search.reference.guide import Guide, in_proportion, likely_turn
 from ..search.reference.regression import Reference
 from ..search.reference.sketch import most_waves
 from . import outcome_model as families
@@ -40,6 +40,9 @@ def guide(
         plain = yield from steered(replace(plain, warnings=[]))
     to_beat, turn = (math.inf, noise.family.turn(noise.parameters)) if noise else (reference.aic, 0)
     found = yield from in_proportion(reference, plain, to_beat, turn)
+    if found and not noise and (turn := likely_turn(found)):
+        again = yield from in_proportion(reference, plain, math.inf, turn)
+        found = again if again and again.height < found.height else found
     return found if found and found.unexplained < 2 * settings.LAW_LEAVES else None
 
 

@@ -146,6 +146,9 @@ def best_reference(
 
     A family may suit the many rows by giving up on the large, so its squared error counts too.
     """
+    # Where a signed outcome is near zero, a reference is too rough to tell what noise is left.
+    if not (preferred := [own for own in preferred if own.family.has_one_shape]):
+        return first
     problem, rows, tried = first.problem, first.problem.schema.rows, preferred[:_MOST_FAMILIES]
     steadier = [own for own in preferred if own.family.name == tried[0].family.steadier]
     means = problem.family.link.formula(first.point.formula)

@@ -58,15 +58,19 @@ class Prices:
         terms = [*formula.terms, *fixed]
         joints = formula.size - sum(map(weighted_size, terms))
         weights = formula.intercept - len(fixed)
-        price = sum(map(self.of_term, terms)) + self.constant * weights + self.penalty * joints
-        return price + self._for_few_rows(formula.constants)
+        return sum(map(self.of_term, terms)) + self.constant * weights + self.penalty * joints
 
-    def _for_few_rows(self, constants: int) -> float:
-        """BIC rewards interpolating. So beyond a third of the rows, constants pay as in AICc."""
-        if constants <= (usual := max(self.rows // 3, 2)):
+    def for_precision(self, formula: Additive, share: float) -> float:
+        """What BIC leaves out of the evidence, for a formula that leaves this share of the RSS.
+
+        The closer the fit, the more finely each constant had to be tuned. On few rows that decides.
+        A steep exponent has been tuned too, though it is whole.
+        """
+        if self.rows >= settings.FEW_ROWS:
             return 0.0
-        own, free = (2 * k * (k + 1) / max(self.rows - k - 1, 0.1) for k in (constants, usual))
-        return own - free
+        powers = (own for part in formula.parts for _, own in walk(part) if own.op == "pow")
+        steep = sum(own.args[1].op == "number" and abs(own.args[1].value) > 3 for own in powers)
+        return (formula.constants + steep) * math.log(min(share, 1)) * (self.rows / settings.FEW_ROWS - 1)
 
     def of_term(self, term: Node) -> float:
         """With its weight."""

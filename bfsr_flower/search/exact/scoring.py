@@ -18,6 +18,7 @@ from ...formulas.linear import linear_parts
 from ...formulas.tree import Node, constant_names, inputs, join, labelled, operands
 from ...sampling.blocks import Point
 from ...statistics.regression import Design, Regressions, Solution
+from .. import settings
 from ..measuring import Measured, noisiness
 from .additive import Additive, weighted_size
 from .admissible import Rules
@@ -128,6 +129,8 @@ class Scorer:
             if math.isfinite(score := float(self.loss(rss)) + price):
                 fall = solution.step.within(radius)[2] if solution.step and radius > 1e-9 else 0.0
                 left = self.measured.unexplained(rss, price - self.prices.constant)
+                share = self.measured.unexplained(rss) + 1e-300
+                score += self.prices.for_precision(formula, share)
                 promise = -float(self.loss.change(rss, -fall))
                 fits.append(Fit(formula, solution, score, left, radius, (batch, g), promise))
         return fits
@@ -150,9 +153,10 @@ class Scorer:
     def is_safe(self, fit: Fit, last: int = 0) -> bool:
         """By the rules of range and of influence: all its parts, or so many of the last."""
         noisy, rules = noisiness(fit.unexplained, self.prices.rows), self.rules
+        loose = min(noisy, fit.unexplained / settings.LAW_LEAVES)
         parts = [*zip(fit.formula.parts, (*fit.solution.weights, 1.0), strict=False)][-last:]
         return all(
-            rules.is_in_reach(term, weight, self._unshrunk, noisy)
+            rules.is_in_reach(term, weight, self._unshrunk, loose)
             and (noisy < 1 or rules.is_carried(term, fit.formula, self._unshrunk))
             for term, weight in parts
         )

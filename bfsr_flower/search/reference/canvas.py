@@ -28,6 +28,7 @@ class Canvas(NamedTuple):
     patterns: tuple[Node, ...] = (ONE,)  # products of the inputs' signs, which multiply the waves
     sign: Node | None = None  # of every outcome. Then the sketch is of the logarithm of its size.
     total: float = 0.0  # with that, the RSS of a constant through the lens
+    spread: float = 0.0  # of the logarithms of the outcome's sizes
 
     @classmethod
     def plain(cls, schema: Schema, columns: Sequence[int], x: Array) -> Self:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import ndtri
 
 from ...fitting.pooled import curvatures
 from ...fitting.problem import Problem
@@ -17,6 +18,8 @@ from .regression import Reference
 from .sizes import sizes
 from .sketch import Sketch, may_hide_a_law, sketch
 from .surrogate import Surrogate, surrogate
+
+_ABOVE_THE_NOISE = 30  # times; where an additive part is as large as a proportional one of 3%
 
 
 class Guide(NamedTuple):
@@ -79,3 +82,11 @@ def in_proportion(
         return None
     reference = replace(reference, problem=problem)
     return Guide(reference, drawn.surrogate(), drawn, drawn.unexplained, False, canvas=canvas)
+
+
+def likely_turn(found: Guide) -> float:
+    """Supposing that what a sketch leaves is the share of rows that are mere noise; or 0."""
+    canvas, lens = found.canvas, found.reference.problem.lens
+    if not (canvas and lens) or canvas.sign or not 0.003 < found.unexplained < 0.8:
+        return 0.0
+    return _ABOVE_THE_NOISE * lens.unit * math.exp(canvas.spread * ndtri(found.unexplained))

@@ -75,6 +75,7 @@ def _rows(problem: Problem, rows: Array, scales: dict[int, _Scale]) -> Array:
     """Made-up ones in the same order, with each wide input spread over its logarithms."""
     rows, schema = rows.copy(), problem.schema
     for i, (mean, spread, top, is_wide) in scales.items():
+        rows[i, rows[i] == 0] = math.copysign(math.exp(mean), schema.means[i])
         if is_wide and schema.lows[i] < 0:
             shares = (rows[i].argsort().argsort() + 0.5) / rows.shape[1]
             signs = np.where(shares < 0.5, -1, 1) if schema.highs[i] > 0 else -1
@@ -138,6 +139,7 @@ def sizes(problem: Problem, rows: Array, to_beat: float, turn: float) -> Dialogu
         tuple(dict.fromkeys([ONE, *patterns] if sign else [*patterns, odd])),
         sign,
         total,
+        math.sqrt(measured.total / measured.moments.rows),
     )
     return Sizes(replace(problem, lens=lens), canvas)
 

@@ -170,6 +170,7 @@ def _sketch(
     if canvas.sign:
         known, tilts = known[len(canvas.columns) :], [*known[: len(canvas.columns)]]
     shares = np.tile(_FIRST_SHARES, (len(canvas.patterns), 2, 1))
+    is_bare = schema.rows < 2 * shares.size  # a wave of each kind would go through every row
     metrics: list[Array | None] = [None, None]
     best: Sketch | None = None
     rough = problem.with_blur(ROUGH) if problem.is_limited else problem
@@ -180,7 +181,9 @@ def _sketch(
         groups = [known, trends[trends[0] == ONE :], tilts]
         for place, share in np.ndenumerate(shares * count / shares.sum()):
             own, metric, frequency = axes[place[1]], metrics[place[1]], _FREQUENCIES[place[2]]
-            drawn = [_wave(own, metric, frequency, rng) for _ in range(math.ceil(share))]
+            drawn = [
+                _wave(own, metric, frequency, rng) for _ in range(math.ceil(share) * (not is_bare))
+            ]
             groups.append([join("mul", (*carriers[place[0]], wave)) for wave in drawn])
         group_of = {term: g for g, group in enumerate(groups) for term in group}
         measured = yield from measure(rough, [*group_of], at)
@@ -196,7 +199,7 @@ def _sketch(
         is_noisy = best.unexplained > max(_WORTH_REFINING, to_beat)
         is_crowded = fit.freedom.sum() > _CROWDED * waves and not is_noisy
         freedom = fit.freedom[-shares.size :].reshape(shares.shape)
-        if idle > is_crowded or (is_noisy and not _may_be_quick(freedom, trip)):
+        if is_bare or idle > is_crowded or (is_noisy and not _may_be_quick(freedom, trip)):
             break
         envelope = envelope if problem.lens else _envelope(best, schema)
         metrics = [_metric(best, canvas, envelope, own, schema) for own in axes]

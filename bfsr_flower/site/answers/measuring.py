@@ -89,6 +89,7 @@ def measure_terms(
         values, ancillary = evaluate(reference.formula, rows.x), reference.ancillary
         least: Array | float = 0.0
         if part.least_share:
+            family = family.for_search()
             usual = family.slopes(np.full(len(rows), family.centre), ancillary, rows).weights
             least = part.least_share * usual
         fewest = policy.min_term_rows if policy else 1

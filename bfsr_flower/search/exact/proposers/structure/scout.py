@@ -96,7 +96,10 @@ class Scout:
             return prices.of(formula) if is_allowed else math.inf
 
         found: list[Proposal] = []
-        most = math.inf if drawn.unexplained < settings.EXACT_LEAVES else settings.SHORT_LAW
+        is_sharp = (
+            drawn.unexplained < settings.EXACT_LEAVES and drawn.freedom < problem.schema.rows / 2.5
+        )
+        most = math.inf if is_sharp else settings.SHORT_LAW
         levels = [input_(column) for column in problem.schema.two_valued]
         law = drawn.exponential() if problem.family.link is LOG else drawn
         # Where an odd power crosses zero it is flat, so that no graft shows its way to it.
