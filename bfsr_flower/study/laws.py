@@ -61,6 +61,8 @@ def is_precise(best: Candidate, relative: Guide) -> bool:
 
 def is_clear(problem: Problem, best: Candidate, plain: Guide) -> bool:
     """Whether a search with errors of one size can be spared. On few rows it cannot."""
+    if problem.family.is_least_squares:
+        return False
     return bool(most_waves(problem)) and best.score < plain.height - families.clear_gain(problem)
 
 
@@ -84,7 +86,8 @@ def in_its_family(
     plain = families.with_family(problem, Gaussian(IDENTITY.name, own.mean, own.sd))
     every = [*findings.supported, *findings.front]
     judged = yield from together(*(families.noises(plain, c.point, kinds) for c in every))
-    place = int(np.argmax([own.gain for own in judged[0]]))
+    gains = np.array([own.gain for own in judged[0]])
+    place = int(np.argmax(gains + families.clear_gain(problem) * (np.arange(len(kinds)) == 0)))
     problem, moved = families.with_family(problem, family := kinds[place]), []
     for candidate, (_, gain, parameters) in zip(every, (own[place] for own in judged), strict=True):
         deviance = -gain - len(parameters) * math.log(problem.schema.rows)

@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ..config import Config
+from ..families.links import IDENTITY
 from ..fitting.pooled import undefined
 from ..fitting.problem import Candidate, Findings, Problem
 from ..formulas.linear import linear_parts
@@ -81,8 +82,11 @@ class Searching:
             law = yield from self._in_proportion(relative, problem, chooses)
         if law and (self._was_stopped or laws.is_clear(law.problem, law.best, first)):
             return law
+        if law and problem.family.link is IDENTITY:
+            first = first._replace(seeds=(law.best.tree,))
         progress, found = self.progress, (yield from self._in_general(first, chooses))
-        if law and law.best.score < found.best.score:
+        is_other = bool(law and law.problem.family.name != found.problem.family.name)
+        if law and law.best.score + is_other * families.clear_gain(problem) < found.best.score:
             self.progress, found = progress, law
         return found
 
@@ -135,8 +139,10 @@ class Searching:
             relative = yield from laws.guide(reference, True, preferred[0])
             seeded = relative and relative._replace(seeds=(best.tree,))
             law = seeded and (yield from self._in_proportion(seeded, found.problem, True))
-            if law and law.best.score < best.score:
-                return law
+            if law:  # which may show that the first formula's errors were its own
+                is_better = law.best.score < best.score
+                self.progress = self.progress if is_better else progress
+                return law if is_better else found
         terms = [with_numbers(term) for term in linear_parts(best.tree).terms if term.args]
         columns = replace(reference.columns, given=(*reference.columns.given, *terms))
         reference = yield from _reference(reference.problem, columns)

@@ -70,7 +70,11 @@ class Prices:
             return 0.0
         powers = (own for part in formula.parts for _, own in walk(part) if own.op == "pow")
         steep = sum(own.args[1].op == "number" and abs(own.args[1].value) > 3 for own in powers)
-        return (formula.constants + steep) * math.log(min(share, 1)) * (self.rows / settings.FEW_ROWS - 1)
+        return (
+            (formula.constants + steep)
+            * math.log(min(share, 1))
+            * (self.rows / settings.FEW_ROWS - 1)
+        )
 
     def of_term(self, term: Node) -> float:
         """With its weight."""

@@ -81,6 +81,18 @@ class Sketch(NamedTuple):
         shares = np.abs(self.y) / (np.abs(self.y) + effects)
         return bool(np.corrcoef(shares, np.log(effects + 1e-300))[0, 1] > _FLAT)
 
+    def of_group(self, column: int) -> "Sketch":
+        """The rows in which a level is 0."""
+        rows, others = self.x[column] == 0, np.array(self.columns) != column
+        return self._replace(
+            columns=[own for own in self.columns if own != column],
+            x=self.x[:, rows],
+            y=self.y[rows],
+            variances=self.variances[rows],
+            slopes=self.slopes[others][:, rows],
+            noise=np.broadcast_to(self.noise, rows.shape)[rows],
+        )
+
     def cube_root(self) -> "Sketch":
         slope = (self.y**2 + 4 * self.variances + self.noise) ** (-1 / 3) / 3
         variances, noise = slope**2 * self.variances, slope**2 * self.noise

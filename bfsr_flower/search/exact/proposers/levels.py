@@ -12,6 +12,7 @@ from ....formulas.tree import (
     ONE,
     ZERO,
     Node,
+    branch,
     constant,
     constant_leaves,
     input_,
@@ -46,29 +47,51 @@ def by_level(tree: Node, schema: Schema) -> Iterator[Node]:
         for group in np.unique(x[column]).tolist():
             with contextlib.suppress(ArithmeticError, np.linalg.LinAlgError):
                 for term in _stratified(tree, input_(column), number(group)):
-                    for simpler in _with_ever_fewer_changes(term, x, y):
+                    for simpler in _with_ever_fewer_changes(term, x, y, 1 / y.std()):
                         yield from bare_terms(simpler)
+
+
+def across_groups(tree: Node, column: int, x: Array, y: Array, weights: Array) -> Iterator[Node]:
+    """The law of the group in which a level is 0, with other constants in the other group."""
+    with contextlib.suppress(ArithmeticError, np.linalg.LinAlgError):
+        if len(terms := bare_terms(tree)) == 1:
+            term = _changing(_loosened(terms[0]), input_(column))
+            weights = weights / np.sqrt(np.mean((weights * y) ** 2))
+            yield from _with_ever_fewer_changes(term, x, y, weights)
+
+
+def _loosened(tree: Node) -> Node:
+    """One group's exponent may be near a half by chance."""
+    if tree.op == "pow" and tree.args[1].op == "number" and abs(tree.args[1].value) not in (1, 2):
+        return branch("pow", _loosened(tree.args[0]), constant(tree.args[1].value))
+    return branch(tree.op, *map(_loosened, tree.args)) if tree.args else tree
 
 
 def _stratified(tree: Node, level: Node, group: Node) -> Iterator[Node]:
     """The group's terms, with changes of 0."""
     alone = canonical(map_leaves(tree, lambda leaf: group if leaf == level else leaf))
+    # Without constants only a term's weight could differ, which other moves see to.
+    return (_changing(term, level) for term in bare_terms(alone) if term.free)
+
+
+def _changing(term: Node, level: Node) -> Node:
     change = multiply((constant(0.0), level))
-    for term in bare_terms(alone):
-        if term.free:  # or only its weight could differ, which other moves see to
-            own = map_leaves(term, lambda leaf: add((leaf, change)) if leaf.free else leaf)
-            yield join("mul", (add((ONE, change)), own))
+    own = map_leaves(term, lambda leaf: add((leaf, change)) if leaf.free else leaf)
+    return join("mul", (add((ONE, change)), own))
 
 
-def _with_ever_fewer_changes(term: Node, x: Array, y: Array) -> Iterator[Node]:
+def _with_ever_fewer_changes(
+    term: Node, x: Array, y: Array, weights: Array | float
+) -> Iterator[Node]:
     """Each time without the change that matters least, while a multiple of it stays near y."""
+    y = y * weights
     constants = np.array([leaf.value for leaf in constant_leaves(term)])
     is_change, free = constants == 0, np.ones(len(constants), bool)
 
     def misfits(values: Array) -> Array:
         constants[free] = values
-        own = evaluate(with_constants(term, constants.tolist()), x)
-        return np.nan_to_num((own * (own @ y) / (own @ own) - y) / y.std(), nan=1e3).clip(-1e3, 1e3)
+        own = evaluate(with_constants(term, constants.tolist()), x) * weights
+        return np.nan_to_num(own * (own @ y) / (own @ own) - y, nan=1e3).clip(-1e3, 1e3)
 
     while (is_change & free).any():
         with np.errstate(all="ignore"):

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 
@@ -20,10 +21,12 @@ from ....reference.surrogate import Surrogate
 from ...additive import Additive
 from ...admissible import Rules
 from ...prices import Prices
+from ..levels import across_groups
 from .growth import Proposal, proposals
 from .variables import choices
 
 _OFFERED = 16
+_GROUPED = 5  # of one group's laws, so many are tried on both
 
 
 class Scout:
@@ -102,13 +105,33 @@ class Scout:
         most = math.inf if is_sharp else settings.SHORT_LAW
         levels = [input_(column) for column in problem.schema.two_valued]
         law = drawn.exponential() if problem.family.link is LOG else drawn
+        grouped = []
+        for column in _telling_levels(law, problem):
+            for rows in islice(choices(law.of_group(column), levels), 1):
+                own = proposals(rows, problem.config.ops, price, most)[:_GROUPED]
+                grouped += [
+                    t for p in own for t in across_groups(p.tree, column, law.x, law.y, law.weights)
+                ]
         # Where an odd power crosses zero it is flat, so that no graft shows its way to it.
         views = [(law, ONE), *[(law.cube_root(), number(3))] * law.is_flat_at_zero]
         for view, exponent in views[::-1]:
             for rows in choices(view, levels):
                 if not any(own.is_exact for own in found):
                     found += proposals(rows, problem.config.ops, price, most, exponent)
-        return [_formula(problem, rules, own.tree) for own in _worth_a_trial(found)]
+        trees = [own.tree for own in _worth_a_trial(found)]
+        trees += [tree for tree in grouped if all(rules.allows(t, True) for t in bare_terms(tree))]
+        return [_formula(problem, rules, tree) for tree in trees]
+
+
+def _telling_levels(law: Sketch, problem: Problem) -> list[int]:
+    """The one of 0 and 1 with the largest effect, if that is clear and both groups are large."""
+    effects = {
+        column: float(np.mean((slopes * law.weights) ** 2))
+        for column, slopes in zip(law.columns, law.slopes, strict=True)
+        if column in problem.schema.two_valued and 0.2 < law.x[column].mean() < 0.8
+    }
+    best = sorted(effects, key=lambda column: -effects[column])[: len(law.columns) > 1]
+    return [column for column in best if effects[column] > 1]
 
 
 def _formula(problem: Problem, rules: Rules, tree: Node) -> Additive:
