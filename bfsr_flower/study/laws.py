@@ -23,6 +23,7 @@ from . import outcome_model as families
 from .steering import steered
 
 _EXACT = 1e-5  # of the outcome's SD
+_FEW = 2.0  # of a deviance, for each row
 _TOLERANCE = 1e-3  # of a deviance
 
 
@@ -59,11 +60,14 @@ def is_precise(best: Candidate, relative: Guide) -> bool:
     return best.deviance < settings.LAW_LEAVES * relative.sketch.total
 
 
-def is_clear(problem: Problem, best: Candidate, plain: Guide) -> bool:
-    """Whether a search with errors of one size can be spared. On few rows it cannot."""
-    if problem.family.is_least_squares:
+def is_clear(problem: Problem, best: Candidate, relative: Guide, plain: Guide) -> bool:
+    """Whether a search with errors of one size can be spared. Few rows need a wider margin."""
+    family, lens = problem.family, relative.reference.problem.lens
+    assert lens and isinstance(family, NumericFamily)
+    if not family.grows or family.turn(best.point.ancillary) > max(lens.unit, family.sd / 3):
         return False
-    return bool(most_waves(problem)) and best.score < plain.height - families.clear_gain(problem)
+    margin = families.clear_gain(problem) if most_waves(problem) else _FEW * problem.schema.rows
+    return best.score < plain.height - margin
 
 
 def is_exact(problem: Problem, best: Candidate) -> bool:

@@ -43,7 +43,9 @@ def seeds(
     if is_precise and positive and rules.accepts(product, False):
         found.append(Additive((product,)))
     if is_precise and problem.schema.rows < settings.FEW_ROWS:  # too few for a sketch to show these
-        rates = ((x, sign / problem.schema.spreads[x.label]) for x in linear[:3] for sign in (1, -1))
+        rates = (
+            (x, sign / problem.schema.spreads[x.label]) for x in linear[:3] for sign in (1, -1)
+        )
         curves = (build("exp", multiply((constant(rate), x))) for x, rate in rates)
         found += [Additive((term,)) for term in curves if rules.accepts(term, True)]
     for text, guess in zip(problem.config.guesses, problem.guesses, strict=True):

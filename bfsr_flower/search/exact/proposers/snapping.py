@@ -13,8 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ....formulas import tree as trees
-from ....formulas.canonical import add, build, canonical, multiply
-from ....formulas.evaluation import Array
+from ....formulas.canonical import add, bare_terms, build, canonical, multiply
+from ....formulas.evaluation import Array, evaluate
 from ....formulas.operators import EXTREMES
 from ....formulas.tree import ZERO, Node, Path, constant, input_, inputs, number, walk
 from ... import settings
@@ -24,6 +24,7 @@ from ..prices import is_periodic
 from ..scoring import Fit, Scorer
 
 _DENOMINATORS = (1, 2, 3, 4)
+_STEEP = 3  # an exponent
 _NEAR = 0.1  # of a quarter turn
 _TURNED = ((1, "sin"), (1, "cos"), (-1, "sin"), (-1, "cos"))  # a sine, after each quarter turn
 
@@ -136,6 +137,19 @@ def without_a_phase(tree: Node, ops: Collection[str]) -> Iterator[Node]:
             yield trees.replace(tree, path, multiply((number(sign), build(op, add(rest)))), build)
 
 
+def _with_exponentials(tree: Node, anchors: Array) -> Iterator[Additive]:
+    """A steep power of c + u may be on its way to an exponential of u."""
+    for path, own in walk(tree):
+        if own.op == "pow" and abs(own.args[1].value) >= _STEEP and own.args[0].op == "add":
+            offset, *rest = own.args[0].args
+            if trees.is_scalar(offset) and (middle := np.median(evaluate(own.args[0], anchors))):
+                rate = own.args[1].value / middle
+                curve = build("exp", multiply((constant(rate), add(rest))))
+                size = middle ** own.args[1].value * math.exp(rate * (offset.value - middle))
+                new = trees.replace(tree, path, multiply((constant(size), curve)), build)
+                yield Additive.of_terms(bare_terms(new))
+
+
 def _mirrored(formula: Additive) -> Iterator[Additive]:
     """Beside its input, a threshold may face the other way. The input may then be needless."""
     for term in formula.terms:
@@ -161,6 +175,8 @@ def snapped(fit: Fit, scorer: Scorer, thorough: bool) -> list[Additive]:
             turned = without_a_phase(canonical(fit.tree()), scorer.problem.config.ops)
             variants += map(Additive.of_tree, turned)
         variants += _mirrored(fit.formula)
+        if "exp" in scorer.problem.config.ops and scorer.prices.unexplained < settings.LAW_LEAVES:
+            variants += _with_exponentials(canonical(fit.tree()), scorer.problem.schema.anchors)
         snapper = _Snapper(fit, scorer, thorough)
         options = snapper.options()
         for _, i, target in options[1:3]:

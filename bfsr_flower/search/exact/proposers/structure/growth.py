@@ -59,7 +59,9 @@ def proposals(
     for depth, width in enumerate(_BEAM if most == math.inf else _SHORT_BEAM):
         count = _GRAFTS * (1 if depth else 3)
         level = beam.judged(
-            c for own in beam.parents(level, width) for c in beam.children(own, count)
+            c
+            for own in beam.parents(level, width if depth else len(starts))
+            for c in beam.children(own, count)
         )
         level += beam.judged(c for own in level[:_PRUNED] for c in beam.pruned(own.draft))
     return sorted(beam.found.values(), key=lambda own: own.merit)
@@ -177,6 +179,8 @@ def _starts(rows: Variables) -> Iterator[Draft]:
         yield fitted(start, rows, 20)
         if not is_one_sided and (signs * rows.y * rows.signs_of(odd)).min() < 0:
             yield fitted(start, rows, 0)
+    if len(rows.whole) == 1 and not rows.whole[0]:  # a curve that levels off has no power in it
+        yield fitted(start.fixed(1, 0.0), rows, 3)
 
 
 def _patterns(rows: Variables, row: Array) -> Array:
