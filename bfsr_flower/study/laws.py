@@ -63,8 +63,10 @@ def is_precise(best: Candidate, relative: Guide) -> bool:
 def is_clear(problem: Problem, best: Candidate, relative: Guide, plain: Guide) -> bool:
     """Whether a search with errors of one size can be spared. Few rows need a wider margin."""
     family, lens = problem.family, relative.reference.problem.lens
-    assert lens and isinstance(family, NumericFamily)
-    if not family.grows or family.turn(best.point.ancillary) > max(lens.unit, family.sd / 3):
+    assert lens
+    if not (isinstance(family, NumericFamily) and family.grows):
+        return False
+    if family.turn(best.point.ancillary) > max(lens.unit, family.sd / 3):
         return False
     margin = families.clear_gain(problem) if most_waves(problem) else _FEW * problem.schema.rows
     return best.score < plain.height - margin

@@ -80,7 +80,11 @@ class Searching:
         law = None
         if relative and laws.is_promising(relative, first):
             law = yield from self._in_proportion(relative, problem, chooses)
-        if law and relative and (self._was_stopped or laws.is_clear(law.problem, law.best, relative, first)):
+        if (
+            law
+            and relative
+            and (self._was_stopped or laws.is_clear(law.problem, law.best, relative, first))
+        ):
             return law
         if law and problem.family.link is IDENTITY:
             first = first._replace(seeds=(law.best.tree,))

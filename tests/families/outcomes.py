@@ -22,6 +22,7 @@ CASES = {
         for name in ("lognormal", "gamma", "poisson", "negative_binomial")
     },
     "student_t": Case(f"c0 + {LINE}", {"model.likelihood": "student_t"}),
+    "proportional": Case(f"c0 + {LINE}", {"model.likelihood": "proportional"}),
     "ordinal": Case(LINE, {"data.order": ",".join(GRADES)}),
     "survival": Case(LINE, {"data.event": "died"}),
     "weighted": Case(f"c0 + {LINE}", {"data.weights": "w"}),
@@ -57,6 +58,7 @@ def simulate(name, rows=600, seed=0):
     draw = {
         "gaussian": lambda: line + 0.4 * noise,
         "student_t": lambda: line + 0.3 * rng.standard_t(3, rows),
+        "proportional": lambda: line + np.hypot(0.1, 0.25 * line) * noise,
         "lognormal": lambda: mean * np.exp(0.6 * noise - 0.18),
         "gamma": lambda: mean * rng.gamma(2.5, 0.4, rows),
         "poisson": lambda: rng.poisson(mean),

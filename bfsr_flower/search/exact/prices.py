@@ -68,13 +68,8 @@ class Prices:
         """
         if self.rows >= settings.FEW_ROWS:
             return 0.0
-        powers = (own for part in formula.parts for _, own in walk(part) if own.op == "pow")
-        steep = sum(own.args[1].op == "number" and abs(own.args[1].value) > 3 for own in powers)
-        return (
-            (formula.constants + steep)
-            * math.log(min(share, 1))
-            * (self.rows / settings.FEW_ROWS - 1)
-        )
+        tuned = formula.constants + sum(map(_steepness, formula.parts))
+        return tuned * math.log(min(share, 1)) * (self.rows / settings.FEW_ROWS - 1)
 
     def of_term(self, term: Node) -> float:
         """With its weight."""
@@ -173,6 +168,15 @@ def _choices(tree: Node, depth: int) -> float:
     elif tree.op == "add":
         total = settings.TIE * max(sum(not coefficient(arg)[0].free for arg in tree.args) - 1, 0)
     return total + sum(_choices(arg, depth + bends) for arg in tree.args)
+
+
+def _steepness(tree: Node, outer: float = 1.0) -> float:
+    """1 for a fixed fourth power, 2 for an eighth, and 0 up to a third."""
+    if tree.op == "pow" and tree.args[1].op == "number":
+        return _steepness(tree.args[0], outer * abs(tree.args[1].value))
+    if tree.op == "mul":
+        return sum(_steepness(arg, outer) for arg in tree.args if inputs(arg))
+    return (outer > 3) * outer / 4 + sum(map(_steepness, tree.args))
 
 
 @lru_cache(maxsize=2**13)

@@ -36,7 +36,7 @@ _TRIPS = 9
 _SETTLED = 0.93  # of the last noise
 _CROWDED = 0.3  # of the waves; a sketch that uses more may yet gain from others
 _WORTH_REFINING = 0.2  # of the outcome's variance, left unexplained
-_FEWEST_OF_A_SIGN, _FLAT = 0.05, 0.3  # see `is_flat_at_zero`
+_FEWEST_OF_A_SIGN = 0.03  # of the rows
 _DOUBT = 20  # a sketch's errors are smooth, so each counts as many rows' noise
 
 
@@ -73,13 +73,8 @@ class Sketch(NamedTuple):
         return Surrogate(self.x, self.y, self._shares, self.rss, self.loss)
 
     @property
-    def is_flat_at_zero(self) -> bool:
-        """Whether it has both signs, and its slopes vanish where it does, as an odd power's do."""
-        if min(np.mean(self.y > 0), np.mean(self.y < 0)) < _FEWEST_OF_A_SIGN:
-            return False
-        effects = np.linalg.norm(self.slopes * self.x[list(self.columns)], axis=0)
-        shares = np.abs(self.y) / (np.abs(self.y) + effects)
-        return bool(np.corrcoef(shares, np.log(effects + 1e-300))[0, 1] > _FLAT)
+    def crosses_zero(self) -> bool:
+        return bool(min(np.mean(self.y > 0), np.mean(self.y < 0)) > _FEWEST_OF_A_SIGN)
 
     def of_group(self, column: int) -> "Sketch":
         """The rows in which a level is 0."""

@@ -24,7 +24,7 @@ from ..prices import is_periodic
 from ..scoring import Fit, Scorer
 
 _DENOMINATORS = (1, 2, 3, 4)
-_STEEP = 3  # an exponent
+_STEEP = 2  # an exponent
 _NEAR = 0.1  # of a quarter turn
 _TURNED = ((1, "sin"), (1, "cos"), (-1, "sin"), (-1, "cos"))  # a sine, after each quarter turn
 

@@ -22,11 +22,12 @@ from ...additive import Additive
 from ...admissible import Rules
 from ...prices import Prices
 from ..levels import across_groups
-from .growth import Proposal, proposals
+from .growth import Price, Proposal, proposals
 from .variables import choices
 
 _OFFERED = 16
-_GROUPED = 5  # of one group's laws, so many are tried on both
+_OF_A_VIEW = 5  # the laws that are offered from one group, or from a root
+_PLAIN = 80.0  # the price of a law that is no imitation of an odd power
 
 
 class Scout:
@@ -98,29 +99,32 @@ class Scout:
             is_allowed = formula.terms and all(rules.accepts(term, True) for term in formula.terms)
             return prices.of(formula) if is_allowed else math.inf
 
-        found: list[Proposal] = []
-        is_sharp = (
-            drawn.unexplained < settings.EXACT_LEAVES and drawn.freedom < problem.schema.rows / 2.5
-        )
-        most = math.inf if is_sharp else settings.SHORT_LAW
-        levels = [input_(column) for column in problem.schema.two_valued]
+        rows = problem.schema.rows
+        is_sharp = drawn.unexplained < settings.EXACT_LEAVES and drawn.freedom < rows / 2.5
         law = drawn.exponential() if problem.family.link is LOG else drawn
-        grouped = []
-        for column in _telling_levels(law, problem):
-            for rows in islice(choices(law.of_group(column), levels), 1):
-                own = proposals(rows, problem.config.ops, price, most)[:_GROUPED]
-                grouped += [
-                    t for p in own for t in across_groups(p.tree, column, law.x, law.y, law.weights)
-                ]
-        # Where an odd power crosses zero it is flat, so that no graft shows its way to it.
-        views = [(law, ONE), *[(law.cube_root(), number(3))] * law.is_flat_at_zero]
-        for view, exponent in views[::-1]:
-            for rows in choices(view, levels):
-                if not any(own.is_exact for own in found):
-                    found += proposals(rows, problem.config.ops, price, most, exponent)
-        trees = [own.tree for own in _worth_a_trial(found)]
-        trees += [tree for tree in grouped if all(rules.allows(t, True) for t in bare_terms(tree))]
-        return [_formula(problem, rules, tree) for tree in trees]
+        trees = _structures(law, problem, price, math.inf if is_sharp else settings.SHORT_LAW)
+        formulas = (_formula(problem, rules, tree) for tree in trees)
+        return [own for own in formulas if all(rules.allows(term, True) for term in own.terms)]
+
+
+def _structures(law: Sketch, problem: Problem, price: Price, most: float) -> Iterator[Node]:
+    """Of the sketch as it is, of one group alone, and of its cube root."""
+    levels, ops = [input_(column) for column in problem.schema.two_valued], problem.config.ops
+    found: list[Proposal] = []
+    for rows in choices(law, levels):
+        found += proposals(rows, ops, price, most)
+        if any(own.is_exact for own in found):
+            break
+    yield from (own.tree for own in _worth_a_trial(found))
+    for column in _telling_levels(law, problem):
+        for rows in islice(choices(law.of_group(column), levels), 1):
+            for own in proposals(rows, ops, price, most)[:_OF_A_VIEW]:
+                yield from across_groups(own.tree, column, law.x, law.y, law.weights)
+    # Where an odd power crosses zero it is flat, so that no graft shows the way to it.
+    if law.crosses_zero and not any(own.is_exact and own.price < _PLAIN for own in found):
+        for rows in islice(choices(law.cube_root(), levels), 1):
+            cubes = proposals(rows, ops, price, settings.SHORT_LAW, number(3))
+            yield from (own.tree for own in cubes[:_OF_A_VIEW])
 
 
 def _telling_levels(law: Sketch, problem: Problem) -> list[int]:
