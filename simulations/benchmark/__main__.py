@@ -24,6 +24,7 @@ from . import (
     heart,
     honesty,
     learning,
+    measured,
     prediction,
     report,
     trials,
@@ -36,7 +37,7 @@ from .laws import FRESH, HARD, LAWS
 _PARTS = (
     *("tables", "laws", "scaling", "ablations"),
     *("updates", "drift", "multi_objective", "heart", "agreement", "honesty", "deployment"),
-    *("feynman", "prediction", "secure"),
+    *("feynman", "measured", "prediction", "secure"),
 )
 _TABLES = ("pollen", "houses", "echo", "breast")
 _USUAL_SIZE = {"sites": 3, "rows": 1000, "columns": 20}
@@ -88,6 +89,17 @@ def _tables(store: Store, options: argparse.Namespace) -> str:
     return "\n".join(texts)
 
 
+def _measured(store: Store, options: argparse.Namespace) -> str:
+    homes = {name: own for own in measured.COLLECTIONS for name in measured.laws(own)}
+    methods = [method for method in options.methods if method != WITH_UNITS]
+    runs = (
+        store.grid(measured.measured, collection=[homes[name]], method=methods, name=[name])
+        for name in _chosen(homes, options)
+    )
+    absent = "" if "SRSD" in homes.values() else f"Skipped SRSD: there is no {measured.FILE}.\n"
+    return report.measured(pd.concat(runs)) + absent
+
+
 def _scaling(store: Store, seeds: range) -> str:
     sizes = {"Usual": _USUAL_SIZE} | {
         f"Ten times the {key}": _USUAL_SIZE | {key: 10 * count}
@@ -125,6 +137,8 @@ def _measure(part: str, store: Store, options: argparse.Namespace) -> str:
         names = feynman.entries()
         grid = {"noise": options.noise, "method": options.methods, "name": _chosen(names, options)}
         return report.feynman(store.grid(feynman.feynman, **grid), len(names))
+    if part == "measured":
+        return _measured(store, options)
     if part == "scaling":
         return _scaling(store, seeds)
     if part == "prediction":
@@ -190,7 +204,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--parts", nargs="+", choices=_PARTS)
     parser.add_argument("--seeds", type=int, default=10, help="splits of each table (default: 10)")
     parser.add_argument("--out", type=Path, default=Path("results/benchmark"))
-    subset = parser.add_argument_group("a subset of the parts feynman, laws and tables")
+    subset = parser.add_argument_group("a subset of the parts feynman, measured, laws and tables")
     subset.add_argument("--only", nargs="+", metavar="NAME", help="these laws or tables")
     subset.add_argument("--every", type=int, default=1, metavar="K", help="every K-th of them")
     subset.add_argument(

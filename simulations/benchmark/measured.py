@@ -1,5 +1,24 @@
 """Laws as they are measured: inputs over orders of magnitude, and noise in proportion."""
 
+import json
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import sympy
+
+from bfsr_flower.formulas.evaluation import Array
+from bfsr_flower.tables.datasets import TARGET
+
+from . import contenders
+from .data import data_path
+from .laws import IRRELEVANT, NOISE
+
+FILE = "srsd.json"
+COLLECTIONS = ("life sciences", "SRSD")
+_ROWS, _CLOSE, _SPARE_NODES = 1000, 0.95, 4
+
 # Written down before the search was made to find such laws, which was not tuned on them.
 # A range whose ends differ twentyfold or more is sampled evenly in its logarithm.
 LIFE_SCIENCES: dict[str, tuple[str, dict[str, tuple[float, float]]]] = {
@@ -34,3 +53,65 @@ LIFE_SCIENCES: dict[str, tuple[str, dict[str, tuple[float, float]]]] = {
     "well-stirred liver": ("q*f*c/(q + f*c)", {"q": (40, 120), "f": (0.005, 1), "c": (5, 2e4)}),
     "Bateman": ("0.03*d*(exp(-0.1*t) - exp(-1.2*t))", {"d": (5, 2000), "t": (0.1, 48)}),
 }
+
+
+@dataclass(frozen=True)
+class MeasuredLaw:
+    expression: Any
+    ranges: dict[str, tuple[float, float]]
+    sampling: dict[str, str]  # such as "log-uniform signed", "uniform" or "integer"
+
+    @classmethod
+    def of(
+        cls,
+        formula: str,
+        ranges: dict[str, tuple[float, float]],
+        sampling: dict[str, str] | None = None,
+    ) -> Self:
+        usual = {n: "log-uniform" if 0 < 20 * a <= b else "uniform" for n, (a, b) in ranges.items()}
+        expression = sympy.sympify(formula, {name: sympy.Symbol(name) for name in ranges})
+        return cls(expression, ranges, sampling or usual)
+
+    def _values(self, name: str, count: int, rng: np.random.Generator) -> Array:
+        kind, ends = self.sampling[name], self.ranges[name]
+        is_log = kind.startswith("log")
+        values = np.exp(rng.uniform(*np.log(ends), count)) if is_log else rng.uniform(*ends, count)
+        if "signed" in kind:
+            return rng.choice([-1, 1], count) * (np.floor(values) if "integer" in kind else values)
+        return (np.floor(values) if "integer" in kind else values) * (1 - 2 * ("negative" in kind))
+
+    @np.errstate(all="ignore")
+    def split(self, seed: int = 0, rows: int = _ROWS) -> tuple[contenders.Sites, pd.DataFrame]:
+        """Noisy sites and exact test rows, whose outcomes fit in single precision as in SRSD."""
+        rng, count = np.random.default_rng(seed), 10 * rows
+        table = pd.DataFrame({name: self._values(name, count, rng) for name in self.ranges})
+        table[TARGET] = sympy.lambdify([*table], self.expression)(*table.to_numpy().T)
+        table[IRRELEVANT] = 10 ** rng.uniform(-1, 1, count)
+        table = table[table[TARGET].abs().between(1e-38, 1e38)]
+        noisy = table[TARGET][:rows] * rng.normal(1, NOISE, len(table[:rows]))
+        return contenders.dealt(table[:rows].assign(**{TARGET: noisy})), table[rows : 2 * rows]
+
+    def is_matched(self, expression: Any, predictions: Array, test: pd.DataFrame) -> bool:
+        """Whether a formula is as close as the noise on new rows, and about as short as the law."""
+        ours, theirs = (len([*sympy.preorder_traversal(e)]) for e in (expression, self.expression))
+        return bool(
+            np.mean(np.abs(predictions / test[TARGET] - 1) < NOISE) >= _CLOSE
+            and ours <= theirs + _SPARE_NODES
+            and IRRELEVANT not in map(str, expression.free_symbols)
+        )
+
+
+def laws(collection: str) -> dict[str, MeasuredLaw]:
+    """Those of "life sciences", or of "SRSD" if its file is there."""
+    if collection != "SRSD":
+        return {name: MeasuredLaw.of(*own) for name, own in LIFE_SCIENCES.items()}
+    entries = json.loads(path.read_bytes()) if (path := data_path(FILE)).is_file() else {}
+    return {n: MeasuredLaw.of(e["formula"], e["ranges"], e["sampling"]) for n, e in entries.items()}
+
+
+def measured(collection: str, method: str, name: str) -> dict[str, Any]:
+    law = laws(collection)[name]
+    sites, test = law.split()
+    fitted = contenders.run(method, sites, 0, {"posterior.max_models": 1}, law=True)
+    is_matched = law.is_matched(fitted.expression, fitted.predict(test), test)
+    return fitted.costs | {"formula": str(fitted.expression), "recovered": is_matched}

@@ -149,6 +149,16 @@ def feynman(records: pd.DataFrame, available: int) -> str:
     return _markdown(rows) + missed
 
 
+def measured(records: pd.DataFrame) -> str:
+    rows: list[dict[str, object]] = []
+    missed = ""
+    for (collection, method), runs in records.groupby(["collection", "method"], sort=False):
+        labels = {"Laws": collection, "Method": _METHODS[method]}
+        rows.append(labels | {"Found": _share(runs["recovered"])} | _costs(runs))
+        missed += f"\nMissed in {collection}: {_missed(runs)}.\n" * (method == "bfsr")
+    return _markdown(rows) + missed
+
+
 def prediction(runs: pd.DataFrame) -> str:
     return _markdown(
         [

@@ -4,6 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
+from scipy.stats import norm
+from statsmodels.base.model import GenericLikelihoodModel
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 from statsmodels.miscmodels.tmodel import TLinearModel
 
@@ -27,6 +29,17 @@ def reference(name, table):
     if name == "survival":
         found = sm.PHReg(y.to_numpy(), x[:, 1:], table.died.to_numpy(), ties="efron").fit()
         return found.params, found.bse, 0.25
+    if name == "proportional":
+
+        class Growing(GenericLikelihoodModel):
+            def loglikeobs(self, params):
+                mean = x @ params[:3]
+                return norm.logpdf(y, mean, np.hypot(params[3], params[4] * mean))
+
+        start = [*TRUTH.values(), 0.1, 0.25]
+        growing = Growing(y.to_numpy(), x, extra_params_names=["additive", "proportional"])
+        found = growing.fit(start, method="bfgs", disp=False)
+        return found.params[1:3], found.bse[1:3], 0.05
     y, log = y.to_numpy(), sm.families.links.Log()
     found = {
         "student_t": lambda: TLinearModel(y, x).fit(method="bfgs", disp=False, gtol=1e-6),

@@ -39,7 +39,9 @@ def drafts():
     (rows,) = choices(drawn, [])
     numbers, free = np.array([0.0, 1, -1, 0, 1]), np.array([1, 1, 1, 0, 0], bool)
     with np.errstate(all="ignore"):
-        first = fitted(Draft((Factor(SUM, -1, (0,)),), np.ones(1), numbers, free), rows, 9)
+        first = fitted(
+            Draft((Factor(SUM, -1, (0,)),), np.ones(1), numbers, free, np.zeros((1, 3))), rows, 9
+        )
         found = [fitted(own, rows, 3) for own in grown(first, rows, OPS, 90)]
         for parent in found[:60:10]:
             found += [fitted(own, rows, 3) for own in grown(parent.thawed(rows), rows, OPS, 25)]
