@@ -11,7 +11,7 @@ import numpy as np
 from ..families.links import power_of
 from ..fitting.constraints import safe_box, within_safe_ranges
 from ..fitting.problem import Candidate, Problem
-from ..formulas.canonical import coefficient, power
+from ..formulas.canonical import power
 from ..formulas.evaluation import evaluate
 from ..formulas.linear import linear_parts
 from ..formulas.ranges import Box
@@ -104,14 +104,15 @@ def _without_inner_ratio(factor: Node) -> tuple[Node, ...]:
     level, *others = operands(factor.args[0], "add")
     if level != ONE or len(others) != 1:
         return (factor,)
-    scale, rest = coefficient(others[0])
-    powers = [own.args for own in operands(rest, "mul") if own.op == "pow"]
-    if len(powers) < len(operands(rest, "mul")) or not all(
-        e.op == "number" and e.value < 0 for _, e in powers
-    ):
+    factors = operands(others[0], "mul")
+    below = [
+        f for f in factors if f.op == "pow" and f.args[1].op == "number" and f.args[1].value < 0
+    ]
+    if len(below) != 1 or below[0].free:
         return (factor,)
-    above = join("mul", [power(base, number(-exponent.value)) for base, exponent in powers])
-    return above, branch("pow", branch("add", scale, above), MINUS_ONE)
+    above = power(below[0].args[0], number(-below[0].args[1].value))
+    rest = join("mul", [own for own in factors if own not in below])
+    return above, branch("pow", join("add", [rest, above]), MINUS_ONE)
 
 
 def _without_idle_sign(tree: Node, box: Box) -> Node:
