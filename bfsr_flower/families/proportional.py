@@ -1,7 +1,7 @@
 """Normal noise with an additive and a proportional part, for an outcome of either sign.
 
-Its variance is additive^2 + (proportional*mean)^2. Either part may vanish, so it is fitted by the
-noise's SD at an outcome of the usual size, and by the *turn*: the mean at which both are equal.
+Its variance is additive^2 + (proportional*mean)^2. Either part may vanish. So it is fitted by its
+*scale*, the SD at an outcome of the usual size, and its *turn*, the mean at which both are equal.
 """
 
 import math
@@ -24,7 +24,7 @@ _RESOLUTION = 1e-6  # of the mean. Counting that much as noise keeps the fit fin
 class Proportional(NumericFamily):
     name: ClassVar[str] = "proportional"
     links: ClassVar[tuple[Link, ...]] = (IDENTITY,)
-    in_outcome_unit: ClassVar[tuple[str, ...]] = (SIGMA, "additive")
+    in_outcome_unit: ClassVar[tuple[str, ...]] = (SIGMA, "scale", "additive")
     has_boundary: ClassVar[bool] = True
     grows: ClassVar[bool] = True
     has_one_shape: ClassVar[bool] = False
@@ -40,7 +40,7 @@ class Proportional(NumericFamily):
     @property
     def ancillary(self) -> Mapping[str, Normal]:
         usual = math.log(self._size)
-        return {"additive": (math.log(self.sd), 10.0), "proportional": (usual - 2, 10.0)}
+        return {"scale": (math.log(self.sd), 10.0), "turn": (usual - 2, 10.0)}
 
     def _parts(self, parameters: Array) -> tuple[Array, Array]:
         turn = np.exp(parameters[..., 1:])
@@ -52,26 +52,30 @@ class Proportional(NumericFamily):
         return np.hypot(additive, proportional * mean)
 
     def distance_from_boundary(self, last: Array) -> Array:
-        """Near zero it is the additive part's share of the usual variance."""
-        return np.logaddexp(0, 2 * (last - math.log(self._size)))
+        """The additive part's share of the usual variance, which never quite levels off."""
+        odds = 2 * (last - math.log(self._size))
+        return scipy.special.expit(odds) + 1e-6 * np.logaddexp(0, odds)
 
     def turn(self, parameters: Array) -> float:
         return math.exp(parameters[1])
 
+    @property
+    def reported_names(self) -> tuple[str, ...]:
+        return SIGMA, "scale", "additive", "proportional"
+
     def reported(self, parameters: Array, residual_sd: Array, level: Array) -> dict[str, Array]:
-        additive, proportional = self._parts(parameters)
-        return {SIGMA: residual_sd, "additive": additive.T[0], "proportional": proportional.T[0]}
+        own = (part.T[0] for part in (np.exp(parameters), *self._parts(parameters)))
+        return dict(zip(self.reported_names, (residual_sd, *own), strict=True))
 
     def unconstrained(self, reported: Mapping[str, Sequence[float]], count: int) -> Array:
-        additive, proportional = super().unconstrained(reported, count).T
-        usual = np.log(np.hypot(np.exp(additive), np.exp(proportional) * self._size))
-        return np.column_stack([usual, additive - proportional])
+        with np.errstate(all="ignore"):
+            turn = np.divide(reported["additive"], reported["proportional"])
+        return super().unconstrained({**reported, "turn": turn.tolist()}, count)
 
     def _squares(self, y: Array, mean: Array, parameters: Array) -> Array:
-        least = _RESOLUTION / self._parts(parameters)[1]
-        return ((y - mean) / self._sd(mean, parameters)) ** 2 + least**2 * self._share(
-            mean, parameters
-        )
+        """An outcome of zero may be rounded, and must not take the additive part to zero."""
+        blur = _RESOLUTION * np.where(y, mean, self._size)
+        return (np.hypot(y - mean, blur) / self._sd(mean, parameters)) ** 2
 
     def _share(self, mean: Array, parameters: Array) -> Array:
         """The proportional part's, of the variance."""

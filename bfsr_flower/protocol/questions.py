@@ -151,6 +151,7 @@ class Lens:
     shows: Literal["values", "sizes", "signs"]
     floor: Node = ZERO
     unit: float = 1.0
+    noise: float = 0.0  # a relative variance. Such weights lower a fit by twice that, unless told.
 
 
 @dataclass(frozen=True)

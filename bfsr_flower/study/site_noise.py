@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtri, digamma
 
-from ..families.numeric import NumericFamily
+from ..families.numeric import SIGMA, NumericFamily
 from ..fitting.finishing import refitted
 from ..fitting.problem import Candidate, Findings, Problem
 from ..formulas.evaluation import Array
@@ -112,10 +112,16 @@ def with_site_noise(record: PosteriorRecord, problem: Problem, widths: Widths) -
     levels = [spread_levels(record.count, stream=4 + i) for i in range(len(rows))]
     table = variances[:, None] * np.insert(degrees / chdtri(degrees, levels), 0, 1, axis=1)
     value, *draws = (np.average(table, axis=0, weights=rows) ** root).tolist()
-    name = problem.family.parameter_names[0]
+    family, name = problem.family, problem.family.parameter_names[0]
     by_site = {
         site: OffsetRecord(value=own[0], draws=[float(f"{draw:.5g}") for draw in own[1:]])
         for site, own in zip(widths, table**root, strict=True)
     }
-    changes = {"values": record.values | {name: value}, "draws": record.draws | {name: draws}}
+    columns = {own: [record.values[own], *record.draws[own]] for own in family.reported_names}
+    parameters = family.unconstrained(columns | {name: [value, *draws]}, 1 + record.count)
+    reported = family.reported(parameters, np.array(columns[SIGMA]), np.empty(0))
+    changes = {
+        "values": record.values | {own: float(x[0]) for own, x in reported.items()},
+        "draws": record.draws | {own: x[1:].tolist() for own, x in reported.items()},
+    }
     return record.model_copy(update={**changes, "site_noise": by_site})

@@ -137,3 +137,14 @@ def test_a_given_law_gets_its_tiny_constant():
     assert [values(model)[name] for name in ("c0", "c1")] == pytest.approx(
         [6.626e-34, 1], rel=0.02, abs=0
     )
+
+
+def test_outcomes_that_were_rounded_to_zero_do_not_bend_the_law():
+    table = rows_of("product", seed=4)
+    model = fit(three(table.assign(y=table.y.round(2))))
+    assert_is_the_law(model, "product")
+    assert values(model)["additive"] == pytest.approx(0.01 / 12**0.5, rel=0.3)
+
+
+def test_much_noise_does_not_lower_a_laws_factor():
+    assert fit(three(rows_of("product", 3000, noise=0.1))).formula == "x*z"

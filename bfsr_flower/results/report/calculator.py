@@ -92,7 +92,7 @@ def data(record: ModelRecord, fields: Sequence[Field]) -> dict[str, Any]:
 
     response = family.response_constants(ensembles[0].ancillary, 0.0)
     labels = {label: label for label in range(len(response))}
-    names = family.parameter_names if family.predicts_outcomes else ()
+    names = family.reported_names[1 - family.has_scale :] if family.predicts_outcomes else ()
 
     def reshaped(own: Ensemble, parameters: Array) -> Array:
         """At one horizon, a site's own baseline acts as a shift."""

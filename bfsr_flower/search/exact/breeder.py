@@ -155,6 +155,9 @@ class Breeder:
                 crossed += [*others, *tried]
         terms, places, groups = arranged(crossed, others, formulas)
         problem = self._problem.bearing(min(self._prices.unexplained, self.scout.unexplained))
+        if (lens := problem.lens) and (leader := self.leader):
+            noise = leader.solution.rss / lens.unit**2 / problem.schema.rows
+            problem = replace(problem, lens=replace(lens, noise=min(noise, settings.LAW_LEAVES)))
         measured = yield from measure(problem, terms, self._at, phase, places, groups, True)
         scorer = Scorer(self._problem, self._rules, self._prices, measured)
         fits = scorer.fits(brood.trials)

@@ -135,7 +135,8 @@ def _through(lens: Lens, rows: Observations, fewest: int) -> tuple[Array, Array,
     """
     sizes = np.hypot(rows.y, evaluate(lens.floor, rows.x))
     if lens.shows == "values":
-        outcome, weights = rows.y, (lens.unit / sizes) ** 2
+        outcome = rows.y * (1 + 2 * lens.noise * (rows.y / sizes) ** 2)
+        weights = (lens.unit / sizes) ** 2
         logs = -np.log(weights)
     elif lens.shows == "sizes":  # a zero has none
         outcome = np.log(np.where(rows.y, np.abs(rows.y), 1))
