@@ -14,6 +14,8 @@ from ..families.links import IDENTITY
 from ..families.numeric import NumericFamily
 from ..fitting.pooled import fit_pooled, objective_of
 from ..fitting.problem import Candidate, Findings, Problem, supported
+from ..formulas.ranges import Box
+from ..formulas.tree import with_numbers
 from ..protocol.dialogue import Dialogue, together
 from ..search import settings
 from ..search.reference.guide import Guide, in_proportion, likely_turn
@@ -87,7 +89,10 @@ def in_its_family(
     """The formulas as they are, under the problem's family or the one that suits their noise."""
     own = problem.family
     assert isinstance(own, NumericFamily)
-    kinds = [own, *(k for k in families.alternatives(problem) if k.grows)] if chooses else [own]
+    box = Box([*zip(problem.schema.lows, problem.schema.highs, strict=True)])
+    is_positive = (box.reached(with_numbers(findings.supported[0].tree)) or (0, 0))[0] > 0
+    others = families.alternatives(problem) if chooses else []
+    kinds = [own, *(kind for kind in others if kind.grows and kind.is_positive <= is_positive)]
     kinds = [replace(kind, link_name=IDENTITY.name) for kind in kinds]
     plain = families.with_family(problem, Gaussian(IDENTITY.name, own.mean, own.sd))
     every = [*findings.supported, *findings.front]

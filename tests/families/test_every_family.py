@@ -20,6 +20,9 @@ REFERENCES = {
     "student_t": lambda mean, scale, df: stats.t(df, mean, scale),
     "lognormal": lambda mean, sdlog: stats.lognorm(sdlog, scale=mean * np.exp(-(sdlog**2) / 2)),
     "gamma": lambda mean, shape: stats.gamma(shape, scale=mean / shape),
+    "proportional": lambda mean, additive, proportional, **_: stats.norm(
+        mean, np.hypot(additive, proportional * mean)
+    ),
     "poisson": lambda mean: stats.poisson(mean),
     "negative_binomial": lambda mean, alpha: stats.nbinom(1 / alpha, 1 / (1 + alpha * mean)),
 }
@@ -40,7 +43,7 @@ def over(families):
 
 def reference(family, predictor, parameters, offset):
     named = family.reported(parameters, np.empty(0), 0)
-    own = {name: named[name][..., None] for name in family.parameter_names}
+    own = {name: named[name][..., None] for name in named if name != "sigma" or family.has_scale}
     return REFERENCES[family.name](family.expected(predictor, parameters, offset), **own)
 
 

@@ -113,7 +113,7 @@ def test_credible_bounds_are_the_quantiles_of_the_draws(family):
     np.testing.assert_allclose(found["predictive_mean"], ordered.mean(axis=0), 1e-12)
 
 
-@over(NUMERIC)
+@over([family for family in NUMERIC if family.has_one_shape])
 def test_few_ordinary_rows_need_their_own_mixture_solved(family, monkeypatch):
     solved, solve = [], type(family).predictive
 

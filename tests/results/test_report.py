@@ -93,7 +93,7 @@ def test_calculator_agrees_with_predict_for_every_function(open_report):
 def test_calculators_distribution_function_is_scipys(open_report, family):
     predictor, parameters, rows = case(family)
     named = family.reported(parameters, np.empty(0), 0)
-    draw = {name: named[name] for name in family.parameter_names}
+    draw = {name: named[name] for name in family.reported_names[1 - family.has_scale :]}
     means = family.expected(predictor, parameters, rows.offset)
     got = open_report(awkward.model("constant")).evaluate(
         "([name, points]) => points.map((point) => distributions[name](point.y, point))",

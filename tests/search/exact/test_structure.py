@@ -140,7 +140,7 @@ def sketches(monkeypatch):
 
 def test_sketch_is_nearer_the_truth_than_a_row_is_and_knows_the_noise(sketches):
     study(SATURATION, **{"search.generations": 1})
-    (drawn,) = sketches
+    (drawn,) = (own for own in sketches if own.wide is None)
     truth = evaluate(SATURATION.tree, drawn.x)
     noise = 0.01 * SATURATION.rows(900, np.random.default_rng(0))["target"].std()
     assert np.median(np.abs(drawn.y - truth)) < noise / 4

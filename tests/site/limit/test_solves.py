@@ -1,6 +1,10 @@
+import math
+
 import pytest
 
+from bfsr_flower.search.reference.guide import in_proportion
 from bfsr_flower.site.policy import Policy
+from bfsr_flower.study import laws
 from tests.site.limit.solves import kidneys, listen, read_by_an_insider, read_from_a_histogram
 
 SIZES = {"1": [25], "2": [25, 100], "3": [25, 25, 40], "large1": [300], "large3": [100, 300, 600]}
@@ -32,7 +36,19 @@ def test_no_patient_is_read_among_a_thousand(outcome):
 @pytest.mark.parametrize("sites", ["1", "2", "3", "large1"])
 @pytest.mark.quick_cases("^[13]$")
 def test_the_same_solves_read_patients_without_the_limit(sites):
-    assert min(read(SIZES[sites], "numeric", Policy(max_leverage=1))) > 0
+    plain = {"model.likelihood": "gaussian"}  # the solves know nothing of a lens
+    assert min(read(SIZES[sites], "numeric", Policy(max_leverage=1), **plain)) > 0
+
+
+def test_a_site_with_a_limit_gives_no_sums_through_a_lens(monkeypatch):
+    def regardless(reference, *_):
+        return in_proportion(reference, reference.problem, math.inf, 0.0)
+
+    monkeypatch.setattr(laws, "guide", regardless)
+    _, (heard,) = listen([kidneys(300, "numeric")], Policy(), **{"search.generations": 1})
+    through = [own.moments for own in heard if own.part and own.part.lens]
+    assert through
+    assert not any(own.defined.any() for own in through)
 
 
 def test_the_many_starts_of_a_given_curve_are_limited_too():
