@@ -105,7 +105,7 @@ def test_examples_of_the_outcomes_page_print_what_it_shows_and_find_the_truth(
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", ["docs/effects.md", "docs/score.md"])
+@pytest.mark.parametrize("page", ["docs/effects.md", "docs/score.md", "docs/laws.md"])
 def test_example_prints_what_its_page_shows(tmp_path, page):
     (tmp_path / "docs").symlink_to(ROOT / "docs")
     printed = run(tmp_path, "bash", "-e", "-c", blocks(page, "sh"))

@@ -232,8 +232,8 @@ def test_a_formula_whose_constants_the_range_guard_holds_back_gives_way(pole, he
         "search.operators": "+,-,*,/",
         "model.likelihood": "gaussian",
         "search.max_size": 9,
-        "search.guesses": ["c0/(c1 - x)"],
-        "search.initial_values": {"c0": 10, "c1": pole + 0.2},
+        "search.guesses": ["c0/(c1 + x)"],
+        "search.initial_values": {"c0": -10, "c1": -15},
     }
     model = fit(table, settings)
     summary = model.summary()
