@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import tomli_w
+from filelock import FileLock, Timeout
 
 from ..errors import BFSRError, SiteError
 from ..flower.run_config import MISTAKE, NEWS, list_of
@@ -32,6 +33,19 @@ def launch(folder: Path, run_config: Mapping[str, object], monitor: Monitor) -> 
         raise BFSRError("The study has no sites. Add each with `bfsr study add-site`.")
     if not is_served(folder):
         raise BFSRError(f"The study is not being served. Start `bfsr study serve {folder}` first.")
+    turn = FileLock(folder / "run.lock")
+    try:
+        turn.acquire(timeout=0)
+    except Timeout:
+        monitor.notice("Another study is using these sites. This one starts when that has ended.")
+        turn.acquire()
+    try:
+        _run(folder, run_config, monitor)
+    finally:
+        turn.release()
+
+
+def _run(folder: Path, run_config: Mapping[str, object], monitor: Monitor) -> None:
     refresh(folder)
     register_sites(folder)
     roster = list_of(f"{n}@{member.node}" for n, member in StudySettings.read(folder).sites.items())

@@ -16,7 +16,7 @@ from filelock import FileLock, Timeout
 from ..errors import BFSRError
 from ..flower import client_app
 from ..flower.envelope import unwrap, version_mismatch
-from ..flower.internals import HEARTBEAT, PRESUMED_ONLINE, Fleet
+from ..flower.internals import PRESUMED_ONLINE, Fleet
 from ..protocol.packing import package_version
 from ..results.files import replacing, writing
 from ..site.policy import read_policy
@@ -26,9 +26,6 @@ from .route import Fault, Route
 from .site import KEY, POLICY, SiteSettings, node_config
 
 _NODE_ID, _LOCK = "node.id", "node.lock"
-# Between looks for a question, a pause is this share of the wait so far, within these seconds.
-_PAUSE_SHARE, _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.05, 0.08, 1.0
-_STUDY_IS_OVER, _IDLE_PAUSE = 300.0, 3.0  # after so many seconds without a question
 _FIRST_RETRY, _LONGEST_RETRY = 0.25, 5.0
 _NOT_ON_ROSTER = (
     "The coordinator does not have this site's key on its roster. Send it {}, for `bfsr study "
@@ -44,7 +41,7 @@ class Node:
         self.route.http.event_hooks["response"].append(self._note_version)
         self.coordinator_version: str | None = None  # its nginx says it, and so does each question
         self._fleet = Fleet(self.route.http, read_node_key(folder / KEY), self._stored_id())
-        self._joining = threading.Lock()  # a heartbeat in between would bar the activation
+        self._is_joined = threading.Event()  # else a heartbeat would bar the activation
         self._maybe_online_until = 0.0
 
     def _stored_id(self) -> int:
@@ -73,7 +70,8 @@ class Node:
             yield lock.is_locked
         finally:
             if lock.is_locked and self._fleet.node:
-                with self._joining, contextlib.suppress(httpx.HTTPError):
+                self._is_joined.clear()
+                with contextlib.suppress(httpx.HTTPError):
                     self.route.http.timeout = httpx.Timeout(_LONGEST_RETRY)
                     self._fleet.deactivate()
             lock.release()
@@ -81,18 +79,23 @@ class Node:
     def _join(self) -> None:
         """With its stored id, a node that has crashed need not wait until it counts as offline."""
         known = self._fleet.node
-        with self._joining:
-            try:
-                if known:
-                    self._fleet.deactivate()
-            except httpx.HTTPStatusError as error:
-                if error.response.is_server_error:
-                    raise
-            try:
-                self._fleet.activate()
-            except httpx.HTTPError as error:
-                self._judge_failed_activation(error)
+        self._is_joined.clear()
+        try:
+            if known:
+                self._fleet.deactivate()
+        except httpx.HTTPStatusError as error:
+            if error.response.is_server_error:
                 raise
+        else:  # a heartbeat that is on its way may still bar the activation
+            self._maybe_online_until = max(
+                self._maybe_online_until, time.monotonic() + _LONGEST_RETRY * bool(known)
+            )
+        try:
+            self._fleet.activate()
+        except httpx.HTTPError as error:
+            self._judge_failed_activation(error)
+            raise
+        self._is_joined.set()
         if self._fleet.node != known:
             with replacing(self._folder / _NODE_ID) as partial:
                 partial.write_text(str(self._fleet.node))
@@ -131,9 +134,11 @@ class Node:
 
     def _beat(self, done: threading.Event) -> None:
         """Also while an answer takes long. The main thread meets any fault soon enough."""
-        while not done.wait(HEARTBEAT / 2):
-            with self._joining, contextlib.suppress(httpx.HTTPError):
-                self._fleet.beat()
+        while self._is_joined.wait() and not done.is_set():
+            started = time.monotonic()
+            with contextlib.suppress(httpx.HTTPError):
+                self._fleet.beat(hold=True)
+            done.wait(started + _LONGEST_RETRY / 2 - time.monotonic())
 
     def _keep_serving(self, say: Callable[[str], None]) -> None:
         said, pause = "", _FIRST_RETRY
@@ -154,27 +159,17 @@ class Node:
             time.sleep(pause := min(2 * pause, _LONGEST_RETRY) if recent else _FIRST_RETRY)
 
     def _serve(self, say: Callable[[str], None]) -> None:
-        config, run, since = node_config(self._folder), None, time.monotonic()
+        config, runs = node_config(self._folder), set[int]()
         while True:
-            asked = time.monotonic()
             if not (received := self._fleet.receive(config)):
-                took = time.monotonic() - asked
-                client_app.prepare()
-                # A SuperLink that many nodes keep busy answers slowly, and is then asked less.
-                time.sleep(max(_pause(asked - since), min(2 * took, _IDLE_PAUSE)))
                 continue
-            question, context = received
-            if run != context.run_id:
-                say(f"Answering the questions of run {(run := context.run_id)}.")
+            (question, context), asked = received, time.monotonic()
+            if context.run_id not in runs:
+                runs.add(context.run_id)
+                say(f"Answering the questions of run {context.run_id}.")
             self._fleet.send(client_app.app(question, context), time.monotonic() - asked)
             _check_version(unwrap(question.content)[0])
-            since = time.monotonic()
-
-
-def _pause(waited: float) -> float:
-    if waited > _STUDY_IS_OVER:
-        return _IDLE_PAUSE
-    return min(_SHORTEST_PAUSE + _PAUSE_SHARE * waited, _LONGEST_PAUSE)
+            client_app.prepare(context)
 
 
 def _check_version(theirs: str | None) -> None:

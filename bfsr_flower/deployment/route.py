@@ -18,7 +18,8 @@ from .keys import DER, is_of_a_study, read_certificates
 Step = Literal["network", "certificate", "SuperLink", "clock", "roster", "version"]
 
 _TIMEOUT = httpx.Timeout(30, connect=10)
-_CLOCK_TOLERANCE = 4  # seconds; Flower refuses a clock that is 5 fast, and HTTP's dates are whole
+# Seconds. Flower refuses a clock that is 5 fast or 305 slow, and HTTP's dates are whole.
+_CLOCK_AHEAD, _CLOCK_BEHIND = 4, 304
 _OUT_OF_DATE, _OTHER_NAME = (9, 10), (62, 64)  # OpenSSL's codes for why it refuses a certificate
 
 
@@ -136,13 +137,14 @@ class Route:
     def _explain_status(self, response: httpx.Response) -> Fault:
         if response.status_code == httpx.codes.UNAUTHORIZED and "date" in response.headers:
             ahead = time.time() - parsedate_to_datetime(response.headers["date"]).timestamp()
-            if abs(ahead) > _CLOCK_TOLERANCE:
+            if not -_CLOCK_BEHIND <= ahead <= _CLOCK_AHEAD:
                 text = (
                     f"This machine's clock is {abs(ahead):.0f} s "
                     f"{'ahead of' if ahead > 0 else 'behind'} the coordinator's, so its signature "
                     "is refused. Set the clock that is wrong, best by NTP."
                 )
                 return Fault("clock", text, lasting=True)
+            return Fault("roster", "The coordinator no longer has this site's key on its roster.")
         status = f"{self._address} answers {response.status_code} {response.reason_phrase}"
         if response.is_server_error:
             return Fault("SuperLink", f"{status}, so the study is not being served just now.")

@@ -60,7 +60,7 @@ def serving(folder: Path, proxy: bool) -> Iterator[list[Server]]:
     ]
     servers = [Server("SuperLink", folder, settings.link_port, link)]
     if proxy:
-        command = [program("nginx"), "-p", folder, "-c", folder / NGINX, "-e", "stderr"]
+        command = [program("nginx"), "-p", folder, "-c", folder / NGINX]
         if _is_only_user(folder):
             command += ["-g", "user root; master_process off;"]
         servers.append(Server("nginx", folder, settings.port, command))

@@ -1,5 +1,6 @@
 """A site as a Flower client."""
 
+import errno
 import logging
 from collections.abc import MutableMapping
 from dataclasses import replace
@@ -29,6 +30,12 @@ def _read_request(data: bytes) -> tuple[Request, Sealed | None]:
     return (unpack(message.request), message) if isinstance(message, Sealed) else (message, None)
 
 
+def _is_disk_full(error: BaseException | None) -> bool:
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return True
+    return error is not None and _is_disk_full(error.__context__)
+
+
 class BFSRClient(NumPyClient):
     """Both phases carry one packed question and return one packed reply."""
 
@@ -42,6 +49,7 @@ class BFSRClient(NumPyClient):
     ) -> None:
         """`identity` and `state` are for secure sums. The state must last as long as the run."""
         self._site, self._expected_sites, self._audit = site, expected_sites, audit
+        self.has_failed = False  # so that what the site holds in memory may not be on its disk
         identity = identity or SimulatedIdentity(site.name)
         self._masking = Masking(site, identity, {} if state is None else state)
 
@@ -69,7 +77,7 @@ class BFSRClient(NumPyClient):
         except NewKeysNeeded as error:
             answer = Refusal(str(error), is_input_error=True, wants_keys=True)
         except BFSRError as error:
-            answer = Refusal(str(error), is_input_error=True)
+            answer = self._failure(error) if _is_disk_full(error) else Refusal(str(error), True)
         except Exception as error:
             answer = self._failure(error)
         reply = Reply(self._site.name, answer, self._expected_sites, digest(data), fingerprint)
@@ -84,4 +92,7 @@ class BFSRClient(NumPyClient):
     def _failure(self, error: Exception) -> Refusal:
         """The text of an unforeseen error could hold a row's value, so it stays here."""
         _log.error("Site %r failed", self._site.name, exc_info=error)
+        self.has_failed = True
+        if _is_disk_full(error):
+            return Refusal("Its disk is full.", is_input_error=False, may_pass=True)
         return Refusal(type(error).__name__, is_input_error=False)

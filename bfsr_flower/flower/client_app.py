@@ -5,7 +5,7 @@ A deployed node takes all of that from its own node config.
 
 import contextlib
 import os
-from functools import cache, lru_cache
+from functools import lru_cache
 from importlib import import_module
 from pathlib import Path
 from typing import NoReturn
@@ -36,14 +36,18 @@ app = ClientApp()
 def _answer(message: Message, context: Context) -> Message:
     """A coordinator of another version is told this one's, and nothing else."""
     version, question = unwrap(message.content)
-    reply = make_client(context).reply(question) if version == package_version() else b""
+    reply = b""
+    if version == package_version():
+        reply = (client := make_client(context)).reply(question)
+        if client.has_failed:  # its ledger may know of terms that its journal does not
+            _kept_site.cache_clear()
     return Message(wrap(reply), reply_to=message)
 
 
-@cache
-def prepare() -> None:
-    """For a node with nothing to do. Sites sample in turn, so each one's import would add up."""
-    import_module("..sampling.smc", __package__)
+def prepare(context: Context) -> None:
+    """Without secure sums sites sample in turn, so each one's import would add up."""
+    if not context.state.config_records.get(_STATE):
+        import_module("..sampling.smc", __package__)
 
 
 def make_client(context: Context) -> BFSRClient:

@@ -96,8 +96,6 @@ class GridServer(BFSRServer):
         }
         replies, started = [], (called := time.monotonic())
         while waiting:
-            waited = time.monotonic() - started
-            time.sleep(min(_SHORTEST_PAUSE + _PAUSE_SHARE * waited, _LONGEST_PAUSE))
             for reply in self._grid.pull_messages([*waiting]):
                 node = waiting.pop(reply.metadata.reply_to_message_id, None)
                 if node and (packed := self._open(node, reply)) is not None:
@@ -105,6 +103,8 @@ class GridServer(BFSRServer):
             if waiting and time.monotonic() - called > _ROLL_CALL:
                 now, then, called = self._nodes.roll_call(), self._nodes.joined, time.monotonic()
                 waiting = {i: n for i, n in waiting.items() if now.get(n.cid) == then[n.cid]}
+            pause = _SHORTEST_PAUSE + _PAUSE_SHARE * (time.monotonic() - started)
+            time.sleep(min(pause, _LONGEST_PAUSE) * bool(waiting))
         return replies, len(asked) - len(replies)
 
     def _open(self, node: ClientProxy, reply: Message) -> bytes | None:

@@ -1,13 +1,13 @@
 """The use of Flower's internals: a node's calls of the Fleet API, and details of the Grid.
 
-The SuperLink's are in `superlink.py`, which a node need not import.
-`tests/flower/test_internals.py` fails when Flower changes what the two rest on.
+The SuperLink's are in `superlink.py` and `shortcuts.py`, which a node need not import.
+`tests/flower/test_internals.py` fails when Flower changes what they rest on.
 """
 
 import time
 from base64 import b64encode
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any, TypeVar
@@ -38,7 +38,10 @@ from .envelope import gather
 
 HEARTBEAT = 20.0  # seconds that a node promises between heartbeats
 PRESUMED_ONLINE = HEARTBEAT * HEARTBEAT_PATIENCE  # for so long after its last
+# What a node may ask of `shortcuts.py`: by a header, and in place of a message's id.
+HOLD, WHOLE = "bfsr-hold", "whole"
 _UPLOAD_PAUSE, _LONGEST_UPLOAD_PAUSE = 0.02, 0.5  # between looks for an announced object
+_RUNS = 4  # that may be under way at once
 _RUN_IS_OVER = ApiErrorCode.FLEET_RUN_STATUS_NOT_ALLOWED, ApiErrorCode.FLEET_GET_RUN_FAILED
 
 _Response = TypeVar("_Response", bound=Proto)
@@ -66,8 +69,41 @@ def key_as_sent(key: Any) -> str:
     return b64encode(public_key_to_bytes(key)).decode()
 
 
+def announcement(
+    reply: Message, node: node_pb2.Node, seconds: Iterable[float]
+) -> fleet_pb2.PushMessagesRequest:
+    reply.metadata.__dict__["_message_id"] = reply.object_id
+    return fleet_pb2.PushMessagesRequest(
+        node=node,
+        messages_list=[message_to_proto(remove_content_from_message(reply))],
+        message_object_trees=[inflatable_object.get_object_tree(reply)],
+        clientapp_runtime_list=seconds,
+    )
+
+
+def uploads(
+    reply: Message, node: node_pb2.Node, wanted: fleet_pb2.PushMessagesResponse
+) -> Iterator[message_pb2.PushObjectRequest]:
+    objects = inflatable_object.get_all_nested_objects(reply)
+    for name in wanted.objects_to_push:
+        yield message_pb2.PushObjectRequest(
+            node=node,
+            run_id=reply.metadata.run_id,
+            session_id=wanted.session_id,
+            object_id=name,
+            object_content=objects[name].deflate(),
+        )
+
+
 class _WithdrawnError(Exception):
     """The question's run has ended, or its time is up."""
+
+
+def _decoded(response: httpx.Response, kind: type[_Response]) -> _Response:
+    try:
+        return kind.FromString(response.content)
+    except DecodeError:
+        raise httpx.DecodingError("the answer is not Flower's") from None
 
 
 class Fleet:
@@ -80,9 +116,10 @@ class Fleet:
         """`node` is the id that the SuperLink gave this key, or 0."""
         self._http, self._key, self.node = http, key, node
         self._unsent: deque[Callable[[], object]] = deque()
-        self._context: Context | None = None
+        self._contexts: dict[int, Context] = {}  # of the latest runs, each with its own keys
+        self._is_whole = False  # the last question came so, and a reply may then go so
 
-    def _post(self, path: str, request: Proto) -> httpx.Response:
+    def _post(self, path: str, request: Proto, hold: bool = False) -> httpx.Response:
         now = datetime.fromtimestamp(time.time(), UTC).isoformat()
         headers = {
             "content-type": PROTOBUF_MEDIA_TYPE,
@@ -91,6 +128,7 @@ class Fleet:
             TIMESTAMP_HEADER: now,
             FLEET_HTTP_SIGNATURE_HEADER: b64encode(sign_message(self._key, now.encode())).decode(),
         }
+        headers |= {HOLD: "1"} if hold else {}
         body = request.SerializeToString()
         response = self._http.post(f"/v1/fleet/{path}", content=body, headers=headers)
         error = FlowerError.from_json(response.text) if response.is_client_error else None
@@ -99,10 +137,7 @@ class Fleet:
         return response.raise_for_status()
 
     def _call(self, path: str, request: Proto, kind: type[_Response]) -> _Response:
-        try:
-            return kind.FromString(self._post(path, request).content)
-        except DecodeError:
-            raise httpx.DecodingError("the answer is not Flower's") from None
+        return _decoded(self._post(path, request), kind)
 
     @property
     def _own(self) -> node_pb2.Node:
@@ -117,25 +152,25 @@ class Fleet:
     def deactivate(self) -> None:
         self._post("deactivate-node", fleet_pb2.DeactivateNodeRequest(node_id=self.node))
 
-    def beat(self) -> None:
+    def beat(self, hold: bool = False) -> None:
+        """While one is held, the SuperLink sees at once when the node goes."""
         beat = heartbeat_pb2.SendNodeHeartbeatRequest(node=self._own, heartbeat_interval=HEARTBEAT)
-        self._post("send-node-heartbeat", beat)
+        self._post("send-node-heartbeat", beat, hold)
 
     def receive(self, node_config: Mapping[str, Any]) -> tuple[Message, Context] | None:
-        """The next question, if there is one."""
-        request = fleet_pb2.PullMessagesRequest(node=self._own)
-        pulled = self._call("pull-messages", request, fleet_pb2.PullMessagesResponse)
-        if not pulled.messages_list:
+        """The next question; or None after a while, or as soon as there may be one."""
+        request = fleet_pb2.PullMessagesRequest(node=self._own, message_ids=[WHOLE])
+        response = self._post("pull-messages", request, hold=True)
+        if not (pulled := _decoded(response, fleet_pb2.PullMessagesResponse)).messages_list:
+            time.sleep(0 if HOLD in response.headers else _LONGEST_UPLOAD_PAUSE)
             return None
-        metadata = message_from_proto(pulled.messages_list[0]).metadata
-        tree = pulled.message_object_trees[0]
-        run, deadline = metadata.run_id, time.monotonic() + metadata.ttl
+        question, tree = message_from_proto(pulled.messages_list[0]), pulled.message_object_trees[0]
+        run, deadline = question.metadata.run_id, time.monotonic() + question.metadata.ttl
+        self._is_whole = bool(question.content)
         try:
-            if not self._context or self._context.run_id != run:
-                asked = run_pb2.GetRunRequest(node=self._own, run_id=run)
-                facts = run_from_proto(self._call("get-run", asked, run_pb2.GetRunResponse).run)
-                config = facts.override_config
-                self._context = Context(run, self.node, {**node_config}, RecordDict(), config)
+            context = self._context(run, node_config)
+            if self._is_whole:
+                return question, context
             content = gather(self._records(run, tree, deadline))
             receipt = message_pb2.ConfirmMessageReceivedRequest(
                 node=self._own, run_id=run, message_object_id=tree.object_id
@@ -143,7 +178,15 @@ class Fleet:
             self._post("confirm-message-received", receipt)
         except _WithdrawnError:
             return None
-        return make_message(metadata=metadata, content=content), self._context
+        return make_message(metadata=question.metadata, content=content), context
+
+    def _context(self, run: int, node_config: Mapping[str, Any]) -> Context:
+        if not (context := self._contexts.pop(run, None)):
+            asked = run_pb2.GetRunRequest(node=self._own, run_id=run)
+            facts = run_from_proto(self._call("get-run", asked, run_pb2.GetRunResponse).run)
+            context = Context(run, self.node, {**node_config}, RecordDict(), facts.override_config)
+        self._contexts = dict([*self._contexts.items(), (run, context)][-_RUNS:])
+        return context
 
     def _records(
         self, run: int, message: message_pb2.ObjectTree, deadline: float
@@ -163,7 +206,15 @@ class Fleet:
 
     def send(self, reply: Message, seconds: float) -> None:
         """If this fails, `flush` goes on with it: the coordinator waits for a half-sent reply."""
-        self._unsent.append(partial(self._announce, reply, seconds))
+        if self._is_whole and len(reply.content) == 1:
+            request = fleet_pb2.PushMessagesRequest(
+                node=self._own,
+                messages_list=[message_to_proto(reply)],
+                clientapp_runtime_list=[seconds],
+            )
+            self._unsent.append(partial(self._post, "push-messages", request))
+        else:
+            self._unsent.append(partial(self._announce, reply, seconds))
         self.flush()
 
     def flush(self) -> None:
@@ -180,21 +231,7 @@ class Fleet:
 
     def _announce(self, reply: Message, seconds: float) -> None:
         with inflatable_object.no_object_id_recompute():
-            reply.metadata.__dict__["_message_id"] = reply.object_id
-            objects = inflatable_object.get_all_nested_objects(reply)
-            request = fleet_pb2.PushMessagesRequest(
-                node=self._own,
-                messages_list=[message_to_proto(remove_content_from_message(reply))],
-                message_object_trees=[inflatable_object.get_object_tree(reply)],
-                clientapp_runtime_list=[seconds],
-            )
+            request = announcement(reply, self._own, [seconds])
             wanted = self._call("push-messages", request, fleet_pb2.PushMessagesResponse)
-            for name in wanted.objects_to_push:
-                upload = message_pb2.PushObjectRequest(
-                    node=self._own,
-                    run_id=reply.metadata.run_id,
-                    session_id=wanted.session_id,
-                    object_id=name,
-                    object_content=objects[name].deflate(),
-                )
+            for upload in uploads(reply, self._own, wanted):
                 self._unsent.append(partial(self._post, "push-object", upload))

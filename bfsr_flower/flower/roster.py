@@ -70,12 +70,13 @@ class Roster:
     def answered(self) -> None:
         self._failures = 0
 
-    def failed(self, silent: Collection[str]) -> None:
+    def failed(self, silent: Collection[str], causes: Mapping[str, str]) -> None:
         """Waits before these sites are asked again, or gives up."""
         if not self._failures:
             self._since = time.monotonic()
         self._failures += 1
         text = f"No answer came from {_listed(silent)}."
+        text += "".join(f" Site {name!r}: {cause}" for name, cause in causes.items())
         if time.monotonic() - self._since >= self._patience:
             raise SiteError(f"{text} See its log.")
         self._monitor.notice(f"{text} Asking again.")

@@ -148,7 +148,7 @@ class BFSRStrategy(Strategy):
         return reply, len(data)
 
     def _receive(self, results: Sequence[tuple[str, Any]], failures: Sequence[Any]) -> None:
-        failed, named = bool(failures), {*self._asked.sites}
+        failed, named, causes = bool(failures), {*self._asked.sites}, dict[str, str]()
         for node, carrier in sorted(results, key=lambda result: result[0]):
             try:
                 reply, size = self._read(carrier)
@@ -163,12 +163,16 @@ class BFSRStrategy(Strategy):
                 self._monitor.notice(text)
                 continue
             self._monitor.count_bytes(0, size)
-            if self.roster.admit(node, reply.site) and (not named or reply.site in named):
+            if not (self.roster.admit(node, reply.site) and (not named or reply.site in named)):
+                continue
+            if isinstance(reply.answer, Refusal) and reply.answer.may_pass:
+                failed, causes[reply.site] = True, reply.answer.reason
+            else:
                 self._replies.setdefault(reply.site, reply)
         if not self._is_complete():
             if failed:
                 self.timeout *= 1 + (time.monotonic() - self._sent > 0.9 * self.timeout)
-                self.roster.failed(self._awaited())
+                self.roster.failed(self._awaited(), causes)
             return
         self.roster.answered()
         self._check_refusals()

@@ -22,6 +22,8 @@ from flwr.superlink.main import create_app
 from flwr.superlink.routers.fleet.router import router as fleet_router
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from .shortcuts import Shortcuts
+
 _Address = tuple[str, int]
 _FLEET_ROUTES: list[Any] = fleet_router.routes
 # A node signs its calls of these, and they come through an nginx that may be another account's.
@@ -48,10 +50,10 @@ class _Connection(HttpToolsProtocol):
     The caller is known by the socket. A request's own `client` is whatever its headers claim.
     """
 
-    def __init__(self, owner: int, **options: Any) -> None:
+    def __init__(self, owner: int, shortcuts: Shortcuts, **options: Any) -> None:
         super().__init__(**options)
         self._owner, self._is_owners = owner, False
-        self._superlink, self.app = self.app, self._guard
+        self._superlink, self.app = partial(shortcuts.answer, self.app), self._guard
 
     async def _guard(self, scope: Any, receive: Any, send: Any) -> None:
         is_for_nodes = scope["path"] in _FOR_NODES
@@ -81,7 +83,9 @@ def serve(owner: int) -> None:
     setattr(config_loader, "ObjectStoreFactory", lambda _: ObjectStoreFactory())  # noqa: B010
     app = create_app(config, SuperLinkLifespan)
     _erase_messages(Path(config.database))
-    connection: Any = partial(_Connection, owner)
+    connection: Any = partial(
+        _Connection, owner, Shortcuts(lambda: app.state.linkstate_factory.state())
+    )
     uvicorn.run(
         app,
         host=config.host,
@@ -92,6 +96,7 @@ def serve(owner: int) -> None:
         ssl_keyfile=config.ssl_keyfile,
         ssl_certfile=config.ssl_certfile,
         workers=1,
+        timeout_graceful_shutdown=1,  # nodes' calls are being held
     )
 
 

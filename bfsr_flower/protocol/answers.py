@@ -302,6 +302,7 @@ class Refusal:
     reason: str
     is_input_error: bool
     wants_keys: bool = False  # it could answer after a new key agreement, as after a restart
+    may_pass: bool = False  # it could answer later, as once its disk has room
 
 
 _Summed = Summary | Scores | Counts | Measurements | Curvatures | LogLikelihoods | Validation

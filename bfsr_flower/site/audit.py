@@ -40,8 +40,6 @@ class AuditLog:
         largest = math.inf if self.in_full else _LARGEST_TABLE
         whole = {"asked": _plain(request, names, math.inf), "sent": _plain(reply, names, largest)}
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with gzip.open(self._folder / name, "xt", compresslevel=4, encoding="utf-8") as messages:
-            messages.write(json.dumps(whole))
         line = {
             "time": now.isoformat(timespec="seconds"),
             "run": self._run,
@@ -53,10 +51,20 @@ class AuditLog:
             "bytes": size,
             "messages": name,
         }
-        with self._path.open("a", encoding="utf-8") as log:
-            log.write(json.dumps(line) + "\n")
-            log.flush()
-            os.fsync(log.fileno())
+        with self._path.open("ab", buffering=0) as log:
+            end = log.tell()
+            try:
+                with gzip.open(self._folder / name, "xt", 4, encoding="utf-8") as messages:
+                    messages.write(json.dumps(whole))
+                rest = f"{json.dumps(line)}\n".encode()
+                while rest:
+                    rest = rest[log.write(rest) :]
+                os.fsync(log.fileno())
+            except OSError:  # as on a full disk; half an entry would spoil the next
+                (self._folder / name).unlink(missing_ok=True)
+                if log.tell() > end:
+                    log.truncate(end)
+                raise
 
 
 def _columns(encoding: Encoding) -> list[str]:

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from flwr.app import Metadata
-from flwr.common.constant import SYSTEM_TIME_TOLERANCE
+from flwr.common.constant import SYSTEM_TIME_TOLERANCE, TIMESTAMP_TOLERANCE
 from flwr.supercore import telemetry
 from flwr.supercore.inflatable import inflatable_object, inflatable_utils
 from flwr.supercore.object_store.in_memory_object_store import InMemoryObjectStore
@@ -43,7 +43,9 @@ def test_no_other_module_imports_flowers_internals():
         if isinstance(node, ast.ImportFrom) and not node.level
         if node.module.startswith("flwr") and not re.fullmatch(PUBLIC, node.module)
     }
-    assert users == {"flower/internals.py", "flower/superlink.py", "flower/__init__.py"}
+    assert users == {
+        f"flower/{name}.py" for name in ("internals", "superlink", "shortcuts", "__init__")
+    }
 
 
 def test_flower_still_reads_the_switch_that_the_package_turns_off():
@@ -80,7 +82,8 @@ def test_grid_takes_its_back_off_from_the_defaults_that_are_shortened(monkeypatc
 
 
 def test_any_clock_that_flower_refuses_is_named():
-    assert route._CLOCK_TOLERANCE < SYSTEM_TIME_TOLERANCE
+    assert route._CLOCK_AHEAD < SYSTEM_TIME_TOLERANCE
+    assert route._CLOCK_BEHIND == TIMESTAMP_TOLERANCE + SYSTEM_TIME_TOLERANCE - 1
 
 
 @pytest.mark.parametrize(("size", "parts"), [(0, 1), (1000, 1), (20 * 2**20, 3)])

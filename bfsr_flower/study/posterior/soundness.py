@@ -51,7 +51,9 @@ def tame(problem: Problem, inference: Inference) -> None:
             for i in np.argsort(-far)[:_CHECKED_DRAWS]:
                 wild[i] |= box.range(with_numbers(with_constants(part, own[i].tolist()))) is None
     inference.wild = float(wild.mean())
-    if 0 < inference.wild <= _MOST_WILD:
+    if inference.wild > _MOST_WILD:  # the formula gives way, but needs a record until then
+        wild = ~np.isfinite(draws).all(axis=1)
+    if wild.any() and not wild.all():
         order = np.arange(len(wild))
         order[wild] = np.random.default_rng(problem.seed).choice(order[~wild], int(wild.sum()))
         inference.points = inference.points[order]
