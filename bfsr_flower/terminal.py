@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import time
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -39,13 +40,14 @@ _FIGURES = {
     "log_loss": "log loss {:.3f}",
     "coverage_95": "{:.0%} in their 95% interval",
 }
+_QUIET = 4.0  # seconds
 
 
 class ProgressBar(Monitor):
-    """Shows the stage and the best formula so far, on standard error if that is a terminal."""
+    """Shows the stage, its time left and the best formula so far, on standard error."""
 
     def __init__(self, logs: bool = False) -> None:
-        """A long run `logs` each step where there is no terminal."""
+        """Without a terminal it writes a line every few seconds, or with `logs` at each step."""
         console = Console(stderr=True)
         self.shows_formulas, self._logs = console.is_terminal, logs and not console.is_terminal
         self._bar = Progress(
@@ -53,6 +55,7 @@ class ProgressBar(Monitor):
             BarColumn(bar_width=16),
             MofNCompleteColumn(),
             TimeElapsedColumn(),
+            TextColumn("{task.fields[left]}"),
             TextColumn(
                 "{task.fields[best]}", markup=False, table_column=Column(ratio=1, no_wrap=True)
             ),
@@ -61,7 +64,9 @@ class ProgressBar(Monitor):
             expand=True,
             disable=not console.is_terminal,
         )
-        self._task = self._bar.add_task("Starting", total=None, best="")
+        self._task = self._bar.add_task("Starting", total=None, best="", left="")
+        self._written = time.monotonic()
+        self._stage = "", 0, self._written  # with the step and the time at which it began
 
     def __enter__(self) -> Self:
         if self.shows_formulas:
@@ -75,12 +80,26 @@ class ProgressBar(Monitor):
     def notice(self, text: str) -> None:
         self._bar.console.print(text, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
+    def _time_left(self, stage: str, done: int, total: int) -> str:
+        """At the stage's pace so far. A search may end before its last generation."""
+        name, first, began = self._stage
+        if stage != name or done <= first:
+            self._stage = stage, done, time.monotonic()
+            return ""
+        seconds = (time.monotonic() - began) * (total - done) / (done - first)
+        left = f"{seconds:.0f} s" if seconds < 100 else f"{seconds / 60:.0f} min"
+        return f"up to {left} left" * (done < total)
+
     def report(self, stage: str, done: int, total: int, best: str = "") -> None:
-        if self._logs:
-            self.notice(f"{stage} {done}/{total} {best}".rstrip())
+        left, now = self._time_left(stage, done, total), time.monotonic()
+        if self._logs or (not self.shows_formulas and now - self._written > _QUIET):
+            self.notice(
+                " ".join(filter(None, [f"{stage} {done}/{total}", left and f"({left})", best]))
+            )
+            self._written = now
         if self.stop_requested:
             stage += " (Ctrl-C again aborts)"
-        self._bar.update(self._task, description=stage, completed=done, total=total)
+        self._bar.update(self._task, description=stage, completed=done, total=total, left=left)
         if best:
             self._bar.update(self._task, best=best)
 

@@ -3,6 +3,7 @@ import subprocess
 import sys
 from importlib import metadata
 from pathlib import Path
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
@@ -103,13 +104,24 @@ def test_help_and_predict_import_neither_flower_nor_pymc(words):
     assert not imported & {"flwr", "pymc", "pytensor", "sympy"}
 
 
-@pytest.mark.sampler
-def test_demo_reports_held_out_figures_within_50_round_trips(folder):
+def test_demo_finds_its_equation_without_a_warning_within_50_round_trips(folder):
     shown = bfsr("demo").stdout
     summary = json.loads((folder / "results/demo/summary.json").read_text())
-    assert float(shown.partition("Held-out R² is ")[2].split()[0]) > 0.35
+    assert float(shown.partition("Held-out R² is ")[2].split()[0]) > 0.97
+    assert summary["template"] == "c0*age**c2*creatinine**c3*(1 + c1*[sex=F])"
+    assert not summary["warnings"]
     assert len({site["rows"] for site in summary["sites"]}) == 3
     assert summary["round_trips"] <= 50
+
+
+def test_a_long_run_without_a_terminal_gives_its_stage_and_time_left(monkeypatch, capsys):
+    clock = SimpleNamespace(now=0.0)
+    monkeypatch.setattr(terminal, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    bar = terminal.ProgressBar()
+    for generation in range(4):
+        clock.now = 1.5 * generation
+        bar.report("Search", generation, 17)
+    assert capsys.readouterr().err == "Search 3/17 (up to 21 s left)\n"
 
 
 def test_update_reports_drift_and_never_replaces_the_old_model(folder):

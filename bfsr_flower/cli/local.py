@@ -22,29 +22,35 @@ def demo(
     seed: options.Seed = None,
     force: options.Force = False,
 ) -> None:
-    """Fit the diabetes data over three simulated sites, and test on held-out patients."""
+    """Find a formula for kidney function in three hospitals' made-up patients, and test it."""
+    import numpy as np
+
     from ..api import run_study
-    from ..config import PartitionConfig
     from ..results.accuracy import held_out_figures
     from ..results.folder import claim, fresh_folder
     from ..results.model import result_files
     from ..study.fit import Fitting
     from ..study.plan import Plan, make_config
-    from ..tables.datasets import DEMO, TARGET, simulate_sites
+    from ..tables.reading import Table
+    from ..tables.synthetic import kidneys
     from ..terminal import ProgressBar, show
 
-    config, out = make_config(seed=seed), out or fresh_folder("demo")
+    config = make_config({"posterior.sampler": "laplace"}, seed=seed)
+    rng, out = np.random.default_rng(config.seed), out or fresh_folder("demo")
+    hospitals = {"city": (500, 52), "county": (300, 63), "island": (120, 70)}
+    sites = {name: Table.of(kidneys(*own, rng), name) for name, own in hospitals.items()}
     with claim(out, force) as folder, ProgressBar() as bar:
-        split = simulate_sites(DEMO, TARGET, PartitionConfig(), config.seed)
-        model = run_study(Fitting(Plan(TARGET, config), bar), split.sites)
+        model = run_study(Fitting(Plan("gfr", config), bar), sites)
         folder.replace(result_files(model))
-    test = split.test.frame
-    figures = held_out_figures(model.predict(test), test[TARGET].to_numpy())
-    remark = (
+    test = kidneys(1000, 58, rng)
+    figures = held_out_figures(model.predict(test), test["gfr"].to_numpy())
+    remarks = (
+        "These patients were made up by the MDRD equation, which the search was not told: "
+        "175*creatinine**-1.154*age**-0.203, times 0.742 for women.",
         f"Held-out R² is {figures['r2']:.2f} on {len(test)} patients. Coverage of the 95% "
-        f"intervals is {figures['w95']:.0%}, and of the 50% intervals {figures['w50']:.0%}."
+        f"intervals is {figures['w95']:.0%}, and of the 50% intervals {figures['w50']:.0%}.",
     )
-    show(out, (remark,))
+    show(out, remarks)
 
 
 def _run(

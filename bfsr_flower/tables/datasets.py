@@ -18,7 +18,7 @@ from .reading import Table, read_table
 from .synthetic import ripple, statin
 
 TARGET = "target"
-DEMO = "diabetes"
+_DIABETES = "diabetes"
 PMLB_URL = "https://github.com/EpistasisLab/pmlb/raw/master/datasets"
 
 
@@ -58,7 +58,7 @@ PMLB = {
     ),
 }
 _SYNTHETIC = {"ripple": (ripple, 600), "statin": (statin, 2400)}  # with their training rows
-DATASETS = (DEMO, *PMLB, *_SYNTHETIC)
+DATASETS = (_DIABETES, *PMLB, *_SYNTHETIC)
 
 
 def simulate_sites(
@@ -89,7 +89,7 @@ def _load(name: str) -> tuple[pd.DataFrame, int | None]:
     if name in _SYNTHETIC:
         generate, rows = _SYNTHETIC[name]
         return generate(), rows
-    if name == DEMO:
+    if name == _DIABETES:
         from sklearn.datasets import load_diabetes  # slow to import
 
         return load_diabetes(as_frame=True, scaled=False).frame, None

@@ -1,4 +1,4 @@
-"""Synthetic stand-ins for the paper's two tables that are not public. Each is one fixed table."""
+"""Made-up tables: stand-ins for the paper's two that are not public, and the demo's."""
 
 import numpy as np
 import pandas as pd
@@ -27,3 +27,20 @@ def statin() -> pd.DataFrame:
     fat = 12 + 0.15 * age - 0.6 * activity + np.where(rural, 2.5, -2.0) * treated
     columns = {"site": site, "age": age, "activity": activity, "statin": treated}
     return pd.DataFrame(columns | {"target": rng.normal(fat, 2.0)})
+
+
+def kidneys(rows: int, age: float, rng: np.random.Generator) -> pd.DataFrame:
+    """A hospital's made-up patients of about this age, whose GFR follows the MDRD equation."""
+    ages, sexes = rng.normal(age, 13, rows).clip(18, 95).round(), rng.choice(["F", "M"], rows)
+    creatinine = rng.lognormal(0.1 + (ages - 55) / 200, 0.35).round(2)
+    exact = 175 * creatinine**-1.154 * ages**-0.203 * np.where(sexes == "F", 0.742, 1)
+    return pd.DataFrame(
+        {
+            "age": ages,
+            "sex": sexes,
+            "creatinine": creatinine,
+            "weight": rng.normal(np.where(sexes == "F", 70, 84), 12).round(),
+            "systolic": rng.normal(110 + ages / 3, 15).round(),
+            "gfr": rng.normal(exact, 4).round(1),
+        }
+    )

@@ -16,10 +16,15 @@ from flwr.app import Context, RecordDict
 from typer.testing import CliRunner
 
 from bfsr_flower import load_model, update
+from bfsr_flower.api import run_study
 from bfsr_flower.cli import app
+from bfsr_flower.config import PartitionConfig
 from bfsr_flower.flower.client_app import make_client
 from bfsr_flower.protocol.packing import pack, unpack
 from bfsr_flower.protocol.questions import Request, Survey
+from bfsr_flower.study.fit import Fitting
+from bfsr_flower.study.plan import Plan, make_config
+from bfsr_flower.tables.datasets import simulate_sites
 from tests.cases import fit, linear_table, split
 
 ROOT, BIN = Path(__file__).parents[2], Path(sys.executable).parent
@@ -68,14 +73,15 @@ def flwr_run(run, nodes, **config):
 @needs_ray
 @pytest.mark.slow
 @pytest.mark.ci
-def test_three_nodes_give_the_demos_model(run):
+def test_three_nodes_give_the_model_of_one_process(run):
     log = flwr_run(run, 3, seed=1)
-    run("bfsr", "demo", "--seed", "1")
+    sites = simulate_sites("diabetes", "target", PartitionConfig(), 1).sites
+    run_study(Fitting(Plan("target", make_config(seed=1))), sites).save(run.home / "results/direct")
     assert f"Results are in {run.home / 'results/flwr'}" in log
     assert "Secure sums" not in log
     assert "<h2>Calculator</h2>" in (run.home / "results/flwr/report.html").read_text("utf-8")
     simulated, direct = (
-        (run.home / "results" / name / "model.json").read_text() for name in ("flwr", "demo")
+        (run.home / "results" / name / "model.json").read_text() for name in ("flwr", "direct")
     )
     assert json.loads(simulated) == json.loads(direct)
 
