@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
+from bfsr_flower import terminal
 from bfsr_flower.cli import app
 from tests.cases import QUICK, clinic_table, fit, linear_table, split
 
