@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 from ..errors import BFSRError, SiteError
 from ..flower.run_config import MISTAKE, NEWS, list_of
 from ..study.monitor import Monitor
-from .control import flwr, is_served, register_sites, superlink_process
+from .control import control, flwr, is_served, register_sites, superlink_process
 from .processes import environment, program
 from .study import CONNECTION, StudySettings, refresh
 
@@ -85,18 +85,18 @@ def _see_through(folder: Path, run: str, monitor: Monitor) -> None:
     while True:
         _relay_log(folder, run, monitor)
         try:
-            facts = flwr(folder, "ls", "--run-id", run)["runs"][0]
+            with control(folder) as link:
+                status, details = link.status(int(run))
         finally:
             if not is_served(folder) or superlink_process(folder) != process:
                 raise _SuperLinkStoppedError
-        if facts["status"].startswith("finished"):
+        if status.startswith("finished"):
             break
         monitor.notice("The log broke off, and the run goes on.")
-    if facts["status"] != "finished:completed":
-        details = str(facts["status-details"] or facts["status"])
+    if status != "finished:completed":
         if MISTAKE in details:
             raise BFSRError(details.partition(MISTAKE)[2])
-        raise SiteError(f"The run failed: {details}")
+        raise SiteError(f"The run failed: {details or status}")
 
 
 def _relay_log(folder: Path, run: str, monitor: Monitor) -> None:

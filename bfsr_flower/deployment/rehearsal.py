@@ -54,8 +54,12 @@ def rehearse(
             )
             add_site(study, name, init_site(folder, settings, study / AUTHORITY, limits))
         stack.enter_context(serving(study, proxy))
+        nodes = []
         for folder in folders:
-            stack.enter_context(running(node(folder), environment(folder), folder / "node.log"))
+            own = running(node(folder), environment(folder), folder / "node.log")
+            nodes.append(stack.enter_context(own))
+        for process in nodes:  # so that they end together
+            stack.callback(process.terminate)
         try:
             launch(study, {**run_config, "patience": _PATIENCE}, monitor)
         except SiteError as error:

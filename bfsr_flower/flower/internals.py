@@ -18,7 +18,7 @@ from flwr.app import ConfigRecord, Context, Message, RecordDict
 from flwr.app.message import make_message, remove_content_from_message
 from flwr.common.constant import HEARTBEAT_PATIENCE, TIMESTAMP_HEADER
 from flwr.common.serde import message_from_proto, message_to_proto, run_from_proto
-from flwr.proto import fleet_pb2, heartbeat_pb2, message_pb2, node_pb2, run_pb2
+from flwr.proto import control_pb2, fleet_pb2, heartbeat_pb2, message_pb2, node_pb2, run_pb2
 from flwr.server.client_proxy import ClientProxy
 from flwr.server.compat.grid_client_proxy import GridClientProxy
 from flwr.serverapp import Grid
@@ -104,6 +104,32 @@ def _decoded(response: httpx.Response, kind: type[_Response]) -> _Response:
         return kind.FromString(response.content)
     except DecodeError:
         raise httpx.DecodingError("the answer is not Flower's") from None
+
+
+class Control:
+    """Calls of the Control API that a study makes often. The `flwr` command takes a second each."""
+
+    def __init__(self, http: httpx.Client) -> None:
+        self._http = http
+
+    def _ask(self, path: str, request: Proto, kind: type[_Response]) -> _Response:
+        headers = {"content-type": PROTOBUF_MEDIA_TYPE, "accept": PROTOBUF_MEDIA_TYPE}
+        body = request.SerializeToString()
+        response = self._http.post(f"/v1/control/{path}", content=body, headers=headers)
+        if response.is_error:
+            raise httpx.HTTPError(response.text)
+        return _decoded(response, kind)
+
+    def register(self, key: Any) -> int:
+        """The id of the node with this public key."""
+        request = control_pb2.RegisterNodeRequest(public_key=public_key_to_bytes(key))
+        return self._ask("register-node", request, control_pb2.RegisterNodeResponse).node_id
+
+    def status(self, run: int) -> tuple[str, str]:
+        """As in "finished:failed", and its details."""
+        request = control_pb2.ListRunsRequest(run_id=run)
+        own = self._ask("list-runs", request, control_pb2.ListRunsResponse).run_dict[run].status
+        return f"{own.status}:{own.sub_status}", own.details
 
 
 class Fleet:

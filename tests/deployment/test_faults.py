@@ -52,7 +52,7 @@ def front(served, site, tmp_path):
             (folder := tmp_path / "front").mkdir()
             make(folder)
             (folder / "nginx.conf").write_text(FRONT % (port := free_ports(1)[0], served.port))
-            command = program("nginx"), "-p", folder, "-c", folder / "nginx.conf", "-e", "stderr"
+            command = program("nginx"), "-p", folder, "-c", folder / "nginx.conf"
             stack.enter_context(running(command, os.environ, folder / "log", port))
             edit_json(site / "site.json", coordinator=f"127.0.0.1:{port}")
             return folder
@@ -118,6 +118,21 @@ def test_key_that_is_not_on_the_roster(served, site):
     (site / "node.key").unlink()
     keys.make_node_key(site / "node.key", site / "node.pub")
     assert_both_name(site, "roster", "does not have this site's key on its roster")
+
+
+def test_a_removed_site_whose_clock_is_a_little_slow_is_told_of_the_roster(served):
+    shutil.copy(served.files[0], served.folder / "gone.csv")
+    served.set_up_site("gone", "gone", served.study / "ca.crt")
+    bfsr("study", "add-site", served.study, "gone", served.folder / "gone/node.pub")
+    slow = "import time\nnow = time.time\ntime.time = lambda: now() - 20"
+    code = f"{slow}\nfrom bfsr_flower.cli import app\napp()"
+    node = served.spawn("gone.log", sys.executable, "-c", code, "site", "start", "gone")
+    until(lambda: "Connected" in served.log("gone.log") or node.poll() is not None)
+    bfsr("study", "remove-site", served.study, "gone")
+    assert node.wait(60) == 2
+    said = " ".join(served.log("gone.log").split())
+    assert "does not have this site's key on its roster" in said
+    assert "clock" not in said
 
 
 def test_certificate_of_another_study(site, tmp_path):
