@@ -18,6 +18,7 @@ from ..statistics.moments import Indices
 from .missing_codes import NUMERIC_CODE
 
 Mask = NDArray[np.bool_]
+TEXT = pd.StringDtype(na_value=np.nan)  # which pandas calls `str` only from version 3 on
 
 _REDCAP = {
     "ni": "no information",
@@ -136,14 +137,14 @@ class Cells:
         self._stated = cells.cat.categories if self.is_categorical and cells.cat.ordered else None
         self._native = np.full(len(cells), np.nan)
         if cells.dtype.kind in "biuf":
-            self._native, cells = cells.to_numpy(float, na_value=np.nan), pd.Series([], dtype=str)
+            self._native, cells = cells.to_numpy(float, na_value=np.nan), pd.Series([], dtype=TEXT)
         elif not isinstance(cells.dtype, pd.StringDtype):
             cells = cells.astype(object)
             native = np.array([isinstance(c, Real | Decimal | np.bool_) for c in cells], bool)
             self._native[native] = [float(str(c)) if type(c) is int else c for c in cells[native]]
-            cells = cells.mask(native).map(str, na_action="ignore").astype(str)
+            cells = cells.mask(native).map(str, na_action="ignore").astype(TEXT)
         codes, texts = pd.factorize(cells)
-        texts = pd.Series(texts, dtype=str).str.strip()
+        texts = pd.Series(texts, dtype=TEXT).str.strip()
         self._lower = texts.str.lower()
         words = {code.lower() for code in missing_codes if not is_data(code)}
         words |= {label.lower() for label, code in (labels or {}).items() if code in self._coded}

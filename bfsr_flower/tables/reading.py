@@ -17,7 +17,7 @@ import pandas as pd
 from ..config import DetectionLimits
 from ..errors import BFSRError, suggest
 from ..formulas.evaluation import Array
-from .cells import Cells, flag_of, is_data, level_key
+from .cells import TEXT, Cells, flag_of, is_data, level_key
 from .encoding import Variable
 from .limits import MAX_COLUMNS, check_limit
 from .readers.columnar import as_pandas
@@ -203,7 +203,7 @@ class Table:
     def texts(self, name: str) -> pd.Series:
         """A column as text, which is empty where a cell is."""
         column = self.frame.iloc[:, self.position(name)]
-        return column.astype(str).fillna("")
+        return column.astype(TEXT).fillna("")
 
     def copies(self, names: Iterable[str]) -> pd.DataFrame:
         """Some columns as they were written, so that `007` keeps its zeros."""

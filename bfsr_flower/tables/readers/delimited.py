@@ -11,7 +11,7 @@ from itertools import islice
 import pandas as pd
 
 from ...errors import BFSRError
-from ..cells import is_data
+from ..cells import TEXT, is_data
 from ..limits import MAX_LINE_BYTES, MAX_ROWS, check_limit, check_shape
 from .decoding import decode
 from .layout import SAMPLE_ROWS, Sheet, filled, find_header, header_of, tidy, too_many_cells
@@ -54,7 +54,7 @@ def _parse(text: str, encoding: str, name: str) -> Sheet:
                 sep=separator,
                 names=range(width),
                 index_col=False,
-                dtype=str,
+                dtype=TEXT,
                 na_filter=False,
                 skip_blank_lines=False,
                 skipinitialspace=True,

@@ -10,7 +10,7 @@ import pandas as pd
 from ...cautions import first_few
 from ...errors import BFSRError
 from ...formulas.evaluation import Array
-from ..cells import MISSING, Mask, is_data
+from ..cells import MISSING, TEXT, Mask, is_data
 
 SAMPLE_ROWS = 200
 _LAST_ROWS = 10
@@ -144,7 +144,7 @@ def too_many_cells(source: str, row: int) -> BFSRError:
 
 
 def _texts(column: pd.Series) -> pd.Series:
-    return column.astype(str).fillna("").str.strip()
+    return column.astype(TEXT).fillna("").str.strip()
 
 
 def _footers(body: pd.DataFrame, used: Mask, kept: Mask, columns: list[int]) -> list[int]:
@@ -184,7 +184,7 @@ def _adds_up(rows: pd.DataFrame, labelled: bool) -> bool:
     """Whether the last row's numbers are all sums of those above, or if labelled, means."""
 
     def numbers(part: pd.DataFrame) -> Array:
-        texts = part.astype(str).replace(",", ".", regex=True)
+        texts = part.astype(TEXT).replace(",", ".", regex=True)
         return texts.apply(pd.to_numeric, errors="coerce").to_numpy(float, na_value=np.nan)
 
     if len(rows) < 6:
