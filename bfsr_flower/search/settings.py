@@ -23,6 +23,7 @@ SUREST = 0.05  # a row's least weight, as a share of its weight under a constant
 # Laws in proportion. A regression of the outcome's logarithm on the inputs' has to leave less than
 # this share of its variance, and lag behind the reference by less than so much for each row.
 SIZES_LEAVE, SIZES_LAG = 0.3, 1.0
+WIDE_GAIN = 1.5  # for each row, over errors of one size; a merely skewed outcome gains less
 
 # The score.
 
@@ -55,7 +56,6 @@ LAW_LEAVES = 0.1
 LAW_LEAVES_FOR_A_ROW = 0.02**2
 EXACT_LEAVES = 0.01  # noisier rows cannot tell a long law from a long imitation
 FEW_ROWS = 100  # towards which the price of precise constants fades
-FEW_ROWS_LEAVE = 0.3  # of the reference, below which a formula may have nearly a constant a row
 SHORT_LAW = 130.0  # the highest price of a law that is tried on those
 LOOKS = 3  # for a law's structure, each on a sharper sketch
 REMARKABLE = 0.015  # the prior density of a round value, against which a constant is snapped

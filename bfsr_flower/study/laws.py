@@ -49,12 +49,19 @@ def guide(
     return found if found and found.unexplained < 2 * settings.LAW_LEAVES else None
 
 
-def is_promising(relative: Guide, plain: Guide) -> bool:
-    """Whether errors in proportion clearly beat errors of one size, or a family says they are."""
-    problem = plain.reference.problem
-    if not problem.family.is_least_squares:
-        return True
-    return relative.height < plain.height - families.clear_gain(problem)
+def is_promising(relative: Guide, gain: float) -> bool:
+    """Given what errors in proportion `gain`: the rows are precise, or their sizes span far."""
+    problem = relative.reference.problem
+    if relative.unexplained < 2 * settings.EXACT_LEAVES:
+        return gain > families.clear_gain(problem)
+    return gain > settings.WIDE_GAIN * problem.schema.rows
+
+
+def gain_over(plain: Guide, relative: Guide) -> float:
+    """Where the user has named a family whose noise grows, that has settled it."""
+    if plain.reference.problem.family.is_least_squares:
+        return plain.height - relative.height
+    return math.inf if relative.unexplained < settings.LAW_LEAVES / 2 else 0.0
 
 
 def is_precise(best: Candidate, relative: Guide) -> bool:

@@ -78,7 +78,7 @@ class Searching:
             return (yield from self._in_general((yield from guide(reference)), chooses))
         first, relative = yield from together(guide(reference), laws.guide(reference, chooses))
         law = None
-        if relative and laws.is_promising(relative, first):
+        if relative and laws.is_promising(relative, laws.gain_over(first, relative)):
             law = yield from self._in_proportion(relative, problem, chooses)
         if (
             law
@@ -141,8 +141,10 @@ class Searching:
             return found
         if preferred[0].family.grows and not first.shows_the_noise:
             relative = yield from laws.guide(reference, True, preferred[0])
-            seeded = relative and relative._replace(seeds=(best.tree,))
-            law = seeded and (yield from self._in_proportion(seeded, found.problem, True))
+            law = None
+            if relative and laws.is_promising(relative, preferred[0].gain):
+                seeded = relative._replace(seeds=(best.tree,))
+                law = yield from self._in_proportion(seeded, found.problem, True)
             if law:  # which may show that the first formula's errors were its own
                 is_better = law.best.score < best.score
                 self.progress = self.progress if is_better else progress

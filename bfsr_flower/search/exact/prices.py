@@ -63,13 +63,17 @@ class Prices:
     def for_precision(self, formula: Additive, share: float) -> float:
         """What BIC leaves out of the evidence, for a formula that leaves this share of the RSS.
 
-        The closer the fit, the more finely each constant had to be tuned. On few rows that decides.
-        A steep exponent has been tuned too, though it is whole.
+        The closer a law's fit, the more finely each constant had to be tuned. On few rows that
+        decides. A steep exponent has been tuned too, though it is whole.
         """
         if self.rows >= settings.FEW_ROWS:
             return 0.0
         tuned = formula.constants + sum(map(_steepness, formula.parts))
-        return tuned * math.log(min(share, 1)) * (self.rows / settings.FEW_ROWS - 1)
+        return (
+            tuned
+            * math.log(min(share / settings.LAW_LEAVES, 1))
+            * (self.rows / settings.FEW_ROWS - 1)
+        )
 
     def of_term(self, term: Node) -> float:
         """With its weight."""
