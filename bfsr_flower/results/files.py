@@ -24,6 +24,7 @@ FIGURE_FILE = re.compile(
 )
 RESULT_FILES = (MODEL, SUMMARY, FRONT, POSTERIOR, REPORT)
 _LONGEST_HEADER = 100_000
+_LIKE_A_FORMULA = re.compile(r"(?!-[0-9.]+$)\s*[=+\-@]")
 
 
 @contextmanager
@@ -60,9 +61,16 @@ def keep_private(folder: Path) -> None:
 
 def spreadsheet_text(table: pd.DataFrame) -> str:
     """As CSV. An apostrophe keeps a spreadsheet from taking text for a formula of its own."""
-    changes = {r"^(?!-[0-9.]+$)(\s*[=+\-@])": r"'\1", r"\r\n?": "\n"}
-    names = table.columns.to_series().astype(str).replace(changes, regex=True)
-    return table.replace(changes, regex=True).to_csv(index=False, header=list(names))
+    table = table.set_axis([_as_text(str(name)) for name in table.columns], axis=1)
+    for place, (_, column) in enumerate(table.items()):
+        if not pd.api.types.is_numeric_dtype(column):
+            cells = [_as_text(own) if isinstance(own, str) else own for own in column.tolist()]
+            table.isetitem(place, pd.Series(cells, table.index, object))
+    return table.to_csv(index=False)
+
+
+def _as_text(cell: str) -> str:
+    return "'" * bool(_LIKE_A_FORMULA.match(cell)) + cell.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def front_table(front: list[FormulaRecord], chosen: str, error: str) -> pd.DataFrame:
