@@ -142,10 +142,10 @@ def _measure(part: str, store: Store, options: argparse.Namespace) -> str:
     if part == "scaling":
         return _scaling(store, seeds)
     if part == "prediction":
-        runs = store.grid(prediction.million_rows, family=FAMILIES, exponent=[False, True])
+        runs = store.grid(prediction.many_rows, family=FAMILIES, exponent=[False, True])
         return report.prediction(runs)
     if part == "deployment":
-        grid = {"dataset": ["houses"], "secure": [False]}
+        grid = {"dataset": ["houses"], "secure": [True]}
         return report.deployment(
             store.grid(deployment.whole_study, **grid, sites=[3], nodes=(None, *deployment.NODES)),
             store.grid(deployment.whole_study, **grid, sites=[10], nodes=(None, "resident")),

@@ -31,6 +31,7 @@ def outcomes(family: str, signal: np.ndarray, rng: np.random.Generator) -> dict[
             "gaussian": signal + rng.normal(0, 0.5, rows),
             "student_t": signal + 0.3 * rng.standard_t(4, rows),
             "lognormal": mean * rng.lognormal(0, 0.4, rows),
+            "proportional": signal + rng.normal(0, np.hypot(0.2, 0.2 * signal)),
             "gamma": rng.gamma(4, mean / 4),
             "poisson": rng.poisson(mean),
             "negative_binomial": rng.poisson(rng.gamma(3, mean / 3)),
@@ -66,6 +67,7 @@ def timed(model: Model, table: pd.DataFrame, **options: Any) -> dict[str, float]
     return {"predict": predict, "to_csv": to_csv, "ratio": predict / to_csv}
 
 
-def million_rows(family: str, exponent: bool) -> dict[str, float]:
+def many_rows(family: str, exponent: bool) -> dict[str, float]:
     model = fitted(family, terms=_WITH_EXPONENT if exponent else _TERMS)
-    return timed(model, inputs(1_000_000, np.random.default_rng(1)))
+    rows = 10_000 if family == "proportional" else 300_000  # it alone is predicted row by row
+    return timed(model, inputs(rows, np.random.default_rng(1)))
