@@ -42,6 +42,7 @@ Code = Literal[
     "sites_disagree",
     "input_drift",
     "search_stopped",
+    "few_rows",
     "few_effective_rows",
     "rough_memory",
     "faint_wave",

@@ -56,6 +56,7 @@ LAW_LEAVES = 0.1
 LAW_LEAVES_FOR_A_ROW = 0.02**2
 EXACT_LEAVES = 0.01  # noisier rows cannot tell a long law from a long imitation
 FEW_ROWS = 100  # towards which the price of precise constants fades
+FEWEST_FOR_KNOTS = 12  # on fewer rows the reference has only parabolas, and may miss a law
 SHORT_LAW = 130.0  # the highest price of a law that is tried on those
 LOOKS = 3  # for a law's structure, each on a sharper sketch
 REMARKABLE = 0.015  # the prior density of a round value, against which a constant is snapped

@@ -11,6 +11,7 @@ from ..formulas.linear import linear_parts
 from ..formulas.tree import inputs, map_leaves, parameters, with_numbers
 from ..protocol.dialogue import Dialogue
 from ..results.records import PosteriorRecord
+from .laws import is_exact
 from .posterior.inference import Inference
 from .posterior.soundness import fault, tame
 from .presentation import describe_posteriors
@@ -18,6 +19,8 @@ from .readable import readable
 from .selection import Infer
 
 _OF_ONE_FIT = {"separation", "not_converged"}  # warnings that go with the formula they are about
+_FEWEST_FOR_A_CONSTANT = 30  # rows; on fewer, a constant does not show that no input matters
+_FEWEST_TO_SPARE = 3  # rows beyond a formula's constants
 
 
 class Choice(NamedTuple):
@@ -37,6 +40,7 @@ def revised(problem: Problem, findings: Findings, infer: Infer) -> Dialogue[Choi
 
     Only that costs further round trips. If nothing is sound, the best stands.
     """
+    _warn_of_few_rows(problem, findings.supported[0])
     front = [readable(own, problem) for own in findings.front]
     inferences = yield from _tamed(problem, infer, findings.supported)
     formulas = yield from describe_posteriors(inferences, problem, given=False)
@@ -59,6 +63,22 @@ def revised(problem: Problem, findings: Findings, infer: Infer) -> Dialogue[Choi
     formulas = yield from describe_posteriors(sound, problem, given=False)
     shapes = {own.tree.shape for own in unsound}
     return Choice(sound[0], formulas, [own for own in front if own.tree.shape not in shapes])
+
+
+def _warn_of_few_rows(problem: Problem, best: Candidate) -> None:
+    rows = problem.schema.rows
+    if not inputs(best.tree) and rows < _FEWEST_FOR_A_CONSTANT:
+        problem.warn(
+            "few_rows",
+            f"No curve was clearly better than a constant, but {rows:g} rows can hide one. "
+            "If you expect a shape, give it as --formula.",
+        )
+    elif rows - best.tree.free < _FEWEST_TO_SPARE and not is_exact(problem, best):
+        problem.warn(
+            "few_rows",
+            f"The formula has {best.tree.free} constants for {rows:g} rows, so a search can find "
+            "such a fit by chance. Validate it on other rows.",
+        )
 
 
 def _tamed(

@@ -115,6 +115,21 @@ def test_few_rows_of_noise_give_no_curve(seed):
     assert len(values(fit({"one": table})).keys() & {"c1", "c2"}) <= 1
 
 
+@pytest.mark.parametrize(("rows", "noise"), [(5, 0.01), (6, 0.01), (8, 0.08)])
+@pytest.mark.quick_cases("6")
+def test_a_hump_is_found_on_few_rows(rows, noise):
+    x = np.linspace(0, 5, rows)
+    y = 5 * x - x**2
+    table = pd.DataFrame({"x": x, "y": np.random.default_rng(1).normal(y, noise * y.std())})
+    assert fit({"one": table}).predict(table).prediction.to_numpy() == pytest.approx(y, abs=0.4)
+
+
+def test_a_constant_on_few_rows_comes_with_a_warning():
+    model = fit({"one": pd.DataFrame({"x": np.linspace(0, 1, 7), "y": [3, 5, 2, 4, 2, 5, 3.1]})})
+    assert not model.sympy().free_symbols
+    assert "7 rows can hide one" in model.summary()["warnings"][0]
+
+
 def test_a_law_is_found_under_masks_and_a_policy_without_a_limit():
     study = Fitting(Plan("y", make_config({"posterior.sampler": "laplace"})))
     model = run_study(study, tables_of(three(rows_of("tiny constant"))), Policy(max_leverage=1))

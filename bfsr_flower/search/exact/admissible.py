@@ -35,7 +35,8 @@ class Rules:
         self._room = [end - family.centre for end in family.reach(*schema.target_range)]
         self._reached: dict[Node, Interval | None] = {}
         # Only a precise table can pay what a constant costs once there are few rows for each.
-        most = schema.rows - 3 if guide.unexplained < settings.LAW_LEAVES else schema.rows // 3
+        is_precise = guide.unexplained < settings.LAW_LEAVES
+        most = max(schema.rows - 3, min(schema.rows - 2, 3)) if is_precise else schema.rows // 3
         self.most_constants = min(max(2, most), problem.most_constants or schema.rows)
         fewer = np.minimum(schema.means % 1, -schema.means % 1) * self.rows
         rare = [i for i in schema.two_valued if fewer[i] < min(_FEWEST_IN_A_LEVEL, self.rows / 10)]

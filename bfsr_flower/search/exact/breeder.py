@@ -60,6 +60,7 @@ class Breeder:
         self._snapped: set[tuple[str, bool]] = set()
         # Where a law may be found, many more questions are worth asking.
         self.is_precise = bool(guide.sketch) or guide.unexplained < settings.LAW_LEAVES
+        self.is_precise |= self._problem.schema.rows < settings.FEWEST_FOR_KNOTS
         self.fits: list[Fit] = []  # of the last round trip, best first
         self.scorer: Scorer  # likewise
 

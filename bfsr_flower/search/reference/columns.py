@@ -13,7 +13,7 @@ import numpy as np
 from scipy.special import betaincinv, ndtr, ndtri
 
 from ...fitting.problem import Problem
-from ...formulas.canonical import add, build, multiply
+from ...formulas.canonical import add, build, multiply, power
 from ...formulas.evaluation import Array
 from ...formulas.tree import Node, branch, input_, map_leaves, number, walk
 from ...protocol.dialogue import Dialogue
@@ -61,6 +61,8 @@ class Axis:
         """Hinges, which are flat or straight beyond the rows, and the input on its other scale."""
         if self.is_level:
             return []
+        if rows < settings.FEWEST_FOR_KNOTS:
+            return [power(self.centred, number(2))]
         x, (low, high) = input_(self.column), self.ends
         shares, middle, hinges = _shares(rows), self.quantiles(np.array(0.5)), []
         lowest, *knots, highest = self.quantiles(np.r_[shares[0] / 2, shares, 1 - shares[0] / 2])

@@ -46,7 +46,9 @@ def seeds(
         rates = (
             (x, sign / problem.schema.spreads[x.label]) for x in linear[:3] for sign in (1, -1)
         )
-        curves = (build("exp", multiply((constant(rate), x))) for x, rate in rates)
+        curves = [build("exp", multiply((constant(rate), x))) for x, rate in rates]
+        offsets = (add((x, constant(-problem.schema.means[x.label]))) for x in linear[:3])
+        curves += [power(offset, number(2)) for offset in offsets]
         found += [Additive((term,)) for term in curves if rules.accepts(term, True)]
     for text, guess in zip(problem.config.guesses, problem.guesses, strict=True):
         variants = []
