@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from bfsr_flower import update, validate
-from bfsr_flower.results.files import FIGURE_FILE
+from bfsr_flower.results.files import FIGURE_FILE, spreadsheet_text
 from bfsr_flower.results.model import result_files
 from tests.cases import fit
 
@@ -71,3 +71,9 @@ def test_methods_of_an_update_and_of_a_validation_say_so(model):
     validated = result_files(validate(model, later))["methods.txt"]
     assert b"unchanged, on 100 patients at 1 site" in validated
     assert b"symbolic regression" not in validated
+
+
+@pytest.mark.parametrize("kind", [object, "category", "string"])
+def test_text_of_any_column_type_is_no_formula_in_a_spreadsheet(kind):
+    table = pd.DataFrame({"=name": pd.Series(["=a", "-1", None], dtype=kind), "x": [-1, 2, 3]})
+    assert spreadsheet_text(table).splitlines() == ["'=name,x", "'=a,-1", "-1,2", ",3"]
