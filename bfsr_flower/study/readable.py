@@ -11,7 +11,7 @@ import numpy as np
 from ..families.links import power_of
 from ..fitting.constraints import safe_box, within_safe_ranges
 from ..fitting.problem import Candidate, Problem
-from ..formulas.canonical import power
+from ..formulas.canonical import multiply, power
 from ..formulas.evaluation import evaluate
 from ..formulas.linear import linear_parts
 from ..formulas.ranges import Box
@@ -85,6 +85,9 @@ def _rewritten(tree: Node, schema: Schema, box: Box, whole: bool = False) -> Nod
     tree = join(tree.op, args)
     if tree.op == "mul":
         tree = join("mul", [own for factor in tree.args for own in _without_inner_ratio(factor)])
+        tree = _without_outer_minus(tree)
+        if tree.op != "mul":
+            return tree
     weight, *factors = tree.args
     if tree.op == "add" or weight.op != "constant":
         return tree
@@ -113,6 +116,18 @@ def _without_inner_ratio(factor: Node) -> tuple[Node, ...]:
     above = power(below[0].args[0], number(-below[0].args[1].value))
     rest = join("mul", [own for own in factors if own not in below])
     return above, branch("pow", join("add", [rest, above]), MINUS_ONE)
+
+
+def _without_outer_minus(product: Node) -> Node:
+    """-(b - a)**3 as (a - b)**3."""
+    sign, *factors = product.args
+    for i, factor in enumerate(factors):
+        base, exponent = factor.args if factor.op == "pow" else (factor, ONE)
+        is_difference = base.op == "add" and any(MINUS_ONE in own.args[:1] for own in base.args)
+        if sign == MINUS_ONE and is_difference and not factor.free and exponent.value % 2 == 1:
+            factors[i] = power(multiply((MINUS_ONE, base)), exponent)
+            return join("mul", factors)
+    return product
 
 
 def _without_idle_sign(tree: Node, box: Box) -> Node:

@@ -84,6 +84,15 @@ def test_an_exact_law_is_printed_as_one_and_raises_no_warning(name, printed):
     assert (model.formula, model.summary()["warnings"]) == (printed, [])
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.slow
+def test_an_odd_power_of_a_difference_has_no_minus_in_front(seed, sign):
+    table = rows_of("cube", noise=0, seed=seed)
+    model = fit(three(table.assign(y=sign * table.y)))
+    assert model.formula == {1: "(p*s - q*r)**3", -1: "(-p*s + q*r)**3"}[sign]
+
+
 def test_noise_with_a_floor_gives_the_law_and_both_of_its_parts():
     table, rng = rows_of("product", 900, noise=0.02), np.random.default_rng(1)
     model = fit(three(table.assign(y=table.y + rng.normal(0, 0.05, len(table)))))
