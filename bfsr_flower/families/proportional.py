@@ -20,6 +20,12 @@ from .numeric import SIGMA, NumericFamily
 _RESOLUTION = 1e-6  # of the mean. Counting that much as noise keeps the fit finite on exact data.
 
 
+def step_of(y: Array) -> float:
+    """To about which outcomes were rounded, or 0. As a power of two it gives no value away."""
+    gaps = np.diff(np.unique(y))
+    return float(2 ** np.floor(np.log2(gaps.min()) + 1e-6)) if len(gaps) else 0.0
+
+
 @dataclass(frozen=True)
 class Proportional(NumericFamily):
     name: ClassVar[str] = "proportional"
@@ -74,7 +80,9 @@ class Proportional(NumericFamily):
 
     def _squares(self, y: Array, mean: Array, parameters: Array) -> Array:
         """An outcome of zero may be rounded, and must not take the additive part to zero."""
-        blur = _RESOLUTION * np.where(y, mean, self._size)
+        blur = _RESOLUTION * mean
+        if not np.all(y):
+            blur = np.where(y, blur, max(_RESOLUTION * self._size, step_of(y) / math.sqrt(12)))
         return (np.hypot(y - mean, blur) / self._sd(mean, parameters)) ** 2
 
     def _share(self, mean: Array, parameters: Array) -> Array:

@@ -118,6 +118,9 @@ def in_its_family(
     best, front = (
         [c for c in own if math.isfinite(c.bic)] for own in (moved[:count], moved[count:])
     )
+    # The lens can overrate a term that few rows carry, so a shorter formula may now be ahead.
+    shorter = [c for c in front if best and c.tree.size < min(own.tree.size for own in best)]
+    best += [c for c in supported(shorter, 1) if c.score < best[0].score]
     objectives = [replace(objective_of(problem, own), tolerance=_TOLERANCE) for own in best]
     fits = [fit.candidate for fit in (yield from fit_pooled(problem, best, objectives)) if fit]
     return (problem, Findings(supported(fits, count), front)) if fits else None

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from ...families.family import Family
 from ...families.observations import Observations
+from ...families.proportional import step_of
 from ...fitting.local import expand, working_problem
 from ...formulas.evaluation import Array, Evaluator, Program, evaluate, gather
 from ...protocol.answers import Curvatures, Measurement, Measurements, Scores
@@ -22,6 +23,7 @@ from .objectives import FIGURES
 
 _BLOCK_ROWS = 512  # bounds the memory of a batch of terms, however long the table
 _BLOCK_CELLS = 2**21
+_ROUNDING_FLOOR = 25  # steps of a rounded outcome, below which its errors are not in proportion
 
 
 def _blocks(program: Program, registers: list[int], x: Array) -> Iterator[tuple[slice, Array]]:
@@ -135,6 +137,9 @@ def _through(lens: Lens, rows: Observations, fewest: int) -> tuple[Array, Array,
     """
     sizes = np.hypot(rows.y, evaluate(lens.floor, rows.x))
     if lens.shows == "values":
+        # Rows that were rounded to one value share an error, which would be fitted as a stair.
+        _, places, counts = np.unique(rows.y, return_inverse=True, return_counts=True)
+        sizes = np.hypot(sizes, _ROUNDING_FLOOR * step_of(rows.y) * np.sqrt(counts[places] - 1))
         outcome = rows.y * (1 + 2 * lens.noise * (rows.y / sizes) ** 2)
         weights = (lens.unit / sizes) ** 2
         logs = -np.log(weights)
