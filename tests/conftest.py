@@ -1,3 +1,4 @@
+import math
 import os
 import re
 import shutil
@@ -22,6 +23,12 @@ def pytest_collection_modifyitems(items):
         quick = item.get_closest_marker("quick_cases")
         if quick and not re.search(quick.args[0], item.callspec.id):
             item.add_marker("slow")
+
+
+@pytest.fixture(autouse=True)
+def no_progress_lines(monkeypatch):
+    """What a command writes must not depend on how busy the machine is."""
+    monkeypatch.setattr("bfsr_flower.terminal._QUIET", math.inf)
 
 
 @pytest.fixture(scope="module")

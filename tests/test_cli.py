@@ -116,6 +116,7 @@ def test_demo_finds_its_equation_without_a_warning_within_50_round_trips(folder)
 
 
 def test_a_long_run_without_a_terminal_gives_its_stage_and_time_left(monkeypatch, capsys):
+    monkeypatch.undo()  # of `no_progress_lines`
     clock = SimpleNamespace(now=0.0)
     monkeypatch.setattr(terminal, "time", SimpleNamespace(monotonic=lambda: clock.now))
     bar = terminal.ProgressBar()
