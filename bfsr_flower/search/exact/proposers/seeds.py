@@ -25,6 +25,7 @@ from ...reference.regression import Reference
 from ..additive import Additive
 from ..admissible import Rules
 from ..scoring import Fit
+from .hyperbolas import with_hyperbolas
 from .levels import by_level
 from .tangent import tangent_product
 
@@ -93,4 +94,8 @@ def imitated(problem: Problem, leader: Fit, rules: Rules) -> list[Additive]:
     product = tangent_product(leader.tree(), problem.schema)
     terms = [term for term in (bare_terms(product) if product else ()) if rules.accepts(term, True)]
     terms += [t for t in by_level(leader.tree(), problem.schema) if rules.allows(t, True)]
-    return [rules.forms[True].completed(Additive((term,))) for term in terms]
+    found = [Additive((term,)) for term in terms]
+    for tree in with_hyperbolas(canonical(leader.tree()), problem.schema.anchors):
+        if all(rules.allows(term, True) for term in bare_terms(tree)):
+            found.append(Additive.of_terms(bare_terms(tree)))
+    return [rules.forms[True].completed(own) for own in found]
