@@ -8,6 +8,10 @@ class BFSRError(ValueError):
     """Bad input. The message names the cause and the way out, and holds no row's value."""
 
 
+class NoFormulaError(BFSRError):
+    """A search ended with nothing that it may give."""
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known word, or else lists them."""
     choices = list(known)

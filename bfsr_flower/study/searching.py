@@ -7,10 +7,12 @@ clearly the better model, the noise is judged on the formula, and the search may
 import math
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
 from ..config import Config
+from ..errors import NoFormulaError
 from ..families.links import IDENTITY
 from ..fitting.pooled import undefined
 from ..fitting.problem import Candidate, Findings, Problem
@@ -99,7 +101,10 @@ class Searching:
     ) -> Dialogue[Found | None]:
         """A search for a law through a lens, which ends in the problem's family or a better one."""
         searched = replace(guided.reference.problem, warnings=[])
-        findings = yield from self._evolve(searched, guided)
+        try:
+            findings = yield from self._evolve(searched, guided)
+        except NoFormulaError:
+            return None
         if not laws.is_precise(findings.supported[0], guided):
             return None
         own = replace(searched, lens=None, federation=problem.federation)
@@ -107,7 +112,7 @@ class Searching:
         return settled and Found(*settled, None)
 
     def _in_general(self, first: Guide, chooses: bool) -> Dialogue[Found]:
-        reference, problem = first.reference, first.reference.problem
+        reference, problem, given = first.reference, first.reference.problem, first
         if first.shows_the_noise and self._config.model.site_noise:
             candidate = Candidate(reference.point, reference.deviance)
             first = (yield from self._with_site_noise(reference, candidate)) or first
@@ -116,7 +121,12 @@ class Searching:
                 problem, reference.point, reference.deviance
             )
             first = (yield from _in_another_family(reference, preferred, first.carriers)) or first
-        found = yield from self._search(first.reference.problem, first)
+        try:
+            found = yield from self._search(first.reference.problem, first)
+        except NoFormulaError:
+            if first is given:
+                raise
+            return (yield from self._search(problem, given))
         best, reference = found.findings.supported[0], first.reference
         is_ahead = best.score < reference.height - families.clear_gain(problem)
         if self._was_stopped or (first.shows_the_noise and not is_ahead):
@@ -153,12 +163,13 @@ class Searching:
         columns = replace(reference.columns, given=(*reference.columns.given, *terms))
         reference = yield from _reference(reference.problem, columns)
         if again := (yield from _in_another_family(reference, preferred, first.carriers)):
-            other = yield from self._search(again.reference.problem, again)
-            rivals = other.problem, other.findings.supported[0], found.problem, best
-            if (yield from families.is_better(*rivals, first.carriers)):
-                return other
-            stops = [own for own in other.problem.warnings if own.code == "search_stopped"]
-            found.problem.warnings.extend(stops)
+            with suppress(NoFormulaError):
+                other = yield from self._search(again.reference.problem, again)
+                rivals = other.problem, other.findings.supported[0], found.problem, best
+                if (yield from families.is_better(*rivals, first.carriers)):
+                    return other
+                stops = [own for own in other.problem.warnings if own.code == "search_stopped"]
+                found.problem.warnings.extend(stops)
         self.progress = progress
         return found
 

@@ -11,6 +11,7 @@ from bfsr_flower.tables.datasets import TARGET, simulate_sites
 
 Record = dict[str, Any]
 _QUICK = {"posterior.sampler": "laplace", "posterior.draws": 100}
+_SORTED = {"data.accept": "unit_differs:x"}  # a batch from one end of the range looks like that
 # Each formula, the same as pandas evaluates it at the true constants, and the noise.
 FORMULAS = {
     "linear": ("c0 + c1*x + c2*z", "4 + 1.7*x - 2*z", 1.5),
@@ -37,7 +38,7 @@ def batches(law: str, order: str, seed: int) -> Record:
     model = fit({"site": table[:30]}, TARGET, formula=formula, seed=seed)
     try:
         for start in range(30, 300, 30):
-            model = update(model, {"site": table[start : start + 30]}, seed=seed)
+            model = update(model, {"site": table[start : start + 30]}, seed=seed, settings=_SORTED)
     except BFSRError:
         return {"mean_error": None, "sd_error": None}
     whole = fit({"site": table}, TARGET, formula=formula, settings={"posterior.draws": 20_000})

@@ -172,3 +172,12 @@ def test_outcomes_that_were_rounded_to_zero_do_not_bend_the_law(seed, noise, dec
 
 def test_much_noise_does_not_lower_a_laws_factor():
     assert fit(three(rows_of("product", 3000, noise=0.1))).formula == "x*z"
+
+
+def test_a_search_that_finds_nothing_in_another_family_returns_to_the_first():
+    """Rows near the pole hold nearly all of the mean, so no positive sum follows the others."""
+    rng = np.random.default_rng(0)
+    cells = rng.choice([-1, 1], (600, 4)) * 10 ** rng.uniform(-1, 1, (600, 4))
+    table = pd.DataFrame(cells, columns=[*"abcd"])
+    table["y"] = table.eval("(a*b*c**2/(c**2 - d**2))**2") * rng.normal(1, 0.01, 600)
+    assert fit(three(table), {"search.generations": 2}).summary()["likelihood"] == "gaussian"

@@ -9,7 +9,7 @@ from dataclasses import replace
 from random import Random
 from typing import NamedTuple
 
-from ...errors import BFSRError
+from ...errors import NoFormulaError
 from ...fitting.problem import SUPPORT
 from ...formulas.canonical import bare_terms, canonical
 from ...formulas.tree import Node, anonymous, inputs
@@ -208,7 +208,7 @@ class Breeder:
     def polish(self, leading: Callable[[], list[Fit]], trips: int) -> Dialogue[None]:
         """Converges the leading formulas and snaps their constants, beside the front's others."""
         if not (leader := self.leader):
-            raise BFSRError(
+            raise NoFormulaError(
                 "No formula with the required inputs and terms fits within the limits and trends. "
                 "Raise search.max_size or require less. Site intercepts rule out a site's traits."
             )
