@@ -25,7 +25,11 @@ def files() -> list[Path]:
 
 
 def heart(seed: int) -> dict[str, Any]:
+    """Two hospitals write 0 for a missing cholesterol."""
     tables = {path.stem: read_table(path).typed().eval("num = num > 0") for path in files()}
+    tables = {
+        name: own.assign(chol=own["chol"].mask(own["chol"] == 0)) for name, own in tables.items()
+    }
     tests = {name: table.sample(frac=0.25, random_state=seed) for name, table in tables.items()}
     sites = {name: table.drop(tests[name].index) for name, table in tables.items()}
     test, pooled = pd.concat(tests.values()), pd.concat(sites.values())
