@@ -11,7 +11,7 @@ from bfsr_flower.tables.datasets import TARGET, simulate_sites
 
 Record = dict[str, Any]
 _QUICK = {"posterior.sampler": "laplace", "posterior.draws": 100}
-_SORTED = {"data.accept": "unit_differs:x"}  # a batch from one end of the range looks like that
+_SORTED = {"data.accept": f"unit_differs:x,unit_differs:{TARGET}"}  # as a sorted batch may look
 # Each formula, the same as pandas evaluates it at the true constants, and the noise.
 FORMULAS = {
     "linear": ("c0 + c1*x + c2*z", "4 + 1.7*x - 2*z", 1.5),

@@ -213,6 +213,11 @@ class Updating(Modelling):
             afresh = objective_of(problem, leader, points)
             (other,) = yield from fit_pooled(problem, [leader], [afresh])
             if other and other.mode.height < fits[0].mode.height - 1:
+                if not other.mode.converged:
+                    raise BFSRError(
+                        "The old rows did not settle this formula's constants, and the new rows "
+                        "lead too far from them for an update. Fit all rows afresh."
+                    )
                 fits[0], drift = other, (yield from compare(other))
                 problem.warn(
                     "rough_memory",

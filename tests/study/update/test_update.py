@@ -199,3 +199,12 @@ def test_stored_setting_that_an_update_does_not_use_cannot_stop_it():
     model = Model(record.model_copy(update={"settings": record.settings | {"search": search}}))
     new = record_of(update(model, {"new": linear_table(50, seed=1)}))
     assert (new.formulas[0].count, new.settings["search"]["offspring"]) == (200, 150)
+
+
+def test_an_update_stops_where_flat_first_rows_led_to_constants_that_it_cannot_leave():
+    rng = np.random.default_rng(9)
+    table = pd.DataFrame({"x": rng.uniform(0.5, 10, 300), "z": rng.uniform(1, 3, 300)})
+    table["y"] = table.eval("1.3 + 7.7*exp(-0.43*x)") + 0.3 * rng.normal(size=300)
+    table = table.sort_values("x", ascending=False)
+    with pytest.raises(BFSRError, match="Fit all rows afresh"):
+        in_sequence([table[i : i + 30] for i in range(0, 300, 30)], "c0 + c1*exp(c2*x)")
