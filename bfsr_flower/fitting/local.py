@@ -17,6 +17,7 @@ _LARGEST = 1e140  # of a residual, whose square must fit in a float
 _LARGEST_PEARSON = 1e4  # a row that the model all but rules out gets the weight that keeps to this
 # A deviance is kept as a difference. Of terms this much larger than itself, rounding error is left,
 # which could make an absurd start look the best.
+_BLOCK_ROWS = 2**15
 _MOST_CANCELLED = 1e13
 _MOST_LEVERAGE = 0.75  # beyond it, a residual says too little of the patient's own error
 
@@ -130,9 +131,10 @@ def expand(
     if prior:  # a column that is constant at the site must leave no rounding error
         columns = (columns - means[:, None]) * (np.ptp(columns, axis=1, keepdims=True) > 0)
         means[-1] += effect
-    weighted = (columns * np.sqrt(weights)).T
     rest = _ancillary_rows(working, len(columns))
-    if inverse is not None:
+    if inverse is None:
+        weighted = _weighted(columns, weights)
+    else:
         weighted, rest = _scores(working, columns, rows, inverse, fewest), rest[:0]
     if not (np.abs(weighted).max() < 1e300 and np.isfinite(rest).all()):
         return None
@@ -170,6 +172,14 @@ def _scores(
         capped = np.minimum(sizes, largest[0])
         scores *= np.sqrt(capped / capped.sum() * sizes.sum() / sizes)
     return np.pad(scores.T, ((0, 0), (0, 1)))
+
+
+def _weighted(columns: Array, weights: Array) -> Array:
+    """Rows with the weighted cross-products. A long table gives few, so that no copy is large."""
+    if len(weights) <= _BLOCK_ROWS:
+        return (columns * np.sqrt(weights)).T
+    blocks = (slice(start, start + _BLOCK_ROWS) for start in range(0, len(weights), _BLOCK_ROWS))
+    return np.vstack([np.linalg.qr(_weighted(columns[:, b], weights[b]), "r") for b in blocks])
 
 
 def _ancillary_rows(working: Working, width: int) -> Array:
