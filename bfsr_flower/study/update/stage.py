@@ -213,12 +213,12 @@ class Updating(Modelling):
             afresh = objective_of(problem, leader, points)
             (other,) = yield from fit_pooled(problem, [leader], [afresh])
             if other and other.mode.height < fits[0].mode.height - 1:
-                if not other.mode.converged:
-                    raise BFSRError(
-                        "The old rows did not settle this formula's constants, and the new rows "
-                        "lead too far from them for an update. Fit all rows afresh."
-                    )
                 fits[0], drift = other, (yield from compare(other))
+                if drift.relation or not other.mode.converged:  # so nothing vouches for the memory
+                    raise BFSRError(
+                        "The new rows lead to constants so far from the old ones that the old rows "
+                        "are not remembered there. Fit all rows afresh."
+                    )
                 problem.warn(
                     "rough_memory",
                     "The new rows moved the constants to another optimum, where the old rows are "
