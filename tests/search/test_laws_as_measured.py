@@ -167,7 +167,9 @@ def test_a_given_law_gets_its_tiny_constant():
 @pytest.mark.quick_cases("^4")
 def test_outcomes_that_were_rounded_to_zero_do_not_bend_the_law(seed, noise, decimals):
     table = rows_of("product", noise=noise, seed=seed)
-    assert_is_the_law(fit(three(table.assign(y=table.y.round(decimals)))), "product")
+    model = fit(three(table.assign(y=table.y.round(decimals))))
+    assert_is_the_law(model, "product")
+    assert values(model)["additive"] == pytest.approx(10**-decimals / 12**0.5, rel=0.3)
 
 
 def test_much_noise_does_not_lower_a_laws_factor():
