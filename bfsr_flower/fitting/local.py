@@ -11,15 +11,16 @@ from ..formulas.evaluation import Array, Evaluator
 from ..sampling.blocks import Point
 from ..sampling.effects import OwnPrior, averaged, best_effect
 from ..statistics.curvature import Curvature, compressed
+from ..statistics.expansion import batches
 from .mode import Mode, Objective, mode_at_hand
 
 _LARGEST = 1e140  # of a residual, whose square must fit in a float
 _LARGEST_PEARSON = 1e4  # a row that the model all but rules out gets the weight that keeps to this
 # A deviance is kept as a difference. Of terms this much larger than itself, rounding error is left,
 # which could make an absurd start look the best.
-_BLOCK_ROWS = 2**15
 _MOST_CANCELLED = 1e13
 _MOST_LEVERAGE = 0.75  # beyond it, a residual says too little of the patient's own error
+_BLOCK_ROWS = 2**15
 
 
 class Working(NamedTuple):
@@ -178,8 +179,8 @@ def _weighted(columns: Array, weights: Array) -> Array:
     """Rows with the weighted cross-products. A long table gives few, so that no copy is large."""
     if len(weights) <= _BLOCK_ROWS:
         return (columns * np.sqrt(weights)).T
-    blocks = (slice(start, start + _BLOCK_ROWS) for start in range(0, len(weights), _BLOCK_ROWS))
-    return np.vstack([np.linalg.qr(_weighted(columns[:, b], weights[b]), "r") for b in blocks])
+    blocks = zip(batches(columns.T, _BLOCK_ROWS), batches(weights, _BLOCK_ROWS), strict=True)
+    return np.vstack([np.linalg.qr(_weighted(rows.T, own), "r") for rows, own in blocks])
 
 
 def _ancillary_rows(working: Working, width: int) -> Array:

@@ -86,11 +86,9 @@ def _rewritten(tree: Node, schema: Schema, box: Box, whole: bool = False) -> Nod
     if tree.op == "mul":
         tree = join("mul", [own for factor in tree.args for own in _without_inner_ratio(factor)])
         tree = _without_outer_minus(tree)
-        if tree.op != "mul":
-            return tree
-    weight, *factors = tree.args
-    if tree.op == "add" or weight.op != "constant":
+    if tree.op != "mul" or tree.args[0].op != "constant":
         return tree
+    weight, *factors = tree.args
     value = weight.value
     for i, factor in enumerate(factors):
         scale, factors[i] = _relative_to_other_rows(factor, schema)

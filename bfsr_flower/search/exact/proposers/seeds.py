@@ -96,6 +96,7 @@ def imitated(problem: Problem, leader: Fit, rules: Rules) -> list[Additive]:
     terms += [t for t in by_level(leader.tree(), problem.schema) if rules.allows(t, True)]
     found = [Additive((term,)) for term in terms]
     for tree in with_hyperbolas(canonical(leader.tree()), problem.schema.anchors):
-        if all(rules.allows(term, True) for term in bare_terms(tree)):
-            found.append(Additive.of_terms(bare_terms(tree)))
+        formula = Additive.of_terms(bare_terms(tree))
+        if all(rules.allows(term, True) for term in formula.terms):
+            found.append(formula)
     return [rules.forms[True].completed(own) for own in found]
